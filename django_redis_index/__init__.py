@@ -1,0 +1,51 @@
+"""Mirror Django rows into Redis, and query them with the ORM's own spelling.
+
+Public: the names below, and the modules `admin`, `panels`, `signals` and `testing`. The rest is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from django_redis_index.exceptions import NotServed, RedisIndexError
+from django_redis_index.schema.indexes import Leaderboard, SetIndex, SortedIndex, UniqueIndex
+
+if TYPE_CHECKING:
+    from django_redis_index.capture.delivery import bulk_writes
+    from django_redis_index.groups.group import CacheGroup
+    from django_redis_index.mirrored import RedisIndexMixin, register
+    from django_redis_index.query.queryset import RedisIndexManager, RedisIndexQuerySet
+    from django_redis_index.sync.drift import check_drift
+
+__all__ = [
+    "CacheGroup",
+    "Leaderboard",
+    "NotServed",
+    "RedisIndexError",
+    "RedisIndexManager",
+    "RedisIndexMixin",
+    "RedisIndexQuerySet",
+    "SetIndex",
+    "SortedIndex",
+    "UniqueIndex",
+    "bulk_writes",
+    "check_drift",
+    "register",
+]
+
+# These define or use models, which cannot be imported while Django is still loading this app.
+_LATER = {
+    "CacheGroup": "groups.group",
+    "RedisIndexManager": "query.queryset",
+    "RedisIndexMixin": "mirrored",
+    "RedisIndexQuerySet": "query.queryset",
+    "bulk_writes": "capture.delivery",
+    "check_drift": "sync.drift",
+    "register": "mirrored",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LATER:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_LATER[name]}"), name)

@@ -1,0 +1,46 @@
+"""Commit hooks, execute wrappers and transaction state of a connection."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.dispatch import Signal
+
+
+def wrap_first(connection: Any, wrapper: Callable[..., Any]) -> None:
+    """Install an execute wrapper for good. It goes first because `execute_wrapper()` pops the last."""
+    if wrapper not in connection.execute_wrappers:
+        connection.execute_wrappers.insert(0, wrapper)
+
+
+def has_hook(connection: Any, hook: Callable[[], None]) -> bool:
+    """Whether this transaction already has the hook. Django drops hooks when a transaction ends."""
+    return any(entry[1] == hook for entry in connection.run_on_commit)
+
+
+def hook_first(connection: Any, hook: Callable[[], None]) -> None:
+    """Run before every other commit hook, which may raise, and outlive any savepoint."""
+    connection.run_on_commit.insert(0, (set(), hook, False))
+
+
+def in_test_case(connection: Any) -> bool:
+    """Whether the transaction belongs to a `TestCase`, and so will never commit."""
+    return bool(connection.atomic_blocks and connection.atomic_blocks[0]._from_testcase)
+
+
+def in_manual_transaction(connection: Any) -> bool:
+    """Whether autocommit was turned off by hand. `commit()` then runs no hook."""
+    return not connection.autocommit and not (connection.in_atomic_block and connection.commit_on_exit)
+
+
+def driver_cursor(connection: Any) -> Any:
+    """A cursor that skips execute wrappers and the query log, so `assertNumQueries` stays steady."""
+    return connection.cursor().cursor
+
+
+def receive_first(signal: Signal, receiver: Callable[..., Any], sender: type) -> None:
+    """Connect a receiver ahead of those that are already connected."""
+    before = len(signal.receivers)
+    signal.connect(receiver, sender=sender, weak=False)
+    with signal.lock:
+        if len(signal.receivers) > before:
+            signal.receivers.insert(0, signal.receivers.pop())

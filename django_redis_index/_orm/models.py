@@ -1,0 +1,77 @@
+"""Building model instances, and giving a model its manager."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from inspect import getattr_static
+from typing import Any
+from weakref import ref
+
+from django.db.models import Manager, Model
+from django.db.models.base import ModelState
+from django.db.models.fields.files import FileDescriptor
+from django.db.models.fields.related_descriptors import ForeignKeyDeferredAttribute
+from django.db.models.query_utils import DeferredAttribute
+from django.db.models.signals import post_init, pre_init
+
+_PLAIN_DESCRIPTORS = (DeferredAttribute, ForeignKeyDeferredAttribute, FileDescriptor)
+
+
+@lru_cache(maxsize=1024)
+def _only_assigns(model: type[Model]) -> bool:
+    """Whether `from_db()` would do nothing but fill the instance's dict."""
+    hooks = ("__new__", "__init__", "__setattr__", "from_db")
+    bases = [base for base in model.__mro__ if base not in (Model, object)]
+    return not any(hook in vars(base) for base in bases for hook in hooks) and all(
+        type(getattr_static(model, field.attname)) in _PLAIN_DESCRIPTORS
+        for field in model._meta.concrete_fields
+    )
+
+
+def build_instances(
+    model: type[Model], using: str, names: Sequence[str], rows: Iterable[Sequence[Any]], fetch_mode: Any
+) -> list[Any]:
+    """What the ORM would build from these rows. Values beyond `names` are ignored."""
+    if _only_assigns(model) and not pre_init.has_listeners(model) and not post_init.has_listeners(model):
+        instances: list[Any] = []
+        new = object.__new__
+        for row in rows:
+            state = new(ModelState)
+            state.adding = False
+            state.db = using
+            instance = new(model)
+            instance.__dict__ = dict(zip(names, row, strict=False), _state=state)
+            instances.append(instance)
+    else:
+        instances = [model.from_db(using, names, row[: len(names)]) for row in rows]
+    if fetch_mode is not None:
+        peers = [ref(instance) for instance in instances] if fetch_mode.track_peers else None
+        for instance in instances:
+            instance._state.fetch_mode = fetch_mode
+            if peers:
+                instance._state.peers = peers
+    return instances
+
+
+def value_converter(field: Any, connection: Any) -> Callable[[Any, Any], Any] | None:
+    """The field's own conversion on load (`from_db_value`), as a function of value and connection."""
+    column = field.get_col(field.model._meta.db_table)
+    converters = column.get_db_converters(connection)
+
+    def convert(value: Any, connection: Any) -> Any:
+        for converter in converters:
+            value = converter(value, column, connection)
+        return value
+
+    return convert if converters else None
+
+
+def supply_objects(model: Any, manager: Manager[Any]) -> None:
+    """Add `objects`, unless the model has one of its own. The default manager stays the default."""
+    options = model._meta
+    present = options.managers_map.get("objects")
+    if present is not None and not present.auto_created:
+        return
+    if options.default_manager.name != "objects":
+        options.default_manager_name = options.default_manager.name
+    options.local_managers = [each for each in options.local_managers if each.name != "objects"]
+    model.add_to_class("objects", manager)

@@ -1,0 +1,42 @@
+from typing import Any
+
+from django.apps import AppConfig
+from django.core.signals import setting_changed
+from django.db import connections
+from django.db.backends.signals import connection_created
+from django.db.models.signals import post_migrate, pre_migrate
+
+
+class RedisIndexConfig(AppConfig):
+    name = "django_redis_index"
+    verbose_name = "Redis index"
+    default_auto_field = "django.db.models.BigAutoField"
+
+    def ready(self) -> None:
+        from django_redis_index.capture import migrating
+
+        connection_created.connect(_connected)
+        for connection in connections.all(initialized_only=True):
+            _connected(connection)
+        pre_migrate.connect(migrating.before_migrate, sender=self)
+        post_migrate.connect(migrating.after_migrate, sender=self)
+        setting_changed.connect(_setting_changed)
+
+
+def _connected(connection: Any, **kwargs: Any) -> None:
+    from django_redis_index.capture.writes import writes_of
+    from django_redis_index.database.vendors import VENDORS
+
+    if connection.vendor in VENDORS:
+        writes_of(connection).database.connected()
+
+
+def _setting_changed(setting: str, **kwargs: Any) -> None:
+    from django_redis_index import conf
+    from django_redis_index.store.transport import transport
+    from django_redis_index.sync import mirror
+
+    if setting in ("REDIS_INDEX", "CACHES", "USE_TZ", "TIME_ZONE"):
+        conf.settings.cache_clear()
+        transport.cache_clear()
+        mirror.forget()

@@ -1,0 +1,1 @@
+"""Seeing writes: the execute wrapper, the commit hook, signal receivers and migrations. Private."""

@@ -1,0 +1,72 @@
+"""Making a committed write visible at once. The log makes it safe, so nothing here may raise."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+
+from django_redis_index._logging import report
+from django_redis_index.database.log import BATCH_ROWS
+from django_redis_index.exceptions import NotServed
+from django_redis_index.schema.layout import Key
+from django_redis_index.sync import upkeep
+from django_redis_index.sync.mirror import Mirror
+from django_redis_index.sync.rows import sync
+
+#: Inside `bulk_writes()`: the mirrors that were written.
+postponed: ContextVar[set[Mirror] | None] = ContextVar("postponed", default=None)
+
+
+@contextmanager
+def bulk_writes() -> Iterator[None]:
+    """Skip the sync after each write, as an import should. Also a decorator.
+
+    Inside the block, written models are read from SQL. Other processes see the writes within MAX_LAG,
+    and all of them once the block has ended.
+    """
+    written: set[Mirror] = set()
+    token = postponed.set(written)
+    try:
+        yield
+    finally:
+        postponed.reset(token)
+        for mirror in written:
+            deliver(mirror, None, 0)
+
+
+def deliver(mirror: Mirror, pks: Sequence[Key] | None, rows: int, holder: str = "") -> None:
+    """Sync the rows if they are known, or else void the lease."""
+    tended: bool | None = None
+    if (written := postponed.get()) is not None:
+        written.add(mirror)
+    else:
+        tended = _sync(mirror, pks) if pks and not holder and mirror.database.sees_only_commits() else None
+        if tended is None and void(mirror, holder=holder):
+            tended = False
+    if rows:
+        upkeep.after_write(mirror, rows, tended)
+
+
+def _sync(mirror: Mirror, pks: Sequence[Key]) -> bool | None:
+    """Whether someone has caught up lately. None if the sync failed."""
+    try:
+        for start in range(0, len(pks), BATCH_ROWS):
+            claims = sync(mirror, mirror.store.live, pks[start : start + BATCH_ROWS], writer=True)
+        # Taking a ticket voids other fingerprints, but only in its own partition.
+        if len(mirror.store.live) > 1 or claims[0].others > 1:
+            mirror.store.void(others_only=True)
+    except NotServed:
+        return None
+    except Exception as error:  # the commit has happened, and the writer must hear nothing else
+        report((mirror.log.feed, "sync"), "Could not sync %s: %r", mirror, error, level=logging.ERROR)
+        mirror.database.recover()
+        return None
+    return claims[0].idle < upkeep.TRIM_SECONDS
+
+
+def void(mirror: Mirror, *, holder: str = "", seconds: float = 0) -> bool:
+    """Returns whether Redis answered and has a mirror of this model."""
+    with suppress(NotServed):
+        return mirror.store.void(holder=holder, seconds=seconds) > 0
+    mirror.owes_void = True
+    return False

@@ -1,0 +1,128 @@
+"""Takes triggers out of a migration's way, and puts them back."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from django.db import Error, connections, migrations, router
+
+from django_redis_index._logging import logger
+from django_redis_index.capture import delivery, statements
+from django_redis_index.capture.writes import writes_of
+from django_redis_index.database import feeds
+from django_redis_index.database.vendors import VENDORS, database_of
+from django_redis_index.exceptions import NotServed, RedisIndexError
+from django_redis_index.schema import registry
+from django_redis_index.sync import mirror as mirrors
+
+# These leave columns and triggers alone on every database. Triggers see what RunPython writes.
+_HARMLESS = (
+    migrations.RunPython,
+    migrations.CreateModel,
+    migrations.AlterModelOptions,
+    migrations.AlterModelManagers,
+    migrations.AlterModelTableComment,
+    migrations.AddIndex,
+    migrations.RemoveIndex,
+    migrations.RenameIndex,
+)
+
+
+def _tables_of(model: Any) -> set[str]:
+    return {
+        model._meta.db_table,
+        *(f.remote_field.through._meta.db_table for f in model._meta.local_many_to_many),
+    }
+
+
+def _touched(
+    operations: Iterable[Any], app: str, backwards: bool, apps: Any, tables: set[str]
+) -> Iterator[str]:
+    for operation in operations:
+        if isinstance(operation, migrations.SeparateDatabaseAndState):
+            yield from _touched(operation.database_operations, app, backwards, apps, tables)
+        elif isinstance(operation, migrations.RunSQL):
+            sql = str(operation.reverse_sql if backwards else operation.sql).replace("\\n", " ")
+            yield from (table for table in tables if statements.mentions(sql, table))
+        elif not isinstance(operation, _HARMLESS) or (
+            backwards and isinstance(operation, migrations.CreateModel)
+        ):
+            names = [getattr(operation, "model_name", None)]
+            if not names[0]:
+                names = [getattr(operation, name, None) for name in ("name", "old_name", "new_name")]
+            named = {str(name).lower() for name in names if name}
+            for model in apps.get_models(include_auto_created=True):
+                if model._meta.app_label == app and (model._meta.model_name in named or not named):
+                    yield from _tables_of(model)
+                    if _changes_key(operation, model):
+                        yield from _referrers(model)
+
+
+def _changes_key(operation: Any, model: Any) -> bool:
+    if isinstance(operation, migrations.AlterField):
+        was_key = any(field.name == operation.name and field.unique for field in model._meta.local_fields)
+        return was_key or bool(operation.field.primary_key)
+    return isinstance(operation, migrations.RenameModel)
+
+
+def _referrers(model: Any) -> Iterator[str]:
+    for relation in model._meta.get_fields(include_hidden=True):
+        if relation.auto_created and not relation.concrete and not relation.many_to_many:
+            yield relation.related_model._meta.db_table
+            if relation.field.primary_key:
+                yield from _referrers(relation.related_model)
+
+
+def before_migrate(using: str, plan: list[tuple[Any, bool]], apps: Any, **kwargs: Any) -> None:
+    connection = connections[using]
+    if connection.vendor not in VENDORS or not plan:
+        return
+    database = database_of(connection)
+    known = feeds.tables_by_feed(database)
+    tables = {table for each in known.values() for table in each}
+    touched: set[str] = set()
+    for migration, backwards in plan if known else ():
+        if migration.app_label == "django_redis_index":
+            touched |= tables
+            writes_of(connection).log_unavailable = True
+        touched.update(_touched(migration.operations, migration.app_label, backwards, apps, tables))
+    for feed, fed_by in known.items():
+        if touched.intersection(fed_by):
+            feeds.pause(database, feed)
+    for declaration in registry.everything() if touched else ():
+        if not declaration.faults and touched.intersection(source.table for source in declaration.sources):
+            with suppress(NotServed):
+                delivery.void(mirrors.locate(declaration, database))
+
+
+def after_migrate(using: str, **kwargs: Any) -> None:
+    """Also runs after `flush`. A feed that no declaration claims stays paused."""
+    connection = connections[using]
+    if connection.vendor not in VENDORS:
+        return
+    mirrors.forget()
+    writes_of(connection).log_unavailable = False
+    database = database_of(connection)
+    for declaration in registry.everything():
+        if not router.allow_migrate_model(using, declaration.model):
+            continue
+        try:
+            mirror = mirrors.locate(declaration, database, afresh=True)
+            if not mirror.site.refusal and _has_key_columns(mirror, connection):
+                mirror.log.install(database, feeds.DDL_PATIENCE)
+        except NotServed:  # a table is not migrated yet, or a system check reports the declaration
+            continue
+        except (Error, RedisIndexError) as error:
+            logger.error(
+                "%s has no triggers, so its reads use SQL until `reindex`. %s", declaration.label, error
+            )
+
+
+def _has_key_columns(mirror: mirrors.Mirror, connection: Any) -> bool:
+    # Migrated only part of the way, a table may lack a column that a trigger names, and writes would fail.
+    with connection.cursor() as cursor:
+        return all(
+            set(source.key)
+            <= {each.name for each in connection.introspection.get_table_description(cursor, source.table)}
+            for source in mirror.declaration.sources
+        )

@@ -1,0 +1,99 @@
+"""`"CAPTURE": "signals"`: writing the log from Python, in the transaction of the statement it records."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from django_redis_index.capture.statements import Statement
+from django_redis_index.database.base import Database
+from django_redis_index.schema.declaration import Source
+from django_redis_index.schema.layout import Key, encode
+from django_redis_index.sync.mirror import Mirror
+
+Target = tuple[Mirror, Source | None]
+Keys = list[Sequence[Any]] | None
+
+
+def parse_pks(mirror: Mirror, keys: Keys) -> list[Key] | None:
+    try:
+        return None if keys is None else [mirror.layout.parse_pk(key) for key in keys if None not in key]
+    except (ValueError, TypeError):
+        return None
+
+
+def run_logged(
+    database: Database,
+    targets: list[Target],
+    statement: Statement,
+    params: Any,
+    cursor: Any,
+    run: Callable[[], Any],
+) -> tuple[Any, list[list[Key] | None]]:
+    """Run the statement and log its rows. Returns its result and, per target, their pks.
+
+    Where the rows cannot be known the log says so, and the mirror is rebuilt.
+    """
+    # SQLite keeps a statement's own transaction open until its rows are fetched, and we join that one.
+    joins = database.commits_late and statement.returning
+    with nullcontext() if joins else database.transaction():
+        finders = [_Finder(database, mirror, source, statement, params) for mirror, source in targets]
+        result = run()
+        found = [parse_pks(finder.mirror, finder.after(cursor)) for finder in finders]
+        for (mirror, _), pks in zip(targets, found, strict=True):
+            mirror.log.record(database, [None] if pks is None else [encode(pk).decode() for pk in set(pks)])
+    return result, found
+
+
+class _Finder:
+    """Works out which rows a statement writes, partly before it runs and partly after."""
+
+    def __init__(
+        self, database: Database, mirror: Mirror, source: Source | None, statement: Statement, params: Any
+    ):
+        self.database, self.mirror, self.source, self.statement = database, mirror, source, statement
+        self.keys: Keys = None
+        self.highest: int | None = None
+        self.selected = False
+        if source is None or not statement.table or not isinstance(params, list | tuple):
+            return
+        self.table = database.quote(source.table).replace("%", "%%")
+        self.columns = ", ".join(map(database.quote, source.key))
+        self.keys = statement.keys(source.key, params)
+        if self.keys is not None or statement.assigns(source.key):
+            return
+        if statement.verb != "insert":
+            where, skipped = statement.where or "1 = 1", statement.body.count("%s")
+            select = f"SELECT {self.columns} FROM {self.table} WHERE {where}{database.for_update_sql}"
+            self.keys = database.execute(select, params[skipped : skipped + where.count("%s")])
+            self.selected = True
+        elif self._numbers_itself(source) and not self._can_peek():
+            self.highest = database.execute(f"SELECT max({self.columns}) FROM {self.table}")[0][0] or 0
+
+    def _numbers_itself(self, source: Source) -> bool:
+        named = self.columns in self.statement.body.partition(")")[0]
+        own = source in self.mirror.declaration.own_sources
+        return (
+            own
+            and not named
+            and not self.statement.upsert
+            and self.mirror.layout.pk[0].codec.kind == "integer"
+        )
+
+    def _can_peek(self) -> bool:
+        return self.statement.returning and self.database.connection.vendor == "postgresql"
+
+    def after(self, cursor: Any) -> Keys:
+        if self.selected:  # a row that began to match after we looked would go unlogged
+            return self.keys if cursor.rowcount <= len(self.keys or ()) else None
+        if self.highest is not None:
+            sql = f"SELECT {self.columns} FROM {self.table} WHERE {self.columns} > %s"
+            found = self.database.execute(sql, [self.highest])
+            return found if cursor.rowcount <= len(found) else None
+        if self.keys is None and self.source and self.statement.verb == "insert" and self._can_peek():
+            names = [column.name for column in cursor.description]
+            if set(self.source.key) <= set(names):
+                rows = cursor.fetchall()
+                if rows:
+                    cursor.scroll(0, mode="absolute")  # Django reads them next
+                return [[row[names.index(column)] for column in self.source.key] for row in rows]
+        return self.keys

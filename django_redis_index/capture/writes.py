@@ -1,0 +1,196 @@
+"""One connection's writes to mirrored tables, from the statement to the commit."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
+from secrets import token_hex
+from time import monotonic
+from typing import Any
+
+from django_redis_index import conf
+from django_redis_index._orm import connections as orm
+from django_redis_index.capture import delivery, statements
+from django_redis_index.capture.statements import Statement
+from django_redis_index.capture.untriggered import Target, parse_pks, run_logged
+from django_redis_index.database.vendors import database_of
+from django_redis_index.exceptions import NotServed
+from django_redis_index.schema import registry
+from django_redis_index.schema.layout import Key
+from django_redis_index.sync.mirror import Mirror, locate
+
+MAX_PENDING = 1000  # rows per mirror and transaction; past that, voiding the lease is cheaper
+HOLD_SECONDS = 10.0
+
+#: The connections that began a transaction in this context. Async code has connections of its own,
+#: yet its SQL may run on one of these.
+_transacting: ContextVar[tuple["Writes", ...]] = ContextVar("transacting", default=())
+
+
+class Expectation:
+    """The inserts of one `save()` or `bulk_create()`, which will name their pks afterwards."""
+
+    def __init__(self, tables: Iterable[str]) -> None:
+        self.tables = set(tables)
+        self.inserts: Counter[str] = Counter()
+        self.mirrors: set[Mirror] = set()
+
+
+class Writes:
+    """The connection's execute wrapper."""
+
+    def __init__(self, connection: Any) -> None:
+        self.connection, self.database = connection, database_of(connection)
+        self.pending: dict[Mirror, set[Key] | None] = {}  # None: rows unknown
+        self.rows = 0
+        self.wrote = False  # to any table, in this transaction
+        self.expectation: Expectation | None = None
+        self.log_unavailable = False  # a migration is changing the log's own tables
+        self._hooked = False
+        self._holds: dict[Mirror, float] = {}
+        self._holder = token_hex(8)
+
+    def __call__(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any) -> Any:
+        if not self.connection.autocommit and self not in _transacting.get():
+            _transacting.set((*(each for each in _transacting.get() if each.database.in_transaction()), self))
+        text = sql if isinstance(sql, str) else _text_of(sql, context["cursor"].cursor)
+        if text.startswith("SELECT") and ";" not in text and "set_config" not in text:
+            return execute(sql, params, many, context)
+        statement = statements.parse(text)
+        if statement is None or orm.in_test_case(self.connection):
+            try:
+                return execute(sql, params, many, context)
+            finally:
+                self.database.observe(text)
+                if self.wrote and not self._hooked:
+                    self.settle()  # it may have been a raw COMMIT
+        inside = self.database.in_transaction()
+        if inside:
+            self._join_transaction()
+        if not (statement.table and statement.table not in registry.feeds()):
+            cursor = context["cursor"]
+            run = lambda: execute(sql, params, many, context)  # noqa: E731
+            return self._write(statement, text, None if many else params or (), cursor, run, inside)
+        return execute(sql, params, many, context)
+
+    def _targets(self, statement: Statement, text: str) -> list[Target]:
+        feeds = registry.feeds()
+        tables = (
+            [statement.table]
+            if statement.table
+            else [table for table in feeds if statement.verb == "any" or statements.mentions(text, table)]
+        )
+        targets = []
+        for declaration, source in (feed for table in tables for feed in feeds[table]):
+            if (source or statement.verb not in ("insert", "update")) and not self.connection.needs_rollback:
+                try:
+                    targets.append((locate(declaration, self.database), source))
+                except NotServed:  # not migrated yet
+                    continue
+        return targets
+
+    def _write(
+        self, statement: Statement, text: str, params: Any, cursor: Any, run: Callable[[], Any], inside: bool
+    ) -> Any:
+        if not inside:
+            self._forget_rollback()
+        targets = self._targets(statement, text)
+        logged = targets and conf.settings().capture == "signals" and not self.log_unavailable
+        found: list[list[Key] | None] = [None] * len(targets)
+        try:
+            if logged:
+                result, found = run_logged(self.database, targets, statement, params, cursor, run)
+            else:
+                result = run()
+                found = [
+                    parse_pks(each, source and statement.keys(source.key, params)) for each, source in targets
+                ]
+        except BaseException:
+            if statement.table and params is not None:
+                targets = found = []  # one plain statement fails as a whole
+            raise
+        finally:
+            if not statement.table:
+                self.database.observe(text)
+            self._record(statement, targets, found, max(1, cursor.rowcount) if targets else 0)
+        return result
+
+    def _record(
+        self, statement: Statement, targets: list[Target], found: list[list[Key] | None], rows: int
+    ) -> None:
+        expectation = (
+            self.expectation if self.expectation and statement.table in self.expectation.tables else None
+        )
+        promised = expectation if statement.verb == "insert" and not statement.upsert else None
+        self.rows += rows
+        if promised:
+            promised.inserts[statement.table] += 1
+        for (mirror, _), pks in zip(targets, found, strict=True):
+            if pks is None and promised:
+                promised.mirrors.add(mirror)
+            else:
+                self.note(mirror, pks)
+        # SQLite has not committed before the rows of RETURNING are fetched: leave those to the caller.
+        if not (expectation and (promised or statement.returning)):
+            self.settle()
+
+    def note(self, mirror: Mirror, pks: list[Key] | None) -> None:
+        known = self.pending.setdefault(mirror, set())
+        if known is None or pks is None or len(known) + len(pks) > MAX_PENDING:
+            self.pending[mirror] = None
+        else:
+            known.update(pks)
+        # Django tells nobody of a manual commit. So keep every reader on SQL until it may have happened.
+        if orm.in_manual_transaction(self.connection) and monotonic() >= self._holds.get(mirror, 0):
+            self._holds[mirror] = monotonic() + HOLD_SECONDS / 10
+            delivery.void(mirror, holder=self._holder, seconds=HOLD_SECONDS)
+
+    def _join_transaction(self) -> None:
+        self._forget_rollback()
+        self.wrote = True
+        if not self._hooked and not self.connection.autocommit:
+            self._hooked = True
+            orm.hook_first(self.connection, self._committed)
+
+    def _forget_rollback(self) -> None:
+        if self._hooked and not orm.has_hook(self.connection, self._committed):
+            self._hooked = False
+            if not self._holds:  # in manual mode, an earlier transaction may have committed
+                self.pending, self.rows, self.wrote = {}, 0, False
+
+    def _committed(self) -> None:
+        self._hooked = False
+        self.settle()
+
+    def settle(self) -> None:
+        """Deliver what is pending, if it has been committed."""
+        self._forget_rollback()
+        if not self.database.in_transaction():
+            pending, rows, holds = self.pending, self.rows, self._holds
+            self.pending, self.rows, self._holds, self.wrote = {}, 0, {}, False
+            for mirror, pks in pending.items():
+                holder = self._holder if mirror in holds else ""
+                if pks is None or pks or holder:
+                    delivery.deliver(mirror, list(pks) if pks else None, rows, holder)
+
+    def has_written(self, mirror: Mirror) -> bool:
+        """Whether this connection wrote something to the mirror's tables that Redis may lack."""
+        if self.wrote or self.pending:
+            self.settle()
+        promised = self.expectation.mirrors if self.expectation else ()
+        return mirror in self.pending or mirror in promised or mirror in (delivery.postponed.get() or ())
+
+
+def _text_of(sql: Any, cursor: Any) -> str:
+    return sql.decode(errors="replace") if isinstance(sql, bytes) else str(sql.as_string(cursor))
+
+
+def writes_of(connection: Any) -> Writes:
+    writes: Writes | None = getattr(connection, "_redis_index_writes", None)
+    if writes is None or writes.connection is not connection:
+        writes = connection._redis_index_writes = Writes(connection)
+        orm.wrap_first(connection, writes)
+    return writes
+
+
+def transaction_in_context() -> bool:
+    return any(not writes.connection.autocommit for writes in _transacting.get())

@@ -1,0 +1,67 @@
+"""The REDIS_INDEX setting, read once. Private."""
+
+from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
+from functools import cache
+from typing import Any
+
+from django.conf import settings as django_settings
+from django.core.exceptions import ImproperlyConfigured
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    cache: str = "default"
+    url: str = ""
+    cluster: bool = False
+    options: dict[str, Any] = field(default_factory=dict, repr=False)
+    key_prefix: str = "dri"
+    enabled: bool = True
+    capture: str = "triggers"
+    replicas: dict[str, str] = field(default_factory=dict)
+    max_lag: float = 1.0
+    timeout: float = 0.25
+    cool_down: float = 5.0
+    log_retention: float = 3600.0
+    auto_rebuild_rows: int = 50_000
+
+
+_DEFAULTS = {each.name.upper(): getattr(Settings(), each.name) for each in fields(Settings)}
+
+
+def _fault(name: str, value: object) -> str | None:
+    if name not in _DEFAULTS:
+        close = get_close_matches(str(name).upper(), _DEFAULTS, 1)
+        return "is unknown. " + (f"Did you mean {close[0]!r}?" if close else f"Use: {', '.join(_DEFAULTS)}.")
+    kind = type(_DEFAULTS[name])
+    if kind is float:
+        positive = isinstance(value, int | float) and 0 < value < float("inf")
+        return None if positive else "must be a number of seconds above zero."
+    if not isinstance(value, kind):
+        return f"must be of type {kind.__name__}, not {type(value).__name__}."
+    if name == "CAPTURE" and value not in ("triggers", "signals"):
+        return 'must be "triggers" or "signals".'
+    if name == "KEY_PREFIX" and set(str(value)) & set("{}*?[]\\"):
+        return "must not contain any of { } * ? [ ] \\, which Redis reads as hash tags and patterns."
+    return None
+
+
+def faults() -> list[str]:
+    """Everything that is wrong with the setting. Values are never quoted: they may hold a password."""
+    given = getattr(django_settings, "REDIS_INDEX", {})
+    if not isinstance(given, dict):
+        return ["REDIS_INDEX must be a dict."]
+    return [f"REDIS_INDEX[{name!r}] {why}" for name, value in given.items() if (why := _fault(name, value))]
+
+
+@cache
+def settings() -> Settings:
+    if found := faults():
+        raise ImproperlyConfigured(" ".join(found))
+    given = getattr(django_settings, "REDIS_INDEX", {})
+    return Settings(**{name.lower(): value for name, value in given.items()})
+
+
+def cache_alias() -> dict[str, Any]:
+    """The entry of CACHES that we borrow settings from. Empty if there is none."""
+    return dict(django_settings.CACHES.get(settings().cache, {}))

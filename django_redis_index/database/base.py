@@ -1,0 +1,154 @@
+"""One Django connection, as this package uses it. Subclasses hold what differs per database."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from django.db import Error
+
+from django_redis_index._orm import connections as orm
+from django_redis_index.models import Batch, Change, Feed
+from django_redis_index.schema.declaration import Declaration, Source
+from django_redis_index.schema.dialect import Dialect
+from django_redis_index.schema.layout import digest
+
+FEED, CHANGE, BATCH = (model._meta.db_table for model in (Feed, Change, Batch))
+_SNAPSHOT = re.compile(r"\bISOLATION\s+LEVEL\s+(REPEATABLE|SERIALIZABLE)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a declaration's tables are, as the catalogue tells it."""
+
+    dialect: Dialect
+    schema: str
+    tables: dict[str, str]  # db_table -> its name in SQL, whatever the search path; the log's too
+    refusal: str = ""  # why these tables cannot be mirrored
+    snapshots: bool = False  # the server's default isolation is above READ COMMITTED
+    timeline_sql: str = "''"
+
+    def feed(self, declaration: Declaration) -> str:
+        return f"{self.schema}.{declaration.label}" if self.schema else declaration.label
+
+    def trigger(self, feed: str, source: Source) -> str:
+        """What the names of a table's triggers start with. A changed definition has a new name."""
+        return f"{trigger_prefix(feed)}{digest(self.tables[source.table], source.key, self.tables[CHANGE])}"
+
+
+def trigger_prefix(feed: str) -> str:
+    return f"dri_{digest(feed)}_"
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+class Database(ABC):
+    begin_sql: Sequence[str]
+    now_sql: str
+    lock_sql = " FOR UPDATE SKIP LOCKED"
+    for_update_sql = " FOR UPDATE"
+    binary_collation: str
+    triggers_per_table = 3
+    #: A write can still be uncommitted when its `execute()` returns.
+    commits_late = False
+
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+        self.quote = connection.ops.quote_name
+        self._asked_for_snapshots = False
+
+    def execute(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
+        with self.connection.wrap_database_errors, closing(orm.driver_cursor(self.connection)) as cursor:
+            cursor.execute(sql, params or None)
+            return list(cursor.fetchall()) if cursor.description else []
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Our own short transaction, or the caller's if one is open. Django's state is not involved."""
+        if self.in_transaction():
+            yield
+            return
+        for statement in self.begin_sql:
+            self.execute(statement)
+        try:
+            yield
+            self.execute("COMMIT")
+        except BaseException:
+            with suppress(Error):
+                self.execute("ROLLBACK")
+            raise
+
+    @contextmanager
+    def patience(self, seconds: float) -> Iterator[None]:
+        """A transaction that waits for locks no longer than this."""
+        with self.transaction():
+            yield
+
+    def recover(self) -> None:
+        """After an error: drop a dead connection, so that the next query opens a new one."""
+        connection = self.connection
+        if connection.connection is not None and connection.autocommit and not connection.is_usable():
+            connection.close()
+
+    def in_transaction(self) -> bool:
+        connection = self.connection
+        return connection.connection is not None and (not connection.autocommit or self._driver_busy())
+
+    def sees_only_commits(self) -> bool:
+        """Whether a query would now see every commit, and nothing else. Only then may we sync."""
+        return self.connection.settings_dict["AUTOCOMMIT"] and not self.in_transaction()
+
+    def keeps_snapshot(self, site: Site | None) -> bool:
+        """Whether a transaction may not see others' commits, which Redis would show."""
+        return self._asked_for_snapshots or bool(site and site.snapshots)
+
+    def observe(self, sql: str) -> None:
+        """Note a statement that may have changed the session."""
+        if _SNAPSHOT.search(sql):
+            self._asked_for_snapshots = True
+
+    def connected(self) -> None:
+        self._asked_for_snapshots = False
+
+    def scope(self) -> Hashable:
+        """Differs whenever the same table name could mean another table."""
+        name: str = self.connection.settings_dict["NAME"]
+        return name
+
+    def scope_is_per_thread(self) -> bool:
+        return False
+
+    def identity(self) -> str:
+        return str(self.connection.settings_dict["NAME"])
+
+    def has_log(self) -> bool:
+        return CHANGE in self.connection.introspection.table_names()
+
+    def delete_changes_sql(self, table: str) -> str:
+        return f"DELETE FROM {table}"
+
+    @abstractmethod
+    def _driver_busy(self) -> bool:
+        """Whether a transaction was begun by raw SQL."""
+
+    @abstractmethod
+    def inspect(self, declaration: Declaration) -> Site | None:
+        """None while one of the tables is missing. Never fails inside a caller's transaction."""
+
+    @abstractmethod
+    def signature_sql(self, site: Site, declaration: Declaration, triggers: list[str]) -> tuple[str, str]:
+        """Two expressions: how many triggers work, and text that changes with whatever they cannot see."""
+
+    @abstractmethod
+    def create_triggers(self, site: Site, feed: str, source: Source) -> None: ...
+
+    @abstractmethod
+    def drop_triggers(self, prefix: str) -> None: ...
+
+
+def wanted_tables(declaration: Declaration) -> list[str]:
+    return [*(source.table for source in declaration.sources), FEED, CHANGE, BATCH]

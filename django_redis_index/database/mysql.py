@@ -1,0 +1,139 @@
+"""MySQL and MariaDB."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import ceil
+
+from django.conf import settings
+from django.db import OperationalError
+
+from django_redis_index.database.base import CHANGE, Database, Site, literal, wanted_tables
+from django_redis_index.exceptions import RedisIndexError
+from django_redis_index.schema import registry
+from django_redis_index.schema.declaration import Declaration, Source
+from django_redis_index.schema.dialect import Dialect, TextRules
+
+_BEGINS = re.compile(r"\s*(BEGIN\s*(WORK\s*)?;?\s*$|START\s+TRANSACTION)", re.IGNORECASE)
+_ENDS = re.compile(r"\s*(COMMIT|ROLLBACK(?!\s+(WORK\s+)?TO))\b", re.IGNORECASE)
+_BYTEWISE = ("utf8mb4_0900_bin", "utf8mb4_nopad_bin")  # the other _bin collations ignore trailing spaces
+_NOT_ALLOWED = (1142, 1227, 1419)
+
+
+class MySQL(Database):
+    begin_sql = ("SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "START TRANSACTION")
+    now_sql = "UNIX_TIMESTAMP()"
+    _begun = False
+
+    @property
+    def binary_collation(self) -> str:  # type: ignore[override]
+        return _BYTEWISE[self.connection.mysql_is_mariadb]
+
+    def _driver_busy(self) -> bool:
+        return self._begun
+
+    def observe(self, sql: str) -> None:
+        super().observe(sql)
+        self._begun = bool(_BEGINS.match(sql)) or (self._begun and not _ENDS.match(sql))
+
+    def connected(self) -> None:
+        super().connected()
+        self._begun = False
+
+    def keeps_snapshot(self, site: Site | None) -> bool:
+        return self._asked_for_snapshots or self.connection.isolation_level != "read committed"
+
+    def delete_changes_sql(self, table: str) -> str:
+        # A scan would wait for the log rows of open transactions.
+        return f"DELETE {table} FROM {table} FORCE INDEX (PRIMARY)"
+
+    def inspect(self, declaration: Declaration) -> Site | None:
+        wanted = wanted_tables(declaration)
+        names = ", ".join(map(literal, wanted))
+        within = f"WHERE table_schema = DATABASE() AND table_name IN ({names})"
+        engines = {
+            t.lower(): e
+            for t, e in self.execute(f"SELECT table_name, engine FROM information_schema.tables {within}")
+        }
+        if not all(table.lower() in engines for table in wanted):
+            return None
+        spelled = {table.lower(): table for table in wanted}
+        text = {}
+        for table, column, collation in self.execute(
+            f"SELECT table_name, column_name, collation_name FROM information_schema.columns {within}"
+        ):
+            bytewise = collation in _BYTEWISE
+            text[spelled[table.lower()], column] = TextRules(
+                bytewise, bytewise, str(collation).startswith("utf8mb4")
+            )
+        refusal = ""
+        if odd := [table for table, engine in engines.items() if engine != "InnoDB"]:
+            refusal = (
+                f"{odd[0]} is not an InnoDB table, so its changes and the log would not commit together."
+            )
+        elif registry.cascades_into(declaration):
+            refusal = "MySQL fires no trigger for DB_CASCADE or DB_SET_NULL. Use CASCADE or SET_NULL."
+        zone = self.connection.timezone if settings.USE_TZ else None
+        dialect = Dialect("mysql", zone, self.connection.features.has_native_uuid_field, text=text)
+        timeline = "@@server_id" if self.connection.mysql_is_mariadb else "@@server_uuid"
+        return Site(
+            dialect, "", {table: self.quote(table) for table in wanted}, refusal, timeline_sql=timeline
+        )
+
+    def signature_sql(self, site: Site, declaration: Declaration, triggers: list[str]) -> tuple[str, str]:
+        tables = ", ".join(literal(source.table) for source in declaration.sources)
+        names = ", ".join(f"'{name}_{suffix}'" for name in triggers for suffix in "iud") or "''"
+        ours = (
+            "FROM information_schema.triggers WHERE event_object_schema = DATABASE() "
+            f"AND event_object_table IN ({tables}) AND trigger_name IN ({names})"
+        )
+        columns = ", ".join(literal(field.column) for field in declaration.stored_fields)
+        return (
+            f"(SELECT count(*) {ours})",
+            f"""concat_ws(' ', {site.timeline_sql}, (SELECT sum(crc32(concat(trigger_name, created))) {ours}),
+                (SELECT sum(crc32(concat_ws(' ', column_name, column_type, collation_name)))
+                 FROM information_schema.columns
+                 WHERE table_schema = DATABASE() AND table_name IN ({tables}) AND column_name IN ({columns})))""",
+        )
+
+    @contextmanager
+    def patience(self, seconds: float) -> Iterator[None]:
+        if not seconds:  # sealing skips locked rows, and keeps no session state
+            with self.transaction():
+                yield
+            return
+        self.execute(f"SET @dri_wait = @@lock_wait_timeout, lock_wait_timeout = {ceil(seconds)}")
+        try:
+            yield  # each change of a trigger commits by itself
+        finally:
+            self.execute("SET lock_wait_timeout = @dri_wait")
+
+    def create_triggers(self, site: Site, feed: str, source: Source) -> None:
+        name, table = site.trigger(feed, source), site.tables[source.table]
+        new, old = (
+            f"JSON_ARRAY({', '.join(f'{row}.{self.quote(column)}' for column in source.key)})"
+            for row in ("NEW", "OLD")
+        )
+        log = f"INSERT INTO {site.tables[CHANGE]} (feed, row_key) VALUES ({literal(feed)}"
+        moved = f"IF CAST({old} AS BINARY) <> CAST({new} AS BINARY) THEN {log}, {old}); END IF"
+        for suffix, event, body in (
+            ("i", "INSERT", f"{log}, {new})"),
+            ("u", "UPDATE", f"BEGIN {log}, {new}); {moved}; END"),
+            ("d", "DELETE", f"{log}, {old})"),
+        ):
+            try:
+                self.execute(f"CREATE TRIGGER {name}_{suffix} AFTER {event} ON {table} FOR EACH ROW {body}")
+            except OperationalError as error:
+                if error.args[0] not in _NOT_ALLOWED:
+                    raise
+                raise RedisIndexError(
+                    f"The database user may not create triggers on {table} (error {error.args[0]}). "
+                    "Grant it TRIGGER and, where binary logging is on, set log_bin_trust_function_creators=1. "
+                    'Or do without triggers: REDIS_INDEX = {"CAPTURE": "signals"}.'
+                ) from error
+
+    def drop_triggers(self, prefix: str) -> None:
+        listing = "SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema = DATABASE()"
+        for (name,) in self.execute(listing):
+            if name.startswith(prefix):
+                self.execute(f"DROP TRIGGER {name}")

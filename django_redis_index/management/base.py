@@ -1,0 +1,59 @@
+"""What the commands share: their arguments, their errors and their progress."""
+
+from argparse import ArgumentParser
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import monotonic
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError
+from django.db import Error, connections
+from tqdm import tqdm
+
+from django_redis_index.exceptions import RedisIndexError
+
+_LINE_SECONDS = 5
+
+
+class MirrorCommand(BaseCommand):
+    #: The exit code when the command cannot do its job.
+    failure = 1
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("labels", nargs="*", metavar="app[.Model]", help="Default: every mirrored model.")
+        parser.add_argument(
+            "--database", choices=tuple(connections), help="Default: the one that each model is written to."
+        )
+
+    def execute(self, *args: Any, **options: Any) -> Any:
+        self.verbosity = options["verbosity"]
+        try:
+            return super().execute(*args, **options)
+        except (RedisIndexError, Error) as error:
+            raise CommandError(str(error), returncode=self.failure) from error
+
+    def say(self, line: str) -> None:
+        if self.verbosity:
+            self.stdout.write(line)
+
+    @contextmanager
+    def progress(
+        self, name: str, total: Callable[[], int], quiet: bool = False
+    ) -> Iterator[Callable[[int], object]]:
+        """Yields a function that takes the rows done so far. A bar on a terminal, plain lines elsewhere."""
+        if quiet or not self.verbosity:
+            yield lambda done: None
+        elif self.stdout.isatty():
+            with tqdm(desc=name, total=total(), unit=" rows", leave=False) as bar:
+                yield lambda done: bar.update(done - bar.n)
+        else:
+            started = last = monotonic()
+
+            def line(done: int) -> None:
+                nonlocal last
+                if monotonic() - last >= _LINE_SECONDS:
+                    last = monotonic()
+                    self.say(f"{name}: {done:,} rows so far, {done / (last - started):,.0f} a second")
+                    self.stdout.flush()
+
+            yield line

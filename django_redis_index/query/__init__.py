@@ -1,0 +1,1 @@
+"""Querysets, the planner, and turning Redis's replies into results. Private."""

@@ -1,0 +1,186 @@
+"""A declaration bound to a dialect: the stored form of its rows, and the fingerprint of that form."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime
+from decimal import Decimal
+from hashlib import sha256
+from typing import Any
+from zlib import crc32
+
+import msgspec
+from django.utils import timezone
+
+from django_redis_index.exceptions import RedisIndexError
+from django_redis_index.schema import ordering
+from django_redis_index.schema.codecs import codec_for, overrides, value_field
+from django_redis_index.schema.columns import Board, Column, Facet, Row, Sorted
+from django_redis_index.schema.declaration import Declaration, scale, through_keys
+from django_redis_index.schema.dialect import Dialect, TextRules
+from django_redis_index.schema.indexes import Leaderboard, Part, SetIndex
+
+FORMAT = 1
+Key = tuple[Any, ...]  # the stored values of a pk
+
+encode = msgspec.json.Encoder().encode
+
+
+def digest(*parts: object) -> str:
+    return sha256(encode(parts)).hexdigest()[:10]
+
+
+class Layout:
+    def __init__(self, declaration: Declaration, dialect: Dialect) -> None:
+        self.declaration, self.dialect = declaration, dialect
+        options = declaration.model._meta
+        self.by_field = {field: self._column(field.attname, field) for field in options.concrete_fields}
+        self.own = [self.by_field[field] for field in declaration.stored_fields]
+        self.pk = tuple(self.by_field[field] for field in options.pk_fields)
+        uppers = [part.name for _, parts in declaration.sorted_parts for part in parts if part.upper]
+        self.upper = {column: self._upper(column) for column in map(self._named, uppers)}
+        #: By the through table's two foreign keys.
+        self.many = {
+            through_keys(field): replace(self._column(field.name, through_keys(field)[1]), many=True)
+            for field in declaration.many_fields
+        }
+        self.columns = [*self.own, *self.upper.values(), *self.many.values()]
+        for position, column in enumerate(self.columns):
+            column.position = position
+
+        self.sorted = [self._sorted("the primary key", ())]
+        self.sorted += [self._sorted(repr(index), parts) for index, parts in declaration.sorted_parts]
+        indexes = declaration.indexes
+        self.facets = [Facet(repr(i), self._named(i.field)) for i in indexes if isinstance(i, SetIndex)]
+        self.boards = [self._board(index) for index in indexes if isinstance(index, Leaderboard)]
+        self.partitions = declaration.partitions
+        by_field = self.partitions > 1 and declaration.partition_by
+        self.partition_by = self._named(by_field) if by_field else None
+
+        types = [(list[c.codec.stored] if c.many else c.codec.stored | None) for c in self.columns]  # type: ignore[name-defined]
+        row = tuple[(*types, int, int)]  # type: ignore[misc]
+        #: A JSON array of stored rows -> rows.
+        self.decode = msgspec.json.Decoder(list[row], strict=False).decode
+        self._pk_positions = [column.position for column in self.pk]
+        self._integer_pk = [column.codec.kind for column in self.pk] == ["integer"]
+        self.fingerprint = self._fingerprint()
+
+    def _column(self, name: str, field: Any) -> Column:
+        rules = self.dialect.text.get((field.model._meta.db_table, field.column), TextRules())
+        null = ordering.NULL_LAST if self.dialect.nulls_last else ordering.NULL_FIRST
+        prepares = overrides(value_field(field), "get_db_prep_value")
+        return Column(name, field, codec_for(field, self.dialect, rules), rules, null, prepares)
+
+    def _upper(self, column: Column) -> Column:
+        # SQLite's LIKE stops reading at a NUL.
+        codec = replace(column.codec, equal=True, ordered=False, store=lambda text: text.partition("\0")[0])
+        return replace(column, name=f"{column.name}__upper", codec=codec, upper=True)
+
+    def _named(self, name: str) -> Column:
+        field = self.declaration.field(name)
+        return self.many[through_keys(field)] if field.many_to_many else self.column(field)
+
+    def column(self, field: Any) -> Column:
+        """The column of one of the model's fields. A parent's pk is the child's pk."""
+        return self.pk[0] if field.primary_key else self.by_field[field]
+
+    def _sorted(self, name: str, parts: Sequence[Part]) -> Sorted:
+        directions = {
+            self.upper[self._named(part.name)] if part.upper else self._named(part.name): part.descending
+            for part in parts
+        }
+        declared = len([column for column in directions if column not in self.pk])
+        for column in self.pk:
+            directions.setdefault(column, parts[-1].descending if parts else False)
+        flip = next(iter(directions.values()))  # a sorted set reads as well backwards
+        return Sorted(name, tuple(directions), tuple(each != flip for each in directions.values()), declared)
+
+    def _board(self, index: Leaderboard) -> Board:
+        summed, within = (self._named(name) if name else None for name in (index.sum, index.within))
+        places = scale(summed.field) or 0 if summed else 0
+        return Board(repr(index), self._named(index.field), summed, within, places)
+
+    def _fingerprint(self) -> str:
+        def describe(column: Column) -> list[object]:
+            field, rules = column.field, column.rules
+            places = getattr(value_field(field), "decimal_places", None)
+            return [column.name, field.model._meta.db_table, field.column, column.codec.kind, places, *rules]
+
+        def spell(node: Any) -> object:
+            if hasattr(node, "children"):
+                return [node.any, node.negated, *map(spell, node.children)]
+            values = node.value if isinstance(node.value, list | tuple) else [node.value]
+            texts = list(map(str, values))
+            return [
+                node.field.column,
+                node.transform,
+                node.lookup,
+                sorted(texts) if node.lookup == "in" else texts,
+            ]
+
+        return digest(
+            FORMAT,
+            self.dialect.vendor,
+            str(self.dialect.zone),
+            [describe(column) for column in self.columns],
+            [index.name for index in (*self.sorted, *self.facets, *self.boards)],
+            spell(self.declaration.condition_tree),
+            self.partitions,
+            self.partition_by and self.partition_by.name,
+        )
+
+    def pk_of(self, row: Row) -> Key:
+        return tuple(row[position] for position in self._pk_positions)
+
+    def name(self, pk: Key) -> bytes:
+        """The row's field in the rows hash: its pk as JSON, or the order key where spellings vary."""
+        if self._integer_pk:
+            return b"%d" % pk
+        return b",".join(
+            column.key(value).hex().encode()
+            if column.codec.kind in ("decimal", "datetime")
+            else encode(value)
+            for column, value in zip(self.pk, pk, strict=True)
+        )
+
+    def names(self, rows: Iterable[Row]) -> list[bytes]:
+        if self._integer_pk:
+            position = self._pk_positions[0]
+            return [b"%d" % row[position] for row in rows]
+        return [self.name(self.pk_of(row)) for row in rows]
+
+    def parse_pk(self, values: Sequence[Any]) -> Key:
+        """A pk from the log's JSON or a statement's parameters. Raises ValueError for anything else."""
+        return tuple(self._parse(column, value) for column, value in zip(self.pk, values, strict=True))
+
+    def _parse(self, column: Column, value: Any) -> Any:
+        codec = column.codec
+        if codec.kind == "decimal":
+            return codec.operand(msgspec.convert(value, Decimal))
+        if codec.kind == "integer" and isinstance(value, int):
+            return int(value)
+        value = msgspec.convert(value, codec.stored, strict=False)
+        if isinstance(value, datetime) and value.tzinfo:
+            return codec.operand(value) if self.dialect.zone else timezone.make_naive(value)
+        return codec.store(value) if isinstance(value, datetime) and codec.store else value
+
+    def partition(self, routing: bytes) -> int:
+        """Where a row lives, by its name or by the order key of `partition_by`."""
+        return crc32(routing) % self.partitions
+
+    def from_driver(self, columns: Sequence[Column], rows: Sequence[Row]) -> list[Row]:
+        """The stored form of what the driver returned. Refuses a value that would not load as it is."""
+        table: list[Sequence[Any]] = []
+        for column, values in zip(columns, zip(*rows, strict=True), strict=bool(rows)):
+            store, strange = column.codec.store, set(map(type, values)) - {*column.codec.accepts, type(None)}
+            try:
+                if strange:
+                    raise ValueError(f"a {strange.pop().__name__} where {column.codec.kind} is expected")
+                table.append(
+                    [None if value is None else store(value) for value in values] if store else values
+                )
+            except (ValueError, OverflowError) as error:
+                raise RedisIndexError(
+                    f"{self.declaration.label}.{column.name} holds a value that does not fit the field "
+                    f"({error}). Correct the row, or add the field to RedisIndex.defer."
+                ) from error
+        return list(zip(*table, strict=True))

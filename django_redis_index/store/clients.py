@@ -1,0 +1,89 @@
+"""Builds redis-py clients from the settings. They never share django-redis's pools or timeouts."""
+
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import urlsplit
+
+import redis
+import redis.asyncio
+import redis.asyncio.retry
+import redis.retry
+from django.core.cache.backends.redis import RedisCache as DjangoCache
+from django.utils.module_loading import import_string
+from django_redis.cache import RedisCache
+from redis.backoff import NoBackoff
+from redis.connection import parse_url
+
+from django_redis_index import conf
+from django_redis_index.exceptions import NotServed
+
+_MAX_CONNECTIONS = 10_000  # one per busy thread or task; redis-py's default is 100
+_NOT_BORROWED = ("timeout", "retry_on_timeout", "retry_on_error", "parser_class", "pool_class", "serializer")
+
+
+@dataclass(frozen=True)
+class Address:
+    url: str = field(repr=False)
+    options: dict[str, Any] = field(repr=False)
+    cluster: bool = False
+    sentinels: tuple[tuple[str, int], ...] = ()
+    sentinel_options: dict[str, Any] = field(default_factory=dict, repr=False)
+
+
+def address() -> Address:
+    """Where Redis is. Raises NotServed if the settings do not say."""
+    settings = conf.settings()
+    if settings.url:
+        return Address(settings.url, settings.options, settings.cluster)
+    alias = conf.cache_alias()
+    backend = import_string(alias["BACKEND"]) if alias else object
+    given, location = alias.get("OPTIONS", {}), alias.get("LOCATION")
+    sharded = "Shard" in str(given.get("CLIENT_CLASS"))
+    if not issubclass(backend, RedisCache | DjangoCache) or sharded or not location:
+        raise NotServed(
+            "disabled",
+            f"CACHES[{settings.cache!r}] is not one Redis server, so every read uses SQL.",
+            'Name a django-redis alias in REDIS_INDEX["CACHE"], or set REDIS_INDEX["URL"].',
+        )
+    options = dict(given if issubclass(backend, DjangoCache) else given.get("CONNECTION_POOL_KWARGS", {}))
+    options |= {name.lower(): given[name] for name in ("USERNAME", "PASSWORD") if given.get(name)}
+    options = {name: value for name, value in options.items() if name not in _NOT_BORROWED}
+    primary = location.split(",")[0] if isinstance(location, str) else next(iter(location))
+    sentinels = tuple(given.get("SENTINELS", ()))
+    return Address(
+        primary, options | settings.options, settings.cluster, sentinels, given.get("SENTINEL_KWARGS") or {}
+    )
+
+
+def build(where: Address, asynchronous: bool = False) -> Any:
+    library: Any = redis.asyncio if asynchronous else redis
+    timeout = conf.settings().timeout
+    # No retries: one short timeout is all that an outage may cost.
+    quick = {
+        "socket_timeout": timeout,
+        "socket_connect_timeout": timeout,
+        "retry": library.retry.Retry(NoBackoff(), 0),
+    }
+    try:
+        in_url = dict(parse_url(where.url))
+    except ValueError:
+        raise NotServed(
+            "disabled", "The Redis URL is not valid.", "Write it as redis://host:6379/0."
+        ) from None
+    options = where.options | in_url | quick
+    options |= {"decode_responses": False, "protocol": 2, "max_connections": _MAX_CONNECTIONS}
+    options.pop("is_master", None)
+    secure = urlsplit(where.url).scheme == "rediss"
+    if not (where.cluster or where.sentinels):
+        if kind := in_url.get("connection_class"):
+            options["connection_class"] = getattr(library.connection, kind.__name__)
+        return library.Redis.from_pool(library.ConnectionPool(**options))
+    options.pop("connection_class", None)
+    if secure:
+        options["ssl"] = True
+    if where.cluster:
+        options.pop("db", None)
+        return library.RedisCluster(require_full_coverage=False, **options)
+    options.pop("host"), options.pop("port", None)
+    sentinel = library.Sentinel(where.sentinels, sentinel_kwargs=where.sentinel_options | quick)
+    return sentinel.master_for(urlsplit(where.url).netloc.rpartition("@")[2].partition(":")[0], **options)

@@ -1,0 +1,42 @@
+"""The names of a mirror's keys. This is part of the stored format."""
+
+from django_redis_index.schema.columns import Board, Facet, Sorted
+from django_redis_index.schema.layout import Layout
+
+MAX_SCRATCH = 48
+
+
+def head_prefix(base: str, partition: int) -> bytes:
+    """What all keys of one partition start with. The braces make them share a Cluster slot."""
+    return f"{base}:{partition}}}:".encode()
+
+
+class Generation:
+    """One complete copy of one partition of a mirror."""
+
+    def __init__(self, layout: Layout, base: str, partition: int, id: bytes) -> None:
+        self.layout, self.partition, self.id = layout, partition, id
+        shared = head_prefix(base, partition)
+        self.head, self.holds = shared + b"head", shared + b"holds"
+        self.prefix = prefix = shared + id + b":"
+        self.scratch = tuple(shared + b"scratch:%d" % depth for depth in range(MAX_SCRATCH))
+        self.rows, self.tombstones = prefix + b"rows", prefix + b"tombstones"
+        self.used, self.numbers = prefix + b"used", prefix + b"numbers"
+        self.index: dict[Sorted | Facet | Board, bytes] = {}
+        for word, indexes in ((b"sorted", layout.sorted), (b"set", layout.facets), (b"board", layout.boards)):
+            self.index |= {index: b"%b%b:%d" % (prefix, word, at) for at, index in enumerate(indexes)}
+        self.totals = {board: self.index[board] + b":totals" for board in layout.boards}
+        #: The keys that always exist, and the type of each after the head, as `start.lua` takes them.
+        self.fixed = (
+            *(self.head, self.rows, self.tombstones, self.used, self.numbers),
+            *self.index.values(),
+            *self.totals.values(),
+        )
+        counts = zip("zhzh", (layout.sorted, layout.facets, layout.boards, layout.boards), strict=True)
+        self.forms = "htbh" + "".join(form * len(indexes) for form, indexes in counts)
+        #: What the arguments of its scripts start with.
+        self.args = (layout.fingerprint.encode(), id)
+
+    def facet_value(self, facet: Facet, key: bytes) -> bytes:
+        """The rows that have the value with this order key."""
+        return b"%b:%b" % (self.index[facet], key.hex().encode())

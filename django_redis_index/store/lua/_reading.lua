@@ -1,0 +1,49 @@
+-- Put in front of every read script. ARGV[3] is MAX_LAG in microseconds.
+local MAX_BYTES = 4000000
+
+-- Returns a refusal; or nil and the start of a reply: {1 if the lease is half spent else 0, its epoch}.
+local function admit(fixed_keys)
+  local state = call('HMGET', head, 'live:' .. fingerprint, 'broken:' .. generation, 'lease:' .. fingerprint)
+  if state[1] ~= generation then
+    return state[1] and {'moved', state[1]} or {'absent'}
+  elseif state[2] then
+    return {'broken'}
+  elseif not state[3] then
+    return {'lease'}
+  end
+  local since, granter, epoch = string.match(state[3], '(%d+) (%S+) (%S+)')
+  local age, max_lag = now() - since, tonumber(ARGV[3])
+  -- Another server's clock says nothing about this lease's age.
+  if age < 0 or age >= max_lag or granter ~= server() then
+    return {'lease'}
+  elseif not whole(fixed_keys) then
+    return lose()
+  end
+  return nil, {age * 2 > max_lag and 1 or 0, epoch}
+end
+
+-- A member of a sorted index ends with: the row's name, that name's length (2 bytes), its number (4).
+local function name_of(member)
+  local high, low = string.byte(member, -6, -5)
+  return string.sub(member, -6 - high * 256 - low, -7)
+end
+
+-- Finish `reply` with the named rows as one JSON array.
+local function with_rows(reply, rows_key, names, all_expected)
+  local rows, count, bytes = {}, 0, 0
+  for first = 1, #names, 50 do
+    for _, row in ipairs(call('HMGET', rows_key, unpack(names, first, math.min(first + 49, #names)))) do
+      if row then
+        count, bytes = count + 1, bytes + #row
+        rows[count] = row
+      elseif all_expected then
+        return lose()
+      end
+    end
+    if bytes > MAX_BYTES then
+      return {'limit', 'bytes'}
+    end
+  end
+  reply[#reply + 1] = '[' .. table.concat(rows, ',') .. ']'
+  return reply
+end

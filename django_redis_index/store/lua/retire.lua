@@ -1,0 +1,17 @@
+-- Forget a fingerprint, and the head with the last one. The caller then unlinks the generations' keys.
+-- KEYS: head, holds    ARGV: fingerprint
+for _, id in ipairs(call('HMGET', head, 'live:' .. fingerprint, 'next:' .. fingerprint)) do
+  for _, field in ipairs({'cursor:', 'fill:', 'signature:', 'broken:', 'hint:'}) do
+    call('HDEL', head, field .. (id or ''))
+  end
+end
+for _, field in ipairs({'live:', 'next:', 'lease:', 'void:', 'turn:', 'seen:'}) do
+  call('HDEL', head, field .. fingerprint)
+end
+local others = string.gsub(call('HGET', head, 'mirrors') or '', ' ' .. fingerprint .. '/%d+', '')
+if others == '' then
+  call('DEL', head, KEYS[2])
+else
+  call('HSET', head, 'mirrors', others)
+end
+return {'ok'}

@@ -1,0 +1,29 @@
+-- Begin a generation, unless someone else began one since the caller looked.
+-- KEYS: its fixed keys
+-- ARGV: fingerprint, generation, the unfinished generation that it replaces or '', partitions, cursor,
+--       signature, column names, then per key after the head: h(ash), z(set), t(ombstones) or b(itmap)
+-- Returns: {'ok'} or {'overtaken'}
+local replaced, entry = ARGV[3], fingerprint .. '/' .. ARGV[4]
+if (call('HGET', head, 'next:' .. fingerprint) or '') ~= replaced then
+  return {'overtaken'}
+end
+for i = 2, #KEYS do
+  local form = string.sub(ARGV[8], i - 1, i - 1)
+  if form == 'h' then
+    call('HSET', KEYS[i], '', i == 2 and ARGV[7] or '0')
+  elseif form == 'b' then
+    call('SETBIT', KEYS[i], 0, 0)
+  else
+    call('ZADD', KEYS[i], form == 't' and '+inf' or '0', '')
+  end
+end
+local mirrors = call('HGET', head, 'mirrors') or ''
+if not string.find(mirrors, entry, 1, true) then
+  call('HSET', head, 'mirrors', mirrors .. ' ' .. entry, 'void:' .. fingerprint, digits(now()))
+end
+for _, field in ipairs({'cursor:', 'fill:', 'signature:', 'broken:', 'hint:'}) do
+  call('HDEL', head, field .. replaced)
+end
+call('HSET', head, 'next:' .. fingerprint, generation, 'cursor:' .. generation, ARGV[5],
+  'fill:' .. generation, '', 'signature:' .. generation, ARGV[6], 'seen:' .. fingerprint, digits(now()))
+return {'ok'}

@@ -1,0 +1,12 @@
+-- Void leases. A writer whose commit we cannot see also holds off new ones, until it lets go.
+-- KEYS: head, holds    ARGV: fingerprint, fingerprint to spare, holder or '', milliseconds to hold
+-- Returns: the most partitions that a voided fingerprint has
+local holds, holder, milliseconds = KEYS[2], ARGV[3], tonumber(ARGV[4])
+local widest = void(ARGV[2])
+if milliseconds > 0 and widest > 0 then
+  call('ZADD', holds, digits(now() + milliseconds * 1000), holder)
+  call('ZREMRANGEBYSCORE', holds, '-inf', digits(now()))
+elseif holder ~= '' then
+  call('ZREM', holds, holder)
+end
+return widest

@@ -1,0 +1,28 @@
+"""The Lua scripts, and a call to one."""
+
+from hashlib import sha1
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+
+class Script:
+    def __init__(self, name: str, *shared: str) -> None:
+        folder = files("django_redis_index.store") / "lua"
+        self.name = name
+        self.source = b"".join((folder / f"{part}.lua").read_bytes() for part in ("_prelude", *shared, name))
+        self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
+
+
+class Call(NamedTuple):
+    script: Script
+    keys: tuple[bytes, ...]
+    args: tuple[Any, ...]  # bytes, str and int
+
+
+LOOK, RENEW, WRITE, START, SWITCH, CONDEMN, RETIRE = map(
+    Script, ("look", "renew", "write", "start", "switch", "condemn", "retire")
+)
+TICKET, VOID = (Script(name, "_voiding") for name in ("ticket", "void"))
+FETCH, PAGE, SEARCH, BOARD, VALUES = (
+    Script(name, "_reading") for name in ("fetch", "page", "search", "board", "values")
+)

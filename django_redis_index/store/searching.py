@@ -1,0 +1,158 @@
+"""What a read asks of Redis, and the script calls that ask it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from django_redis_index.schema.columns import Facet, Sorted
+from django_redis_index.schema.layout import encode
+from django_redis_index.store import scripts
+from django_redis_index.store.keys import Generation
+from django_redis_index.store.scripts import Call
+
+# Limits of one script, which keep it to a few milliseconds. Past them, SQL answers.
+MAX_ROWS = 1000  # returned
+FEW_ROWS = 500  # returned for Python to filter or sort
+MAX_STEPS = 6000  # index entries looked at; putting one in a bitmap counts three times
+MAX_BITMAP_BYTES = 16_000_000
+MAX_RANGES = 1000
+MAX_FACET_VALUES = 200
+
+
+class Range(NamedTuple):
+    """The members from `low` up to but not including `high`. All start with the keys in `fixed`."""
+
+    low: bytes
+    high: bytes
+    fixed: tuple[bytes, ...] = ()
+
+
+@dataclass(slots=True)
+class Scan:
+    """Ranges of a sorted index, in the order of reading.
+
+    `mode`: "plain" reads one after the other. "merge" interleaves them by what follows their first
+    `shared` columns. "ties" returns whole groups of equal values, for Python to order within.
+    """
+
+    index: Sorted
+    ranges: list[Range]
+    backwards: bool = False
+    mode: str = "plain"
+    shared: int = 0
+    whole: bool = False
+
+
+class Members(NamedTuple):
+    """The rows that have any of these values, given as order keys."""
+
+    facet: Facet
+    keys: tuple[bytes, ...]
+
+
+class Combined(NamedTuple):
+    operator: str  # "all", "any", or "but" with one operand
+    operands: tuple["Filter", ...]
+
+
+Filter = Members | Scan | Combined
+
+
+def depth(node: Filter | None) -> int:
+    """How many scratch keys `search.lua` needs for it."""
+    if not isinstance(node, Combined):
+        return 1
+    if node.operator == "but":
+        return depth(node.operands[0])
+    return max(position + depth(each) for position, each in enumerate(node.operands, 1))
+
+
+def fetch_call(generation: Generation, lag: int, names: Sequence[bytes]) -> Call:
+    return Call(scripts.FETCH, (generation.head, generation.rows), (*generation.args, lag, *names))
+
+
+def page_call(generation: Generation, lag: int, scan: Scan, offset: int, limit: int, unbounded: bool) -> Call:
+    low, high, _ = scan.ranges[0]
+    keys = (generation.head, generation.rows, generation.index[scan.index])
+    args = (
+        *generation.args,
+        lag,
+        b"[" + low,
+        b"(" + high,
+        int(scan.backwards),
+        offset,
+        limit,
+        int(unbounded),
+    )
+    return Call(scripts.PAGE, keys, args)
+
+
+def values_call(generation: Generation, lag: int, facet: Facet) -> Call:
+    return Call(
+        scripts.VALUES, (generation.head, generation.index[facet]), (*generation.args, lag, MAX_FACET_VALUES)
+    )
+
+
+class SearchCall:
+    """Builds the arguments of `search.lua`. In its plan, a number stands for a place in KEYS or ARGV."""
+
+    def __init__(self, generation: Generation, lag: int) -> None:
+        self.generation, self.lag = generation, lag
+        self.keys = [generation.head, generation.rows, generation.used, generation.numbers]
+        self.facet_keys: list[tuple[list[int], bytes]] = []
+        self.binary: list[bytes] = []
+
+    def build(
+        self,
+        scan: Scan | None,
+        filter: Filter | None,
+        sources: Sequence[Scan],
+        tally: Members | None = None,
+        **page: int,
+    ) -> Call:
+        """`page` holds offset, limit (0 counts) and unbounded (refuse if `limit` rows match)."""
+        parts = {"scan": scan, "filter": filter, "tally": tally}
+        plan: dict[str, Any] = {name: self._node(part) for name, part in parts.items() if part is not None}
+        plan["sources"] = [self._node(source) for source in sources]
+        fixed, deepest = len(self.keys), depth(filter) + 1
+        plan |= page | {"scratch": fixed, "depth": deepest}
+        plan |= {"steps": MAX_STEPS, "few": FEW_ROWS, "bitmap_bytes": MAX_BITMAP_BYTES}
+        self.keys += self.generation.scratch[:deepest]
+        for reference, key in self.facet_keys:
+            self.keys.append(key)
+            reference[0] = len(self.keys)
+        args = (*self.generation.args, self.lag, fixed, encode(plan), *self.binary)
+        return Call(scripts.SEARCH, tuple(self.keys), args)
+
+    def _index(self, index: Sorted | Facet) -> int:
+        key = self.generation.index[index]
+        if key not in self.keys:
+            self.keys.append(key)
+        return self.keys.index(key) + 1
+
+    def _bytes(self, value: bytes) -> int:
+        self.binary.append(value)
+        return len(self.binary) + 5
+
+    def _node(self, node: Filter) -> dict[str, Any]:
+        if isinstance(node, Combined):
+            operands = [self._node(each) for each in node.operands]
+            return {node.operator: operands[0] if node.operator == "but" else operands}
+        if isinstance(node, Members):
+            values = [[0, self._bytes(key)] for key in node.keys]
+            self.facet_keys += zip(
+                values, (self.generation.facet_value(node.facet, k) for k in node.keys), strict=True
+            )
+            return {"index": self._index(node.facet), "values": values}
+        ranges = [
+            (self._bytes(low), self._bytes(high), sum(map(len, fixed[: node.shared])))
+            for low, high, fixed in node.ranges
+        ]
+        index = self._index(node.index)
+        return {
+            "index": index,
+            "ranges": ranges,
+            "backwards": node.backwards,
+            "mode": node.mode,
+            "whole": node.whole,
+        }

@@ -1,0 +1,1 @@
+"""The protocol: sync, catch-up, rebuild and drift. Private."""

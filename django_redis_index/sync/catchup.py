@@ -1,0 +1,153 @@
+"""Catch-up: replay the log into Redis, then grant the lease that lets readers trust the mirror."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from decimal import Decimal
+from time import monotonic, sleep
+
+from django_redis_index import conf
+from django_redis_index._logging import logger
+from django_redis_index.database.log import Cursor, Head, Sealed
+from django_redis_index.exceptions import NotServed
+from django_redis_index.schema.layout import Key
+from django_redis_index.store.keys import Generation
+from django_redis_index.store.state import View
+from django_redis_index.store.writing import Step
+from django_redis_index.sync.mirror import Mirror
+from django_redis_index.sync.rows import Refused, sync
+
+_TURN_SECONDS = 0.5
+_BATCHES_PER_QUERY = 20
+
+
+def spell(cursor: Cursor) -> bytes:
+    return f"{cursor.number} {cursor.token}".encode()
+
+
+def cursor_of(view: View, generation: Generation) -> Cursor:
+    number, token = view.of(generation, b"cursor").split()
+    return Cursor(int(number), token.decode())
+
+
+def not_built(mirror: Mirror, why: str) -> NotServed:
+    label = mirror.declaration.model._meta.label
+    return NotServed(
+        "not-built", f"The mirror of {mirror} is not usable: {why}.", f"Run `manage.py reindex {label}`."
+    )
+
+
+def condemn(mirror: Mirror, views: list[View], generations: Sequence[Generation], why: str) -> None:
+    for each in generations:
+        mirror.store.condemn(each, why)
+        views[each.partition].fields[b"broken:" + each.id] = why.encode()
+    if generations:
+        logger.warning("The mirror of %s must be rebuilt: %s.", mirror, why)
+
+
+def examine(mirror: Mirror, views: list[View]) -> Head:
+    """The end of the log, read after `views`. Condemns every generation that may have missed a change."""
+    head = mirror.log.head(mirror.database)
+    sound = [each for view in views for each in (view.sound(view.live), view.sound(view.next)) if each]
+    if head is None or head.paused or not head.complete:
+        why = "a migration is changing its tables" if head and head.paused else "its triggers are missing"
+        condemn(mirror, views, sound, why)
+        raise not_built(mirror, why)
+    changed = [
+        each for each in sound if views[each.partition].of(each, b"signature") != head.signature.encode()
+    ]
+    condemn(mirror, views, changed, "its table, its triggers or the database server changed")
+    return head
+
+
+def seal_all(mirror: Mirror, rounds: int) -> Cursor:
+    """A batch at or after every commit made before this call."""
+    for _ in range(rounds):
+        sealed = mirror.log.seal(mirror.database)
+        if sealed is None:
+            raise NotServed("lease", "Another process is sealing the log.")
+        if sealed[1]:
+            return sealed[0]
+    raise NotServed("lease", "The log has a backlog that is still being sealed.")
+
+
+def _pks(mirror: Mirror, batch: Sealed) -> list[Key] | None:
+    if batch.row_keys is None:
+        return None
+    try:
+        keys = json.loads(batch.row_keys, parse_float=Decimal)
+        return [mirror.layout.parse_pk(key) for key in keys if None not in key]
+    except ValueError:
+        return None
+
+
+def replay(
+    mirror: Mirror, views: list[View], generations: Sequence[Generation], last: Cursor, budget: int
+) -> bool:
+    """Sync at most `budget` batches. Returns whether every generation that is still sound reached `last`."""
+    groups: dict[Cursor, list[Generation]] = defaultdict(list)
+    for each in generations:
+        groups[cursor_of(views[each.partition], each)].append(each)
+    for cursor, group in groups.items():
+        while cursor != last:
+            if budget <= 0:
+                return False
+            limit = min(budget, _BATCHES_PER_QUERY, last.number - cursor.number)
+            batches = mirror.log.after(mirror.database, cursor, limit) if limit > 0 else []
+            if not batches or batches[0].before != cursor:
+                condemn(mirror, views, group, "the log no longer continues from where the mirror stands")
+                break
+            for batch in batches:
+                if (pks := _pks(mirror, batch)) is None:
+                    condemn(mirror, views, group, "its table was emptied, migrated or written unseen")
+                    return replay(mirror, views, [g for g in generations if g not in group], last, 0)
+                sync(mirror, group, pks, Step(b"cursor", spell(cursor), spell(batch.after)))
+                cursor, budget = batch.after, budget - 1
+    return True
+
+
+def catch_up(mirror: Mirror, budget: int, *, take_turn: bool = False) -> None:
+    """One attempt at the lease, syncing at most `budget` batches. Raises NotServed unless it was granted."""
+    views = mirror.store.look(_TURN_SECONDS if take_turn else 0)
+    if not views:
+        raise NotServed("lease", "Another process is catching up.")
+    if not any(view.live for view in views):
+        raise not_built(mirror, "it is not in Redis")
+    head = examine(mirror, views)
+    # Where a writer may void just before its commit, only the write lock proves that we come after it.
+    voided = mirror.database.commits_late and not all(view.own(b"lease") for view in views)
+    last = seal_all(mirror, 1 + budget // 50) if head.unsealed or voided else head.last
+
+    def sound() -> list[Generation]:
+        return [each for view in views if (each := view.sound(view.live))]
+
+    replay(mirror, views, sound(), last, budget)
+    outcomes = mirror.store.renew(views, sound(), last.number)
+    for view in views:
+        if not view.sound(view.live):
+            raise not_built(
+                mirror, view.of(view.live, b"broken").decode() if view.live else "it is not in Redis"
+            )
+    if b"broken" in outcomes:
+        raise not_built(mirror, "a key is missing from Redis")
+    if b"held" in outcomes:
+        raise NotServed("transaction", "A connection with autocommit turned off is writing this model.")
+    if outcomes != {b"ok"}:
+        raise NotServed("lease", "The mirror is still catching up with recent writes.")
+
+
+def insist(mirror: Mirror, seconds: float) -> None:
+    """Catch up until there is a fresh lease. Gives up after `seconds`, or if only a rebuild would help."""
+    deadline = monotonic() + seconds
+    while True:
+        started = monotonic()
+        try:
+            catch_up(mirror, 100)
+        except NotServed as refusal:
+            if refusal.code != "lease" or monotonic() > deadline:
+                raise
+            if not isinstance(refusal, Refused):
+                sleep(0.005)
+        else:
+            if monotonic() - started < conf.settings().max_lag / 2 or monotonic() > deadline:
+                return

@@ -1,0 +1,104 @@
+"""A mirror: one declaration on one database. This module finds it and keeps it."""
+
+from collections.abc import Hashable, Iterable
+from time import monotonic
+from typing import Any
+
+from django.db import connections, router
+
+from django_redis_index import conf
+from django_redis_index.database.base import Database, Site
+from django_redis_index.database.log import Log
+from django_redis_index.database.rows import Table
+from django_redis_index.database.vendors import database_of
+from django_redis_index.exceptions import NotServed
+from django_redis_index.schema import registry
+from django_redis_index.schema.declaration import Declaration
+from django_redis_index.schema.layout import Layout, digest
+from django_redis_index.store.state import Store
+
+_RETRY_SECONDS = 2.0
+
+
+def key_base(name: str, database: Database, schema: str) -> str:
+    """The start of a key, up to inside its hash tag. Tests, tenants and shards each get their own."""
+    place = digest(
+        database.connection.alias, database.identity(), schema, conf.cache_alias().get("KEY_PREFIX")
+    )
+    return f"{conf.settings().key_prefix}:{{{name}:{place}"
+
+
+class Mirror:
+    def __init__(self, declaration: Declaration, database: Database, site: Site) -> None:
+        self.declaration, self.site = declaration, site
+        self.alias: str = database.connection.alias
+        self.layout = Layout(declaration, site.dialect)
+        self.log = Log(declaration, site)
+        self.table = Table(self.layout, site, database)
+        self.store = Store(self.layout, key_base(declaration.label, database, site.schema))
+        #: A write of this process did not reach Redis. Our next read voids the lease first.
+        self.owes_void = False
+        #: Readers leave upkeep alone until this time, and give this reason meanwhile.
+        self.resting: tuple[float, NotServed | None] = (0.0, None)
+        self.next_renewal = 0.0  # of a lease that is still valid
+        #: When a writer next looks after the log, and the rows that this process wrote until then.
+        self.next_trim, self.untrimmed = 0.0, 0
+
+    def __str__(self) -> str:
+        return self.log.feed + ("" if self.alias == "default" else f" on {self.alias!r}")
+
+    @property
+    def database(self) -> Database:
+        return database_of(connections[self.alias])
+
+
+_known: dict[tuple[Declaration, str, Hashable], Mirror] = {}
+_missing: dict[tuple[Declaration, str, Hashable], float] = {}
+
+
+def primary(alias: str) -> str:
+    """The database whose mirror serves reads from `alias`."""
+    return conf.settings().replicas.get(alias) or connections.settings[alias]["TEST"]["MIRROR"] or alias
+
+
+def locate(declaration: Declaration, database: Database, *, afresh: bool = False) -> Mirror:
+    """The mirror for this connection as it is now. Asks the catalogue once per process."""
+    key = (declaration, database.connection.alias, database.scope())
+    known = _known.get(key)
+    if known and not afresh:
+        return known
+    if declaration.faults:
+        fault = declaration.faults[0]
+        raise NotServed("unsupported", f"{declaration.label}: {fault.message}", fault.hint)
+    site = None
+    if afresh or monotonic() >= _missing.get(key, 0):
+        site = database.inspect(declaration)
+        _missing[key] = 0 if site else monotonic() + _RETRY_SECONDS
+    if site is None:
+        _known.pop(key, None)
+        reason = f"The tables of {declaration.label} or of django_redis_index are missing on {key[1]!r}."
+        raise NotServed("not-built", reason, "Run `manage.py migrate`.")
+    if known and known.site == site:
+        return known
+    mirror = _known[key] = Mirror(declaration, database, site)
+    return mirror
+
+
+def forget() -> None:
+    """Ask the catalogue again: after a migration or a change of settings."""
+    _known.clear()
+    _missing.clear()
+
+
+def write_alias(model: Any, using: str | None = None) -> str:
+    return primary(using or router.db_for_write(model))
+
+
+def select(labels: Iterable[str] = (), using: str | None = None) -> list[tuple[Declaration, Database]]:
+    """What a command works on: each named model, on `using` or else where the router writes it."""
+    labels = list(labels)
+    return [
+        (declaration, database_of(connections[write_alias(declaration.model, using)]))
+        for declaration in registry.select(labels)
+        if labels or not using or router.allow_migrate_model(primary(using), declaration.model)
+    ]

@@ -1,0 +1,157 @@
+"""The bounded work that readers and writers do on the side, so that no worker is needed."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic
+
+from django.db import Error
+
+from django_redis_index import conf
+from django_redis_index._logging import report
+from django_redis_index._orm import connections as orm
+from django_redis_index.database.log import SEAL_ROWS
+from django_redis_index.exceptions import NotServed, RedisIndexError
+from django_redis_index.sync import catchup, rebuild
+from django_redis_index.sync.mirror import Mirror, locate
+
+BATCHES = 10  # per reader
+PAGES = 2
+TRIM_SECONDS = 5.0
+REST_SECONDS = 2.0  # after finding that only an operator can help
+_INSIST_SECONDS = 5.0
+_TRIGGER_PATIENCE = 0.1
+
+
+class Allowance:
+    """Upkeep may take a fifth of a process's time. Beyond that, reading from SQL is the cheaper way."""
+
+    SHARE, BURST = 0.2, 0.5
+
+    def __init__(self) -> None:
+        self.paid_until = 0.0
+
+    def spent(self) -> bool:
+        return self.paid_until - monotonic() > self.BURST / self.SHARE
+
+    def charge(self, since: float) -> None:
+        self.paid_until = max(self.paid_until, since) + (monotonic() - since) / self.SHARE
+
+
+allowance = Allowance()
+
+
+@dataclass(frozen=True)
+class _AfterCommit:
+    mirror: Mirror
+
+    def __call__(self) -> None:
+        with suppress(NotServed):
+            tend(self.mirror)
+
+
+def tend(mirror: Mirror, *, insist: bool = False) -> None:
+    """Get the mirror a lease, within a reader's means. Raises NotServed if there is none yet."""
+    database = mirror.database
+    if not database.sees_only_commits():
+        connection = database.connection
+        if connection.in_atomic_block and not orm.has_hook(connection, _AfterCommit(mirror)):
+            connection.on_commit(_AfterCommit(mirror))
+        raise NotServed(
+            "lease", "The lease has run out, and is renewed only once this transaction has ended."
+        )
+    started = monotonic()
+    until, reason = mirror.resting
+    if not insist and (allowance.spent() or started < until):
+        raise (
+            NotServed(*reason.args) if reason else NotServed("lease", "This process is pausing its catch-up.")
+        )
+    mirror.resting = (0, None)
+    try:
+        _renew(mirror, insist)
+    except NotServed:
+        raise
+    except (Error, RedisIndexError, ValueError) as error:
+        database.recover()
+        if database.commits_late and "locked" in str(error):
+            raise NotServed("lease", "Another connection holds the database's write lock.") from error
+        raise _rest(mirror, NotServed("database", f"Catch-up of {mirror} failed: {error}")) from error
+    finally:
+        if not insist:
+            allowance.charge(started)
+
+
+def _rest(mirror: Mirror, reason: NotServed) -> NotServed:
+    report((mirror.log.feed, reason.code), "%s Reads use SQL. %s", reason.reason, reason.hint)
+    mirror.resting = (monotonic() + REST_SECONDS, NotServed(*reason.args))
+    return reason
+
+
+def _renew(mirror: Mirror, insist: bool) -> None:
+    def attempt() -> None:
+        if insist:
+            catchup.insist(mirror, _INSIST_SECONDS)
+        else:
+            catchup.catch_up(mirror, BATCHES, take_turn=True)
+
+    try:
+        attempt()
+    except NotServed as refusal:
+        if refusal.code != "not-built":
+            raise
+        if not _heal(mirror, refusal, 10**6 if insist else PAGES):
+            raise NotServed("not-built", f"The mirror of {mirror} is being rebuilt.") from None
+        attempt()
+
+
+def may_rebuild(mirror: Mirror) -> bool:
+    """Whether a lost mirror is ours to rebuild unasked. Puts missing triggers back if so."""
+    database = mirror.database
+    head = mirror.log.head(database)
+    # `flush` empties the feeds too, but a generation in Redis shows that someone ran `reindex`.
+    if head is None or head.paused or not (head.wanted or any(view.live for view in mirror.store.look())):
+        return False
+    if not head.complete:
+        mirror.log.install(database, _TRIGGER_PATIENCE)
+    if not head.wanted:
+        mirror.log.want(database)
+    return True
+
+
+def _heal(mirror: Mirror, refusal: NotServed, pages: int) -> bool:
+    """Rebuild a part of a small lost mirror. Returns whether it is whole again."""
+    if locate(mirror.declaration, mirror.database, afresh=True) is not mirror:
+        raise refusal  # the tables changed, and the next read finds their new mirror
+    try:
+        rebuild.refuse_unfit(mirror)
+    except NotServed as unfit:
+        raise _rest(mirror, unfit) from None
+    limit = conf.settings().auto_rebuild_rows
+    if not may_rebuild(mirror) or mirror.table.count(mirror.database, limit + 1) > limit:
+        raise _rest(mirror, refusal)
+    views = mirror.store.look()
+    rebuild.begin(mirror, views, [number for number, view in enumerate(views) if not view.sound(view.live)])
+    return rebuild.advance(mirror, min(pages, limit // rebuild.PAGE_ROWS + 2))
+
+
+def after_write(mirror: Mirror, rows: int, tended: bool | None) -> None:
+    """Keep the log short. `tended`: whether someone caught up lately; None if there is no mirror to ask."""
+    mirror.untrimmed += rows
+    if monotonic() < mirror.next_trim:
+        return
+    backlog, mirror.untrimmed, mirror.next_trim = mirror.untrimmed, 0, monotonic() + TRIM_SECONDS
+    database = mirror.database
+    if tended or not database.sees_only_commits():
+        return
+    try:
+        # Sealing needs no Redis, and prunes old batches. It must keep pace with what we write.
+        for _ in range(2 + backlog // SEAL_ROWS):
+            if (mirror.log.seal(database) or (None, True))[1]:
+                break
+        if tended is not None:
+            catchup.catch_up(mirror, BATCHES, take_turn=True)
+    except NotServed:
+        pass
+    except (Error, RedisIndexError, ValueError) as error:
+        database.recover()
+        if "locked" not in str(error):
+            report((mirror.log.feed, "trim"), "Could not shorten the log of %s: %s", mirror, error)
