@@ -1,0 +1,105 @@
+"""PostgreSQL, MariaDB and MySQL. By default they trade durability for speed."""
+
+import os
+import signal
+from contextlib import closing
+from pathlib import Path
+
+from example_project.servers.base import Server, require
+
+
+class Postgres(Server):
+    """`options` are the server's own settings."""
+
+    stop_signal = signal.SIGINT
+    unprivileged = True
+
+    def __init__(self, **options):
+        self.programs = Path(require("initdb", fix="Install PostgreSQL's server.")).parent
+        super().__init__()
+        self.options = {"fsync": "off", "full_page_writes": "off", "jit": "off"} | options
+
+    def prepare(self):
+        how = ("--auth=trust", "--username=postgres", "--encoding=UTF8", "--locale=C", "--no-sync")
+        self.run(self.programs / "initdb", *how, "data")
+
+    def command(self):
+        options = {"listen_addresses": "127.0.0.1", "port": self.port, "unix_socket_directories": ""}
+        flags = [f"--{name}={value}" for name, value in (options | self.options).items()]
+        return [self.programs / "postgres", "-D", "data", *flags]
+
+    def connect(self, name="postgres"):
+        import psycopg
+
+        return psycopg.connect(
+            host="127.0.0.1", port=self.port, user="postgres", dbname=name, autocommit=True
+        )
+
+    def ready(self):
+        import psycopg
+
+        try:
+            self.connect().close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def settings(self, name):
+        """Create a database, and return its entry for DATABASES."""
+        with self.connect() as connection:
+            connection.execute(f'CREATE DATABASE "{name}"')
+        engine = "django.db.backends.postgresql"
+        return {"ENGINE": engine, "NAME": name, "USER": "postgres", "HOST": "127.0.0.1", "PORT": self.port}
+
+
+class MySQL(Server):
+    """`flavour` is "mariadb" or "mysql". `arguments` are the server's."""
+
+    def __init__(self, flavour="mariadb", *arguments):
+        self.mariadb = flavour == "mariadb"
+        self.program = require("mariadbd" if self.mariadb else "mysqld", fix=f"Install the {flavour} server.")
+        super().__init__()
+        self.arguments = arguments
+        self.common = ["--no-defaults", f"--datadir={self.directory / 'data'}", "--innodb-use-native-aio=0"]
+        self.common += ["--user=root"] * (os.geteuid() == 0)
+
+    def prepare(self):
+        if self.mariadb:
+            installer = require("mariadb-install-db", fix="Install the mariadb server.")
+            self.run(installer, *self.common, "--auth-root-authentication-method=normal", "--skip-test-db")
+        else:
+            self.run(self.program, *self.common, "--initialize-insecure")
+
+    def command(self):
+        place = ["--bind-address=127.0.0.1", f"--port={self.port}", f"--socket={self.directory / 'socket'}"]
+        quick = ["--innodb-flush-log-at-trx-commit=0", "--sync-binlog=0", "--innodb-doublewrite=0"]
+        quick += ["--skip-sync-frm"] if self.mariadb else ["--mysqlx=OFF"]
+        return [self.program, *self.common, *place, *quick, *self.arguments]
+
+    def connect(self):
+        import MySQLdb
+
+        return MySQLdb.connect(host="127.0.0.1", port=self.port, user="root", autocommit=True)
+
+    def ready(self):
+        import MySQLdb
+
+        try:
+            self.connect().close()
+        except MySQLdb.OperationalError:
+            return False
+        return True
+
+    def settings(self, name):
+        """Create a database whose text compares by its bytes, and return its entry for DATABASES."""
+        collation = "utf8mb4_nopad_bin" if self.mariadb else "utf8mb4_0900_bin"
+        with closing(self.connect()) as connection:
+            connection.query(f"CREATE DATABASE `{name}` CHARACTER SET utf8mb4 COLLATE {collation}")
+        return {
+            "ENGINE": "django.db.backends.mysql",
+            "NAME": name,
+            "USER": "root",
+            "HOST": "127.0.0.1",
+            "PORT": self.port,
+            "TEST": {"CHARSET": "utf8mb4", "COLLATION": collation},
+        }

@@ -1,0 +1,112 @@
+"""Every test commits for real, on the aliases "default" and "other". Tables and Redis are emptied after it."""
+
+import pytest
+from django.apps import apps
+from django.conf import settings as django_settings
+from django.core.management import call_command
+from django.db import connections, transaction
+
+from django_redis_index import _logging, signals
+from django_redis_index.capture import migrating
+from django_redis_index.sync import mirror, upkeep
+from example_project.servers import Redis
+from tests import support
+
+_KEPT = ("auth.Permission", "contenttypes.ContentType", "django_redis_index.Feed")
+
+
+def pytest_report_header():
+    return f"database: {support.VENDOR}, cluster: {django_settings.REDIS_INDEX['CLUSTER']}"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for only in item.iter_markers("only"):
+            if support.VENDOR not in only.args:
+                item.add_marker(pytest.mark.skip(reason=f"only on {', '.join(only.args)}"))
+        if item.get_closest_marker("single_redis") and django_settings.REDIS_INDEX["CLUSTER"]:
+            item.add_marker(pytest.mark.skip(reason="not on a cluster"))
+
+
+@pytest.fixture(scope="session")
+def django_db_setup(django_db_blocker):
+    """The servers are this run's own, so their databases are the test databases."""
+    with django_db_blocker.unblock():
+        for alias in connections:
+            call_command("migrate", database=alias, run_syncdb=True, verbosity=0, skip_checks=True)
+        yield
+        connections.close_all()
+
+
+@pytest.fixture(scope="session")
+def shared_redis():
+    with support.redis_client() as client:
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def clean_slate(django_db_setup, django_db_blocker, shared_redis):
+    with django_db_blocker.unblock():
+        yield
+        shared_redis.flushall()
+        for alias in ("default", "other"):
+            _empty(connections[alias])
+    mirror.forget()
+    _logging.forget()
+    upkeep.allowance.paid_until = 0
+
+
+def _empty(connection):
+    models = apps.get_models(include_auto_created=True)
+    tables = {m._meta.db_table for m in models if m._meta.managed and m._meta.label not in _KEPT}
+    tables &= set(connection.introspection.table_names())
+    logs = sorted(table for table in tables if table.startswith("django_redis_index"))
+    filled = " UNION ALL ".join(
+        f"SELECT '{t}' WHERE EXISTS (SELECT 1 FROM {connection.ops.quote_name(t)})" for t in tables
+    )
+    # On the driver's own cursor: this is no write of the test's.
+    with (
+        connection.constraint_checks_disabled(),
+        transaction.atomic(connection.alias),
+        connection.cursor() as cursor,
+    ):
+        cursor.cursor.execute(filled)
+        for table in [*(table for (table,) in cursor.fetchall()), *logs]:
+            cursor.cursor.execute(f"DELETE FROM {connection.ops.quote_name(table)}")
+        cursor.cursor.execute("UPDATE django_redis_index_feed SET wanted = FALSE WHERE wanted")
+        cursor.cursor.execute("SELECT 1 FROM django_redis_index_feed WHERE paused")
+        paused = cursor.fetchall()
+    if paused:
+        migrating.after_migrate(connection.alias)
+
+
+@pytest.fixture
+def configure(settings):
+    """Changes REDIS_INDEX for this test, and for the child processes that it starts."""
+
+    def change(**options):
+        settings.REDIS_INDEX = settings.REDIS_INDEX | options
+
+    return change
+
+
+@pytest.fixture
+def own_redis(configure):
+    with Redis() as server:
+        configure(URL=server.url, CLUSTER=False)
+        yield server
+
+
+@pytest.fixture
+def reads():
+    """Per read, "redis" or the code of the reason why SQL answered."""
+    found = []
+
+    def note(code="redis", **details):
+        found.append(code)
+
+    for signal in (signals.read_served, signals.read_fell_back):
+        signal.connect(note)
+    yield found
+    for signal in (signals.read_served, signals.read_fell_back):
+        signal.disconnect(note)
