@@ -1,0 +1,25 @@
+from django.db import models
+
+from django_redis_index import RedisIndexMixin
+
+HOURS = {hour: f"{hour:02}:00" for hour in range(8, 19)}
+
+
+class Therapist(RedisIndexMixin, models.Model):
+    name = models.CharField(max_length=100)
+
+    def __str__(self):
+        return self.name
+
+
+class Booking(models.Model):
+    therapist = models.ForeignKey(Therapist, models.CASCADE)
+    date = models.DateField()
+    hour = models.PositiveSmallIntegerField(choices=HOURS)
+    postcode = models.PositiveIntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["therapist", "date", "hour"], name="one_at_a_time")]
+
+    def __str__(self):
+        return f"{self.therapist}, {self.date} at {self.get_hour_display()}"

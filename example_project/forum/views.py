@@ -1,0 +1,52 @@
+from django import forms
+from django.shortcuts import get_object_or_404, render
+
+from example_project.forum.models import Category, Post, users
+
+
+class Scope(forms.Form):
+    category = forms.ModelChoiceField(Category.objects.redis_filter(), required=False)
+    page = forms.IntegerField(min_value=1, max_value=10**6, required=False)
+
+
+class Lookup(forms.Form):
+    email = forms.EmailField(label="E-mail")
+
+
+def named(manager, top):
+    """A top list with its ids replaced by rows."""
+    rows = manager.redis_filter().in_bulk([pk for pk, _ in top])
+    return [(rows.get(pk), total) for pk, total in top]
+
+
+def latest(posts):
+    return posts.select_related("author", "category").order_by("-created")[:10]
+
+
+def leaders(request):
+    form = Scope(request.GET)
+    form.full_clean()
+    category, page = form.cleaned_data.get("category"), form.cleaned_data.get("page") or 1
+    posts = Post.objects.redis_filter(category=category) if category else Post.objects.redis_filter()
+    offset = 10 * (page - 1)
+    context = {
+        "categories": named(Category.objects, Post.objects.redis_top("category", 10, offset=offset)),
+        "authors": named(users, posts.redis_top("author", 10, offset=offset)),
+        "liked": named(users, Post.objects.redis_top("author", 10, offset=offset, sum="likes")),
+        "posts": latest(posts),
+    }
+    return render(request, "forum.html", {**context, "category": category, "page": page, "offset": offset})
+
+
+def member(request, username):
+    author = get_object_or_404(users.redis_filter(), username=username)
+    posts = Post.objects.redis_filter(author=author)
+    rank = Post.objects.redis_rank("author", author.pk)
+    context = {"author": author, "rank": rank, "count": posts.count(), "posts": latest(posts)}
+    return render(request, "member.html", context)
+
+
+def lookup(request):
+    form = Lookup(request.GET or {"email": "User7@example.com"})
+    found = users.redis_filter(email__iexact=form.cleaned_data["email"]) if form.is_valid() else []
+    return render(request, "users.html", {"form": form, "found": found})

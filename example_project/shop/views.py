@@ -1,0 +1,41 @@
+from django import forms
+from django.core.paginator import Paginator
+from django.db.models import Count
+from django.shortcuts import get_object_or_404, render
+
+from example_project.shop.models import Category, Color, Product
+
+
+class Search(forms.Form):
+    category__in = forms.MultipleChoiceField(choices=Category, required=False)
+    color__in = forms.MultipleChoiceField(choices=Color, required=False)
+    price__gte = forms.DecimalField(label="Price from", required=False)
+    price__lte = forms.DecimalField(label="Price up to", required=False)
+    order = forms.ChoiceField(choices={"price": "Cheapest first", "-price": "Dearest first"}, required=False)
+
+
+def facet(field, filters):
+    """Each value of the field: how many products the other filters leave, and whether it is ticked."""
+    others = dict(filters)
+    ticked = others.pop(f"{field}__in", [])
+    counts = Product.objects.redis_filter(**others).values_list(field).annotate(Count("pk")).order_by(field)
+    return [(value, count, value in ticked) for value, count in counts]
+
+
+def listing(request):
+    form = Search(request.GET)
+    form.full_clean()
+    filters = {
+        name: value for name, value in form.cleaned_data.items() if value not in form[name].field.empty_values
+    }
+    order = filters.pop("order", "price")
+    filters["published"] = True
+    products = Product.objects.redis_filter(**filters).order_by(order)
+    page = Paginator(products, 12).get_page(request.GET.get("page"))
+    facets = {field: facet(field, filters) for field in ("category", "color")}
+    return render(request, "shop.html", {"form": form, "page": page, "facets": facets})
+
+
+def product(request, sku):
+    found = get_object_or_404(Product.objects.redis_filter(published=True), sku=sku)
+    return render(request, "product.html", {"product": found})
