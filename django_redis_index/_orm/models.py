@@ -55,7 +55,12 @@ def build_instances(
 def value_converter(field: Any, connection: Any) -> Callable[[Any, Any], Any] | None:
     """The field's own conversion on load (`from_db_value`), as a function of value and connection."""
     column = field.get_col(field.model._meta.db_table)
-    converters = column.get_db_converters(connection)
+    # DurationField lists the backend's converter as its own, and the codec has done that one's work.
+    converters = [
+        each
+        for each in column.get_db_converters(connection)
+        if each != connection.ops.convert_durationfield_value
+    ]
 
     def convert(value: Any, connection: Any) -> Any:
         for converter in converters:
