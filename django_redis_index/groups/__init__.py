@@ -1,0 +1,1 @@
+"""Cache groups: computed values that expire together."""

@@ -1,0 +1,51 @@
+"""Which databases a cached value belongs to, and whether their transactions allow caching it."""
+
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, connections
+
+from django_redis_index._orm import connections as orm
+from django_redis_index.capture.writes import writes_of
+from django_redis_index.database.vendors import VENDORS, database_of
+from django_redis_index.exceptions import NotServed, unsupported
+from django_redis_index.models import Feed
+from django_redis_index.schema.declaration import Declaration
+from django_redis_index.sync.mirror import key_base, locate
+
+#: Never mirrored. Locating any table tells the server's default isolation.
+_ANY_TABLE = Declaration(Feed, {}, group="probe")
+
+
+def home() -> str:
+    """The database whose identity keeps a project's groups apart from those of its tests."""
+    for alias in (DEFAULT_DB_ALIAS, *connections):
+        if connections[alias].vendor in VENDORS:
+            return alias
+    raise unsupported("cache groups without a PostgreSQL, MySQL or SQLite database")
+
+
+def base_of(name: str) -> str:
+    # With no schema: tenants have their own entries, but a shared table must expire those of them all.
+    return key_base(f"@{name}", database_of(connections[home()]), "")
+
+
+def open_transactions() -> list[Any]:
+    """This thread's connections that are inside one."""
+    return [
+        each
+        for each in connections.all(initialized_only=True)
+        if each.vendor in VENDORS and writes_of(each).database.in_transaction()
+    ]
+
+
+def require_commits_only(connection: Any) -> None:
+    """Refuse a transaction in which a computation would see something else than what is committed now."""
+    writes = writes_of(connection)
+    if orm.in_test_case(connection) or connection.needs_rollback:
+        raise NotServed("transaction", "This transaction will never commit.")
+    if writes.wrote:
+        writes.settle()  # forgets the writes of an earlier transaction that was rolled back
+    if writes.wrote:
+        raise NotServed("transaction", "This transaction has written rows that others cannot see yet.")
+    if writes.database.keeps_snapshot(locate(_ANY_TABLE, writes.database).site):
+        raise NotServed("transaction", "This transaction reads from a snapshot.")

@@ -1,0 +1,121 @@
+"""One key of one group, and the steps that read and write it. They raise NotServed to bypass the cache."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from django_redis_index._logging import report
+from django_redis_index.exceptions import NotServed
+from django_redis_index.groups import expiry, places, values
+from django_redis_index.groups.misses import UNSTORABLE
+from django_redis_index.groups.parts import Path
+from django_redis_index.groups.tracking import Tracking
+from django_redis_index.query import leases
+from django_redis_index.query.driving import Steps, together
+from django_redis_index.store import entries, searching
+from django_redis_index.store.entries import Entry, Turn
+from django_redis_index.store.keys import Generation
+from django_redis_index.store.scripts import Call
+from django_redis_index.store.transport import transport
+from django_redis_index.sync.mirror import Mirror, write_alias
+
+
+class Found(NamedTuple):
+    stamp: bytes = UNSTORABLE
+    hit: bool = False
+    value: Any = None
+    turn: Turn | None = None  # held by the caller, who is to compute
+    busy: bool = False  # someone else is computing
+
+
+def _salt(trackers: Sequence[Mirror]) -> bytes:
+    """A rebuilt tracker cannot know which groups changed meanwhile, so it expires them all."""
+    return b" ".join(each.store.live[0].id for each in trackers)
+
+
+def _under_leases(entry: Entry, trackers: Sequence[Mirror]) -> Steps[list[bytes]]:
+    """Read the entry after each tracker's lease: in the same round trip, unless one had to catch up."""
+    asked: list[bytes] = []
+
+    def lease_call(generation: Generation, lag: int) -> Call:
+        asked.append(generation.id)
+        return searching.fetch_call(generation, lag, ())
+
+    def read() -> Steps[list[bytes]]:
+        (reply,) = yield [entry.get_call(_salt(trackers))]
+        return list(reply)
+
+    if not trackers:
+        return (yield from read())
+    checks = [leases.ask(each, [0], lease_call, False) for each in trackers]
+    reply: list[bytes] = (yield from together([*checks, read()]))[-1]
+    return reply if len(asked) == len(trackers) else (yield from read())
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    tracking: Tracking
+    path: Path
+    key: Any
+    timeout: float
+    lock_timeout: float
+
+    @property
+    def name(self) -> str:
+        return json.dumps([self.tracking.name, self.path, self.key])
+
+    def _open(self) -> Steps[tuple[Entry, list[Mirror]]]:
+        """Raises NotServed unless this connection may use the cache now."""
+        transport()
+        database, base = leases.session(places.home()).database, places.base_of(self.tracking.name)
+        for connection in places.open_transactions():
+            places.require_commits_only(connection)
+            if expiry.awaits_commit(connection, base):
+                raise NotServed("transaction", "This transaction has expired a group.")
+        trackers = [leases.readable(each, write_alias(each.model)) for each in self.tracking.declarations]
+        tenant = [str(database.scope()), *(each.store.base for each in trackers)]
+        keys = [entries.entry_key(base, [tenant, self.path, self.key])]
+        keys += (entries.generation_key(base, self.path[:length]) for length in range(len(self.path) + 1))
+        if len(self.path) < len(self.tracking.fields):
+            keys.append(entries.own_generation_key(base, self.path))
+        if expiry.debts.keys:
+            yield expiry.debts.pay
+        timeout = int(self.timeout * 1000)
+        return Entry(tuple(keys), timeout, timeout + int(self.lock_timeout * 1000)), trackers
+
+    def _read(self, entry: Entry, trackers: Sequence[Mirror]) -> Steps[Found]:
+        reply = yield from _under_leases(entry, trackers)
+        if len(reply) < 2:
+            return Found(reply[0] if reply else UNSTORABLE)
+        try:
+            return Found(reply[0], True, values.load(reply[1]))
+        except Exception as error:  # such as the pickle of a class that a deploy has renamed
+            name = self.tracking.name
+            report((name, "load"), "CacheGroup(%r) could not load a value (%s).", name, type(error).__name__)
+            return Found(reply[0])
+
+    def get(self) -> Steps[Found]:
+        return (yield from self._read(*(yield from self._open())))
+
+    def get_or_turn(self) -> Steps[Found]:
+        """The value; or else the turn to compute it, if that is free."""
+        entry, trackers = yield from self._open()
+        found = yield from self._read(entry, trackers)
+        if found.hit or not found.stamp:
+            return found
+        turn = Turn(entry, found.stamp, self.lock_timeout)
+        return found._replace(turn=turn) if (yield turn.take) else found._replace(busy=True)
+
+    def set(self, stamp: bytes | None, value: Any) -> Steps[bool]:
+        """With no stamp, the value counts as computed just now."""
+        if stamp is None:
+            stamp = (yield from self.get()).stamp
+        if stamp == UNSTORABLE:
+            return False
+        entry, trackers = yield from self._open()
+        if len(dumped := values.dump(value)) > values.MAX_BYTES:
+            name = self.tracking.name
+            report((name, "size"), "CacheGroup(%r) does not store a value of more than 4 MB.", name)
+            return False
+        return bool((yield [entry.set_call(_salt(trackers), stamp, dumped)])[0])

@@ -1,0 +1,101 @@
+"""`expire_on`: a mirror of just the columns that name a row's group, whose syncs expire that group."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+from django.apps import apps
+from django.core.exceptions import ImproperlyConfigured
+from django.db.models import Model
+
+from django_redis_index._orm.labels import when_loaded
+from django_redis_index.groups import parts, places
+from django_redis_index.query import results
+from django_redis_index.schema import registry
+from django_redis_index.schema.columns import Row
+from django_redis_index.schema.declaration import Declaration
+from django_redis_index.store import entries
+from django_redis_index.store.transport import transport
+from django_redis_index.sync.mirror import Mirror
+
+ExpireOn = Mapping[Any, str | Sequence[str]]
+_EXAMPLE = 'Write it as {"booking.Booking": ("therapist_id", "date")}.'
+
+
+def _label(model: Any) -> str:
+    if isinstance(model, type) and issubclass(model, Model) and not model._meta.abstract:
+        return model._meta.label
+    if not isinstance(model, str) or model.count(".") != 1:
+        raise ValueError(f"expire_on takes models or their labels, not {model!r}. {_EXAMPLE}")
+    if apps.models_ready:
+        try:
+            apps.get_model(model)
+        except LookupError as error:
+            raise ValueError(f"expire_on names {model!r}, which is not installed. {error}") from None
+    return model
+
+
+def _names(fields: Any) -> list[str]:
+    names = [fields] if isinstance(fields, str) else fields
+    if not isinstance(names, tuple | list) or not all(isinstance(name, str) for name in names):
+        raise ValueError(f"expire_on takes a tuple of field names per model, not {fields!r}. {_EXAMPLE}")
+    return list(names)
+
+
+class Tracking:
+    """The trackers of one cache group."""
+
+    def __init__(self, name: str, expire_on: ExpireOn) -> None:
+        if not isinstance(expire_on, Mapping):
+            raise TypeError(f"expire_on must be a dict. {_EXAMPLE}")
+        self.name = name
+        self._wanted = [(_label(model), _names(fields)) for model, fields in expire_on.items()]
+        self._found: dict[int, Declaration] = {}
+        for position, (label, _) in enumerate(self._wanted):
+            when_loaded(label, partial(self._track, position))
+
+    def _track(self, position: int, model: Any) -> None:
+        declaration = Declaration(model, {"include": self._wanted[position][1]}, group=self.name)
+        declaration.on_sync = self._expire
+        registry.add(declaration)
+        self._found[position] = declaration
+
+    @cached_property
+    def declarations(self) -> list[Declaration]:
+        for position, (label, _) in enumerate(self._wanted):
+            found = self._found.get(position)
+            if found is None or found.faults:
+                why = f"{found.faults[0].message} {found.faults[0].hint}" if found else "It is not installed."
+                raise ImproperlyConfigured(f"CacheGroup({self.name!r}) cannot expire on {label}. {why}")
+        return [self._found[position] for position in range(len(self._wanted))]
+
+    @cached_property
+    def fields(self) -> list[Any]:
+        """Per place in a group, the field that gives its type: that of the first model to have one."""
+        fields: list[Any] = []
+        for each in self.declarations:
+            fields += map(each.field, each.options["include"][len(fields) :])
+        return fields
+
+    def _expire(self, mirror: Mirror, rows: Sequence[Row]) -> None:
+        """Runs before a sync writes, with the old and the new rows. If it fails, so does the sync."""
+        base, keys = places.base_of(self.name), set()
+        for path in self._paths(mirror, rows):
+            keys.add(entries.generation_key(base, path))
+            # A value of a shorter group, such as a therapist's whole month, depends on the row too.
+            keys.update(entries.own_generation_key(base, path[:length]) for length in range(len(path)))
+        if keys:
+            transport().run(entries.expire_calls(keys))
+
+    def _paths(self, mirror: Mirror, rows: Sequence[Row]) -> list[parts.Path]:
+        declaration, columns = mirror.declaration, []
+        for name in declaration.options["include"]:
+            column = mirror.layout.column(declaration.field(name))
+            if not column.codec.equal:  # the database finds this row under other spellings as well
+                break
+            columns.append(column)
+        loaded = results.loader(mirror.layout, tuple(columns), mirror.alias)(rows, mirror.alias)
+        try:
+            return [parts.path_of(row[: len(columns)], self.fields) for row in loaded]
+        except (ValueError, ImproperlyConfigured):  # expiring too much is always safe
+            return [()]
