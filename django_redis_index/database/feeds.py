@@ -1,10 +1,40 @@
 """The feeds of a database by name, including those that no declaration in this code claims."""
 
 import json
+import re
+from typing import NamedTuple
 
 from django_redis_index.database.base import BATCH, CHANGE, FEED, Database, trigger_prefix
+from django_redis_index.database.log import Cursor, Log
 
 DDL_PATIENCE = 10.0
+_NAME = re.compile(r"(?:(.+?)\.)??(\w+\.\w+(?::.*)?)", re.DOTALL)
+
+
+class Backlog(NamedTuple):
+    changes: int
+    replayable: bool  # false if only a rebuild can bring the cursor up to date
+
+
+def split_name(feed: str) -> tuple[str, str]:
+    """The schema, if any, and the declaration's label."""
+    match = _NAME.fullmatch(feed)
+    return (match[1] or "", match[2]) if match else ("", feed)
+
+
+def backlog(database: Database, log: Log, cursor: Cursor) -> Backlog:
+    """What the log holds after `cursor`, in one snapshot. It only reads."""
+    batches = f"FROM {log.batches} WHERE feed = %s AND number > {cursor.number}"
+    changes = f"FROM {log.changes} WHERE feed = %s"
+    ((separators, sealed, unsealed, wholesale, token),) = database.execute(
+        f"SELECT (SELECT sum(length(row_keys) - length(replace(row_keys, '],[', ']['))) {batches}), "
+        f"(SELECT count(*) {batches}), (SELECT count(*) {changes}), "
+        f"EXISTS (SELECT 1 {batches} AND row_keys IS NULL) OR EXISTS (SELECT 1 {changes} AND row_key IS NULL), "
+        f"coalesce((SELECT previous {batches} AND number = {cursor.number + 1}), "
+        f"(SELECT token FROM {log.feeds} WHERE name = %s))",
+        [log.feed] * 7,
+    )
+    return Backlog(int(separators or 0) + sealed + unsealed, not wholesale and token == cursor.token)
 
 
 def tables_by_feed(database: Database) -> dict[str, list[str]]:

@@ -1,19 +1,22 @@
-"""Removing keys that no mirror uses any more. It scans, so it is for commands and not for requests."""
+"""Finding and removing a mirror's keys. It scans, so it is for commands and not for requests."""
 
 import re
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 from django_redis_index.store import scripts
 from django_redis_index.store.keys import head_prefix
 from django_redis_index.store.scripts import Call
 from django_redis_index.store.transport import transport
 
-_OF_GENERATION = re.compile(rb"(.*?\}:)([0-9a-f]{8}):", re.DOTALL)
+_OF_GENERATION = re.compile(rb"(:\d+\}:)([0-9a-f]{8}):")
 
 
-def _pattern(base: str) -> str:
-    return re.sub(r"([*?\[\]\\])", r"\\\1", base) + ":*"
+def keys(base: str, rest: str = "*") -> Iterator[bytes]:
+    """The mirror's keys whose part after the hash tag matches the pattern `rest`."""
+    pattern = re.sub(r"([*?\[\]\\])", r"\\\1", base) + ":[0-9]*}:" + rest
+    with transport().client() as client:
+        yield from client.scan_iter(match=pattern, count=1000)
 
 
 def sweep(base: str) -> int:
@@ -21,25 +24,50 @@ def sweep(base: str) -> int:
     removed = 0
     known: dict[bytes, dict[bytes, bool]] = defaultdict(dict)
     with transport().client() as client:
-        for key in client.scan_iter(match=_pattern(base), count=1000):
-            if match := _OF_GENERATION.match(key):
-                prefix, id = match.groups()
+        for key in keys(base):
+            if match := _OF_GENERATION.match(key, len(base.encode())):
+                head, id = key[: match.end(1)] + b"head", match[2]
                 # Asked after the key was seen: a generation is listed in the script that creates it.
-                if id not in known[prefix]:
-                    known[prefix][id] = client.hexists(prefix + b"head", b"cursor:" + id)
-                if not known[prefix][id]:
+                if id not in known[head]:
+                    known[head][id] = client.hexists(head, b"cursor:" + id)
+                if not known[head][id]:
                     removed += client.unlink(key)
     return removed
 
 
+def fingerprints(base: str) -> dict[bytes, list[bytes]]:
+    """Per head, the fingerprints that it lists."""
+    with transport().client() as client:
+        listed = {head: client.hget(head, "mirrors") or b"" for head in keys(base, "head")}
+    return {head: [entry.partition(b"/")[0] for entry in text.split()] for head, text in listed.items()}
+
+
 def retire(base: str, keep: Container[bytes] = ()) -> int:
     """Remove every fingerprint of a mirror but those in `keep`. Returns the number of keys unlinked."""
-    with transport().client() as client:
-        heads = set(client.scan_iter(match=_pattern(base) + "}:head", count=1000))
-        listed = {head: client.hget(head, "mirrors") or b"" for head in heads}
+    listed = fingerprints(base)
     # The first partition's list is the one that writers go by, so it goes last.
-    for head in sorted(heads, key=lambda head: head.startswith(head_prefix(base, 0))):
-        keys = (head, head.removesuffix(b"head") + b"holds")
-        fingerprints = [entry.partition(b"/")[0] for entry in listed[head].split()] or [b"-"]
-        transport().run([Call(scripts.RETIRE, keys, (each,)) for each in fingerprints if each not in keep])
+    for head in sorted(listed, key=lambda head: head.startswith(head_prefix(base, 0))):
+        both = (head, head.removesuffix(b"head") + b"holds")
+        for fingerprint in listed[head] or [b"-"]:
+            if fingerprint not in keep:
+                transport().run([Call(scripts.RETIRE, both, (fingerprint,))])
+    with transport().client() as client:
+        for key in keys(base, "checked:*"):
+            if key.rpartition(b":")[2] not in keep:
+                client.unlink(key)
     return sweep(base)
+
+
+def _check_key(base: str, fingerprint: bytes) -> bytes:
+    return head_prefix(base, 0) + b"checked:" + fingerprint
+
+
+def save_check(base: str, fingerprint: bytes, record: bytes) -> None:
+    with transport().client() as client:
+        client.set(_check_key(base, fingerprint), record)
+
+
+def last_check(base: str, fingerprint: bytes) -> bytes | None:
+    with transport().client() as client:
+        record: bytes | None = client.get(_check_key(base, fingerprint))
+        return record

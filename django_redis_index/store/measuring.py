@@ -1,0 +1,59 @@
+"""What Redis says about itself, and about the memory that a mirror takes."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from itertools import islice
+from typing import Any
+
+from redis import exceptions
+
+from django_redis_index.exceptions import NotServed
+from django_redis_index.store import auditing, clients
+from django_redis_index.store.keys import Generation
+from django_redis_index.store.transport import transport
+
+ROWS = "rows"
+_SAMPLES = 200  # entries that Redis weighs per key
+_FACET_VALUES = 1000  # weighed per facet; the rest are taken to be like them
+
+
+def _usage(client: Any, keys: Sequence[bytes]) -> int:
+    pipeline = client.pipeline(transaction=False)
+    for key in keys:
+        pipeline.memory_usage(key, samples=_SAMPLES)
+    return sum(size or 0 for size in pipeline.execute())
+
+
+def memory(generations: Iterable[Generation]) -> dict[str, int]:
+    """Bytes for the rows and per index. Empty where the server forbids MEMORY."""
+    used: Counter[str] = Counter()
+    with transport().client() as client:
+        try:
+            for each in generations:
+                used[ROWS] += _usage(client, (each.rows, each.tombstones, each.used, each.numbers))
+                for index, key in (*each.index.items(), *each.totals.items()):
+                    used[index.name] += _usage(client, [key])
+                for facet in each.layout.facets:
+                    listed = islice(auditing.fields(each.index[facet]), _FACET_VALUES)
+                    if keys := [each.facet_value(facet, value) for value, _ in listed]:
+                        weighed = sum(_usage(client, chunk) for chunk in auditing.chunks(keys, 50))
+                        used[facet.name] += weighed * (client.hlen(each.index[facet]) - 1) // len(keys)
+        except exceptions.ResponseError:
+            return {}
+    return dict(used)
+
+
+def servers() -> list[dict[str, Any]]:
+    """INFO of each primary; none if Redis is away or forbids it. INFO works where CONFIG does not.
+
+    It has a client of its own, so that a system check neither logs an outage nor starts a cool-down.
+    """
+    try:
+        where = clients.address()
+        with closing(clients.build(where)) as client:
+            if where.cluster:
+                return [client.get_redis_connection(node).info() for node in client.get_primaries()]
+            return [client.info()]
+    except (NotServed, exceptions.RedisError, exceptions.RedisClusterException, OSError):
+        return []

@@ -1,0 +1,156 @@
+"""Index entries against the stored rows, from both sides.
+
+One script writes a row and its entries, so they agree at every moment, however late the mirror is.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, partial
+
+from django_redis_index.schema.columns import Column, Facet, Row, Sorted
+from django_redis_index.schema.layout import Layout
+from django_redis_index.store import auditing, housekeeping
+from django_redis_index.store.auditing import Probe
+from django_redis_index.store.keys import Generation
+from django_redis_index.sync.drift.audit import Audit, decode
+
+NUMBERS = "row numbers"
+#: What follows a stored row's values: its ticket and its number.
+TAIL = re.compile(rb",[1-9]\d*,(0|[1-9]\d{0,8})\]\Z").match
+
+#: Whether an entry rightly points to a row with this name.
+Test = Callable[[bytes, bytes, Row], bool]
+
+
+def find_absent(
+    audit: Audit,
+    generation: Generation,
+    names: Sequence[bytes],
+    rows: Sequence[Row],
+    numbers: Sequence[bytes],
+    texts: Sequence[bytes],
+) -> None:
+    """Look for every entry that these stored rows should have."""
+    wanted = list(_wanted(generation, names, rows, numbers))
+    for _, counted, _, positions in wanted:
+        audit.explained[counted] += len(positions)
+    audit.explained[generation.rows] += len(names)
+    audit.explained[generation.numbers] -= sum(map(bytes.__eq__, names, numbers))
+    absent = [
+        (wanted[probe][0], wanted[probe][3][at])
+        for probe, at in auditing.absent(generation, [probe for _, _, probe, _ in wanted])
+    ]
+    now = auditing.stored(generation, [names[position] for _, position in absent])
+    for (index, position), text in zip(absent, now, strict=True):
+        if text == texts[position]:  # or else a sync has moved the entry since
+            audit.index_fault(index, names[position], text)
+
+
+def _wanted(
+    generation: Generation, names: Sequence[bytes], rows: Sequence[Row], numbers: Sequence[bytes]
+) -> Iterator[tuple[str, bytes, Probe, Sequence[int]]]:
+    """Per probe: its index's name and fixed key, itself, and the positions of the rows that it is for."""
+    layout, everyone = generation.layout, range(len(names))
+    keys = cache(partial(Column.keys, rows=rows))
+    packed = [int(number).to_bytes(4) for number in numbers]
+    for index in layout.sorted:
+        members, key = list(map(bytes.__add__, index.members(keys, names), packed)), generation.index[index]
+        yield index.name, key, Probe("member", key, members), everyone
+    yield NUMBERS, generation.used, Probe("number", generation.used, numbers), everyone
+    yield NUMBERS, generation.numbers, Probe("owner", generation.numbers, [*numbers, *names]), everyone
+    for facet in layout.facets:
+        for value, positions in _by_value(facet.column, rows).items():
+            probe = Probe("number", generation.facet_value(facet, value), [numbers[at] for at in positions])
+            yield facet.name, generation.index[facet], probe, positions
+
+
+def _by_value(column: Column, rows: Sequence[Row]) -> dict[bytes, list[int]]:
+    spelled, keyed, at = defaultdict(list), defaultdict(list), column.position
+    for position, row in enumerate(rows):
+        for value in (row[at] or (None,)) if column.many else (row[at],):
+            spelled[value].append(position)
+    for value, positions in spelled.items():
+        keyed[column.key(value)] += positions
+    return keyed
+
+
+def find_strays(audit: Audit, generation: Generation, quiet: bool) -> None:
+    """Walk every index whose size does not prove that it holds nothing but what was looked for."""
+    layout, sizes = audit.layout, auditing.census(generation).sizes
+    complete = audit.report.clean  # every stored row was seen, and has all its entries
+
+    def proved(key: bytes, size: int) -> bool:
+        return complete and quiet and size == audit.explained[key]
+
+    for index in layout.sorted:
+        if not complete or sizes[generation.index[index]] != sizes[generation.rows]:
+            _walk(audit, generation, index.name, generation.index[index], partial(_is_member, index))
+    if not complete or sizes[generation.used] != sizes[generation.rows]:
+        _walk(audit, generation, NUMBERS, generation.used, _has_number)
+    if not proved(generation.numbers, sizes[generation.numbers]):
+        _walk(audit, generation, NUMBERS, generation.numbers, _has_number)
+    for facet in layout.facets:
+        if not proved(generation.index[facet], _check_values(audit, generation, facet)):
+            for value, _ in auditing.fields(generation.index[facet]):
+                test = partial(_has_value, facet, value)
+                _walk(audit, generation, facet.name, generation.facet_value(facet, value), test)
+
+
+def _check_values(audit: Audit, generation: Generation, facet: Facet) -> int:
+    """Report listed values that have no rows or a wrong label. Returns the entries of them all."""
+    total, listed = 0, (value for value, _ in auditing.fields(generation.index[facet]))
+    for value, size, label in auditing.facet_sizes(generation, facet, listed):
+        total += size
+        if label and not (size and _labels(facet.column, label, value)):
+            audit.index_fault(facet.name)
+    return total
+
+
+def _labels(column: Column, label: bytes, value: bytes) -> bool:
+    with suppress(ValueError):
+        return column.key(column.from_json(label)) == value
+    return False
+
+
+def find_unlisted(audit: Audit) -> None:
+    """Report the keys of facet values that their facet does not list. Only a scan can find those."""
+    owners = {each.index[facet]: (each, facet) for each in audit.generations for facet in audit.layout.facets}
+    for chunk in auditing.chunks(housekeeping.keys(audit.mirror.store.base, "*:set:*:*") if owners else ()):
+        values = defaultdict(list)
+        for owner, _, digits in (key.rpartition(b":") for key in chunk):
+            with suppress(KeyError, ValueError):
+                values[owners[owner]].append(bytes.fromhex(digits.decode()))
+        for (generation, facet), found in values.items():
+            for _, size, label in auditing.facet_sizes(generation, facet, found):
+                if size and not label:
+                    audit.index_fault(facet.name)
+
+
+def _walk(audit: Audit, generation: Generation, index: str, key: bytes, test: Test) -> None:
+    for found, names, texts in auditing.entries(generation, key):
+        for entry, name, text, row in zip(found, names, texts, _decode_all(audit.layout, texts), strict=True):
+            # A damaged row has been reported, and says nothing about its entries.
+            if not text or (row and not test(entry, name, row)):
+                audit.index_fault(index, name, text)
+
+
+def _decode_all(layout: Layout, texts: Sequence[bytes]) -> Sequence[Row | None]:
+    with suppress(ValueError):
+        if len(rows := layout.decode(b"[%b]" % b",".join(texts))) == len(texts):
+            return rows
+    return [decode(layout, text) for text in texts]
+
+
+def _is_member(index: Sorted, entry: bytes, name: bytes, row: Row) -> bool:
+    (member,) = index.members(lambda column: column.keys([row]), [name])
+    return entry[:-4] == member and int.from_bytes(entry[-4:]) == row[-1]
+
+
+def _has_number(entry: bytes, name: bytes, row: Row) -> bool:
+    return entry == b"%d" % row[-1]
+
+
+def _has_value(facet: Facet, value: bytes, entry: bytes, name: bytes, row: Row) -> bool:
+    return _has_number(entry, name, row) and value in facet.column.facets(row)

@@ -1,0 +1,145 @@
+"""How a mirror stands. It only reads, so it is safe inside a transaction and on every page view."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+import msgspec
+
+from django_redis_index.database import feeds
+from django_redis_index.database.log import Head
+from django_redis_index.exceptions import NotServed
+from django_redis_index.store import auditing, housekeeping, measuring
+from django_redis_index.store.locks import Lock
+from django_redis_index.store.state import View
+from django_redis_index.sync import catchup, rebuild
+from django_redis_index.sync.mirror import Mirror
+
+#: A mirror is behind once this many changes wait, and nobody has caught up for this long.
+BEHIND_CHANGES, BEHIND_SECONDS = 10_000, 60
+_REINDEX = "Run `manage.py reindex {}`."
+
+
+@dataclass(frozen=True)
+class LastCheck:
+    """The outcome of the latest drift check of the whole mirror."""
+
+    time: datetime
+    checked: int
+    missing: int
+    stale: int
+    orphaned: int
+    index_faults: int
+    score_faults: int
+    clean: bool
+    repaired: bool
+
+
+@dataclass(frozen=True)
+class Status:
+    name: str
+    #: ready, behind, building, broken, not-built, unsupported, disabled, redis-away or redis-error.
+    state: str
+    healthy: bool
+    detail: str = ""
+    rows: int = 0
+    #: No change in the backlog is older than this, in seconds. None where there is no usable mirror.
+    lag: float | None = None
+    backlog: int = 0
+    memory: dict[str, int] = field(default_factory=dict)
+    #: The rows that an unfinished rebuild has so far.
+    building: int | None = None
+    last_check: LastCheck | None = None
+    #: Mirrors of other declarations of this model, left by earlier code.
+    other_fingerprints: int = 0
+
+
+def refused(name: str, refusal: NotServed) -> Status:
+    """The status of a mirror that cannot even be looked at."""
+    state = "unsupported" if refusal.code == "database" else refusal.code
+    return Status(name, state, False, f"{refusal.reason} {refusal.hint}".strip())
+
+
+def status(mirror: Mirror, memory: bool = True) -> Status:
+    """Does not raise when Redis is away."""
+    try:
+        rebuild.refuse_unfit(mirror)
+        try:
+            return _status(mirror, memory)
+        except auditing.Moved:  # a rebuild ended just now
+            return _status(mirror, memory)
+    except NotServed as refusal:
+        return refused(str(mirror), refusal)
+
+
+def _status(mirror: Mirror, memory: bool) -> Status:
+    store = mirror.store
+    views = store.look()
+    head = mirror.log.head(mirror.database)
+    live = [view.live for view in views if view.live]
+    unfinished = [each for view in views if (each := view.sound(view.next))]
+    found = Status(str(mirror), "ready", True)
+    if problem := _problem(views, head):
+        found = _unusable(mirror, "broken" if live else "not-built", problem)
+    else:
+        found = _following(mirror, views, found)
+    if unfinished and Lock(store.base).held():
+        if found.lag is None:
+            found = replace(found, state="building", detail="Reads use SQL until the rebuild has ended.")
+    elif unfinished and found.healthy:
+        found = replace(found, detail=f"A rebuild was interrupted. {_fix(mirror)}")
+    return replace(
+        found,
+        rows=store.rows(live) if found.state != "broken" else 0,
+        memory=measuring.memory(live) if memory else {},
+        building=store.rows(unfinished) if unfinished else None,
+        last_check=last_check(mirror),
+        other_fingerprints=len(views[0].fingerprints.keys() - {store.fingerprint}),
+    )
+
+
+def _fix(mirror: Mirror) -> str:
+    return _REINDEX.format(mirror.declaration.model._meta.label)
+
+
+def _unusable(mirror: Mirror, state: str, why: str) -> Status:
+    return Status(str(mirror), state, False, f"Reads use SQL, because {why}. {_fix(mirror)}")
+
+
+def _problem(views: list[View], head: Head | None) -> str:
+    if head and head.paused:
+        return "its triggers were taken away, by a migration or by redis_index_remove"
+    if head is None or not head.complete:
+        return "its triggers are missing"
+    for view in views:
+        if view.live is None:
+            return "it is not in Redis"
+        if why := view.of(view.live, b"broken"):
+            return why.decode()
+        if view.of(view.live, b"signature") != head.signature.encode():
+            return "its table, its triggers or the database server changed"
+        if not auditing.census(view.live).whole:
+            return "a key is missing from Redis"
+    return ""
+
+
+def _following(mirror: Mirror, views: list[View], ready: Status) -> Status:
+    cursor = min(catchup.cursor_of(view, view.live) for view in views if view.live)
+    changes, replayable = feeds.backlog(mirror.database, mirror.log, cursor)
+    if not replayable:
+        return _unusable(mirror, "broken", "the log cannot bring it up to date")
+    # An idle mirror's lease runs out, but with nothing to replay it is not late.
+    since = max(view.time - int(view.own(b"seen") or view.time) for view in views)
+    lag = max(0.0, since / 1e6) if changes else 0.0
+    ready = replace(ready, lag=lag, backlog=changes)
+    if changes >= BEHIND_CHANGES and lag >= BEHIND_SECONDS:
+        detail = "Reads use SQL until it has caught up. Run `manage.py redis_index_worker`."
+        return replace(ready, state="behind", healthy=False, detail=detail)
+    return ready
+
+
+def last_check(mirror: Mirror) -> LastCheck | None:
+    record = housekeeping.last_check(mirror.store.base, mirror.store.fingerprint)
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(record, type=LastCheck) if record else None
+    return None
