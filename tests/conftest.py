@@ -1,4 +1,4 @@
-"""Every test commits for real, on the aliases "default" and "other". Tables and Redis are emptied after it."""
+"""Every test commits for real, on "default" and "other". Tables and Redis are emptied after it."""
 
 import pytest
 from django.apps import apps

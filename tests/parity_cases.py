@@ -51,7 +51,7 @@ _NAMES = st.sampled_from([*POOLS, "size", "size", "color", "color", "price", "mo
 
 def key(model, number):
     if model is Spread:
-        return UUID(int=number * 0x9E3779B97F4A7C15F39CC0605CEDC835 % 2**128)
+        return UUID(int=number * 0x9E3779B97F4A7C15F39CC0605CEDC835 % 2**128, version=4)
     if model is Pair:
         return number % 4 - 1, 'aB"é'[number // 4 % 4] * (number // 16 + 1)
     return (f"{number * 3}" if number % 2 else f"k:{number}") if model is Grouped else number * 3 + 1

@@ -69,10 +69,13 @@ def ask(queryset, query, *, judge):
     if kind == "aggregate":
         return queryset.aggregate(*arguments)
     order = queryset.model._meta.ordering if query.order is None else query.order
+    # Django cannot combine distinct() with an order by a composite "pk", so its fields stand in.
+    key = [field.attname for field in queryset.model._meta.pk_fields]
     if judge and kind != "get":
         last = order[-1] if order else ""
         descending = last.startswith("-") if isinstance(last, str) else last.descending
-        queryset = queryset.order_by(*order, *([] if last in ("pk", "-pk") else ["-" * descending + "pk"]))
+        named = [term for term in order if term not in ("pk", "-pk")]
+        queryset = queryset.order_by(*named, *("-" * descending + name for name in key))
     elif query.order is not None:
         queryset = queryset.order_by(*order)
     if query.backwards and (order or kind not in ("first", "last")):

@@ -154,6 +154,10 @@ def _is_value(value: Any) -> bool:
     return not any(hasattr(item, "resolve_expression") or hasattr(item, "as_sql") for item in items)
 
 
+def _target(column: Any) -> Any:
+    return column.target
+
+
 class _Reader:
     def __init__(self, query: Any) -> None:
         self.query = query
@@ -164,7 +168,8 @@ class _Reader:
         join = self.query.alias_map.get(alias)
         if not isinstance(join, Join):
             return ()
-        before, link = self.path(join.parent_alias), join.join_field
+        link: Any = join.join_field
+        before = self.path(join.parent_alias)
         if link.concrete and link.remote_field.parent_link:
             return before
         if link.concrete and link.db_constraint:
@@ -230,7 +235,7 @@ class _Reader:
             correlated = type(link) is related_lookups.RelatedExact and type(link.rhs) is Col
             if correlated and type(link.lhs) is Col and link.rhs.alias == self.query.base_table:
                 test = _Reader(inner).condition(tests[0])
-                ours = link.lhs.alias == tables[0] and link.rhs.target == link.lhs.target.target_field
+                ours = link.lhs.alias == tables[0] and link.rhs.target == _target(link.lhs).target_field
                 if ours and isinstance(test, Comparison):
                     return Linked(test._replace(path=(Hop(link.lhs.target, "", True, True),)))
         raise unsupported("a subquery")
@@ -244,7 +249,7 @@ class _Reader:
                 by = term.asc() if type(term) is F else term
                 if type(by) is not OrderBy or type(by.expression) is not F:
                     raise unsupported("ordering by an expression")
-                name, descending = by.expression.name, by.descending
+                name, descending = vars(by.expression)["name"], by.descending
                 nulls = (bool(by.nulls_first) != flip) if by.nulls_first or by.nulls_last else None
             fields = (None,) if name in self.query.annotations else sort_fields(self.query.model, name)
             if fields is None:
@@ -258,7 +263,7 @@ class _Reader:
         grouped = isinstance(query.group_by, tuple) and len(query.group_by) == len(query.select) == 1
         if grouped and len(query.annotations) == 1 and query.group_by == tuple(query.select):
             (total,), (column,) = query.annotations.values(), query.select
-            source = total.get_source_expressions()[0] if type(total) in (Count, Sum) else None
+            source: Any = total.get_source_expressions()[0] if type(total) in (Count, Sum) else None
             plain = source is not None and total.filter is None and total.default is None
             if plain and not total.distinct and type(column) is Col:
                 own = type(source) is Col and not self.path(source.alias) and not source.target.null

@@ -21,9 +21,9 @@ from django_redis_index.exceptions import unsupported
 
 M = TypeVar("M", bound=Model)
 _BYPASSED = (
-    "__init__ __getitem__ _clone _chain _fetch_all filter _filter_or_exclude _filter_or_exclude_inplace "
-    "order_by get all query"
-).split()
+    *("__init__", "__getitem__", "_clone", "_chain", "_fetch_all", "query"),
+    *("all", "filter", "_filter_or_exclude", "_filter_or_exclude_inplace", "order_by", "get"),
+)
 
 
 class Shorthand(NamedTuple):

@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 
 from django_redis_index.exceptions import NotServed
+from django_redis_index.query.lookups import add_hint as add
 from django_redis_index.query.predicates import Leaf, Predicate, conjuncts, leaves
 from django_redis_index.query.translation import Term
 from django_redis_index.schema.columns import Column
 from django_redis_index.schema.indexes import Part
 from django_redis_index.schema.layout import Layout
-
-
-def add(layout: Layout, *indexes: str) -> str:
-    return f"Add {' and '.join(indexes)} to {layout.declaration.model.__name__}.RedisIndex.indexes."
 
 
 def not_stored(layout: Layout, column: Column) -> NotServed:

@@ -1,14 +1,19 @@
 """The same query for SQL, with ties in the order that Redis gives them, so that pages line up."""
 
+from contextlib import suppress
 from typing import Any
 
+from django.core.exceptions import SynchronousOnlyOperation
 from django.db import connections
-from django.db.models import F, Min, OrderBy
+from django.db.models import F, Func, Min, OrderBy
 from django.db.models.functions import Collate
 
 from django_redis_index._orm import queries
 from django_redis_index.database.vendors import VENDORS, database_of
+from django_redis_index.exceptions import NotServed
+from django_redis_index.schema import registry
 from django_redis_index.schema.codecs import kind_of
+from django_redis_index.sync.mirror import locate, primary
 
 
 def as_sql(queryset: Any) -> Any:
@@ -22,9 +27,23 @@ def is_sliced(queryset: Any) -> bool:
 
 def _bytewise(name: str, field: Any, using: str) -> Any:
     connection = connections[using]
-    if kind_of(field) != "text" or connection.vendor not in VENDORS:
+    if kind_of(field) != "text" or connection.vendor not in VENDORS or _sorts_by_bytes(field, using):
         return F(name)
+    if connection.vendor == "mysql":  # its collations each belong to one character set
+        return Func(name, template="CAST(%(expressions)s AS BINARY)")
     return Collate(name, database_of(connection).binary_collation)
+
+
+def _sorts_by_bytes(field: Any, using: str) -> bool:
+    """Naming a collation keeps the database from using the column's index, so it is left out if it can be."""
+    with suppress(NotServed, SynchronousOnlyOperation):
+        if declaration := registry.find(field.model):
+            return (
+                locate(declaration, database_of(connections[primary(using)]))
+                .layout.column(field)
+                .codec.ordered
+            )
+    return False
 
 
 def by_value(name: str, field: Any, using: str) -> OrderBy:

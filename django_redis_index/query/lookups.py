@@ -21,6 +21,10 @@ _ASCII_UPPER = str.maketrans("abcdefghijklmnopqrstuvwxyz", "ABCDEFGHIJKLMNOPQRST
 _BINARY = {"postgresql": "C", "sqlite": "BINARY", "mysql": "utf8mb4_0900_bin (utf8mb4_nopad_bin on MariaDB)"}
 
 
+def add_hint(layout: Layout, *indexes: str) -> str:
+    return f"Add {' and '.join(indexes)} to {layout.declaration.model.__name__}.RedisIndex.indexes."
+
+
 def incomparable(layout: Layout, column: Column, what: str) -> NotServed:
     if column.codec.kind != "text":
         return unsupported(f"{what} {column.field.name!r}, a field of this type")
@@ -98,7 +102,7 @@ class Lookups:
             if not sqlite and not text.isascii():
                 raise unsupported(f"{lookup} with letters outside ASCII, whose case depends on the locale")
             if column not in self.layout.upper:
-                hint = f'Add SortedIndex(Upper("{name}")) to {self.layout.declaration.model.__name__}.RedisIndex.indexes.'
+                hint = add_hint(self.layout, f'SortedIndex(Upper("{name}"))')
                 raise NotServed(
                     "no-index", f"No Redis index has {name!r} without its case, for {lookup}.", hint
                 )
@@ -118,7 +122,8 @@ class Lookups:
             raise unsupported(f"__{test.transform}__{lookup}")
 
         def bounds(value: Any) -> tuple[bytes, bytes]:
-            if type(value) is not (int if by_year else date):
+            kind: type = int if by_year else date
+            if type(value) is not kind:
                 raise TypeError(value)
             first, last = (date(value, 1, 1), date(value, 12, 31)) if by_year else (value, value)
             ends = (first, last) if column.codec.kind == "date" else self._day_ends(first, last, by_year)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from itertools import product
 from math import prod
 
-from django_redis_index.exceptions import NotServed
 from django_redis_index.query import advice
 from django_redis_index.query.predicates import FALSE, TRUE, Leaf, Predicate, combine, conjuncts, leaves
 from django_redis_index.query.ranges import EVERYTHING, cover, with_nulls_moved
@@ -76,6 +75,8 @@ def plan(layout: Layout, predicate: Predicate, terms: tuple[Term, ...], paged: b
     if not chosen.scan:
         filters = [found for each in parts if (found := as_filter(layout, each))]
         chosen.filter = _within_limits(_all_of(filters))
+        if len(chosen.sources) == 1 and chosen.filter == chosen.sources[0]:
+            chosen.filter = None
         if not chosen.sources and not chosen.filter:
             raise advice.no_index(layout, predicate, terms)
     return chosen

@@ -42,7 +42,7 @@ class RedisIndexQuerySet(BaseQuerySet[M]):
     """A queryset like any other until `redis_filter()`. From there on, Redis answers what it can."""
 
     def redis_filter(self, *args: Any, **kwargs: Any) -> Self:
-        """Like `filter()`, with the same results. What Redis cannot answer exactly and cheaply runs as SQL."""
+        """Like `filter()`, with the same results. What Redis cannot answer exactly runs as SQL."""
         short = self._shorthand or (shorthand.empty(self.model) if self._may_use_shorthand() else None)
         short = None if args or short is None else shorthand.filtered(self.model, short, kwargs)
         clone = self._with_shorthand(short) if short else self.filter(*args, **kwargs)

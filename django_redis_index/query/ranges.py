@@ -1,8 +1,7 @@
 """Which ranges of a sorted index hold the rows of a predicate, and in which order they come. No I/O."""
 
 from collections.abc import Container
-from os.path import commonprefix
-from typing import Any
+from itertools import takewhile
 
 from django_redis_index.query.predicates import Leaf, Predicate
 from django_redis_index.schema.columns import Column, Sorted
@@ -82,8 +81,8 @@ def _disjoint(ranges: list[Range]) -> list[Range]:
     for each in sorted(ranges):
         if merged and each.low < merged[-1].high:
             last = merged.pop()
-            both: Any = [last.fixed, each.fixed]
-            each = Range(last.low, max(last.high, each.high), tuple(commonprefix(both)))
+            alike = takewhile(lambda pair: pair[0] == pair[1], zip(last.fixed, each.fixed, strict=False))
+            each = Range(last.low, max(last.high, each.high), tuple(key for key, _ in alike))
         merged.append(each)
     return merged
 

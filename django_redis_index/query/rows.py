@@ -5,7 +5,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from django.db import connections
+
 from django_redis_index._orm.queries import Junction, Sort
+from django_redis_index.database.vendors import database_of
 from django_redis_index.exceptions import NotServed, unsupported
 from django_redis_index.query import advice, leases, planner
 from django_redis_index.query.describing import describe
@@ -13,7 +16,6 @@ from django_redis_index.query.driving import Steps, together
 from django_redis_index.query.planner import Plan
 from django_redis_index.query.predicates import Leaf, Predicate, combine, select
 from django_redis_index.query.translation import Translator, sort, split_joins
-from django_redis_index.schema.codecs import value_field
 from django_redis_index.schema.columns import Row
 from django_redis_index.store import searching
 from django_redis_index.store.keys import Generation
@@ -37,7 +39,7 @@ class Read:
     def mirror(self, model: Any) -> Mirror:
         declaration = leases.declaration_of(model)
         if self.dry:
-            return locate(declaration, leases.writes_of(leases.connections[self.alias]).database)
+            return locate(declaration, database_of(connections[self.alias]))
         return leases.readable(declaration, self.alias)
 
     def describe(self) -> str:
@@ -67,10 +69,10 @@ def _keys_of(read: Read, mirror: Mirror, link: Any, where: Junction, distinct: b
     rows = yield from find(read, other, predicate, None, False, 0, MAX_JOINED + 1)
     if len(rows) > MAX_JOINED:
         raise NotServed("limit", f"More than {MAX_JOINED} rows of {other.declaration.label} match.")
+    if read.dry:  # only Redis could supply the keys, so one stands in for them
+        return Leaf(column, {b"\x80": None})
     values = [row[target.position] for row in rows if row[target.position] is not None]
-    return Leaf(
-        column, {b"\x80": value_field(link)} if read.dry else {column.key(value): value for value in values}
-    )
+    return Leaf(column, {column.key(value): value for value in values})
 
 
 def find(
@@ -86,12 +88,7 @@ def find(
     layout = mirror.layout
     terms = () if order is None else Translator(layout, read.alias).terms(order, backwards, predicate)
     unbounded = stop is None or stop - start > MAX_ROWS
-    try:
-        plan = planner.plan(layout, predicate, terms, paged=bool(start) or not unbounded)
-    except (AttributeError, TypeError):
-        if not read.dry:
-            raise
-        plan = Plan(predicate, terms, (), names=[])  # by keys that only Redis could supply
+    plan = planner.plan(layout, predicate, terms, paged=bool(start) or not unbounded)
     read.steps.append(partial(_describe, mirror, plan, False))
     return (yield from execute(read, mirror, plan, start, stop))
 

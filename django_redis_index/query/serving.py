@@ -44,7 +44,9 @@ def _announced(queryset: Any, question: Question[T], started: float) -> Steps[T]
         ) from error
     if signals.read_served.receivers:
         duration = perf_counter() - started
-        signals.read_served.send(queryset.model, using=read.alias, plan=read.describe(), duration=duration)
+        signals.read_served.send_robust(
+            queryset.model, queryset=queryset, using=read.alias, plan=read.describe(), duration=duration
+        )
     return result
 
 
@@ -62,7 +64,7 @@ def serve(queryset: Any, question: Question[T], by_sql: Callable[[], T]) -> T:
     report((label, reason), "SQL answered a read of %s. %s %s", label, reason, hint, level=level)
     if signals.read_fell_back.receivers:
         details = {"code": code, "reason": reason, "hint": hint, "duration": perf_counter() - started}
-        signals.read_fell_back.send(queryset.model, using=queryset.db, **details)
+        signals.read_fell_back.send_robust(queryset.model, queryset=queryset, using=queryset.db, **details)
     return result
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from django_redis_index._orm.queries import Comparison, Hop, Junction, Linked, Sort
 from django_redis_index.exceptions import NotServed, unsupported
-from django_redis_index.query.lookups import Lookups, incomparable
+from django_redis_index.query.lookups import Lookups, add_hint, incomparable
 from django_redis_index.query.predicates import FALSE, Leaf, Predicate, combine, conjuncts, negate
 from django_redis_index.query.ranges import boxes
 from django_redis_index.schema.columns import Column, Row
@@ -72,7 +72,8 @@ class Translator:
             except NotServed:
                 implied = False
             if not (implied or assume_condition or factor in own):
-                reason = f"Only some rows of {self.layout.declaration.label} are mirrored, and the query may want others."
+                label = self.layout.declaration.label
+                reason = f"Only some rows of {label} are mirrored, and the query may want others."
                 raise NotServed("unsupported", reason, "Repeat RedisIndex.condition in the query.")
         condition = combine(known)
         return combine(each for each in conjuncts(predicate) if not _implies(condition, each))
@@ -86,7 +87,7 @@ class Translator:
         model = self.layout.declaration.model
         for many in model._meta.many_to_many:
             if many.remote_field.through is field.model and field.name == many.m2m_reverse_field_name():
-                hint = f'Add SetIndex("{many.name}") to {model.__name__}.RedisIndex.indexes.'
+                hint = add_hint(self.layout, f'SetIndex("{many.name}")')
                 raise NotServed("no-index", f"No Redis index covers {many.name!r}.", hint)
         raise unsupported(f"a condition on {field.model._meta.label} through a relation to many rows")
 
@@ -108,6 +109,7 @@ class Translator:
         _joins(Junction(tuple(own)))
         for factor in () if distinct else own:
             for test in _joined_tests(factor):
+                self.column(test.field, test.path)  # without an index, distinct() would not help
                 single = test.lookup == "exact" or (test.lookup == "isnull" and test.value)
                 single = single or (test.lookup == "in" and len(set(test.value)) < 2)
                 if not (single and test is factor and is_unique_pair(test.path[0].field, test.field)):

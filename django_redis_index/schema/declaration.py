@@ -55,11 +55,12 @@ class Declaration:
     """`group` names the cache group that this mirror only exists to expire; `on_sync` does that."""
 
     def __init__(self, model: type[Model], options: dict[str, Any], group: str = "") -> None:
-        self.model: Any = model._meta.concrete_model
+        concrete: Any = model._meta.concrete_model
+        self.model = concrete
         self.options = options
         self.group = group
         self.on_sync: Callable[..., None] | None = None
-        self.label: str = self.model._meta.label + (f":{group}" if group else "")
+        self.label: str = concrete._meta.label + (f":{group}" if group else "")
         self.indexes: list[Index] = options.get("indexes", [])
         self.condition: Q | None = options.get("condition") or None
         self.partitions: int = options.get("partitions", 1)

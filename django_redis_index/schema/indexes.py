@@ -39,7 +39,7 @@ class SortedIndex:
 
     def _part(self, field: str | Upper) -> Part:
         if type(field) is Upper and type(source := field.get_source_expressions()[0]) is F:
-            return Part(_name(self, source.name), upper=True)
+            return Part(_name(self, vars(source)["name"]), upper=True)
         if isinstance(field, str) and field.startswith("-"):
             return Part(_name(self, field[1:]), descending=True)
         return Part(_name(self, field))

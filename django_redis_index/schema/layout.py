@@ -1,10 +1,11 @@
 """A declaration bound to a dialect: the stored form of its rows, and the fingerprint of that form."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 from hashlib import sha256
+from types import GenericAlias
 from typing import Any
 from zlib import crc32
 
@@ -52,14 +53,17 @@ class Layout:
         indexes = declaration.indexes
         self.facets = [Facet(repr(i), self._named(i.field)) for i in indexes if isinstance(i, SetIndex)]
         self.boards = [self._board(index) for index in indexes if isinstance(index, Leaderboard)]
+        self.indexes: list[Sorted | Facet | Board] = [*self.sorted, *self.facets, *self.boards]
         self.partitions = declaration.partitions
         by_field = self.partitions > 1 and declaration.partition_by
         self.partition_by = self._named(by_field) if by_field else None
 
         types = [(list[c.codec.stored] if c.many else c.codec.stored | None) for c in self.columns]  # type: ignore[name-defined]
-        row = tuple[(*types, int, int)]  # type: ignore[misc]
+        row = GenericAlias(tuple, (*types, int, int))
         #: A JSON array of stored rows -> rows.
-        self.decode = msgspec.json.Decoder(list[row], strict=False).decode
+        self.decode: Callable[[bytes], list[Row]] = msgspec.json.Decoder(
+            GenericAlias(list, row), strict=False
+        ).decode
         self._pk_positions = [column.position for column in self.pk]
         self._integer_pk = [column.codec.kind for column in self.pk] == ["integer"]
         self.fingerprint = self._fingerprint()
@@ -122,7 +126,7 @@ class Layout:
             self.dialect.vendor,
             str(self.dialect.zone),
             [describe(column) for column in self.columns],
-            [index.name for index in (*self.sorted, *self.facets, *self.boards)],
+            [index.name for index in self.indexes],
             spell(self.declaration.condition_tree),
             self.partitions,
             self.partition_by and self.partition_by.name,
@@ -134,7 +138,7 @@ class Layout:
     def name(self, pk: Key) -> bytes:
         """The row's field in the rows hash: its pk as JSON, or the order key where spellings vary."""
         if self._integer_pk:
-            return b"%d" % pk
+            return b"%d" % pk[0]
         return b",".join(
             column.key(value).hex().encode()
             if column.codec.kind in ("decimal", "datetime")

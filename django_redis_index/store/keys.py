@@ -22,9 +22,11 @@ class Generation:
         self.scratch = tuple(shared + b"scratch:%d" % depth for depth in range(MAX_SCRATCH))
         self.rows, self.tombstones = prefix + b"rows", prefix + b"tombstones"
         self.used, self.numbers = prefix + b"used", prefix + b"numbers"
-        self.index: dict[Sorted | Facet | Board, bytes] = {}
-        for word, indexes in ((b"sorted", layout.sorted), (b"set", layout.facets), (b"board", layout.boards)):
-            self.index |= {index: b"%b%b:%d" % (prefix, word, at) for at, index in enumerate(indexes)}
+        self.index: dict[Sorted | Facet | Board, bytes] = {
+            **{index: prefix + b"sorted:%d" % at for at, index in enumerate(layout.sorted)},
+            **{index: prefix + b"set:%d" % at for at, index in enumerate(layout.facets)},
+            **{index: prefix + b"board:%d" % at for at, index in enumerate(layout.boards)},
+        }
         self.totals = {board: self.index[board] + b":totals" for board in layout.boards}
         #: The keys that always exist, and the type of each after the head, as `start.lua` takes them.
         self.fixed = (
@@ -32,8 +34,10 @@ class Generation:
             *self.index.values(),
             *self.totals.values(),
         )
-        counts = zip("zhzh", (layout.sorted, layout.facets, layout.boards, layout.boards), strict=True)
-        self.forms = "htbh" + "".join(form * len(indexes) for form, indexes in counts)
+        boards = len(layout.boards)
+        self.forms = (
+            "htbh" + "z" * len(layout.sorted) + "h" * len(layout.facets) + "z" * boards + "h" * boards
+        )
         #: What the arguments of its scripts start with.
         self.args = (layout.fingerprint.encode(), id)
 

@@ -79,9 +79,9 @@ def write_call(generation: Generation, ticket: Ticket, changes: Sequence[Change]
                 else added,
             )
     section(list(moves))
-    for removed, added in moves.values():
-        section(removed)
-        section(added)
+    for members in moves.values():
+        section(members[0])
+        section(members[1])
 
     values = [
         (facet, key, *move) for facet in layout.facets for key, move in _facet_moves(facet, changes).items()

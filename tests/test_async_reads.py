@@ -1,0 +1,123 @@
+"""The async forms answer from Redis on the event loop, in any number of loops."""
+
+import asyncio
+import threading
+
+import pytest
+from asgiref.sync import SyncToAsync, async_to_sync
+from django.db import transaction
+from django.db.models import Max
+
+from django_redis_index import NotServed
+from tests.apps.store.models import Category, Product, Seller
+from tests.support import VENDOR, build, facts, make_products
+
+
+@pytest.fixture
+def products(configure):
+    configure(MAX_LAG=60)
+    made = make_products(30)
+    build(Product, Category, Seller)
+    return made
+
+
+async def everything(queryset, product):
+    return [
+        await queryset.aget(sku=product.sku),
+        await queryset.acount(),
+        await queryset.aexists(),
+        await queryset.afirst(),
+        await queryset.alast(),
+        await queryset.alatest("created"),
+        await queryset.aearliest("created"),
+        await queryset.acontains(product),
+        # On SQLite, Django asks the connection how many ids it may send at once.
+        await queryset.ain_bulk(None if VENDOR == "sqlite" else [product.pk]),
+        await queryset.aaggregate(Max("price")),
+        [each async for each in queryset.order_by("price", "pk")[:5]],
+        [each async for each in queryset.order_by("pk").select_related("seller").aiterator()],
+        [each async for each in queryset.order_by("pk").values_list("sku")],
+    ]
+
+
+def test_no_thread_is_needed_while_redis_answers(products, reads, monkeypatch):
+    product = products[3]
+    expected = async_to_sync(everything)(Product.objects.filter(category=product.category_id), product)
+    monkeypatch.delattr(SyncToAsync, "__call__")
+    found = asyncio.run(everything(Product.objects.redis_filter(category=product.category_id), product))
+    assert facts(found) == facts(expected)
+    assert asyncio.run(Product.objects.aredis_get(sku="A-3")) == product
+    assert reads == ["redis"] * (len(found) + 1)
+
+
+def test_sql_answers_the_rest(products, reads):
+    product = products[3]
+    found = async_to_sync(everything)(Product.objects.redis_filter(name__contains="3"), product)
+    assert facts(found) == facts(
+        async_to_sync(everything)(Product.objects.filter(name__contains="3"), product)
+    )
+    assert set(reads) == {"unsupported"}
+    with pytest.raises(NotServed):
+        async_to_sync(Product.objects.redis_filter(name__contains="3").redis_required().acount)()
+    with pytest.raises(Product.DoesNotExist):
+        async_to_sync(Product.objects.all().aredis_get)(sku="none")
+
+
+def test_a_read_renews_the_lease_and_sees_a_write(products, reads):
+    async def write_and_read():
+        await Product.objects.filter(sku__endswith="-3").aupdate(stock=77)
+        return await Product.objects.aredis_get(sku="A-3")
+
+    assert async_to_sync(write_and_read)().stock == 77
+    assert reads == ["redis"]
+
+
+def test_a_transaction_in_the_calling_thread_sees_its_own_writes(products, reads):
+    with transaction.atomic():
+        Product.objects.filter(sku="A-3").update(stock=77)
+        assert async_to_sync(Product.objects.all().aredis_get)(sku="A-3").stock == 77
+    assert reads == ["transaction"]
+
+
+def test_prefetching(products, reads):
+    async def tags():
+        return [
+            list(each.tags.all())
+            async for each in Product.objects.redis_filter(color="red").prefetch_related("tags")
+        ]
+
+    assert async_to_sync(tags)() == [
+        list(each.tags.all()) for each in Product.objects.filter(color="red").order_by("pk")
+    ]
+    assert reads == ["redis"]
+
+
+def test_many_tasks_in_many_loops_each_get_their_own_answer(products):
+    async def several():
+        return await asyncio.gather(
+            *(Product.objects.redis_required().aget(sku=each.sku) for each in products)
+        )
+
+    results = []
+    threads = [
+        threading.Thread(target=lambda: results.extend(asyncio.run(several()) for _ in range(2)))
+        for _ in range(3)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert results == [products] * 6
+
+
+def test_a_cancelled_read_leaves_no_reply_for_the_next(products):
+    async def run():
+        for steps in range(1, 8):
+            task = asyncio.ensure_future(Product.objects.aredis_get(sku="A-1"))
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+            assert (await Product.objects.redis_required().aget(sku="A-2")).sku == "A-2"
+
+    asyncio.run(run())
