@@ -3,6 +3,7 @@ from django.urls import path
 from django.views.generic import TemplateView
 
 from example_project import departures
+from example_project.booking import views as booking
 from example_project.forum import views as forum
 from example_project.shop import views as shop
 
@@ -13,6 +14,7 @@ urlpatterns = [
     path("forum/", forum.leaders, name="forum"),
     path("forum/users/<username>/", forum.member, name="member"),
     path("users/", forum.lookup, name="users"),
+    path("diary/", booking.day, name="diary"),
     path("flights/", departures.board, name="flights"),
     path("admin/", admin.site.urls),
 ]

@@ -1,6 +1,6 @@
 from django.db import models
 
-from django_redis_index import RedisIndexMixin
+from django_redis_index import CacheGroup, RedisIndexMixin
 
 HOURS = {hour: f"{hour:02}:00" for hour in range(8, 19)}
 
@@ -23,3 +23,7 @@ class Booking(models.Model):
 
     def __str__(self):
         return f"{self.therapist}, {self.date} at {self.get_hour_display()}"
+
+
+# Here, so that every process that can write a booking knows of it.
+diary = CacheGroup("diary", timeout=3600, expire_on={"booking.Booking": ("therapist_id", "date")})

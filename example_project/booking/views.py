@@ -6,8 +6,8 @@ from django.db import transaction
 from django.shortcuts import redirect, render
 from django.utils import timezone
 
-from example_project.booking.diary import compute, diary
-from example_project.booking.models import Booking, Therapist
+from example_project.booking.hours import compute
+from example_project.booking.models import Booking, Therapist, diary
 
 
 class Day(forms.Form):

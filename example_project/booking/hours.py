@@ -1,9 +1,6 @@
 """A therapist visits clients at home, so the free hours depend on where the client lives."""
 
-from django_redis_index import CacheGroup
 from example_project.booking.models import HOURS, Booking
-
-diary = CacheGroup("diary", timeout=3600, expire_on={"booking.Booking": ("therapist_id", "date")})
 
 
 def travel_hours(one, other):

@@ -1,0 +1,126 @@
+"""Long work runs in a thread of the web process, and reports to Redis, where any process can see it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from threading import Event, Thread
+
+import msgspec
+from django.db import Error, connections
+from django.utils.translation import gettext
+
+from django_redis_index._logging import logger
+from django_redis_index.admin.tasks import Progress, Work
+from django_redis_index.exceptions import NotServed, RedisIndexError
+from django_redis_index.store.jobs import JobSlot
+from django_redis_index.sync.drift import Report
+from django_redis_index.sync.mirror import Mirror, locate
+
+_REPORT_SECONDS = 0.5
+
+
+class _Stopped(Exception):
+    pass
+
+
+@dataclass
+class Job:
+    kind: str  # check, repair, rebuild, resync-rows or check-rows
+    user: str
+    started: datetime = field(default_factory=lambda: datetime.now(UTC))
+    state: str = "running"  # then done, failed, stopped or lost
+    done: int = 0
+    total: int | None = None
+    report: Report | None = None
+    error: str = ""
+
+    def run(self, work: Work, progress: Progress = lambda done: None) -> None:
+        """Do the work here and now, and note how it ended."""
+        try:
+            result = work(progress)
+        except _Stopped:
+            self.state = "stopped"
+        except (RedisIndexError, Error) as error:
+            self.error, self.state = str(error), "failed"
+        except Exception as error:
+            logger.exception("The admin's %s failed.", self.kind)
+            self.error = gettext("The log has the %s.") % type(error).__name__
+            self.state = "failed"
+        else:
+            self.done, self.report = (result, None) if isinstance(result, int) else (result.checked, result)
+            self.state = "done"
+
+
+def latest(mirror: Mirror) -> Job | None:
+    """None too while Redis is away, or if other code wrote the record."""
+    with suppress(NotServed, msgspec.DecodeError):
+        record, alive = JobSlot(mirror.store.base).read()
+        job = msgspec.json.decode(record or b"", type=Job)
+        if job.state == "running" and not alive:
+            job.state = "lost"
+        return job
+    return None
+
+
+def stop(mirror: Mirror) -> None:
+    JobSlot(mirror.store.base).ask_to_stop()
+
+
+def start(mirror: Mirror, job: Job, work: Work, count: Callable[[], int]) -> None:
+    """Returns at once. Raises RedisIndexError if Redis is away, or if the mirror has a job running."""
+    slot = JobSlot(mirror.store.base)
+    if not slot.take():
+        raise RedisIndexError(gettext("%s has a job running. Wait for it, or stop it.") % mirror)
+    slot.report(msgspec.json.encode(job))
+    logger.info("%r started a %s of %s in the admin.", job.user, job.kind, mirror)
+    runner = _Runner(mirror, job, work, count)
+    # Daemons, so that a deploy need not wait. A rebuild resumes, and the rest can be run again.
+    Thread(target=runner.watch, args=(slot,), name=f"redis-index {mirror}", daemon=True).start()
+
+
+@dataclass
+class _Runner:
+    mirror: Mirror
+    job: Job
+    work: Work
+    count: Callable[[], int]
+    stopping: Event = field(default_factory=Event)
+
+    def watch(self, slot: JobSlot) -> None:
+        """Reports apart from the work, so that one slow query does not look like a dead process."""
+        worker = Thread(target=self._run, daemon=True)
+        worker.start()
+        working = True
+        while working:
+            worker.join(_REPORT_SECONDS)
+            working = worker.is_alive()
+            with suppress(NotServed):
+                if not slot.report(msgspec.json.encode(self.job)):
+                    self.stopping.set()
+        with suppress(NotServed):
+            slot.release()
+        logger.info(
+            "The admin's %s of %s ended: %s. %s", self.job.kind, self.mirror, self.job.state, self.job.error
+        )
+
+    def _run(self) -> None:
+        try:
+            self.job.run(self._counted, self._progress)
+        finally:
+            connections.close_all()
+
+    def _counted(self, progress: Progress) -> Report | int:
+        mirror = self.mirror
+        # This thread has its own connection, on which no middleware has chosen a tenant.
+        if locate(mirror.declaration, mirror.database).store.base != mirror.store.base:
+            raise RedisIndexError(
+                gettext("A new connection leads to another tenant. Use the management commands.")
+            )
+        self.job.total = self.count()
+        return self.work(progress)
+
+    def _progress(self, done: int) -> None:
+        self.job.done = done
+        if self.stopping.is_set():
+            raise _Stopped

@@ -1,0 +1,144 @@
+"""What a mirrored model's own admin gains: two actions, and a page that shows a row in SQL and in Redis."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from django.contrib import admin, messages
+from django.contrib.admin.utils import unquote
+from django.core import checks
+from django.db import connections, transaction
+from django.http import Http404, HttpResponse
+from django.template.response import TemplateResponse
+from django.urls import path
+from django.utils.html import format_html
+from django.utils.translation import gettext, gettext_lazy
+from django.views.decorators.http import require_safe
+
+from django_redis_index.admin import access, jobs, wording
+from django_redis_index.admin.page import page_url
+from django_redis_index.admin.tasks import Selection
+from django_redis_index.database.vendors import database_of
+from django_redis_index.exceptions import RedisIndexError
+from django_redis_index.models import Feed
+from django_redis_index.query.leases import declaration_of
+from django_redis_index.query.serving import mirror_alias
+from django_redis_index.schema import registry
+from django_redis_index.schema.layout import encode
+from django_redis_index.sync import drift
+from django_redis_index.sync.mirror import Mirror, locate
+
+if TYPE_CHECKING:
+    _Base = admin.ModelAdmin[Any]
+else:
+    _Base = object
+
+#: More rows than this are left to a job.
+INLINE_ROWS = 1000
+
+
+class RedisIndexAdminMixin(_Base):
+    """List it before `ModelAdmin`. It adds to your `actions` and your change form, and replaces neither."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.actions is not None:
+            self.actions = list(dict.fromkeys([*self.actions, "redis_resync", "redis_check"]))
+
+    def check(self, **kwargs: Any) -> list[checks.CheckMessage]:
+        found = super().check(**kwargs)
+        if registry.find(self.model) is None:
+            message = (
+                f"{type(self).__name__} has RedisIndexAdminMixin, but {self.opts.label} is not mirrored."
+            )
+            hint = "Add RedisIndexMixin to the model, or register() it."
+            found.append(checks.Error(message, hint, obj=type(self), id="django_redis_index.E100"))
+        return found
+
+    def has_manage_mirrors_permission(self, request: Any) -> bool:
+        return access.may_manage(request)
+
+    @admin.action(
+        description=gettext_lazy("Resync selected %(verbose_name_plural)s to Redis"),
+        permissions=["manage_mirrors"],
+    )
+    def redis_resync(self, request: Any, queryset: Any) -> None:
+        self._redis_after_commit(request, queryset, "resync-rows")
+
+    @admin.action(
+        description=gettext_lazy("Check selected %(verbose_name_plural)s against Redis"),
+        permissions=["manage_mirrors"],
+    )
+    def redis_check(self, request: Any, queryset: Any) -> None:
+        self._redis_after_commit(request, queryset, "check-rows")
+
+    def _redis_after_commit(self, request: Any, queryset: Any, kind: str) -> None:
+        # Under ATOMIC_REQUESTS this is when the view has returned, and still in time for a message.
+        alias = mirror_alias(queryset)
+        transaction.on_commit(partial(self._redis_act_on, request, queryset, kind, alias), alias)
+
+    def _redis_act_on(self, request: Any, queryset: Any, kind: str, alias: str) -> None:
+        job = jobs.Job(kind, request.user.get_username())
+        try:
+            selection = Selection(_mirror(self.model, alias), queryset)
+            work = selection.resync if kind == "resync-rows" else selection.check
+            if selection.pks()[INLINE_ROWS:].exists():
+                jobs.start(selection.mirror, job, work, selection.pks().count)
+                return self.message_user(request, _started(self.admin_site, alias), messages.INFO)
+        except RedisIndexError as error:
+            return self.message_user(request, str(error), messages.ERROR)
+        job.run(work)
+        level = (
+            messages.SUCCESS if wording.is_good(job) else messages.ERROR if job.error else messages.WARNING
+        )
+        return self.message_user(request, wording.outcome(job), level)
+
+    def get_urls(self) -> list[Any]:
+        view = access.guarded(self.admin_site, require_safe(self._redis_comparison))
+        name = f"{self.opts.app_label}_{self.opts.model_name}_redis"
+        return [path("<path:object_id>/redis/", view, name=name), *super().get_urls()]
+
+    def render_change_form(self, request: Any, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        response = super().render_change_form(request, context, *args, **kwargs)
+        if isinstance(response, TemplateResponse) and response.context_data and access.may_view(request):
+            response.context_data["redis_index_parent"] = response.resolve_template(response.template_name)
+            response.template_name = "django_redis_index/change_form.html"
+        return response
+
+    def _redis_comparison(self, request: Any, object_id: str) -> HttpResponse:
+        access.require(access.may_view(request))
+        row = self.get_object(request, unquote(object_id))
+        access.require(self.has_view_or_change_permission(request, row))
+        if row is None:
+            raise Http404(gettext("There is no such row."))
+        try:
+            mirror = _mirror(self.model, mirror_alias(self.get_queryset(request)))
+            compared, error = drift.compare(mirror, row.pk), ""
+        except RedisIndexError as refusal:
+            compared, error = [], str(refusal)
+        return access.respond(
+            self.admin_site,
+            request,
+            "comparison.html",
+            title=gettext("SQL and Redis: %s") % row,
+            opts=self.opts,
+            object=row,
+            error=error,
+            fields=[
+                each._replace(sql=encode(each.sql).decode(), redis=encode(each.redis).decode())
+                for each in compared
+            ],
+            same=all(each.same for each in compared),
+            in_sql=any(each.sql is not None for each in compared),
+            in_redis=any(each.redis is not None for each in compared),
+        )
+
+
+def _mirror(model: Any, alias: str) -> Mirror:
+    return locate(declaration_of(model), database_of(connections[alias]))
+
+
+def _started(site: admin.AdminSite, alias: str) -> str:
+    text = gettext("That is many rows, so it runs in the background.")
+    if not site.is_registered(Feed):
+        return text
+    return format_html('{} <a href="{}">{}</a>', text, page_url(site, alias), gettext("See its progress."))

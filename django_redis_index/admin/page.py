@@ -1,0 +1,144 @@
+"""The status page. It hangs on the Feed model, which gives it a place in the admin index."""
+
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+from urllib.parse import urlencode
+
+from django.contrib import admin, messages
+from django.db import DEFAULT_DB_ALIAS, Error, connections
+from django.http import Http404, HttpResponse, HttpResponseBadRequest, HttpResponseRedirect, JsonResponse
+from django.urls import path, reverse
+from django.utils.translation import gettext
+from django.views.decorators.http import require_POST, require_safe
+
+from django_redis_index.admin import access, jobs, tasks, wording
+from django_redis_index.database.base import Database
+from django_redis_index.exceptions import NotServed, RedisIndexError
+from django_redis_index.models import Feed
+from django_redis_index.schema.declaration import Declaration
+from django_redis_index.sync import mirror as mirrors
+from django_redis_index.sync.status import refused, status
+
+_NO_JOBS = ("unsupported", "disabled", "redis-away")
+
+
+def register_status_page(site: admin.AdminSite) -> None:
+    """Add the status page to an admin site of your own."""
+    if not site.is_registered(Feed):
+        site.register(Feed, MirrorsAdmin)
+
+
+def page_url(site: admin.AdminSite, using: str | None) -> str:
+    url = reverse("admin:django_redis_index_feed_changelist", current_app=site.name)
+    return f"{url}?{urlencode({'database': using})}" if using else url
+
+
+def _databases() -> list[str]:
+    return [alias for alias in connections if mirrors.primary(alias) == alias]
+
+
+def _chosen(request: Any) -> list[tuple[Declaration, Database]]:
+    using = request.GET.get("database")
+    if using and using not in _databases():
+        raise Http404(gettext("There is no such database."))
+    return mirrors.select((), using)
+
+
+def _named(request: Any, label: str | None) -> mirrors.Mirror:
+    for declaration, database in _chosen(request):
+        if declaration.label == label:
+            return mirrors.locate(declaration, database, afresh=request.method == "POST")
+    raise Http404(gettext("There is no such mirror."))
+
+
+def _job(job: jobs.Job | None) -> dict[str, Any]:
+    if job is None:
+        return {}
+    words = {"title": wording.KINDS.get(job.kind, job.kind), "outcome": wording.outcome(job)}
+    return asdict(job) | words | {"good": wording.is_good(job), "running": job.state == "running"}
+
+
+def _entry(declaration: Declaration, database: Database) -> dict[str, Any]:
+    job = None
+    try:
+        mirror = mirrors.locate(declaration, database)
+        job = jobs.latest(mirror)  # first: one that has ended is then part of the status
+        found = status(mirror)
+    except NotServed as refusal:
+        found = refused(declaration.label, refusal)
+    except Error as error:
+        database.recover()
+        found = refused(declaration.label, NotServed("broken", gettext("The database failed: %s") % error))
+    return {
+        "label": declaration.label,
+        "status": found,
+        "state": wording.STATES.get(found.state, found.state),
+        "bytes": sum(found.memory.values()),
+        "job": _job(job),
+        "takes_jobs": found.state not in _NO_JOBS,
+    }
+
+
+class MirrorsAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
+    def has_view_permission(self, request: Any, obj: Any = None) -> bool:
+        return access.may_view(request)
+
+    def has_module_permission(self, request: Any) -> bool:
+        return access.may_view(request)
+
+    def get_model_perms(self, request: Any) -> dict[str, bool]:
+        return {"view": access.may_view(request)}
+
+    def get_urls(self) -> list[Any]:
+        # No others: the log's own rows are not for editing.
+        views = (
+            ("", require_safe(self._status), "changelist"),
+            ("job/", require_safe(self._progress), "job"),
+            ("run/", require_POST(self._run), "run"),
+        )
+        return [
+            path(route, access.guarded(self.admin_site, view), name=f"django_redis_index_feed_{name}")
+            for route, view, name in views
+        ]
+
+    def _status(self, request: Any) -> HttpResponse:
+        access.require(access.may_view(request))
+        return access.respond(
+            self.admin_site,
+            request,
+            "status.html",
+            title=gettext("Redis mirrors"),
+            opts=self.opts,
+            entries=[_entry(*each) for each in _chosen(request)],
+            databases=_databases() if _databases() != [DEFAULT_DB_ALIAS] else [],
+            database=request.GET.get("database", ""),
+            may_manage=access.may_manage(request),
+        )
+
+    def _progress(self, request: Any) -> HttpResponse:
+        access.require(access.may_view(request))
+        try:
+            job = _job(jobs.latest(_named(request, request.GET.get("mirror"))))
+        except NotServed:
+            job = {}
+        return JsonResponse({name: job.get(name) for name in ("running", "done", "total", "outcome")})
+
+    def _run(self, request: Any) -> HttpResponse:
+        access.require(access.may_manage(request))
+        kind = request.POST.get("job")
+        if kind != "stop" and kind not in tasks.OF_A_MIRROR:
+            return HttpResponseBadRequest(gettext("The job must be check, repair, rebuild or stop."))
+        try:
+            mirror = _named(request, request.POST.get("mirror"))
+            if kind == "stop":
+                jobs.stop(mirror)
+            else:
+                job, work = (
+                    jobs.Job(kind, request.user.get_username()),
+                    partial(tasks.OF_A_MIRROR[kind], mirror),
+                )
+                jobs.start(mirror, job, work, lambda: mirror.table.count(mirror.database))
+        except RedisIndexError as error:
+            self.message_user(request, str(error), messages.ERROR)
+        return HttpResponseRedirect(page_url(self.admin_site, request.GET.get("database")))

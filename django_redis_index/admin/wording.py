@@ -1,0 +1,78 @@
+"""States, jobs and reports in the user's language."""
+
+from django.utils.formats import number_format
+from django.utils.translation import gettext, gettext_lazy, ngettext
+
+from django_redis_index.admin.jobs import Job
+from django_redis_index.sync.drift import Report
+
+STATES = {
+    "ready": gettext_lazy("Ready"),
+    "behind": gettext_lazy("Behind"),
+    "building": gettext_lazy("Building"),
+    "broken": gettext_lazy("Broken"),
+    "not-built": gettext_lazy("Not built"),
+    "unsupported": gettext_lazy("Unsupported"),
+    "disabled": gettext_lazy("Disabled"),
+    "redis-away": gettext_lazy("Redis is away"),
+    "redis-error": gettext_lazy("Redis refuses"),
+}
+KINDS = {
+    "check": gettext_lazy("Check"),
+    "repair": gettext_lazy("Repair"),
+    "rebuild": gettext_lazy("Rebuild"),
+    "check-rows": gettext_lazy("Check of selected rows"),
+    "resync-rows": gettext_lazy("Resync of selected rows"),
+}
+
+
+def _number(count: int) -> str:
+    return number_format(count, force_grouping=True)
+
+
+def is_good(job: Job) -> bool:
+    return job.state == "done" and (job.report is None or job.report.clean or job.report.repaired)
+
+
+def outcome(job: Job) -> str:
+    """How far the job is, or how it ended."""
+    done = _number(job.done)
+    if job.state == "running":
+        if job.total is None:
+            return gettext("Counting rows…")
+        return gettext("%(done)s of %(total)s rows") % {"done": done, "total": _number(job.total)}
+    if job.state != "done":
+        return {
+            "failed": gettext("Failed: %s") % job.error,
+            "stopped": gettext("Stopped before its end."),
+            "lost": gettext("Its web process ended, or lost touch with Redis. Start it again."),
+        }[job.state]
+    if job.report is None:
+        return ngettext("Copied %s row to Redis.", "Copied %s rows to Redis.", job.done) % done
+    return " ".join(_findings(job.report))
+
+
+def _findings(report: Report) -> list[str]:
+    checked = ngettext("Checked %s row.", "Checked %s rows.", report.checked) % _number(report.checked)
+    lines = [report.broken or checked]
+    for label, count, kind in (
+        (gettext("Missing from Redis: %s"), report.missing, "missing"),
+        (gettext("Stale: %s"), report.stale, "stale"),
+        (gettext("Only in Redis: %s"), report.orphaned, "orphaned"),
+        (gettext("Wrong index entries: %s"), report.index_faults, "index"),
+        (gettext("Wrong scores: %s"), report.score_faults, ""),
+        (gettext("Scores too busy to judge: %s"), report.unsettled, ""),
+    ):
+        if count:
+            pks = [str(pk) for pk in report.pks.get(kind, ())]
+            examples = f" (pk {', '.join(pks)}{', …' * (count > len(pks))})" if pks else ""
+            lines.append(f"{label % _number(count)}{examples}.")
+    if parts := [*report.fields, *report.indexes]:
+        lines.append(gettext("It concerns %s.") % ", ".join(parts))
+    if report.clean:
+        lines.append(gettext("No drift."))
+    elif report.repaired:
+        lines.append(gettext("Repaired by a rebuild.") if report.rebuilt else gettext("Repaired."))
+    elif report.rebuilt:
+        lines.append(gettext("A rebuild did not repair it."))
+    return lines
