@@ -96,12 +96,16 @@ class Transport:
             connection, reused = pool.connection_class(**pool.connection_kwargs), False
         try:
             try:
+                if not reused:
+                    # Only connect() asks Sentinel for the primary. Sending would dial the default address.
+                    connection.connect()
                 replies = _exchange(connection, calls)
             except exceptions.ConnectionError:
                 if not reused:
                     raise
                 # The server may have closed it while idle. Every script is safe to run twice.
                 connection.disconnect()
+                connection.connect()
                 replies = _exchange(connection, calls)
         except BaseException:
             connection.disconnect()  # replies may be left unread
