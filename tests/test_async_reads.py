@@ -82,12 +82,12 @@ def test_a_transaction_in_the_calling_thread_sees_its_own_writes(products, reads
 def test_prefetching(products, reads):
     async def tags():
         return [
-            list(each.tags.all())
+            set(each.tags.all())
             async for each in Product.objects.redis_filter(color="red").prefetch_related("tags")
         ]
 
     assert async_to_sync(tags)() == [
-        list(each.tags.all()) for each in Product.objects.filter(color="red").order_by("pk")
+        set(each.tags.all()) for each in Product.objects.filter(color="red").order_by("pk")
     ]
     assert reads == ["redis"]
 

@@ -35,6 +35,7 @@ class Shorthand(NamedTuple):
     order: tuple[Sort, ...] = ()
     start: int = 0
     stop: int | None = None
+    keys: tuple[str, ...] = ()  # of the filters, one per test
 
 
 @lru_cache(maxsize=256)

@@ -9,7 +9,7 @@ from django.db.models.expressions import Star
 from django_redis_index._orm import queries, querysets
 from django_redis_index._orm.queries import Comparison, Junction, Reading, Sort
 from django_redis_index.exceptions import unsupported
-from django_redis_index.query import grouping, results, rows
+from django_redis_index.query import grouping, results, rows, simple
 from django_redis_index.query.driving import Steps, together
 from django_redis_index.query.predicates import Predicate
 from django_redis_index.query.rows import Read
@@ -43,6 +43,12 @@ def _start(read: Read, reading: Reading, repeats_count: bool = True) -> Steps[tu
 
 
 def all_results(read: Read, queryset: Any) -> Steps[list[Any]]:
+    if short := queryset._shorthand:
+        return simple.instances(read, queryset, short, not queryset._any_order)
+    return _all_results(read, queryset)
+
+
+def _all_results(read: Read, queryset: Any) -> Steps[list[Any]]:
     reading, using = reading_of(queryset), queryset.db
     querysets.check_shape(queryset, reading.values is not None)
     mirror, predicate = yield from _start(read, reading)
@@ -97,6 +103,11 @@ def _groups(
 
 
 def count(read: Read, queryset: Any) -> Steps[int]:
+    short = queryset._shorthand
+    return simple.count(read, queryset, short) if short and short.stop is None else _count(read, queryset)
+
+
+def _count(read: Read, queryset: Any) -> Steps[int]:
     reading = reading_of(queryset)
     mirror, predicate = yield from _start(read, reading)
     if reading.grouping:

@@ -87,7 +87,7 @@ class Lookups:
             raise incomparable(self.layout, column, "ranges on")
         low, high = test.value if lookup == "range" else (test.value, test.value)
         first, last = (codec.key(self.operand(column, each)) for each in (low, high))
-        return Leaf(column, {}, _spans(lookup, first, ordering.after(last)))
+        return Leaf(column, {}, spans_of(lookup, first, ordering.after(last)))
 
     def _like(self, column: Column, lookup: str, value: Any) -> Leaf:
         if column.codec.kind != "text" or type(value) is not str or column.prepares:
@@ -133,7 +133,7 @@ class Lookups:
         if lookup == "in":
             return Leaf(column, {}, tuple(bounds(each) for each in set(test.value) - {None}))
         low, high = test.value if lookup == "range" else (test.value, test.value)
-        return Leaf(column, {}, _spans(lookup, bounds(low)[0], bounds(high)[1]))
+        return Leaf(column, {}, spans_of(lookup, bounds(low)[0], bounds(high)[1]))
 
     def _day_ends(self, first: date, last: date, by_year: bool) -> list[datetime]:
         ends = [datetime.combine(first, time.min), datetime.combine(last, time.max)]
@@ -156,7 +156,7 @@ class Lookups:
         return [end.replace(tzinfo=zone) for end in ends]
 
 
-def _spans(lookup: str, low: bytes, high: bytes) -> tuple[Span, ...]:
+def spans_of(lookup: str, low: bytes, high: bytes) -> tuple[Span, ...]:
     """`low` and `high` are the bounds around the lookup's value, or around its range."""
     span = {"gt": (high, _LAST), "gte": (low, _LAST), "lt": (_FIRST, low), "lte": (_FIRST, high)}.get(
         lookup, (low, high)

@@ -11,7 +11,7 @@ from django.db.models.query import MAX_GET_RESULTS
 from django_redis_index._orm import querysets
 from django_redis_index._orm.querysets import BaseQuerySet
 from django_redis_index.capture import inserts
-from django_redis_index.query import answers, fallback, shorthand
+from django_redis_index.query import answers, fallback, shorthand, simple
 from django_redis_index.query.driving import on_loop
 from django_redis_index.query.leaders import Ranking
 from django_redis_index.query.serving import explain, serve
@@ -132,11 +132,12 @@ class RedisIndexQuerySet(BaseQuerySet[M]):
         )
         if short is None:
             return super(RedisIndexQuerySet, self._copy(_any_order=True)).get(*args, **kwargs)
-        first = self._with_shorthand(
-            querysets.Shorthand(short.filters, short.tests, (), (), 0, MAX_GET_RESULTS)
+        first = querysets.Shorthand(short.filters, short.tests, (), (), 0, MAX_GET_RESULTS, short.keys)
+        found: list[M] = serve(
+            self,
+            lambda read: simple.instances(read, self, first, False),
+            lambda: querysets.sql_rows(fallback.as_sql(self._with_shorthand(first))),
         )
-        first._any_order = True
-        found: list[M] = first._rows()
         if len(found) != 1:
             raise querysets.get_error(self.model, len(found))
         return found[0]

@@ -53,9 +53,7 @@ loader = lru_cache(maxsize=1024)(Loader)
 
 
 @lru_cache(maxsize=1024)
-def _instance_loader(
-    layout: Layout, alias: str, mask: frozenset[Any], only: bool
-) -> tuple[list[str], Loader]:
+def instance_loader(layout: Layout, alias: str, mask: frozenset[Any] = frozenset(), only: bool = False) -> tuple[list[str], Loader]:
     wanted = [
         column
         for field, column in layout.by_field.items()
@@ -77,7 +75,7 @@ class Builder:
         related: dict[str, Any],
     ):
         self.read, self.mirror, self.model = read, mirror, model
-        self.names, self.loader = _instance_loader(mirror.layout, read.alias, frozenset(mask), only)
+        self.names, self.loader = instance_loader(mirror.layout, read.alias, frozenset(mask), only)
         self.related: dict[Any, Builder] = {}
         for name, deeper in related.items():
             link = next((each for each in model._meta.concrete_fields if each.name == name), None)

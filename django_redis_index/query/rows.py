@@ -87,10 +87,11 @@ def find(
     """The rows from `start` to `stop`. With no `order`, any of the matching rows."""
     layout = mirror.layout
     terms = () if order is None else Translator(layout, read.alias).terms(order, backwards, predicate)
-    unbounded = stop is None or stop - start > MAX_ROWS
-    plan = planner.plan(layout, predicate, terms, paged=bool(start) or not unbounded)
-    read.steps.append(partial(_describe, mirror, plan, False))
-    return (yield from execute(read, mirror, plan, start, stop))
+    return execute(read, mirror, planner.plan(layout, predicate, terms, is_page(start, stop)), start, stop)
+
+
+def is_page(start: int, stop: int | None) -> bool:
+    return bool(start) or (stop is not None and stop <= MAX_ROWS)
 
 
 def _describe(mirror: Mirror, plan: Plan, counting: bool) -> str:
@@ -101,6 +102,7 @@ def _describe(mirror: Mirror, plan: Plan, counting: bool) -> str:
 
 
 def execute(read: Read, mirror: Mirror, plan: Plan, start: int, stop: int | None) -> Steps[list[Row]]:
+    read.steps.append(partial(_describe, mirror, plan, False))
     if plan.names is not None or plan.probes:
         rows = yield from _all_tested(read, mirror, plan)
         return sort(rows, plan.terms)[start:stop]
@@ -128,12 +130,11 @@ def execute(read: Read, mirror: Mirror, plan: Plan, start: int, stop: int | None
 
 
 def count(read: Read, mirror: Mirror, predicate: Predicate) -> Steps[int]:
-    plan = planner.plan(mirror.layout, predicate, (), paged=False)
-    read.steps.append(partial(_describe, mirror, plan, True))
-    return (yield from execute_count(read, mirror, plan))
+    return execute_count(read, mirror, planner.plan(mirror.layout, predicate, (), paged=False))
 
 
 def execute_count(read: Read, mirror: Mirror, plan: Plan) -> Steps[int]:
+    read.steps.append(partial(_describe, mirror, plan, True))
     if plan.names is not None or plan.probes:
         return len((yield from _all_tested(read, mirror, plan)))
     total = 0

@@ -106,7 +106,7 @@ def filtered(model: Any, short: Shorthand, lookups: dict[str, Any]) -> Shorthand
             return None
         tests.append(Comparison(argument[0], argument[1], value))
         kept[key] = value  # our own copy: the caller may change a list afterwards
-    return Shorthand((*short.filters, kept), (*short.tests, *tests), short.ordering, short.order)
+    return Shorthand((*short.filters, kept), (*short.tests, *tests), short.ordering, short.order, 0, None, (*short.keys, *lookups))
 
 
 @lru_cache(maxsize=4096)
@@ -130,7 +130,7 @@ def ordered(model: Any, short: Shorthand, names: tuple[Any, ...]) -> Shorthand |
     if short.start or short.stop is not None or not all(type(name) is str for name in names):
         return None
     order = _order(model, names)
-    return None if order is None else Shorthand(short.filters, short.tests, names, order)
+    return None if order is None else Shorthand(short.filters, short.tests, names, order, 0, None, short.keys)
 
 
 def sliced(short: Shorthand, window: Any) -> Shorthand | None:
@@ -139,4 +139,4 @@ def sliced(short: Shorthand, window: Any) -> Shorthand | None:
     start, stop = 0 if window.start is None else window.start, window.stop
     if type(start) is not int or type(stop) is not int or not 0 <= start < stop:
         return None
-    return Shorthand(short.filters, short.tests, short.ordering, short.order, start, stop)
+    return Shorthand(short.filters, short.tests, short.ordering, short.order, start, stop, short.keys)

@@ -1,0 +1,74 @@
+"""A plan that is kept by its query's shape answers as SQL does for every other value."""
+
+from random import Random
+
+import pytest
+
+from django_redis_index import NotServed
+from django_redis_index.query import planner
+from tests import parity_cases as cases
+from tests.apps.kinds.models import Item, Label, Owner, Spread
+from tests.support import build, facts, same
+from tests.test_parity import fill
+
+SHAPES = [
+    (["pk"], []),
+    (["word"], []),
+    (["big__gt"], ["-big"]),
+    (["ratio__range"], ["ratio"]),
+    (["size", "price__gte", "price__lt"], ["-price"]),
+    (["price__lte", "size"], ["price", "pk"]),
+    (["color"], ["-moment"]),
+    (["color", "moment__gt", "moment__gte"], ["moment"]),
+    (["owner", "day", "big__range"], ["big"]),
+    (["size", "word__lt"], ["-word", "pk"]),
+    (["color", "flag", "size"], None),
+    (["flag"], None),
+    ([], ["price"]),
+]
+
+
+@pytest.fixture(params=[Item, Spread])
+def model(request):
+    Label.objects.bulk_create(Label(pk=pk) for pk in cases.LABELS)
+    Owner.objects.bulk_create(Owner(pk=pk, email=pk) for pk in cases.OWNERS)
+    fill(request.param, cases.Table(200, 0))
+    build(request.param)
+    return request.param
+
+
+def test_other_values_reuse_the_plan_and_agree_with_sql(model, monkeypatch):
+    random, planned, plan = Random(0), [], planner.plan
+    monkeypatch.setattr(planner, "plan", lambda *args: planned.append(args) or plan(*args))
+    pools = cases.POOLS | {"owner": cases.OWNERS, "pk": [cases.key(model, at) for at in range(0, 300, 30)]}
+
+    def value(key):
+        pool = pools[key.partition("__")[0]]
+        return random.sample(pool, 2) if key.endswith("range") else random.choice(pool)
+
+    for keys, order in SHAPES:
+        planned.clear()
+        found = 0
+        for _ in range(20):
+            lookups = {key: value(key) for key in keys}
+            served = model.objects.redis_required().filter(**lookups)
+            found += served.count()
+            assert served.count() == model.objects.filter(**lookups).count(), lookups
+            if order is not None:
+                start = random.randrange(3)
+                same(served.order_by(*order)[start : start + 5])
+        assert found, keys
+        assert len(planned) < 15, keys  # of 40 to 60 reads; contradictory values are planned anew
+
+
+def test_a_value_that_only_sql_can_judge_is_not_bound(model):
+    assert model.objects.redis_required().filter(size=1).count()
+    with pytest.raises(NotServed, match="left to the database"):
+        model.objects.redis_required().filter(size=10**9).count()
+
+
+def test_a_list_that_changes_later_does_not_change_the_query(model):
+    sizes = [1]
+    served = model.objects.redis_required().filter(size__in=sizes).order_by("pk")
+    sizes.append(2)
+    assert facts(list(served)) == facts(list(model.objects.filter(size=1).order_by("pk")))
