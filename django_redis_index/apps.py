@@ -13,8 +13,10 @@ class RedisIndexConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        from django_redis_index import checks
         from django_redis_index.capture import migrating
 
+        checks.install()
         connection_created.connect(_connected)
         for connection in connections.all(initialized_only=True):
             _connected(connection)

@@ -12,7 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 @dataclass(frozen=True, slots=True)
 class Settings:
     cache: str = "default"
-    url: str = ""
+    url: str = field(default="", repr=False)
     cluster: bool = False
     options: dict[str, Any] = field(default_factory=dict, repr=False)
     key_prefix: str = "dri"
@@ -35,14 +35,20 @@ def _fault(name: str, value: object) -> str | None:
         return "is unknown. " + (f"Did you mean {close[0]!r}?" if close else f"Use: {', '.join(_DEFAULTS)}.")
     kind = type(_DEFAULTS[name])
     if kind is float:
-        positive = isinstance(value, int | float) and 0 < value < float("inf")
+        positive = isinstance(value, int | float) and value is not True and 0 < value < float("inf")
         return None if positive else "must be a number of seconds above zero."
+    if kind is int:
+        return None if type(value) is int and value >= 0 else "must be a whole number, 0 or more."
     if not isinstance(value, kind):
         return f"must be of type {kind.__name__}, not {type(value).__name__}."
     if name == "CAPTURE" and value not in ("triggers", "signals"):
         return 'must be "triggers" or "signals".'
     if name == "KEY_PREFIX" and set(str(value)) & set("{}*?[]\\"):
         return "must not contain any of { } * ? [ ] \\, which Redis reads as hash tags and patterns."
+    if name == "REPLICAS" and isinstance(value, dict):
+        aliases = list(django_settings.DATABASES)
+        if not all(key in aliases and each in aliases and each not in value for key, each in value.items()):
+            return f"must map each replica to its primary, both among: {', '.join(aliases)}."
     return None
 
 

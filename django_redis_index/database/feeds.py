@@ -9,6 +9,11 @@ from django_redis_index.database.log import Cursor, Log
 
 DDL_PATIENCE = 10.0
 _NAME = re.compile(r"(?:(.+?)\.)??(\w+\.\w+(?::.*)?)", re.DOTALL)
+_TRIGGERS = {
+    "sqlite": "SELECT name FROM sqlite_master WHERE type = 'trigger'",
+    "postgresql": "SELECT tgname FROM pg_trigger WHERE starts_with(tgname, 'dri_')",
+    "mysql": "SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema = DATABASE()",
+}
 
 
 class Backlog(NamedTuple):
@@ -29,7 +34,8 @@ def backlog(database: Database, log: Log, cursor: Cursor) -> Backlog:
     ((separators, sealed, unsealed, wholesale, token),) = database.execute(
         f"SELECT (SELECT sum(length(row_keys) - length(replace(row_keys, '],[', ']['))) {batches}), "
         f"(SELECT count(*) {batches}), (SELECT count(*) {changes}), "
-        f"EXISTS (SELECT 1 {batches} AND row_keys IS NULL) OR EXISTS (SELECT 1 {changes} AND row_key IS NULL), "
+        f"EXISTS (SELECT 1 {batches} AND row_keys IS NULL) "
+        f"OR EXISTS (SELECT 1 {changes} AND row_key IS NULL), "
         f"coalesce((SELECT previous {batches} AND number = {cursor.number + 1}), "
         f"(SELECT token FROM {log.feeds} WHERE name = %s))",
         [log.feed] * 7,
@@ -51,8 +57,28 @@ def pause(database: Database, feed: str) -> None:
         database.drop_triggers(trigger_prefix(feed))
 
 
+def empty(database: Database, feed: str) -> None:
+    """Forget the feed's changes, and that anyone ran `reindex`."""
+    with database.transaction():
+        database.execute(f"UPDATE {database.quote(FEED)} SET wanted = %s WHERE name = %s", [False, feed])
+        for table in (CHANGE, BATCH):
+            database.execute(f"DELETE FROM {database.quote(table)} WHERE feed = %s", [feed])
+
+
 def remove(database: Database, feed: str) -> None:
     pause(database, feed)
-    with database.transaction():
-        for table, column in ((CHANGE, "feed"), (BATCH, "feed"), (FEED, "name")):
-            database.execute(f"DELETE FROM {database.quote(table)} WHERE {column} = %s", [feed])
+    empty(database, feed)
+    database.execute(f"DELETE FROM {database.quote(FEED)} WHERE name = %s", [feed])
+
+
+def spare_triggers(database: Database, log: Log) -> set[str]:
+    """What the names of those triggers start with that the feed has, and this declaration does not use."""
+    ours = re.compile(trigger_prefix(log.feed) + "[0-9a-f]+")
+    names = (ours.match(name) for (name,) in database.execute(_TRIGGERS[database.connection.vendor]))
+    return {name[0] for name in names if name} - log.triggers.keys()
+
+
+def drop_spare_triggers(database: Database, log: Log) -> None:
+    with database.patience(DDL_PATIENCE):
+        for name in spare_triggers(database, log):
+            database.drop_triggers(name)

@@ -58,6 +58,13 @@ def retire(base: str, keep: Container[bytes] = ()) -> int:
     return sweep(base)
 
 
+def erase(base: str) -> int:
+    """Remove every key of a mirror. Returns how many, not counting its heads."""
+    removed = retire(base)
+    with transport().client() as client:
+        return removed + sum(map(client.unlink, keys(base)))
+
+
 def _check_key(base: str, fingerprint: bytes) -> bytes:
     return head_prefix(base, 0) + b"checked:" + fingerprint
 

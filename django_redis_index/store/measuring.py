@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 from typing import Any
+from urllib.parse import urlsplit
 
 from redis import exceptions
 
@@ -44,12 +46,28 @@ def memory(generations: Iterable[Generation]) -> dict[str, int]:
     return dict(used)
 
 
+def check_address() -> None:
+    """Raises NotServed if the settings name no Redis that a client could be made for. Does not connect."""
+    where = clients.address()
+    pool = clients.build(replace(where, cluster=False, sentinels=())).connection_pool
+    url = urlsplit(where.url)
+    if url.scheme != "unix" and "@" in url.path + url.fragment:  # a part of the password would be the host
+        raise NotServed("disabled", "The Redis URL is not valid.", "Percent-encode its password.")
+    if not (where.cluster or where.sentinels):
+        try:
+            pool.make_connection()
+        except TypeError as error:
+            reason = f"redis-py does not take one of the connection's options: {error}."
+            raise NotServed("disabled", reason, "Remove it from the URL or from OPTIONS.") from None
+
+
 def servers() -> list[dict[str, Any]]:
     """INFO of each primary; none if Redis is away or forbids it. INFO works where CONFIG does not.
 
     It has a client of its own, so that a system check neither logs an outage nor starts a cool-down.
     """
     try:
+        check_address()
         where = clients.address()
         with closing(clients.build(where)) as client:
             if where.cluster:

@@ -5,15 +5,18 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 import msgspec
+from django.db import Error
 
 from django_redis_index.database import feeds
+from django_redis_index.database.base import Database
 from django_redis_index.database.log import Head
 from django_redis_index.exceptions import NotServed
+from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store import auditing, housekeeping, measuring
 from django_redis_index.store.locks import Lock
 from django_redis_index.store.state import View
 from django_redis_index.sync import catchup, rebuild
-from django_redis_index.sync.mirror import Mirror
+from django_redis_index.sync.mirror import Mirror, locate
 
 #: A mirror is behind once this many changes wait, and nobody has caught up for this long.
 BEHIND_CHANGES, BEHIND_SECONDS = 10_000, 60
@@ -58,6 +61,17 @@ def refused(name: str, refusal: NotServed) -> Status:
     """The status of a mirror that cannot even be looked at."""
     state = "unsupported" if refusal.code == "database" else refusal.code
     return Status(name, state, False, f"{refusal.reason} {refusal.hint}".strip())
+
+
+def status_of(declaration: Declaration, database: Database) -> Status:
+    """Does not raise when Redis or the database is away."""
+    try:
+        return status(locate(declaration, database, afresh=True))
+    except NotServed as refusal:
+        return refused(declaration.label, refusal)
+    except Error as error:
+        database.recover()
+        return Status(declaration.label, "broken", False, f"The database failed: {error}".strip())
 
 
 def status(mirror: Mirror, memory: bool = True) -> Status:

@@ -1,0 +1,93 @@
+"""Checks that connect: `migrate` and `check --database` run them. All warn, so none blocks its own fix."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from django.core.checks import CheckMessage
+from django.db import Error, connections, router
+
+from django_redis_index import conf
+from django_redis_index.checks.project import AppConfigs, declarations, warning
+from django_redis_index.database import privileges
+from django_redis_index.database.base import Database
+from django_redis_index.database.vendors import VENDORS, database_of
+from django_redis_index.exceptions import NotServed
+from django_redis_index.store import measuring
+from django_redis_index.sync import removal
+from django_redis_index.sync.mirror import Mirror, locate, primary
+
+_OLDEST_REDIS = (6, 2)
+
+
+def check_databases(
+    app_configs: AppConfigs = None, databases: Sequence[str] | None = None, **kwargs: Any
+) -> list[CheckMessage]:
+    found: list[CheckMessage] = []
+    for alias in databases if databases and not conf.faults() else ():
+        if connections[alias].vendor in VENDORS and primary(alias) == alias:
+            database = database_of(connections[alias])
+            try:
+                found += _about_database(database, app_configs)
+            except Error:  # it is away or half migrated, which is for Django to report
+                database.recover()
+    return found
+
+
+def _about_database(database: Database, app_configs: AppConfigs) -> Iterator[CheckMessage]:
+    alias = database.connection.alias
+    for declaration in declarations(app_configs):
+        if not router.allow_migrate_model(alias, declaration.model):
+            continue
+        try:
+            mirror = locate(declaration, database, afresh=True)
+        except NotServed:  # not migrated yet, or another check reports the declaration
+            continue
+        if lacking := privileges.lacking_for_log(database, mirror.site):
+            message = f"The user of {alias!r} may not keep the change log, so reads use SQL."
+            yield warning(8, message, f"Grant it {'; '.join(lacking)}.")
+            return
+        yield from _about_mirror(mirror)
+    if not app_configs and (left := removal.unclaimed(database)):
+        message = f"{alias!r} still has a change log for {', '.join(left)}, which this code does not mirror."
+        yield warning(9, message, "Once no older code runs, run `manage.py redis_index_remove --old`.")
+
+
+def _about_mirror(mirror: Mirror) -> Iterator[CheckMessage]:
+    database, model, alias = mirror.database, mirror.declaration.model, mirror.alias
+    if mirror.site.refusal:
+        hint = "Change that, or remove the model's mixin or registration."
+        yield warning(6, f"Reads from {alias!r} use SQL. {mirror.site.refusal}", hint, model)
+        return
+    head = mirror.log.head(database)
+    if head and head.complete and not head.paused:
+        return
+    if mirror.log.triggers and (
+        lacking := privileges.lacking_for_triggers(database, mirror.site, mirror.declaration)
+    ):
+        hint = (
+            f"It needs {'; '.join(lacking)}. Or run `migrate` as a user who has that, "
+            'or do without triggers: REDIS_INDEX = {"CAPTURE": "signals"}.'
+        )
+        yield warning(8, f"The user of {alias!r} may not create the triggers of {mirror}.", hint, model)
+    else:
+        hint = "`manage.py migrate` installs them. Then run `manage.py reindex`."
+        yield warning(7, f"The triggers of {mirror} are missing, so its reads use SQL.", hint, model)
+
+
+def check_redis(databases: Sequence[str] | None = None, **kwargs: Any) -> list[CheckMessage]:
+    """Says nothing of a Redis that is away: `migrate` and tests need none."""
+    if not databases or conf.faults() or not conf.settings().enabled:
+        return []
+    found = {message.id: message for info in measuring.servers() for message in _about_redis(info)}
+    return list(found.values())
+
+
+def _about_redis(info: dict[str, Any]) -> Iterator[CheckMessage]:
+    if (policy := str(info.get("maxmemory_policy"))).startswith("allkeys-"):
+        message = f"Redis's eviction policy is {policy}. Losing one key costs its mirror a whole rebuild."
+        yield warning(10, message, "Set maxmemory-policy to noeviction or to a volatile-* policy.")
+    version = tuple(int(part) for part in str(info.get("redis_version")).split(".")[:2] if part.isdecimal())
+    if version and version < _OLDEST_REDIS:
+        yield warning(11, f"Redis {info['redis_version']} is too old.", "Use Redis 6.2 or later, or Valkey.")
+    elif info.get("cluster_enabled") and not conf.settings().cluster:
+        yield warning(11, "Redis is a cluster, but the client is not.", 'Set REDIS_INDEX["CLUSTER"] to True.')

@@ -1,0 +1,57 @@
+from argparse import ArgumentParser
+from typing import Any
+
+from django.core.management.base import CommandError
+from django.db import DEFAULT_DB_ALIAS, connections
+
+from django_redis_index.database.vendors import database_of
+from django_redis_index.management.base import MirrorCommand, plural
+from django_redis_index.sync import mirror as mirrors
+from django_redis_index.sync import removal
+from django_redis_index.sync.reindex import require_autocommit
+
+
+class Command(MirrorCommand):
+    help = "Remove mirrors: their keys in Redis, their triggers and their log. Your tables keep every row."
+    labels_help = "Also takes a model that is no longer mirrored."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        super().add_arguments(parser)
+        which = parser.add_mutually_exclusive_group()
+        which.add_argument("--old", action="store_true", help="Only what this code does not use.")
+        which.add_argument("--all", action="store_true", help="Every mirror, as before uninstalling.")
+        parser.add_argument(
+            "--noinput", "--no-input", action="store_false", dest="interactive", help="Do not ask first."
+        )
+
+    def handle(self, *args: Any, labels: list[str], database: str | None, **options: Any) -> None:
+        if not options["old"] and bool(labels) == options["all"]:
+            raise CommandError("Name the models, or give either --old or --all.")
+        written = [source.connection.alias for _, source in mirrors.select()]
+        aliases = [mirrors.primary(database)] if database else dict.fromkeys(written or [DEFAULT_DB_ALIAS])
+        databases = [database_of(connections[alias]) for alias in aliases]
+        for each in databases:
+            require_autocommit(each, "redis_index_remove")
+        removal.require_known(databases, labels)
+        find = removal.old if options["old"] else removal.whole
+        work = [
+            (f"{what} on {each.connection.alias!r}", run)
+            for each in databases
+            for what, run in find(each, labels)
+        ]
+        if not work:
+            self.say("There is nothing to remove.")
+        elif options["interactive"]:
+            self._confirm([what for what, _ in work])
+        for what, run in work:
+            keys = run()
+            self.say(f"Removed {what}" + (f" ({plural(keys, 'key')})." if keys else "."))
+
+    def _confirm(self, listed: list[str]) -> None:
+        self.stdout.write("\n  ".join(["This removes:", *listed]))
+        try:
+            answer = input("Type 'yes' to go on: ")
+        except EOFError:
+            raise CommandError("Nothing was removed. Give --noinput to skip the question.") from None
+        if answer != "yes":
+            raise CommandError("Nothing was removed.")

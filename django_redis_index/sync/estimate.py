@@ -1,0 +1,69 @@
+"""The memory that a mirror would take, from a small trial copy that is weighed and removed."""
+
+from typing import NamedTuple
+
+from django_redis_index.database.base import Database
+from django_redis_index.exceptions import RedisIndexError
+from django_redis_index.schema.declaration import Declaration
+from django_redis_index.store import housekeeping, measuring
+from django_redis_index.store.locks import Lock
+from django_redis_index.store.state import FILLED, Store
+from django_redis_index.sync import rebuild
+from django_redis_index.sync.mirror import Mirror, key_base, locate
+from django_redis_index.sync.reindex import AlreadyRunning, require_autocommit
+
+#: Weighed at this many rows and at twice as many, where Redis's hash tables are equally full.
+STAGE_ROWS = 6000
+
+
+class Estimate(NamedTuple):
+    rows: int
+    weighed: int  # the rows of the trial copy
+    memory: dict[str, int]
+
+
+def trial_base(label: str, database: Database, schema: str) -> str:
+    return key_base(f"{label}~trial", database, schema)
+
+
+def estimate(declaration: Declaration, database: Database) -> Estimate:
+    """Installs no trigger, and leaves the real mirror alone."""
+    require_autocommit(database, "reindex --estimate")
+    real = locate(declaration, database, afresh=True)
+    rebuild.refuse_unfit(real)
+    # In one partition: Redis packs small keys tightly, which would flatter many partitions.
+    whole = Declaration(declaration.model, declaration.options | {"partitions": 1}, declaration.group)
+    trial = Mirror(whole, database, real.site)
+    trial.store = Store(trial.layout, trial_base(declaration.label, database, real.site.schema))
+    rows = real.table.count(database)
+    lock = Lock(trial.store.base)
+    if not lock.acquire():
+        raise AlreadyRunning(f"{real} is being estimated by another process. Wait for it.")
+    try:
+        try:
+            housekeeping.retire(trial.store.base)  # what a killed run left
+            stages = _weigh(trial, lock)
+        finally:
+            housekeeping.retire(trial.store.base)
+    finally:
+        lock.release()
+    (few, light), (more, heavy) = stages[0], stages[-1]
+    if not heavy:
+        raise RedisIndexError("This Redis forbids MEMORY USAGE. Estimate on another, such as a local one.")
+    # By the growth between the stages: an index over few values has stopped growing, and rows have not.
+    further = max(0, rows - more) / (more - few) if more > few else 0
+    memory = {name: size + int(max(0, size - light[name]) * further) for name, size in heavy.items()}
+    return Estimate(rows, more, memory)
+
+
+def _weigh(trial: Mirror, lock: Lock) -> list[tuple[int, dict[str, int]]]:
+    store, position = trial.store, b""
+    store.start(0, None, b"0 trial", "")
+    copy = [view.next for view in store.look() if view.next]
+    stages: list[tuple[int, dict[str, int]]] = []
+    while position != FILLED and len(stages) < 2:
+        for _ in range(STAGE_ROWS // rebuild.PAGE_ROWS):
+            if position != FILLED:
+                position = rebuild.fill_page(trial, copy, position, lambda rows: lock.extend())
+        stages.append((store.rows(copy), measuring.memory(copy)))
+    return stages

@@ -1,0 +1,104 @@
+"""Taking mirrors away: their triggers, their part of the log and their keys. Reads stay right throughout."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from django_redis_index.database import feeds
+from django_redis_index.database.base import Database
+from django_redis_index.exceptions import NotServed, RedisIndexError
+from django_redis_index.schema import registry
+from django_redis_index.store import housekeeping
+from django_redis_index.sync.estimate import trial_base
+from django_redis_index.sync.mirror import Mirror, key_base, locate
+
+
+class Removal(NamedTuple):
+    what: str
+    run: Callable[[], int]  # returns the number of keys removed
+
+
+def _is_named(feed: str, labels: Sequence[str]) -> bool:
+    model = feeds.split_name(feed)[1].partition(":")[0].lower()
+    return not labels or any(label.lower() in (model, model.partition(".")[0]) for label in labels)
+
+
+def _located(database: Database) -> Iterator[Mirror]:
+    for declaration in registry.everything():
+        try:
+            yield locate(declaration, database, afresh=True)
+        except NotServed:  # it has no tables here
+            continue
+
+
+def _is_claimed(feed: str) -> bool:
+    return any(each.label == feeds.split_name(feed)[1] for each in registry.everything())
+
+
+def unclaimed(database: Database) -> list[str]:
+    """The feeds of models and cache groups that this code does not mirror."""
+    return [feed for feed in feeds.tables_by_feed(database) if not _is_claimed(feed)]
+
+
+def _known(database: Database, every_schema: bool = False) -> list[str]:
+    """Unless asked for, another tenant's feeds are left out."""
+    ours = [mirror.log.feed for mirror in _located(database)]
+    listed = [feed for feed in feeds.tables_by_feed(database) if every_schema or not _is_claimed(feed)]
+    return sorted({*ours, *listed})
+
+
+def require_known(databases: Sequence[Database], labels: Sequence[str]) -> None:
+    known = [feed for database in databases for feed in _known(database)]
+    for label in labels:
+        if not any(_is_named(feed, [label]) for feed in known):
+            names = ", ".join(sorted({feeds.split_name(feed)[1].partition(":")[0] for feed in known}))
+            raise RedisIndexError(f"No mirror matches {label!r}. There are mirrors of: {names or 'nothing'}.")
+
+
+def _whole(database: Database, feed: str) -> Removal:
+    return Removal(f"the mirror, triggers and log of {feed}", partial(remove, database, feed))
+
+
+def whole(database: Database, labels: Sequence[str]) -> list[Removal]:
+    """The mirrors with these labels, declared or not. With no label, all of every schema."""
+    known = _known(database, every_schema=not labels)
+    return [_whole(database, feed) for feed in known if _is_named(feed, labels)]
+
+
+def old(database: Database, labels: Sequence[str]) -> list[Removal]:
+    """What only other code uses: other fingerprints, spare triggers and whole feeds."""
+    found = [_whole(database, feed) for feed in unclaimed(database) if _is_named(feed, labels)]
+    for mirror in _located(database):
+        if not _is_named(mirror.log.feed, labels):
+            continue
+        base, ours = mirror.store.base, {mirror.store.fingerprint}
+        if others := set().union(*housekeeping.fingerprints(base).values()) - ours:
+            what = f"{len(others)} other declaration{'s' * (len(others) != 1)} of {mirror.log.feed}"
+            found.append(Removal(what, partial(housekeeping.retire, base, ours)))
+        if feeds.spare_triggers(database, mirror.log):
+            what = f"triggers that {mirror.log.feed} no longer uses"
+            found.append(Removal(what, partial(_drop_spare_triggers, mirror)))
+    return found
+
+
+def _drop_spare_triggers(mirror: Mirror) -> int:
+    feeds.drop_spare_triggers(mirror.database, mirror.log)
+    return 0
+
+
+def remove(database: Database, feed: str) -> int:
+    """Triggers first, or readers would rebuild what was just removed. The feed last, so a rerun finds it."""
+    feeds.pause(database, feed)
+    feeds.empty(database, feed)
+    schema, label = feeds.split_name(feed)
+    try:
+        keys = sum(housekeeping.erase(base(label, database, schema)) for base in (key_base, trial_base))
+    except NotServed as refusal:
+        raise RedisIndexError(
+            f"The triggers of {feed} are gone, but its keys are not. {refusal.reason} "
+            "Run this again once Redis can be reached."
+        ) from refusal
+    # A declared model keeps its feed, paused: with CAPTURE "signals" its writers still log, and must prune.
+    if not _is_claimed(feed):
+        feeds.remove(database, feed)
+    return keys
