@@ -18,6 +18,14 @@ class FlightColumns(models.Model):
 
     class Meta:
         abstract = True
+        # SQL gets one B-tree for each Redis index, so that timings compare like with like.
+        indexes = [
+            models.Index(fields=["carrier"], name="%(app_label)s_carrier"),
+            models.Index(fields=["origin"], name="%(app_label)s_origin"),
+            models.Index(fields=["dest", "scheduled", "id"], name="%(app_label)s_dest_scheduled"),
+            models.Index(fields=["dep_delay", "id"], name="%(app_label)s_dep_delay"),
+            models.Index(fields=["dest"], name="%(app_label)s_dest"),
+        ]
 
     def __str__(self):
         return self.code

@@ -42,13 +42,13 @@ def read(limit=None):
         yield from map(_flight, islice(csv.DictReader(io.TextIOWrapper(file, "utf-8")), limit))
 
 
-def load(limit=None, using=DEFAULT_DB_ALIAS):
+def load(limit=None, using=DEFAULT_DB_ALIAS, table=TABLE):
     """Fills the table if it is empty, all or nothing. Returns how many rows it holds."""
     connection = connections[using]
     with transaction.atomic(using), connection.cursor() as cursor:
-        if not _count(cursor):
-            (_copy if connection.vendor == "postgresql" else _insert)(cursor, read(limit))
-        return _count(cursor)
+        if not _count(cursor, table):
+            (_copy if connection.vendor == "postgresql" else _insert)(cursor, table, read(limit))
+        return _count(cursor, table)
 
 
 def _flight(row):
@@ -66,20 +66,20 @@ def _flight(row):
     )
 
 
-def _count(cursor):
-    cursor.execute(f"SELECT COUNT(*) FROM {TABLE}")
+def _count(cursor, table):
+    cursor.execute(f"SELECT COUNT(*) FROM {table}")
     return cursor.fetchone()[0]
 
 
-def _copy(cursor, flights):
-    with cursor.copy(f"COPY {TABLE} ({', '.join(COLUMNS)}) FROM STDIN") as copy:
+def _copy(cursor, table, flights):
+    with cursor.copy(f"COPY {table} ({', '.join(COLUMNS)}) FROM STDIN") as copy:
         for flight in flights:
             copy.write_row(flight)
 
 
-def _insert(cursor, flights):
+def _insert(cursor, table, flights):
     # bulk_create() would do, at several times the wait.
-    statement = f"INSERT INTO {TABLE} ({', '.join(COLUMNS)}) VALUES ({', '.join(['%s'] * len(COLUMNS))})"
+    statement = f"INSERT INTO {table} ({', '.join(COLUMNS)}) VALUES ({', '.join(['%s'] * len(COLUMNS))})"
     adapt, at = cursor.db.ops.adapt_datetimefield_value, COLUMNS.index("scheduled")
     while batch := list(islice(flights, _ROWS_PER_INSERT)):
         cursor.executemany(statement, [(*row[:at], adapt(row[at]), *row[at + 1 :]) for row in batch])

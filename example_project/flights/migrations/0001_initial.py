@@ -38,10 +38,11 @@ class Migration(migrations.Migration):
             ],
             options={
                 "indexes": [
-                    models.Index(fields=["carrier", "origin"], name="flight_carrier_origin"),
-                    models.Index(fields=["origin"], name="flight_origin"),
-                    models.Index(fields=["dest", "scheduled", "id"], name="flight_dest_scheduled"),
-                    models.Index(fields=["dep_delay", "id"], name="flight_dep_delay"),
+                    models.Index(fields=["carrier"], name="flights_carrier"),
+                    models.Index(fields=["origin"], name="flights_origin"),
+                    models.Index(fields=["dest", "scheduled", "id"], name="flights_dest_scheduled"),
+                    models.Index(fields=["dep_delay", "id"], name="flights_dep_delay"),
+                    models.Index(fields=["dest"], name="flights_dest"),
                 ],
             },
         ),

@@ -1,0 +1,188 @@
+"""Measures the mirror beside the ORM, django-cacheops and django-cachalot, on servers that it starts."""
+
+import argparse
+import os
+import platform
+import signal
+import sys
+from contextlib import ExitStack
+from datetime import date
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from time import monotonic
+
+from django.core.exceptions import ImproperlyConfigured
+
+from benchmarks import chart, estimates, queries
+from benchmarks.report import Report, duration, table
+from benchmarks.sections import commands, groups, growth, reads, traffic, writes
+from benchmarks.sides import Failed
+from benchmarks.stage import LOGGED_FROM, Stage
+from example_project.flights import data
+from example_project.servers import MissingProgram, Postgres
+
+# Those that compare answers between sides come before those that write.
+SECTIONS = {
+    "reads": reads.reads,
+    "composite": reads.composite,
+    "async": reads.asynchronous,
+    "commands": commands.commands,
+    "writes": writes.writes,
+    "unmirrored": writes.unmirrored,
+    "mixed": traffic.mixed,
+    "busy": traffic.busy,
+    "groups": groups.groups,
+}
+_PAGES = ("benchmarks.md", "scaling.md")
+_FEWEST_ROWS = 1000
+_LONGEST_SCRIPT = 0.005
+_started = monotonic()
+
+
+def parse(arguments):
+    parser = argparse.ArgumentParser(prog="python run.py bench", description=__doc__)
+    singles = [query.name for query in queries.READS]
+    add = parser.add_argument
+    add(
+        "sections",
+        nargs="*",
+        help=f"default: all of {', '.join(SECTIONS)}. Or single reads: {', '.join(singles)}",
+    )
+    add("--rows", type=int, default=data.ROWS, help="use only the first so many flights")
+    add(
+        "--seconds",
+        type=float,
+        default=1.0,
+        help="per side and read; other work takes multiples (default: 1)",
+    )
+    add("--tenfold", action="store_true", help="instead of the sections, compare with ten times the rows")
+    add(
+        "--profile",
+        action="store_true",
+        help="print a profile of the mirror's Python, which spoils the times",
+    )
+    docs = Path(__file__).resolve().parent.parent / "docs"
+    add("--write", nargs="?", const=docs, type=Path, metavar="DIR", help="put the figures into the docs")
+    options = parser.parse_args(arguments)
+    if unknown := [name for name in options.sections if name not in (*SECTIONS, *singles)]:
+        parser.error(f"there is no section {unknown[0]!r}. Use: {', '.join([*SECTIONS, *singles])}")
+    if not _FEWEST_ROWS <= options.rows <= data.ROWS:
+        parser.error(f"--rows must be from {_FEWEST_ROWS} to {data.ROWS}. For more, add --tenfold")
+    if not 0 < options.seconds <= 600:
+        parser.error("--seconds must be above 0 and at most 600")
+    if options.sections and options.tenfold:
+        parser.error("--tenfold has no sections")
+    if options.write and (options.sections or options.profile):
+        parser.error("--write needs a whole run: name no sections, and leave out --profile")
+    if options.write and not all((options.write / page).is_file() for page in _PAGES):
+        parser.error(f"{options.write} does not hold {' and '.join(_PAGES)}")
+    return options
+
+
+def announce(step):
+    print(f"== {step} ({monotonic() - _started:.0f} s in)", file=sys.stderr, flush=True)
+
+
+def conditions(stage, options):
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    processor = next(
+        (line.split(": ")[1] for line in lines if line.startswith("model name")), platform.machine()
+    )
+    with stage.postgres.connect() as connection:
+        postgres = connection.info.parameter_status("server_version").split()[0]
+    info = stage.redis.info("server")
+    redis = (
+        f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {info['redis_version']}"
+    )
+    packages = ("Django", "psycopg", "redis", "django-cacheops", "django-cachalot")
+    versions = ", ".join(f"{'redis-py' if name == 'redis' else name} {version(name)}" for name in packages)
+    flags = " --tenfold" * options.tenfold + f" --rows {options.rows}" * (options.rows != data.ROWS)
+    flags += f" --seconds {options.seconds:g}" * (options.seconds != 1)
+    return (
+        f"Measured by `python run.py bench{flags}` on {date.today()}, with {stage.rows:,} flights.\n"
+        f"{os.cpu_count()} cores ({processor}), {platform.system()}, PostgreSQL {postgres}, {redis}, "
+        f"Python {platform.python_version()},\n{versions}."
+    )
+
+
+def show_scripts(report, block, slow):
+    rows = []
+    for step, scripts in slow.items():
+        longest = (
+            f"{duration(scripts[0][0])}, {scripts[0][1]}" if scripts else f"under {duration(LOGGED_FROM)}"
+        )
+        rows.append(
+            (step, longest, *(sum(each > limit for each, _ in scripts) for limit in (0.001, _LONGEST_SCRIPT)))
+        )
+    report.show(block, table(("During", "Longest script", "Over 1 ms", "Over 5 ms"), rows))
+    longest = max((scripts[0][0] for scripts in slow.values() if scripts), default=LOGGED_FROM)
+    report.at_most("longest script", longest * 1000, _LONGEST_SCRIPT * 1000, " ms")
+
+
+def run_sections(stage, report, names):
+    chosen = {name: section for name, section in SECTIONS.items() if name in names or not names}
+    if singles := [query for query in queries.READS if query.name in names]:
+        chosen = {"reads": partial(reads.reads, chosen=singles)} | chosen
+    slow = {"first build": stage.slow_scripts()}
+    for name, section in chosen.items():
+        announce(name)
+        section(stage, report)
+        slow[name] = stage.slow_scripts()
+    announce("summary")
+    if report.redis_costs:
+        estimates.show(stage, report)
+    show_scripts(report, "scripts", slow)
+    report.show("losses", "\n".join(f"- {loss}" for loss in report.losses))
+    report.show_targets("targets")
+
+
+def run(options):
+    report = Report()
+    with ExitStack() as stack:
+        postgres = stack.enter_context(Postgres(shared_buffers="1GB", max_wal_size="4GB"))
+
+        def prepare(copies):
+            announce(f"loading and mirroring {options.rows * copies:,} rows")
+            return stack.enter_context(
+                Stage(postgres, options.rows, options.seconds, copies, options.profile)
+            ).prepare()
+
+        stage = prepare(1)
+        report.show("growth-conditions" if options.tenfold else "conditions", conditions(stage, options))
+        if options.tenfold:
+            large = prepare(10)
+            built = large.slow_scripts()
+            announce("growth")
+            growth.growth(stage, large, report)
+            show_scripts(
+                report, "growth-scripts", {"build": built, "reads and drift check": large.slow_scripts()}
+            )
+            report.show_targets("growth-targets")
+        else:
+            run_sections(stage, report, options.sections)
+    return report
+
+
+def main(arguments=None):
+    options = parse(arguments)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        data.archive()
+        report = run(options)
+    except (Failed, ImproperlyConfigured, MissingProgram) as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)
+    if options.write:
+        if report.chart:
+            (options.write / "benchmarks.svg").write_text(chart.draw(report.chart), "utf-8")
+            report.blocks["chart"] = "![The median time of each read, for each side](benchmarks.svg)"
+        for page in _PAGES:
+            report.write(options.write / page)
+    announce(f"{sum(each.met for each in report.targets)} of {len(report.targets)} targets met")
+
+
+if __name__ == "__main__":
+    main()

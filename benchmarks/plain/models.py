@@ -1,0 +1,5 @@
+from example_project.flights.columns import FlightColumns
+
+
+class Flight(FlightColumns):
+    pass

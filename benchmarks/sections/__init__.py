@@ -1,0 +1,1 @@
+"""Each section takes the stage and the report, and measures one kind of work."""

@@ -1,0 +1,112 @@
+"""Single reads, one after the other, on a table that nobody writes."""
+
+import socket
+from functools import partial
+from urllib.parse import urlsplit
+
+import redis
+
+from benchmarks import queries, tables, timing
+from benchmarks.report import factor, spread, table
+from benchmarks.sides import INDEX, ORM, PEERS, Failed, here
+
+_SIDES = (INDEX, ORM, *PEERS)
+
+
+def title_of(query, stage):
+    return query.title.format(deep_offset=stage.sample.deep_offset)
+
+
+def fallbacks(times):
+    """Says so unless Redis answered every read."""
+    return times.misses and f"SQL answered {times.misses:,} times in {len(times.seconds):,}: {times.reason}"
+
+
+def _measure(stage, query, kinds):
+    sides = {kind: stage.side(kind) for kind in kinds}
+    # The mirror goes last, so that its lease is still running when the turns begin.
+    answers = {kind: sides[kind](timing.load_query, query, stage.sample) for kind in reversed(kinds)}
+    timing.require_equal(answers, query.name)
+    before = stage.redis_seconds()
+    times = timing.interleave(sides, stage.seconds)
+    spent = [
+        (now - then) / len(times[INDEX].seconds)
+        for then, now in zip(before, stage.redis_seconds(), strict=True)
+    ]
+    if not spent[0]:
+        raise Failed(f"{query.name}: Redis ran no script. {fallbacks(times[INDEX])}")
+    if cold := [kind for kind in PEERS if kind in times and times[kind].misses]:
+        raise Failed(f"{query.name}: {cold[0]} used SQL, so this was no warm hit.")
+    return times, tuple(spent)
+
+
+def _compare(stage, report, block, chosen):
+    rows, notes, results = [], [], {}
+    for query in chosen:
+        title = title_of(query, stage)
+        times, _ = results[title] = _measure(stage, query, _SIDES)
+        medians, fault = {kind: each.median for kind, each in times.items()}, fallbacks(times[INDEX])
+        ours = medians.pop(INDEX)
+        to_orm, to_peer = medians[ORM] / ours, min(medians[kind] for kind in PEERS) / ours
+        report.faster(f"{title}, against the ORM", to_orm, query.against_orm, fault)
+        report.faster(f"{title}, against the better warm cache", to_peer, query.against_peer, fault)
+        report.compare(title, ours, medians)
+        rows.append((title, *map(spread, times.values()), factor(to_orm), factor(to_peer)))
+        notes += [f"{title}: {fault}"] * bool(fault)
+    report.show(
+        block, table(("Median / p99", *_SIDES, "Against the ORM", "Against the better cache"), rows), *notes
+    )
+    return results
+
+
+def reads(stage, report, chosen=queries.READS):
+    for title, (times, spent) in _compare(stage, report, "reads", chosen).items():
+        report.chart[title] = {kind: each.median for kind, each in times.items()}
+        report.redis_costs[title] = spent
+    _limit(stage, report)
+
+
+def asynchronous(stage, report, chosen=queries.ASYNC_READS):
+    _compare(stage, report, "async", chosen)
+
+
+def composite(stage, report):
+    orm, rows = stage.side(ORM), []
+    orm(tables.execute, f"CREATE INDEX both_facets ON {tables.PLAIN_TABLE} (carrier, origin)")
+    orm(tables.vacuum)
+    for query in queries.READS:
+        if query.name.startswith("facet"):
+            times, _ = _measure(stage, query, (INDEX, ORM))
+            ours, theirs = times[INDEX].median, times[ORM].median
+            report.compare(f"{query.title}, with a composite B-tree", ours, {ORM: theirs})
+            rows.append((query.title, *map(spread, times.values()), factor(theirs / ours)))
+    orm(tables.execute, "DROP INDEX both_facets")
+    report.show("composite", table(("Median / p99", INDEX, "ORM, composite B-tree", "Against the ORM"), rows))
+
+
+def _limit(stage, report):
+    rows, side = [], stage.side(ORM)
+    for title, make in (("through redis-py", _client_get), ("on a bare socket", _socket_get)):
+        side(timing.load, make)
+        rows.append(
+            (f"`GET` of 150 bytes {title}", spread(timing.interleave({ORM: side}, stage.seconds)[ORM]))
+        )
+    report.show("limit", table(("The limit: one round trip", "Median / p99"), rows))
+
+
+def _client_get():
+    client = redis.Redis.from_url(here.redis_url)
+    client.set("row", b"x" * 150)
+    return [partial(client.get, "row")]
+
+
+def _socket_get():
+    address = urlsplit(here.redis_url)
+    line = socket.create_connection((address.hostname, address.port))
+    line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def call():
+        line.sendall(b"*2\r\n$3\r\nGET\r\n$3\r\nrow\r\n")
+        return line.recv(4096)
+
+    return [call]

@@ -1,0 +1,109 @@
+"""What a write costs with the mirror, and what the package costs a model that has none."""
+
+from contextlib import ExitStack
+from functools import partial
+from itertools import count
+from statistics import median
+from time import perf_counter
+
+from django.db.models import F
+
+from benchmarks import tables, timing
+from benchmarks.report import duration, factor, spread, table
+from benchmarks.sides import BYSTANDER, INDEX, ORM, Failed, here, timed
+
+_UPDATES = 9
+_PROCESSES = 4
+
+
+def writes(stage, report):
+    sides = {kind: stage.side(kind) for kind in (INDEX, ORM)}
+    for side in sides.values():
+        side(timing.load, _saves, stage.rows)
+    before = stage.redis_seconds()
+    saves = timing.interleave(sides, 4 * stage.seconds)
+    spent = zip(before, stage.redis_seconds(), strict=True)
+    report.redis_costs["`save()`"] = tuple((now - then) / len(saves[INDEX].seconds) for then, now in spent)
+    sides[INDEX](_require_mirrored, list(_spaced(stage.rows)))
+
+    size = min(10_000, stage.rows // 2)
+    updates, catch_ups = {kind: timing.Times() for kind in sides}, []
+    for turn in range(_UPDATES):
+        first = 1 + turn * (stage.rows - size) // _UPDATES
+        for kind in list(sides)[:: -1 if turn % 2 else 1]:
+            updates[kind].seconds.append(sides[kind](_update, first, size))
+        catch_ups.append(sides[INDEX](_require_mirrored, list(range(first, first + size, size // 200))))
+
+    rows = []
+    for title, times, goal in (("`save()`", saves, 2.5), (f"`update()` of {size:,} rows", updates, 2)):
+        ours, plain = times[INDEX], times[ORM]
+        report.at_most(f"{title}, against a plain one", ours.median / plain.median, goal)
+        report.compare(title, ours.median, {ORM: plain.median})
+        ratios = (factor(ours.median / plain.median), factor(ours.mean / plain.mean))
+        rows.append((title, spread(ours), spread(plain), *ratios))
+    report.show(
+        "writes",
+        table(("Median / p99", INDEX, ORM, "Cost, by medians", "Cost, by means"), rows),
+        f"After that `update()`, Redis answers again once {duration(median(catch_ups))} of catch-up is done.",
+    )
+    for side in sides.values():
+        side(tables.vacuum)
+
+
+def unmirrored(stage, report):
+    rows = []
+    with ExitStack() as stack:
+        # Two processes that run the same code differ by about as much as the target allows. So take several.
+        sides = {
+            (kind, number): stack.enter_context(stage.new_side(kind))
+            for number in range(_PROCESSES)
+            for kind in (BYSTANDER, ORM)
+        }
+        for title, make in (("`get()`", _gets), ("`save()`", _saves)):
+            for side in sides.values():
+                side(timing.load, make, stage.rows)
+            times = timing.interleave(sides, stage.seconds, 4 * timing.TURNS)
+            ours, plain = ([times[kind, n].median for n in range(_PROCESSES)] for kind in (BYSTANDER, ORM))
+            extra, noise = 100 * (median(ours) / median(plain) - 1), 100 * (max(plain) / min(plain) - 1)
+            report.at_most(f"{title} of a model that is not mirrored, extra time", extra, 2, "%")
+            rows.append(
+                (title, duration(median(ours)), duration(median(plain)), f"{extra:+.1f}%", f"{noise:.1f}%")
+            )
+    head = ("Not mirrored, median", "With the package", "Without", "Difference", "Between processes without")
+    report.show("unmirrored", table(head, rows))
+    stage.side(ORM)(tables.vacuum)
+
+
+def _spaced(rows):
+    return range(1, rows + 1, rows // 200)
+
+
+def _gets(rows):
+    return [partial(here.model.objects.get, pk=pk) for pk in _spaced(rows)]
+
+
+def _saves(rows):
+    delays = count()
+
+    def save(flight):
+        flight.dep_delay = next(delays) % 293  # a prime, so that every save changes an indexed column
+        flight.save()
+
+    return [partial(save, flight) for flight in here.model.objects.filter(pk__in=_spaced(rows))]
+
+
+@timed
+def _update(first, size):
+    started = perf_counter()
+    here.model.objects.filter(pk__gte=first, pk__lt=first + size).update(dep_delay=F("dep_delay") + 1)
+    return perf_counter() - started
+
+
+def _require_mirrored(pks):
+    """Returns how long it waited for catch-up."""
+    started = perf_counter()
+    timing.catch_up()
+    waited, flights = perf_counter() - started, here.model.objects.filter(pk__in=pks).order_by("pk")
+    if timing.columns(list(flights.redis_required())) != timing.columns(list(flights)):
+        raise Failed("Redis lacks a write.")
+    return waited

@@ -1,0 +1,124 @@
+"""One contender in a process of its own. The caches patch Django, so they cannot share one."""
+
+import cProfile
+import multiprocessing
+import pstats
+import signal
+import traceback
+from types import SimpleNamespace
+
+import django
+from django.apps import apps
+from django.conf import settings
+from django.db.backends.signals import connection_created
+
+INDEX, ORM, CACHEOPS, CACHALOT = "redis-index", "ORM", "cacheops", "cachalot"
+PEERS = (CACHEOPS, CACHALOT)
+#: This package is installed and mirrors a model, but the work is on another.
+BYSTANDER = "bystander"
+
+_MIRROR = ["django_redis_index", "example_project.flights"]
+_APPS = {INDEX: _MIRROR, BYSTANDER: _MIRROR, ORM: [], CACHEOPS: ["cacheops"], CACHALOT: ["cachalot"]}
+
+#: Inside a side's process. `misses` counts the reads that Redis did not answer.
+here = SimpleNamespace(kind=None, model=None, redis_url=None, misses=0, reason="")
+
+
+class Failed(Exception):
+    """The figures cannot be trusted."""
+
+
+class Side:
+    """Runs module-level functions in its process. A context manager."""
+
+    def __init__(self, kind, database, redis_url, profile=False):
+        self.kind = kind
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, kind, database, redis_url, profile))
+        self._process.start()
+        theirs.close()
+
+    def begin(self, function, *arguments):
+        self._pipe.send((function, arguments))
+
+    def result(self):
+        try:
+            succeeded, value = self._pipe.recv()
+        except (EOFError, ConnectionError):
+            raise Failed(f"The process of {self.kind} has ended. Its error is above.") from None
+        if not succeeded:
+            raise Failed(f"In the process of {self.kind}:\n{value}")
+        return value
+
+    def __call__(self, function, *arguments):
+        self.begin(function, *arguments)
+        return self.result()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, error, *details):
+        self._pipe.close()
+        self._process.join(0 if error else 10)
+        self._process.kill()
+        self._process.join()
+
+
+def timed(function):
+    """Marks what `--profile` looks at."""
+    function.timed = True
+    return function
+
+
+def _serve(pipe, kind, database, redis_url, profile):
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
+    _set_up(kind, database, redis_url)
+    profiler = cProfile.Profile()
+    while True:
+        try:
+            function, arguments = pipe.recv()
+        except EOFError:
+            break
+        try:
+            profiled = profile and hasattr(function, "timed")
+            pipe.send((True, profiler.runcall(function, *arguments) if profiled else function(*arguments)))
+        except Exception:
+            pipe.send((False, traceback.format_exc()))
+    if profiler.getstats():
+        pstats.Stats(profiler).strip_dirs().sort_stats("tottime").print_stats(35)
+
+
+def _set_up(kind, database, redis_url):
+    settings.configure(
+        INSTALLED_APPS=[*_APPS[kind], "benchmarks.plain"],
+        DATABASES={"default": database},
+        CACHES={"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": redis_url}},
+        CACHEOPS_REDIS=redis_url,
+        CACHEOPS={"plain.*": {"ops": "all", "timeout": 3600}},
+        DEFAULT_AUTO_FIELD="django.db.models.BigAutoField",
+        TIME_ZONE="UTC",
+    )
+    django.setup()
+    here.kind, here.redis_url = kind, redis_url
+    here.model = apps.get_model("flights" if kind == INDEX else "plain", "Flight")
+    # Neither hook runs while Redis answers, so neither adds to the time of a hit.
+    if kind == INDEX:
+        from django_redis_index.signals import read_fell_back
+
+        read_fell_back.connect(_fell_back)
+    elif kind in PEERS:
+        connection_created.connect(_watch)
+
+
+def _fell_back(reason, **details):
+    here.misses, here.reason = here.misses + 1, reason
+
+
+def _watch(connection, **details):
+    connection.execute_wrappers.append(_count_select)
+
+
+def _count_select(execute, sql, *rest):
+    here.misses += sql.startswith("SELECT")
+    return execute(sql, *rest)
