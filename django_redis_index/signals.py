@@ -1,14 +1,34 @@
-"""Signals for metrics. The sender is the model, `using` a database alias, `duration` in seconds."""
+"""Signals for metrics. The sender is the model, `using` a database alias, `duration` in seconds.
 
+A receiver runs where the work was done, which may be an event loop. If it raises, that is only logged.
+"""
+
+from typing import Any
+
+from asgiref.sync import iscoroutinefunction
 from django.dispatch import Signal
 
-#: Redis answered a read. Arguments: using, plan, duration.
-read_served = Signal()
-#: SQL answered a read. Arguments: using, code, reason, hint, duration.
-read_fell_back = Signal()
+__all__ = ["read_fell_back", "read_served", "rebuild_finished", "rebuild_started", "rows_synced"]
+
+
+class _Signal(Signal):
+    def connect(self, receiver: Any, *args: Any, **kwargs: Any) -> None:
+        # Django would run it with async_to_sync(), which raises on an event loop and would fail the read.
+        if iscoroutinefunction(receiver):
+            raise TypeError(
+                f"{receiver!r} is async, and django_redis_index's signals cannot wait for a receiver. "
+                "Use a plain function."
+            )
+        super().connect(receiver, *args, **kwargs)
+
+
+#: Redis answered a read. Arguments: queryset, using, plan, duration.
+read_served = _Signal()
+#: SQL answered a read. Arguments: queryset, using, code, reason, hint, duration.
+read_fell_back = _Signal()
 #: Rows were copied to Redis, after a commit or by catch-up. Arguments: using, rows, duration.
-rows_synced = Signal()
+rows_synced = _Signal()
 #: A new generation was begun. Arguments: using.
-rebuild_started = Signal()
+rebuild_started = _Signal()
 #: A new generation went live. Arguments: using, rows.
-rebuild_finished = Signal()
+rebuild_finished = _Signal()

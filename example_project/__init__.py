@@ -1,1 +1,1 @@
-"""A small site that uses django_redis_index. `python -m example_project.site` serves it."""
+"""A small site that uses django_redis_index. `python run.py site` serves it."""

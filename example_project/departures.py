@@ -1,19 +1,27 @@
-"""The page for the flights."""
+"""The page and the admin for the flights."""
 
 from django import forms
+from django.contrib import admin
 from django.core.paginator import Paginator
 from django.shortcuts import render
 
+from django_redis_index.admin import RedisIndexAdminMixin
 from example_project.flights.data import CREDIT
 from example_project.flights.models import Flight
 
 
+@admin.register(Flight)
+class FlightAdmin(RedisIndexAdminMixin, admin.ModelAdmin):
+    list_display = ["code", "origin", "dest", "scheduled", "dep_delay"]
+    list_filter = ["origin", "carrier"]
+
+
 class Search(forms.Form):
-    dest = forms.CharField(label="To", max_length=3, required=False)
-    carrier = forms.CharField(max_length=2, required=False)
     origin = forms.ChoiceField(
         label="From", choices={code: code for code in ("", "EWR", "JFK", "LGA")}, required=False
     )
+    dest = forms.CharField(label="To", max_length=3, required=False)
+    carrier = forms.CharField(max_length=2, required=False)
 
 
 def board(request):

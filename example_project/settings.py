@@ -1,6 +1,7 @@
 """Settings for trying things out on your own machine, never for production.
 
 EXAMPLE_DATABASE is the path of a SQLite file. Without EXAMPLE_REDIS_URL, no Redis is used and SQL answers.
+EXAMPLE_TOOLBAR=1 adds django-debug-toolbar.
 """
 
 import os
@@ -44,6 +45,16 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "example_project.reads.middleware",
 ]
+
+if os.environ.get("EXAMPLE_TOOLBAR"):
+    INSTALLED_APPS.append("debug_toolbar")
+    MIDDLEWARE.insert(0, "debug_toolbar.middleware.DebugToolbarMiddleware")
+    INTERNAL_IPS = ["127.0.0.1"]
+    DEBUG_TOOLBAR_PANELS = [
+        "debug_toolbar.panels.timer.TimerPanel",
+        "debug_toolbar.panels.sql.SQLPanel",
+        "django_redis_index.panels.RedisIndexPanel",
+    ]
 
 TEMPLATES = [
     {

@@ -10,11 +10,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from django.contrib.staticfiles.handlers import StaticFilesHandler
+from django.core.exceptions import ImproperlyConfigured
 from django.core.management import call_command
 from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
 from django.core.wsgi import get_wsgi_application
 
-from example_project.servers import Redis
+from example_project.servers import MissingProgram, Redis
 
 
 def count(text):
@@ -54,18 +55,23 @@ def serve(server, rows, flights):
 
 
 def main(argv=None):
-    parser = argparse.ArgumentParser(prog="python -m example_project.site", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python run.py site", description=__doc__)
     parser.add_argument("--port", type=count, default=8000, help="default: 8000; 0 takes any free port")
     parser.add_argument("--rows", type=count, default=10_000, help="products, and posts; default: 10000")
     parser.add_argument("--flights", type=count, help="at most 336776; default: as many as --rows")
+    parser.add_argument("--toolbar", action="store_true", help="add django-debug-toolbar, with our panel")
     options = parser.parse_args(argv)
+    os.environ["EXAMPLE_TOOLBAR"] = "1" if options.toolbar else ""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         server = ThreadedWSGIServer(("127.0.0.1", options.port), WSGIRequestHandler)
     except (OSError, OverflowError) as error:
         sys.exit(f"Cannot serve on port {options.port} ({error}). Choose another with --port.")
-    with server, suppress(KeyboardInterrupt):
-        serve(server, options.rows, options.rows if options.flights is None else options.flights)
+    try:
+        with server, suppress(KeyboardInterrupt):
+            serve(server, options.rows, options.rows if options.flights is None else options.flights)
+    except (ImproperlyConfigured, MissingProgram) as error:
+        sys.exit(str(error))
 
 
 if __name__ == "__main__":

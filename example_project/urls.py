@@ -1,14 +1,14 @@
+from django.conf import settings
 from django.contrib import admin
-from django.urls import path
-from django.views.generic import TemplateView
+from django.urls import include, path
 
-from example_project import departures
+from example_project import departures, home
 from example_project.booking import views as booking
 from example_project.forum import views as forum
 from example_project.shop import views as shop
 
 urlpatterns = [
-    path("", TemplateView.as_view(template_name="home.html"), name="home"),
+    path("", home.index, name="home"),
     path("shop/", shop.listing, name="shop"),
     path("shop/<sku>/", shop.product, name="product"),
     path("forum/", forum.leaders, name="forum"),
@@ -18,3 +18,5 @@ urlpatterns = [
     path("flights/", departures.board, name="flights"),
     path("admin/", admin.site.urls),
 ]
+if "debug_toolbar" in settings.INSTALLED_APPS:
+    urlpatterns.append(path("__debug__/", include("debug_toolbar.urls")))

@@ -8,7 +8,7 @@ from threading import Event, Thread
 
 import msgspec
 from django.db import Error, connections
-from django.utils.translation import gettext
+from django.utils.translation import get_language, gettext, override
 
 from django_redis_index._logging import logger
 from django_redis_index.admin.tasks import Progress, Work
@@ -57,7 +57,9 @@ def latest(mirror: Mirror) -> Job | None:
     with suppress(NotServed, msgspec.DecodeError):
         record, alive = JobSlot(mirror.store.base).read()
         job = msgspec.json.decode(record or b"", type=Job)
-        if job.state == "running" and not alive:
+        if alive:  # until its slot is free, or the page would offer a job that is then refused
+            job.state = "running"
+        elif job.state == "running":
             job.state = "lost"
         return job
     return None
@@ -86,6 +88,7 @@ class _Runner:
     work: Work
     count: Callable[[], int]
     stopping: Event = field(default_factory=Event)
+    language: str | None = field(default_factory=get_language)  # the request's, which a thread lacks
 
     def watch(self, slot: JobSlot) -> None:
         """Reports apart from the work, so that one slow query does not look like a dead process."""
@@ -106,7 +109,8 @@ class _Runner:
 
     def _run(self) -> None:
         try:
-            self.job.run(self._counted, self._progress)
+            with override(self.language):
+                self.job.run(self._counted, self._progress)
         finally:
             connections.close_all()
 

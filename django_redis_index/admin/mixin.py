@@ -4,28 +4,21 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin, messages
-from django.contrib.admin.utils import unquote
 from django.core import checks
-from django.db import connections, transaction
-from django.http import Http404, HttpResponse
+from django.db import transaction
 from django.template.response import TemplateResponse
 from django.urls import path
 from django.utils.html import format_html
 from django.utils.translation import gettext, gettext_lazy
 from django.views.decorators.http import require_safe
 
-from django_redis_index.admin import access, jobs, wording
+from django_redis_index.admin import access, comparison, jobs, wording
 from django_redis_index.admin.page import page_url
-from django_redis_index.admin.tasks import Selection
-from django_redis_index.database.vendors import database_of
+from django_redis_index.admin.tasks import Selection, mirror_of
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.models import Feed
-from django_redis_index.query.leases import declaration_of
 from django_redis_index.query.serving import mirror_alias
 from django_redis_index.schema import registry
-from django_redis_index.schema.layout import encode
-from django_redis_index.sync import drift
-from django_redis_index.sync.mirror import Mirror, locate
 
 if TYPE_CHECKING:
     _Base = admin.ModelAdmin[Any]
@@ -79,7 +72,7 @@ class RedisIndexAdminMixin(_Base):
     def _redis_act_on(self, request: Any, queryset: Any, kind: str, alias: str) -> None:
         job = jobs.Job(kind, request.user.get_username())
         try:
-            selection = Selection(_mirror(self.model, alias), queryset)
+            selection = Selection(mirror_of(queryset), queryset)
             work = selection.resync if kind == "resync-rows" else selection.check
             if selection.pks()[INLINE_ROWS:].exists():
                 jobs.start(selection.mirror, job, work, selection.pks().count)
@@ -93,7 +86,7 @@ class RedisIndexAdminMixin(_Base):
         return self.message_user(request, wording.outcome(job), level)
 
     def get_urls(self) -> list[Any]:
-        view = access.guarded(self.admin_site, require_safe(self._redis_comparison))
+        view = access.guarded(self.admin_site, require_safe(partial(comparison.view, self)))
         name = f"{self.opts.app_label}_{self.opts.model_name}_redis"
         return [path("<path:object_id>/redis/", view, name=name), *super().get_urls()]
 
@@ -103,38 +96,6 @@ class RedisIndexAdminMixin(_Base):
             response.context_data["redis_index_parent"] = response.resolve_template(response.template_name)
             response.template_name = "django_redis_index/change_form.html"
         return response
-
-    def _redis_comparison(self, request: Any, object_id: str) -> HttpResponse:
-        access.require(access.may_view(request))
-        row = self.get_object(request, unquote(object_id))
-        access.require(self.has_view_or_change_permission(request, row))
-        if row is None:
-            raise Http404(gettext("There is no such row."))
-        try:
-            mirror = _mirror(self.model, mirror_alias(self.get_queryset(request)))
-            compared, error = drift.compare(mirror, row.pk), ""
-        except RedisIndexError as refusal:
-            compared, error = [], str(refusal)
-        return access.respond(
-            self.admin_site,
-            request,
-            "comparison.html",
-            title=gettext("SQL and Redis: %s") % row,
-            opts=self.opts,
-            object=row,
-            error=error,
-            fields=[
-                each._replace(sql=encode(each.sql).decode(), redis=encode(each.redis).decode())
-                for each in compared
-            ],
-            same=all(each.same for each in compared),
-            in_sql=any(each.sql is not None for each in compared),
-            in_redis=any(each.redis is not None for each in compared),
-        )
-
-
-def _mirror(model: Any, alias: str) -> Mirror:
-    return locate(declaration_of(model), database_of(connections[alias]))
 
 
 def _started(site: admin.AdminSite, alias: str) -> str:

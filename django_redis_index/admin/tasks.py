@@ -5,17 +5,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from django.db import connections
 from django.utils.translation import gettext
 from msgspec import DecodeError
 
 from django_redis_index.database.log import BATCH_ROWS
+from django_redis_index.database.vendors import database_of
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.query import fallback
+from django_redis_index.query.leases import declaration_of
 from django_redis_index.query.queryset import RedisIndexQuerySet
+from django_redis_index.query.serving import mirror_alias
 from django_redis_index.sync import drift
 from django_redis_index.sync.drift.report import Report, add_example
 from django_redis_index.sync.drift.rows import key_of
-from django_redis_index.sync.mirror import Mirror
+from django_redis_index.sync.mirror import Mirror, locate
 from django_redis_index.sync.reindex import prepare, reindex, require_autocommit
 from django_redis_index.sync.rows import sync
 from django_redis_index.sync.status import status
@@ -45,6 +49,10 @@ OF_A_MIRROR: dict[str, Callable[[Mirror, Progress], Report | int]] = {
     "repair": repair,
     "rebuild": rebuild,
 }
+
+
+def mirror_of(queryset: Any) -> Mirror:
+    return locate(declaration_of(queryset.model), database_of(connections[mirror_alias(queryset)]))
 
 
 @dataclass

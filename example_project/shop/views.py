@@ -14,12 +14,12 @@ class Search(forms.Form):
     order = forms.ChoiceField(choices={"price": "Cheapest first", "-price": "Dearest first"}, required=False)
 
 
-def facet(field, filters):
+def facet(field, values, filters):
     """Each value of the field: how many products the other filters leave, and whether it is ticked."""
     others = dict(filters)
     ticked = others.pop(f"{field}__in", [])
-    counts = Product.objects.redis_filter(**others).values_list(field).annotate(Count("pk")).order_by(field)
-    return [(value, count, value in ticked) for value, count in counts]
+    counts = dict(Product.objects.redis_filter(**others).values_list(field).annotate(Count("pk")))
+    return [(value, counts.get(value, 0), value in ticked) for value in values]
 
 
 def listing(request):
@@ -32,7 +32,10 @@ def listing(request):
     filters["published"] = True
     products = Product.objects.redis_filter(**filters).order_by(order)
     page = Paginator(products, 12).get_page(request.GET.get("page"))
-    facets = {field: facet(field, filters) for field in ("category", "color")}
+    facets = {
+        "category": facet("category", Category.values, filters),
+        "color": facet("color", Color.values, filters),
+    }
     return render(request, "shop.html", {"form": form, "page": page, "facets": facets})
 
 

@@ -1,0 +1,50 @@
+"""The page that shows one row in SQL and in Redis."""
+
+from typing import Any
+
+from django.contrib.admin.utils import flatten_fieldsets, unquote
+from django.http import Http404, HttpResponse
+from django.utils.translation import gettext
+
+from django_redis_index.admin import access
+from django_redis_index.admin.tasks import mirror_of
+from django_redis_index.exceptions import RedisIndexError
+from django_redis_index.schema.layout import encode
+from django_redis_index.sync import drift
+
+
+def view(model_admin: Any, request: Any, object_id: str) -> HttpResponse:
+    access.require(access.may_view(request))
+    row = model_admin.get_object(request, unquote(object_id))
+    access.require(model_admin.has_view_or_change_permission(request, row))
+    if row is None:
+        raise Http404(gettext("There is no such row."))
+    try:
+        compared, error = drift.compare(mirror_of(model_admin.get_queryset(request)), row.pk), ""
+    except RedisIndexError as refusal:
+        compared, error = [], str(refusal)
+    shown = _shown(model_admin, request, row)
+    return access.respond(
+        model_admin.admin_site,
+        request,
+        "comparison.html",
+        title=gettext("SQL and Redis: %s") % row,
+        opts=model_admin.opts,
+        object=row,
+        error=error,
+        fields=[_line(each, request.user.is_superuser or each.field in shown) for each in compared],
+        same=all(each.same for each in compared),
+        in_sql=any(each.sql is not None for each in compared),
+        in_redis=any(each.redis is not None for each in compared),
+    )
+
+
+def _shown(model_admin: Any, request: Any, row: Any) -> list[Any]:
+    """The fields that this user sees elsewhere in the admin. This page must not reveal others."""
+    on_form = flatten_fieldsets(model_admin.get_fieldsets(request, row))
+    return [model_admin.opts.pk.name, *on_form, *model_admin.get_list_display(request)]
+
+
+def _line(compared: drift.Comparison, shown: bool) -> dict[str, Any]:
+    values = {"sql": encode(compared.sql).decode(), "redis": encode(compared.redis).decode()}
+    return {"field": compared.field, "same": compared.same, "shown": shown, **(values if shown else {})}

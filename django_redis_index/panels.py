@@ -1,0 +1,93 @@
+"""A django-debug-toolbar panel. List "django_redis_index.panels.RedisIndexPanel" in DEBUG_TOOLBAR_PANELS."""
+
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from debug_toolbar.panels import Panel
+from debug_toolbar.utils import get_stack_trace, get_template_info, render_stacktrace
+from django.core.exceptions import EmptyResultSet
+from django.utils.translation import gettext, gettext_lazy
+
+from django_redis_index import signals
+
+__all__ = ["RedisIndexPanel"]
+
+#: Further reads of one request are counted, and not listed.
+_MAX_LISTED = 500
+_MAX_SQL = 5000
+_PACKAGE = Path(__file__).parent
+_SIGNALS = (signals.read_served, signals.read_fell_back)
+_current: ContextVar["RedisIndexPanel | None"] = ContextVar("redis_index_panel", default=None)
+
+
+class RedisIndexPanel(Panel):
+    """Lists a request's reads: who answered, the plan or the reason, and the index to add."""
+
+    title = gettext_lazy("Redis index")
+    template = "django_redis_index/panel.html"
+    is_async = True
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._reads: list[dict[str, Any]] = []
+        self._totals: dict[str, float] = {"redis": 0, "sql": 0, "ms": 0.0}
+
+    @property
+    def nav_subtitle(self) -> str:
+        stats = self.get_stats()
+        return gettext("%(redis)d Redis, %(sql)d SQL in %(ms).2fms") % stats if stats else ""
+
+    def enable_instrumentation(self) -> None:
+        # Only for this request, so that a toolbar which is installed but hidden costs nothing.
+        _current.set(self)
+        for signal in _SIGNALS:
+            signal.connect(self._note)
+
+    def disable_instrumentation(self) -> None:
+        for signal in _SIGNALS:
+            signal.disconnect(self._note)
+        _current.set(None)
+
+    def _note(self, sender: Any, queryset: Any, using: str, duration: float, **details: Any) -> None:
+        if _current.get() is not self:  # another request's read
+            return
+        self._totals["sql" if "code" in details else "redis"] += 1
+        self._totals["ms"] += duration * 1000
+        if len(self._reads) < _MAX_LISTED:
+            self._reads.append(
+                {
+                    "model": sender._meta.label,
+                    "using": using,
+                    "ms": duration * 1000,
+                    "sql": _as_text(queryset),
+                    "stack": render_stacktrace(_callers()),
+                    "template": get_template_info(),
+                    **{name: details.get(name, "") for name in ("plan", "code", "reason", "hint")},
+                }
+            )
+
+    def generate_stats(self, request: Any, response: Any) -> None:
+        unlisted = self._totals["redis"] + self._totals["sql"] - len(self._reads)
+        self.record_stats({"reads": self._reads, "unlisted": unlisted, **self._totals})
+
+    def generate_server_timing(self, request: Any, response: Any) -> None:
+        title = "Redis index: {redis} from Redis and {sql} from SQL".format(**self._totals)
+        self.record_server_timing("reads", title, self._totals["ms"])
+
+
+def _as_text(queryset: Any) -> str:
+    try:
+        text = str(queryset.all().query)
+    except EmptyResultSet:
+        return gettext("No row can match.")
+    except Exception:  # compiling may ask the database, which an event loop must not
+        return ""
+    return text if len(text) <= _MAX_SQL else f"{text[:_MAX_SQL]}…"
+
+
+def _callers() -> list[Any]:
+    """The stack down to the line that asked, without our own frames below it."""
+    frames = list(get_stack_trace())
+    ours = (at for at, frame in enumerate(frames) if Path(frame[0]).is_relative_to(_PACKAGE))
+    return frames[: next(ours, None)]
