@@ -106,7 +106,9 @@ def test(arguments: Sequence[str]) -> int:
         if database in ("mariadb", "mysql"):
             install("--editable", ".[mysql]")
         say(f"Testing on {database}")
-        options = arguments or ["--numprocesses=auto", "--maxprocesses=4"]
+        # Slow tests do not depend on the database, unless they are `only` for one.
+        once = ["-m", "not slow or only"] if codes else []
+        options = arguments or ["--numprocesses=auto", "--maxprocesses=4", *once]
         codes[database] = call(PYTHON, "-m", "pytest", *options, TEST_DATABASE=database)
     say("; ".join(f"{database}: {'FAILED' if code else 'passed'}" for database, code in codes.items()))
     return max(codes.values())

@@ -50,7 +50,7 @@ jobs:
         run: |
           apt-get update -qq
           apt-get install -y -qq --no-install-recommends \
-            redis-server postgresql mariadb-server libmariadb-dev pkg-config pgbouncer chromium
+            redis-server postgresql mariadb-server libmariadb-dev pkg-config pgbouncer chromium gettext
       - name: Install the job's server from conda-forge
         if: matrix.conda
         uses: mamba-org/setup-micromamba@v2
@@ -63,4 +63,4 @@ jobs:
         if: matrix.conda
         run: echo "${{ matrix.variable }}=/opt/micromamba/envs/server/bin" >> "$GITHUB_ENV"
       - run: python -m pip install tox
-      - run: tox run -e ${{ matrix.job }} -- --numprocesses=auto
+      - run: tox run -e ${{ matrix.job }} -- --numprocesses=auto -m ""

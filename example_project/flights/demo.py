@@ -36,7 +36,7 @@ def set_up(database, redis_url):
         TIME_ZONE="UTC",
     )
     django.setup()
-    call_command("migrate", verbosity=0)
+    call_command("migrate", "flights", verbosity=0)
 
 
 def load(rows):
@@ -45,7 +45,9 @@ def load(rows):
     loaded = data.load(rows)
     with connections["default"].cursor() as cursor:
         cursor.execute(f"ANALYZE {data.TABLE}")
-    print(f"{loaded:,} rows in {perf_counter() - started:.1f} s\n\n$ manage.py reindex", flush=True)
+    print(f"{loaded:,} rows in {perf_counter() - started:.1f} s\n\n$ manage.py migrate", flush=True)
+    call_command("migrate", verbosity=0)  # only now, or the triggers would log every row of the load
+    print("$ manage.py reindex", flush=True)
     call_command("reindex")
 
 
