@@ -14,10 +14,11 @@ if TYPE_CHECKING:
     from django_redis_index.groups.group import CacheGroup
     from django_redis_index.mirrored import RedisIndexMixin, register
     from django_redis_index.query.queryset import RedisIndexManager, RedisIndexQuerySet
-    from django_redis_index.sync.drift import check_drift
+    from django_redis_index.sync.drift import DriftReport, check_drift
 
 __all__ = [
     "CacheGroup",
+    "DriftReport",
     "Leaderboard",
     "NotServed",
     "RedisIndexError",
@@ -35,6 +36,7 @@ __all__ = [
 # These define or use models, which cannot be imported while Django is still loading this app.
 _LATER = {
     "CacheGroup": "groups.group",
+    "DriftReport": "sync.drift",
     "RedisIndexManager": "query.queryset",
     "RedisIndexMixin": "mirrored",
     "RedisIndexQuerySet": "query.queryset",

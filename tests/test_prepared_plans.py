@@ -64,7 +64,7 @@ def test_other_values_reuse_the_plan_and_agree_with_sql(model, monkeypatch):
 def test_a_value_that_only_sql_can_judge_is_not_bound(model):
     assert model.objects.redis_required().filter(size=1).count()
     with pytest.raises(NotServed, match="left to the database"):
-        model.objects.redis_required().filter(size=10**9).count()
+        model.objects.redis_required().filter(size=2**63).count()
 
 
 def test_a_list_that_changes_later_does_not_change_the_query(model):

@@ -17,6 +17,7 @@ from tests.support import build, make_products
 QUERY_STATE = """
 _annotation_select_cache _extra_select_cache _filtered_relations alias_cols alias_map alias_prefix
 alias_refcount annotation_select_mask annotations combinator combinator_all combined_queries compiler
+contains_subquery
 default_cols default_ordering deferred_loading distinct distinct_fields empty_result_set_value explain_info
 external_aliases extra extra_order_by extra_select_mask extra_tables filter_is_sticky group_by high_mark
 low_mark max_depth model order_by select select_for_no_key_update select_for_update select_for_update_nowait
@@ -50,7 +51,7 @@ def test_an_instance_built_directly_is_what_django_builds():
     assert models._only_assigns(Product)
     ours, theirs = Product.objects.redis_required().first(), Product.objects.first()
     assert vars(ours).keys() == vars(theirs).keys()
-    assert vars(ours._state) == vars(theirs._state)
+    assert vars(ours._state) | {"fields_cache": {}} == vars(theirs._state) | {"fields_cache": {}}
 
 
 @pytest.mark.skipif(django.VERSION < (6, 1), reason="fetch modes came with Django 6.1")

@@ -31,15 +31,18 @@ def build_instances(
     model: type[Model], using: str, names: Sequence[str], rows: Iterable[Sequence[Any]], fetch_mode: Any
 ) -> list[Any]:
     """What the ORM would build from these rows. Values beyond `names` are ignored."""
-    if _only_assigns(model) and not pre_init.has_listeners(model) and not post_init.has_listeners(model):
+    heard = (pre_init.receivers and pre_init.has_listeners(model)) or (
+        post_init.receivers and post_init.has_listeners(model)
+    )
+    if _only_assigns(model) and not heard:
         instances: list[Any] = []
         new = object.__new__
         for row in rows:
-            state = new(ModelState)
+            instance = new(model)
+            instance.__dict__ = values = dict(zip(names, row))  # noqa: B905 - a keyword slows zip by half
+            values["_state"] = state = new(ModelState)
             state.adding = False
             state.db = using
-            instance = new(model)
-            instance.__dict__ = dict(zip(names, row, strict=False), _state=state)
             instances.append(instance)
     else:
         instances = [model.from_db(using, names, row[: len(names)]) for row in rows]

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 
 from django_redis_index.exceptions import NotServed
-from django_redis_index.query.lookups import add_hint as add
+from django_redis_index.query.lookups import add_hint
 from django_redis_index.query.predicates import Leaf, Predicate, conjuncts, leaves
 from django_redis_index.query.translation import Term
 from django_redis_index.schema.columns import Column
 from django_redis_index.schema.indexes import Part
 from django_redis_index.schema.layout import Layout
+
+
+add = add_hint
 
 
 def not_stored(layout: Layout, column: Column) -> NotServed:

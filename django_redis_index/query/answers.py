@@ -136,7 +136,7 @@ def aggregate(read: Read, queryset: Any, named: dict[str, Any]) -> Steps[dict[st
 
 def _aggregate(read: Read, reading: Reading, function: Any, using: str) -> Steps[Any]:
     source = queries.plain_aggregate_source(function) if type(function) in (Min, Max, Count) else None
-    name = "pk" if type(source) is Star else source.name if type(source) is F else None
+    name = "pk" if type(source) is Star else vars(source)["name"] if type(source) is F else None
     fields = queries.sort_fields(reading.model, name) if name else None
     if (
         not fields

@@ -19,9 +19,11 @@ from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store import searching
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call
+from django_redis_index.store.searching import Lag
 from django_redis_index.store.transport import transport
 from django_redis_index.sync import upkeep
 from django_redis_index.sync.mirror import Mirror, locate
+from django_redis_index.sync.rebuild import refuse_unfit
 
 _LIMITS = {
     b"rows": f"The query returns more than {searching.MAX_ROWS} rows.",
@@ -32,6 +34,7 @@ _LIMITS = {
     b"amounts": "A summed value is too large or too precise for an exact total.",
 }
 _AGING_PAUSE = 0.02
+_CITE_SECONDS = 0.05
 
 
 def declaration_of(model: Any) -> Declaration:
@@ -65,6 +68,8 @@ def readable(declaration: Declaration, alias: str) -> Mirror:
     if writes.connection.needs_rollback:
         raise NotServed("transaction", "This transaction has failed.")
     mirror = locate(declaration, database)
+    if mirror.site.refusal:  # others may keep a lease on what this connection must not see
+        refuse_unfit(mirror)
     if writes.has_written(mirror):
         raise NotServed(
             "transaction", f"This transaction has written {declaration.label}, so it reads it from SQL."
@@ -94,20 +99,34 @@ def _pay_void(mirror: Mirror) -> None:
         raise
 
 
+def _epoch(reply: list[Any]) -> Any:
+    return reply[1].rpartition(b" ")[2]
+
+
 def ask(
-    mirror: Mirror, partitions: Sequence[int], build: Callable[[Generation, int], Call], insist: bool
+    mirror: Mirror, partitions: Sequence[int], build: Callable[[Generation, Lag], Call], insist: bool
 ) -> Steps[list[Any]]:
     """One reply per partition, each given under a lease. Catches up first if it has to."""
-    store, lag = mirror.store, int(conf.settings().max_lag * 1e6)
+    store, max_lag = mirror.store, conf.settings().max_lag
     if mirror.owes_void:
         yield partial(_pay_void, mirror)
-    renewals = 3 if insist else 1
+    renewals, lag = 3 if insist else 1, b"%d " % (max_lag * 1e6)
     for _ in range(7):
-        replies: list[Any] = yield [build(store.live[number], lag) for number in partitions]
-        aging, words = 0, set()
+        asked, calls, checked = monotonic(), [], {}
+        for number in partitions:
+            generation = store.live[number]
+            until, lease = generation.admitted
+            if asked >= until:
+                checked[number], lease = generation, b""
+            calls.append(build(generation, lag + lease))
+        replies: list[Any] = yield calls
+        aging, words = False, set()
         for number, reply in zip(partitions, replies, strict=True):
-            if type(reply[0]) is int:
-                aging |= reply[0]
+            if reply[0] == 0:
+                if number in checked:  # half of this lease was left, so it outlives the citing
+                    checked[number].admitted = asked + min(_CITE_SECONDS, max_lag / 4), reply[1]
+            elif reply[0] == 1:
+                aging = True
             elif reply[0] == b"limit":
                 raise NotServed("limit", _LIMITS[reply[1]])
             else:
@@ -115,7 +134,7 @@ def ask(
                 if reply[0] == b"moved":
                     store.moved(number, reply[1])
         # A row that changes partition starts a new epoch. Replies from two might both lack it.
-        if not words and (mirror.layout.partition_by is None or len({reply[1] for reply in replies}) < 2):
+        if not words and (mirror.layout.partition_by is None or len(set(map(_epoch, replies))) < 2):
             if aging and monotonic() >= mirror.next_renewal:
                 mirror.next_renewal = monotonic() + _AGING_PAUSE
                 yield partial(_tend, mirror, False)

@@ -122,8 +122,7 @@ class Lookups:
             raise unsupported(f"__{test.transform}__{lookup}")
 
         def bounds(value: Any) -> tuple[bytes, bytes]:
-            kind: type = int if by_year else date
-            if type(value) is not kind:
+            if not _is_exactly(value, int if by_year else date):
                 raise TypeError(value)
             first, last = (date(value, 1, 1), date(value, 12, 31)) if by_year else (value, value)
             ends = (first, last) if column.codec.kind == "date" else self._day_ends(first, last, by_year)
@@ -154,6 +153,10 @@ class Lookups:
             ):
                 raise ValueError(first)
         return [end.replace(tzinfo=zone) for end in ends]
+
+
+def _is_exactly(value: Any, kind: type) -> bool:
+    return type(value) is kind
 
 
 def spans_of(lookup: str, low: bytes, high: bytes) -> tuple[Span, ...]:

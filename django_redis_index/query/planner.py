@@ -3,8 +3,9 @@
 The plan holds every way that could work. Which is cheap enough depends on the data, so the script decides.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import product
 from math import prod
 
@@ -27,6 +28,7 @@ from django_redis_index.store.searching import (
 )
 
 _MAX_MERGED = 100
+_MAX_SHAPES = 5000
 
 
 @dataclass(slots=True)
@@ -64,12 +66,18 @@ def plan(layout: Layout, predicate: Predicate, terms: tuple[Term, ...], paged: b
         keys = product(*([v for v in points.values() if v is not None] for points in by_pk))
         chosen.names = [layout.name(key) for key in keys]
         return chosen
-    _choose_scan(layout, chosen, parts, tests, paged)
+    shape, known = (_shape(predicate), terms, paged), _best_indexes(layout)
+    if shape in known:
+        _choose_scan(layout, [known[shape]], chosen, parts, tests, paged)
+    if not chosen.scan:
+        _choose_scan(layout, layout.sorted, chosen, parts, tests, paged)
+        if chosen.scan and len(known) < _MAX_SHAPES:
+            known[shape] = chosen.scan.index
     if chosen.scan and not chosen.filter and chosen.scan.mode == "plain":
         return chosen
     chosen.sources = [
         Scan(index, ranges)
-        for index in layout.sorted
+        for index in _leading(layout, predicate)
         if (ranges := cover(index, predicate)[0]) != [EVERYTHING]
     ]
     if not chosen.scan:
@@ -80,6 +88,24 @@ def plan(layout: Layout, predicate: Predicate, terms: tuple[Term, ...], paged: b
         if not chosen.sources and not chosen.filter:
             raise advice.no_index(layout, predicate, terms)
     return chosen
+
+
+@lru_cache(maxsize=1024)
+def _best_indexes(layout: Layout) -> dict[Hashable, Sorted]:
+    """The index that won for each shape of query. It is tried alone first; any that fits is right."""
+    return {}
+
+
+def _shape(predicate: Predicate) -> Hashable:
+    if isinstance(predicate, Leaf):
+        return predicate.column, len(predicate.points), len(predicate.spans), predicate.negated
+    return predicate.any, *map(_shape, predicate.children)
+
+
+def _leading(layout: Layout, predicate: Predicate) -> list[Sorted]:
+    """The indexes that the predicate can narrow, because it tests their first column."""
+    tested = {leaf.column for leaf in leaves(predicate)}
+    return [index for index in layout.sorted if not tested or index.columns[0] in tested]
 
 
 def _partitions(layout: Layout, tests: dict[Column, Leaf]) -> Sequence[int]:
@@ -99,29 +125,30 @@ def _probe(layout: Layout, chosen: Plan, unsure: list[Leaf]) -> Plan:
 
 
 def _choose_scan(
-    layout: Layout, chosen: Plan, parts: Sequence[Predicate], tests: dict[Column, Leaf], paged: bool
+    layout: Layout,
+    indexes: Sequence[Sorted],
+    chosen: Plan,
+    parts: Sequence[Predicate],
+    tests: dict[Column, Leaf],
+    paged: bool,
 ) -> None:
     constant = {column for column, test in tests.items() if len(test.points) == 1}
     best: tuple[int, ...] | None = None
-    for index in layout.sorted:
+    for index in indexes:
         for ranges, rest in _covers(index, parts):
             scan = Scan(index, ranges, whole=ranges == [EVERYTHING])
             in_order = _arrange(layout, scan, chosen.terms, constant)
             if not paged and scan.mode != "plain":
                 scan, in_order = Scan(index, ranges, whole=scan.whole), False
-            rest_filter = as_filter(layout, combine(rest)) if rest and (in_order or not paged) else None
-            if (paged and not in_order) or (rest and not _within_limits(rest_filter)):
+            if paged and not in_order:
+                continue
+            rest_filter = as_filter(layout, combine(rest)) if rest else None
+            if rest and not _within_limits(rest_filter):
                 continue
             # Putting ranges in a bitmap is the dearest step. Facets alone are counted without any scan.
-            narrow = scan.whole != (not paged and not _ranges_in(rest_filter))
-            cost = (
-                _ranges_in(rest_filter),
-                bool(rest),
-                narrow,
-                scan.mode != "plain",
-                len(rest),
-                not in_order,
-            )
+            dear = _ranges_in(rest_filter)
+            narrow = scan.whole != (not paged and not dear)
+            cost = (dear, bool(rest), narrow, scan.mode != "plain", len(rest), not in_order)
             if best is None or cost < best:
                 best, chosen.scan, chosen.filter, chosen.in_order = cost, scan, rest_filter, in_order
 
@@ -193,7 +220,7 @@ def as_filter(layout: Layout, predicate: Predicate) -> Filter | None:
 
 
 def _as_ranges(layout: Layout, predicate: Predicate) -> Filter | None:
-    for index in layout.sorted:
+    for index in _leading(layout, predicate):
         ranges, exact = cover(index, predicate)
         if exact:
             return Scan(index, ranges)

@@ -10,11 +10,11 @@ from typing import Any
 from django_redis_index._orm.queries import Comparison
 from django_redis_index.query.lookups import spans_of
 from django_redis_index.query.planner import Plan
-from django_redis_index.query.predicates import Leaf, leaves
+from django_redis_index.query.predicates import Leaf
 from django_redis_index.schema import ordering
 from django_redis_index.schema.columns import Column
 from django_redis_index.schema.layout import Layout
-from django_redis_index.store.searching import Combined, Members, Range, Scan
+from django_redis_index.store.searching import Combined, Members, Range, Scan, single_values
 
 #: The plan for these tests' values. Raises ValueError or ArithmeticError for one that is left to SQL.
 Bind = Callable[[Sequence[Comparison]], Plan]
@@ -28,17 +28,17 @@ def shapes(layout: Layout) -> dict[Any, Bind | None]:
     return {}
 
 
-def remember(layout: Layout, shape: Any, tests: Sequence[Comparison], plan: Plan) -> None:
+def remember(layout: Layout, shape: Any, tests: Sequence[Comparison], plan: Plan, counting: bool) -> None:
     known = shapes(layout)
     if len(known) >= MAX_SHAPES:
         known.clear()
     if plan.names != []:  # values that contradict each other say nothing about the shape
-        known[shape] = _binder(layout, tests, plan)
+        known[shape] = _binder(layout, tests, plan, counting)
 
 
-def _binder(layout: Layout, tests: Sequence[Comparison], plan: Plan) -> Bind | None:
+def _binder(layout: Layout, tests: Sequence[Comparison], plan: Plan, counting: bool) -> Bind | None:
     columns = [layout.column(test.field) for test in tests]
-    if layout.declaration.condition or layout.partition_by or plan.probes or plan.sources:
+    if layout.declaration.condition or layout.partition_by or plan.probes:
         return None
     if any(column.prepares for column in columns):
         return None
@@ -52,9 +52,9 @@ def _binder(layout: Layout, tests: Sequence[Comparison], plan: Plan) -> Bind | N
         return None
     if not plan.filter:
         return _by_range(plan, plan.scan, exact, ranged)
-    facets = {facet.column: facet for facet in layout.facets}
-    counted = plan.scan.whole and not plan.terms and all(leaf.column in facets for leaf in leaves(plan.predicate))
-    return _by_facets(plan, [(facets[each], at) for each, at in exact.items()]) if counted and not ranged else None
+    if counting and plan.scan.whole and not ranged and (values := single_values(plan.filter)):
+        return _by_facets(plan, [(facet, exact[facet.column]) for facet, _ in values])
+    return None
 
 
 def _by_pk(layout: Layout, plan: Plan) -> Bind:
@@ -64,7 +64,11 @@ def _by_pk(layout: Layout, plan: Plan) -> Bind:
 
 def _key_of(column: Column, descending: bool = False) -> Callable[[Any], bytes]:
     key, operand = column.codec.key, column.codec.operand
-    return (lambda value: ordering.invert(key(operand(value)))) if descending else lambda value: key(operand(value))
+    return (
+        (lambda value: ordering.invert(key(operand(value))))
+        if descending
+        else lambda value: key(operand(value))
+    )
 
 
 def _by_range(plan: Plan, scan: Scan, exact: dict[Column, int], ranged: list[int]) -> Bind:

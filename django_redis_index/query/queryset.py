@@ -183,7 +183,7 @@ class RedisIndexQuerySet(BaseQuerySet[M]):
         threadless = self._reads_redis() and chunk_size > 0 and not querysets.prefetches(self)
         found = await on_loop(self._whole) if threadless else None
         if found is None:
-            plain = fallback.with_ties_broken(self) if self._reads_redis() else self
+            plain: Any = fallback.with_ties_broken(self) if self._reads_redis() else self
             async for item in super(RedisIndexQuerySet, plain).aiterator(chunk_size):
                 yield item
         for item in found or ():

@@ -53,7 +53,9 @@ loader = lru_cache(maxsize=1024)(Loader)
 
 
 @lru_cache(maxsize=1024)
-def instance_loader(layout: Layout, alias: str, mask: frozenset[Any] = frozenset(), only: bool = False) -> tuple[list[str], Loader]:
+def instance_loader(
+    layout: Layout, alias: str, mask: frozenset[Any] = frozenset(), only: bool = False
+) -> tuple[list[str], Loader]:
     wanted = [
         column
         for field, column in layout.by_field.items()

@@ -20,7 +20,7 @@ from django_redis_index.schema.columns import Row
 from django_redis_index.store import searching
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call
-from django_redis_index.store.searching import MAX_ROWS, SearchCall
+from django_redis_index.store.searching import MAX_ROWS, Lag, SearchCall
 from django_redis_index.sync.mirror import Mirror, locate
 
 MAX_JOINED = 100
@@ -137,8 +137,14 @@ def execute_count(read: Read, mirror: Mirror, plan: Plan) -> Steps[int]:
     read.steps.append(partial(_describe, mirror, plan, True))
     if plan.names is not None or plan.probes:
         return len((yield from _all_tested(read, mirror, plan)))
+    if read.dry:
+        return 0
+    if plan.scan and plan.scan.whole and (values := searching.single_values(plan.filter)):
+        counting = partial(searching.overlap_call, values)
+        replies = yield from leases.ask(mirror, plan.partitions, counting, read.insist)
+        return sum([reply[2] for reply in replies])
     total = 0
-    for kind, number, text in () if read.dry else (yield from _ask(read, mirror, plan, 0, 0, False)):
+    for kind, number, text in (yield from _ask(read, mirror, plan, 0, 0, False)):
         total += number if kind == b"count" else len(select(plan.predicate, mirror.layout.decode(text)))
     return total
 
@@ -148,14 +154,14 @@ def _ask(
 ) -> Steps[list[tuple[bytes, int, bytes]]]:
     scan = plan.scan
     if scan and len(scan.ranges) == 1 and scan.mode == "plain" and not plan.filter:
-        page = partial(searching.page_call, scan=scan, offset=offset, limit=limit, unbounded=unbounded)
+        page = partial(searching.page_call, scan, offset, limit, unbounded)
         try:
             replies = yield from leases.ask(mirror, plan.partitions, page, read.insist)
         except NotServed as refusal:
             raise _with_hint(refusal, "Slice it.") from None
         return [(b"page", 0, reply[2]) if limit else (b"count", reply[2], b"") for reply in replies]
 
-    def search(generation: Generation, lag: int) -> Call:
+    def search(generation: Generation, lag: Lag) -> Call:
         builder = SearchCall(generation, lag)
         return builder.build(
             scan, plan.filter, plan.sources, offset=offset, limit=limit + unbounded, unbounded=unbounded
@@ -188,7 +194,7 @@ def fetch(read: Read, mirror: Mirror, names: list[bytes], partitions: Sequence[i
         for name in names:
             shares.setdefault(layout.partition(name), []).append(name)
 
-    def build(generation: Generation, lag: int) -> Call:
+    def build(generation: Generation, lag: Lag) -> Call:
         return searching.fetch_call(generation, lag, shares[generation.partition])
 
     replies = yield from leases.ask(mirror, list(shares), build, read.insist)

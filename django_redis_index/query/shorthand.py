@@ -106,7 +106,15 @@ def filtered(model: Any, short: Shorthand, lookups: dict[str, Any]) -> Shorthand
             return None
         tests.append(Comparison(argument[0], argument[1], value))
         kept[key] = value  # our own copy: the caller may change a list afterwards
-    return Shorthand((*short.filters, kept), (*short.tests, *tests), short.ordering, short.order, 0, None, (*short.keys, *lookups))
+    return Shorthand(
+        (*short.filters, kept),
+        (*short.tests, *tests),
+        short.ordering,
+        short.order,
+        0,
+        None,
+        (*short.keys, *lookups),
+    )
 
 
 @lru_cache(maxsize=4096)

@@ -13,7 +13,8 @@ from django_redis_index.query.translation import Translator
 from django_redis_index.sync.mirror import Mirror
 
 
-def _plan(mirror: Mirror, model: Any, short: Shorthand, ordered: bool, paged: bool) -> Plan:
+def _plan(mirror: Mirror, model: Any, short: Shorthand, ordered: bool, paged: bool | None) -> Plan:
+    """`paged` is None for a count."""
     layout = mirror.layout
     shape, known = (model, short.keys, ordered and short.ordering, paged), prepared.shapes(layout)
     if bind := known.get(shape):
@@ -23,9 +24,10 @@ def _plan(mirror: Mirror, model: Any, short: Shorthand, ordered: bool, paged: bo
             pass  # the planner says why
     translator = Translator(layout, mirror.alias)
     predicate = translator.predicate(short.tests, False)
-    plan = planner.plan(layout, predicate, translator.terms(short.order, False, predicate) if ordered else (), paged)
+    terms = translator.terms(short.order, False, predicate) if ordered else ()
+    plan = planner.plan(layout, predicate, terms, bool(paged))
     if shape not in known:
-        prepared.remember(layout, shape, short.tests, plan)
+        prepared.remember(layout, shape, short.tests, plan, counting=paged is None)
     return plan
 
 
@@ -41,4 +43,4 @@ def instances(read: Read, queryset: Any, short: Shorthand, ordered: bool) -> Ste
 
 def count(read: Read, queryset: Any, short: Shorthand) -> Steps[int]:
     mirror = read.mirror(queryset.model)
-    return rows.execute_count(read, mirror, _plan(mirror, queryset.model, short, False, False))
+    return rows.execute_count(read, mirror, _plan(mirror, queryset.model, short, False, None))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -15,6 +16,11 @@ from django_redis_index.schema.dialect import TextRules
 Row = Sequence[Any]
 
 MAX_AMOUNT = 2**63
+
+
+@cache
+def _decoder(stored: Any) -> Callable[[bytes], Any]:
+    return msgspec.json.Decoder(stored | None, strict=False).decode
 
 
 @dataclass(eq=False, slots=True)
@@ -44,7 +50,7 @@ class Column:
         return {self.key(each): each for each in (value or [None] if self.many else [value])}
 
     def from_json(self, label: bytes) -> Any:
-        return msgspec.json.decode(label, type=self.codec.stored | None, strict=False)
+        return _decoder(self.codec.stored)(label)
 
 
 @dataclass(eq=False, slots=True)

@@ -40,6 +40,8 @@ class Generation:
         )
         #: What the arguments of its scripts start with.
         self.args = (layout.fingerprint.encode(), id)
+        #: Until this time, reads may cite this lease as one that the server has admitted.
+        self.admitted = (0.0, b"")
 
     def facet_value(self, facet: Facet, key: bytes) -> bytes:
         """The rows that have the value with this order key."""

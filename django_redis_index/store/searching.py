@@ -18,6 +18,12 @@ MAX_BITMAP_BYTES = 16_000_000
 MAX_RANGES = 1000
 MAX_FACET_VALUES = 200
 
+#: What `_reading.lua` judges the lease by.
+Lag = bytes
+
+_FLAG = (b"0", b"1")
+_OVERLAP = scripts.Script("overlap", "_reading")
+
 
 class Range(NamedTuple):
     """The members from `low` up to but not including `high`. All start with the keys in `fixed`."""
@@ -67,27 +73,32 @@ def depth(node: Filter | None) -> int:
     return max(position + depth(each) for position, each in enumerate(node.operands, 1))
 
 
-def fetch_call(generation: Generation, lag: int, names: Sequence[bytes]) -> Call:
+def fetch_call(generation: Generation, lag: Lag, names: Sequence[bytes]) -> Call:
     return Call(scripts.FETCH, (generation.head, generation.rows), (*generation.args, lag, *names))
 
 
-def page_call(generation: Generation, lag: int, scan: Scan, offset: int, limit: int, unbounded: bool) -> Call:
+def page_call(scan: Scan, offset: int, limit: int, unbounded: bool, generation: Generation, lag: Lag) -> Call:
     low, high, _ = scan.ranges[0]
     keys = (generation.head, generation.rows, generation.index[scan.index])
-    args = (
-        *generation.args,
-        lag,
-        b"[" + low,
-        b"(" + high,
-        int(scan.backwards),
-        offset,
-        limit,
-        int(unbounded),
-    )
-    return Call(scripts.PAGE, keys, args)
+    page = (b"[" + low, b"(" + high, _FLAG[scan.backwards], offset, limit, _FLAG[unbounded])
+    return Call(scripts.PAGE, keys, (*generation.args, lag, *page))
 
 
-def values_call(generation: Generation, lag: int, facet: Facet) -> Call:
+def single_values(node: Filter | None) -> Sequence[Members]:
+    """The operands, if the filter asks for nothing but one value of each of some facets."""
+    operands = node.operands if isinstance(node, Combined) and node.operator == "all" else (node,)
+    singles = [each for each in operands if isinstance(each, Members) and len(each.keys) == 1]
+    return singles if len(singles) == len(operands) else ()
+
+
+def overlap_call(values: Sequence[Members], generation: Generation, lag: Lag) -> Call:
+    indexes = [generation.index[facet] for facet, _ in values]
+    sets = [generation.facet_value(facet, key) for facet, (key,) in values]
+    args = (*generation.args, lag, MAX_STEPS, MAX_BITMAP_BYTES, *[key for _, (key,) in values])
+    return Call(_OVERLAP, (generation.head, *indexes, *sets, generation.scratch[0]), args)
+
+
+def values_call(generation: Generation, lag: Lag, facet: Facet) -> Call:
     return Call(
         scripts.VALUES, (generation.head, generation.index[facet]), (*generation.args, lag, MAX_FACET_VALUES)
     )
@@ -96,7 +107,7 @@ def values_call(generation: Generation, lag: int, facet: Facet) -> Call:
 class SearchCall:
     """Builds the arguments of `search.lua`. In its plan, a number stands for a place in KEYS or ARGV."""
 
-    def __init__(self, generation: Generation, lag: int) -> None:
+    def __init__(self, generation: Generation, lag: Lag) -> None:
         self.generation, self.lag = generation, lag
         self.keys = [generation.head, generation.rows, generation.used, generation.numbers]
         self.facet_keys: list[tuple[list[int], bytes]] = []

@@ -5,33 +5,48 @@ import logging
 import os
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache, cached_property
 from time import monotonic
 from typing import Any
 
-from hiredis import pack_command
 from redis import exceptions
 
 from django_redis_index import conf
 from django_redis_index._logging import logger, report
 from django_redis_index.exceptions import NotServed
 from django_redis_index.store import clients
+from django_redis_index.store.cluster import AsyncClusterLines, ClusterLines
+from django_redis_index.store.lines import AsyncLine, SyncLine
 from django_redis_index.store.scripts import Call
 
 _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 _SERVER_UNFIT = (exceptions.ReadOnlyError, exceptions.ClusterDownError)
 
 
+@dataclass
+class _LoopState:
+    client: Any
+    route: AsyncLine | AsyncClusterLines
+    closer: AsyncIterator[None]
+    closings: int
+
+
 class Transport:
     def __init__(self) -> None:
         self.address = clients.address()
-        self._idle: list[Any] = []
+        self._closings = 0
         self._away_until = 0.0
-        self._async_clients: dict[asyncio.AbstractEventLoop, tuple[Any, AsyncIterator[None]]] = {}
+        self._loops: dict[asyncio.AbstractEventLoop, _LoopState] = {}
 
     @cached_property
     def _client(self) -> Any:
         return clients.build(self.address)
+
+    @cached_property
+    def _route(self) -> SyncLine | ClusterLines:
+        client = self._client
+        return ClusterLines(client) if self.address.cluster else SyncLine(client.connection_pool)
 
     def _admit(self) -> None:
         if self._away_until:
@@ -69,111 +84,56 @@ class Transport:
         self._succeeded()
 
     def run(self, calls: Sequence[Call]) -> list[Any]:
-        """The calls' replies. On a single server they take one round trip together."""
+        """The calls' replies. Calls of different scripts run in order, and the rest share a round trip."""
         self._admit()
         try:
-            replies = (
-                [self._on_cluster(call) for call in calls] if self.address.cluster else self._on_server(calls)
-            )
+            replies = self._route.run(calls)
         except _FAILURES as error:
             raise self._failed(error) from None
-        self._succeeded()
+        if self._away_until:
+            self._succeeded()
         return replies
 
-    def _on_cluster(self, call: Call) -> Any:
-        script, keys, args = call
-        try:
-            return self._client.execute_command("EVALSHA", script.sha, len(keys), *keys, *args)
-        except exceptions.NoScriptError:
-            return self._client.execute_command("EVAL", script.source, len(keys), *keys, *args)
-
-    def _on_server(self, calls: Sequence[Call]) -> list[Any]:
-        # Bare connections: the client and its pool cost more than a whole lookup does in Redis.
-        try:
-            connection, reused = self._idle.pop(), True
-        except IndexError:
-            pool = self._client.connection_pool
-            connection, reused = pool.connection_class(**pool.connection_kwargs), False
-        try:
-            try:
-                if not reused:
-                    # Only connect() asks Sentinel for the primary. Sending would dial the default address.
-                    connection.connect()
-                replies = _exchange(connection, calls)
-            except exceptions.ConnectionError:
-                if not reused:
-                    raise
-                # The server may have closed it while idle. Every script is safe to run twice.
-                connection.disconnect()
-                connection.connect()
-                replies = _exchange(connection, calls)
-        except BaseException:
-            connection.disconnect()  # replies may be left unread
-            raise
-        self._idle.append(connection)
-        return replies
+    async def _on_this_loop(self) -> _LoopState:
+        loop = asyncio.get_running_loop()
+        if loop not in self._loops:
+            for closed in [each for each in list(self._loops) if each.is_closed()]:
+                self._loops.pop(closed, None)
+            client = clients.build(self.address, asynchronous=True)
+            route = AsyncClusterLines(client) if self.address.cluster else AsyncLine(client.connection_pool)
+            self._loops[loop] = _LoopState(client, route, self._close_with(loop), self._closings)
+            await anext(self._loops[loop].closer)
+        state = self._loops[loop]
+        if state.closings != self._closings:  # only the loop itself can close its connections
+            state.closings = self._closings
+            await state.route.close()
+        return state
 
     async def async_client(self) -> Any:
-        loop = asyncio.get_running_loop()
-        if loop not in self._async_clients:
-            for closed in [each for each in list(self._async_clients) if each.is_closed()]:
-                self._async_clients.pop(closed, None)
-            closer = self._close_with(loop)
-            self._async_clients[loop] = clients.build(self.address, asynchronous=True), closer
-            await anext(closer)
-        return self._async_clients[loop][0]
+        return (await self._on_this_loop()).client
 
     async def _close_with(self, loop: asyncio.AbstractEventLoop) -> AsyncIterator[None]:
         # A loop has no hook for its end, but it does finish its asynchronous generators.
         try:
             yield
         finally:
-            await self._async_clients.pop(loop)[0].aclose()
+            state = self._loops.pop(loop)
+            await state.route.close()
+            await state.client.aclose()
 
     async def arun(self, calls: Sequence[Call]) -> list[Any]:
         self._admit()
         try:
-            client = await self.async_client()
-            # In order: a cache group checks the lease before it reads the entry.
-            replies = [await _evaluate(client, call) for call in calls]
+            replies = await (await self._on_this_loop()).route.run(calls)
         except _FAILURES as error:
             raise self._failed(error) from None
         self._succeeded()
         return replies
 
     def close(self) -> None:
-        idle, self._idle = self._idle, []
-        for connection in list(idle):
-            connection.disconnect()
-
-
-def _exchange(connection: Any, calls: Sequence[Call]) -> list[Any]:
-    commands = [
-        pack_command((b"EVALSHA", script.sha, len(keys), *keys, *args)) for script, keys, args in calls
-    ]
-    connection.send_packed_command((b"".join(commands),), False)
-    replies, unknown = [], False
-    for _ in calls:
-        try:
-            replies.append(connection.read_response())
-        except exceptions.NoScriptError:
-            unknown = True
-            replies.append(exceptions.NoScriptError)
-    for position, (script, keys, args) in enumerate(calls if unknown else ()):
-        if replies[position] is exceptions.NoScriptError:
-            connection.send_packed_command(
-                (pack_command((b"EVAL", script.source, len(keys), *keys, *args)),), False
-            )
-            replies[position] = connection.read_response()
-    return replies
-
-
-async def _evaluate(client: Any, call: Call) -> Any:
-    script, keys, args = call
-    try:
-        return await client.execute_command("EVALSHA", script.sha, len(keys), *keys, *args)
-    except exceptions.NoScriptError:
-        return await client.execute_command("EVAL", script.source, len(keys), *keys, *args)
+        self._closings += 1
+        if "_route" in vars(self):
+            self._route.close()
 
 
 @cache

@@ -1,7 +1,8 @@
--- Put in front of every read script. ARGV[3] is MAX_LAG in microseconds.
+-- Put in front of every read script. ARGV[3] is MAX_LAG in microseconds. It may go on with a lease that
+-- the caller saw this server admit a moment ago, which spares asking the server who it is.
 local MAX_BYTES = 4000000
 
--- Returns a refusal; or nil and the start of a reply: {1 if the lease is half spent else 0, its epoch}.
+-- Returns a refusal; or nil and the start of a reply: {1 if the lease is half spent else 0, the lease}.
 local function admit(fixed_keys)
   local state = call('HMGET', head, 'live:' .. fingerprint, 'broken:' .. generation, 'lease:' .. fingerprint)
   if state[1] ~= generation then
@@ -11,15 +12,17 @@ local function admit(fixed_keys)
   elseif not state[3] then
     return {'lease'}
   end
-  local since, granter, epoch = string.match(state[3], '(%d+) (%S+) (%S+)')
-  local age, max_lag = now() - since, tonumber(ARGV[3])
+  local lease = state[3]
+  local age, max_lag = now() - string.match(lease, '%d+'), tonumber(string.match(ARGV[3], '%d+'))
+  if age < 0 or age >= max_lag then
+    return {'lease'}
   -- Another server's clock says nothing about this lease's age.
-  if age < 0 or age >= max_lag or granter ~= server() then
+  elseif not string.find(ARGV[3], lease, 1, true) and string.match(lease, ' (%S+)') ~= server() then
     return {'lease'}
   elseif not whole(fixed_keys) then
     return lose()
   end
-  return nil, {age * 2 > max_lag and 1 or 0, epoch}
+  return nil, {age * 2 > max_lag and 1 or 0, lease}
 end
 
 -- A member of a sorted index ends with: the row's name, that name's length (2 bytes), its number (4).

@@ -3,7 +3,7 @@
 -- KEYS: head, rows, used, numbers, the indexes, scratch keys, the keys of facet values
 -- ARGV: fingerprint, generation, MAX_LAG, number of fixed keys, the plan as JSON, then the bytes that the
 --       plan names by their position in ARGV. `searching.py` describes the plan.
--- Returns: {lease half spent, epoch, 'count' | 'page' | 'ties' | 'candidates' | 'tally', ...}
+-- Returns: {lease half spent, the lease, 'count' | 'page' | 'ties' | 'candidates' | 'tally', ...}
 local refusal, reply = admit(tonumber(ARGV[4]))
 if refusal then
   return refusal
@@ -138,8 +138,8 @@ local function bitmap_of(node, depth)
   return target
 end
 
-local function tester(key)
-  if width > 131072 then -- copying it would cost more than asking bit by bit
+local function tester(key, expected)
+  if width > 131072 or width > expected * 1000 then -- copying it would cost more than asking bit by bit
     return function(member)
       steps = steps - 1
       return call('GETBIT', key, digits(number_of(member))) == 1
@@ -249,7 +249,7 @@ end
 local function from_scan(scan, bitmap, matches)
   local size = measure(scan)
   if plan.limit == 0 then
-    local total = (not bitmap and size) or (scan.whole and matches) or (size <= steps and count(scan, tester(bitmap)))
+    local total = (not bitmap and size) or (scan.whole and matches) or (size <= steps and count(scan, tester(bitmap, size)))
     return total and answer('count', total)
   elseif plan.offset >= math.min(size, matches or size) then
     return answer_rows('page', {})
@@ -262,12 +262,12 @@ local function from_scan(scan, bitmap, matches)
     return nil
   end
   local method = scan.mode == 'merge' and merged_page or scan.mode == 'ties' and page_with_ties or page
-  local found, before = method(scan, bitmap and tester(bitmap), floor(expected * 1.2) + 4)
+  local found, before = method(scan, bitmap and tester(bitmap, expected), floor(expected * 1.2) + 4)
   return found and answer_rows(before and 'ties' or 'page', found, before)
 end
 
 local function candidates_in_ranges(source, bitmap)
-  local found, test = {}, bitmap and tester(bitmap)
+  local found, test = {}, bitmap and tester(bitmap, source.size)
   for _, range in ipairs(source.ranges) do
     if not walk(source, range, test, function(member)
       found[#found + 1] = member

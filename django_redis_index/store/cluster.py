@@ -1,0 +1,99 @@
+"""Scripts on Redis Cluster. The nodes work side by side, so many partitions cost one round trip."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+from typing import Any
+
+from redis.exceptions import ConnectionError, NoScriptError, RedisClusterException, ResponseError
+
+from django_redis_index.store.lines import SyncLine
+from django_redis_index.store.scripts import Call
+
+_UNANSWERED = ResponseError()
+
+
+def _waves(calls: Sequence[Call]) -> Iterator[list[Call]]:
+    # Different scripts keep their order: a cache group checks the lease before it reads the entry.
+    return (list(wave) for _, wave in groupby(calls, lambda call: call.script))
+
+
+class ClusterLines:
+    """Sends to the node that last had the slot. redis-py's client follows redirects and failovers."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._lines: dict[str, SyncLine] = {}
+        self._doubted = False  # a node has failed, and only the client can learn who took over
+
+    def run(self, calls: Sequence[Call]) -> list[Any]:
+        replies = []
+        for wave in _waves(calls):
+            direct = [_UNANSWERED] * len(wave) if self._doubted else self._direct(wave)
+            for call, reply in zip(wave, direct, strict=True):
+                replies.append(self._by_client(call) if isinstance(reply, ResponseError) else reply)
+        self._doubted = False
+        return replies
+
+    def _direct(self, calls: list[Call]) -> list[Any]:
+        shares: dict[SyncLine, list[int]] = {}
+        for at, call in enumerate(calls):
+            with suppress(RedisClusterException):  # no node is known for the slot
+                shares.setdefault(self._line(call.keys[0]), []).append(at)
+        replies: list[Any] = [_UNANSWERED] * len(calls)
+        sent = {}
+        try:
+            for line, share in shares.items():
+                with suppress(ConnectionError):
+                    sent[line] = line.send([calls[at] for at in share])
+            for line in list(sent):
+                with suppress(ConnectionError):
+                    received = line.receive(sent.pop(line), len(shares[line]))
+                    for at, reply in zip(shares[line], received, strict=True):
+                        replies[at] = reply
+        finally:
+            for connection, _ in sent.values():
+                connection.disconnect()
+        return replies
+
+    def _line(self, key: bytes) -> SyncLine:
+        node = self._client.get_node_from_key(key)
+        if node.name not in self._lines:
+            self._lines[node.name] = SyncLine(self._client.get_redis_connection(node).connection_pool)
+        return self._lines[node.name]
+
+    def _by_client(self, call: Call) -> Any:
+        script, keys, args = call
+        try:
+            return self._client.execute_command("EVALSHA", script.sha, len(keys), *keys, *args)
+        except NoScriptError:
+            return self._client.execute_command("EVAL", script.source, len(keys), *keys, *args)
+
+    def close(self) -> None:
+        self._doubted = True
+        for line in list(self._lines.values()):
+            line.close()
+
+
+class AsyncClusterLines:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    async def run(self, calls: Sequence[Call]) -> list[Any]:
+        replies: list[Any] = []
+        for wave in _waves(calls):
+            replies += await asyncio.gather(*map(self._by_client, wave), return_exceptions=True)
+            if error := next((each for each in replies if isinstance(each, BaseException)), None):
+                raise error
+        return replies
+
+    async def _by_client(self, call: Call) -> Any:
+        script, keys, args = call
+        try:
+            return await self._client.execute_command("EVALSHA", script.sha, len(keys), *keys, *args)
+        except NoScriptError:
+            return await self._client.execute_command("EVAL", script.source, len(keys), *keys, *args)
+
+    async def close(self) -> None:
+        """The client keeps its own connections, and drops those of a node that failed."""

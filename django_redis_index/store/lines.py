@@ -1,0 +1,139 @@
+"""Scripts sent on bare connections: redis-py's client and pool cost more than a lookup does in Redis.
+
+Every script is safe to run twice, so one whose fate is unknown is simply sent again.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import hiredis
+from redis.exceptions import ConnectionError, NoScriptError, ResponseError
+
+from django_redis_index.store.scripts import Call
+
+_pack: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command
+
+
+def _packed(calls: Sequence[Call], whole: bool) -> tuple[bytes]:
+    """With `whole`, the scripts' text is sent, for a server that does not know them."""
+    verb, commands = b"EVAL" if whole else b"EVALSHA", b""
+    for script, keys, args in calls:
+        commands += _pack((verb, script.source if whole else script.sha, len(keys), *keys, *args))
+    return (commands,)
+
+
+def _first_unknown(replies: list[Any]) -> int | None:
+    """Where to send again from, so that the calls still run in order. Raises any other error."""
+    for at, reply in enumerate(replies):
+        if type(reply) is NoScriptError:
+            return at
+        if isinstance(reply, ResponseError):
+            raise reply
+    return None
+
+
+class Line:
+    """The idle connections to one server. Each is used by one caller at a time."""
+
+    def __init__(self, pool: Any) -> None:
+        self.pool = pool
+        self.idle: list[Any] = []
+
+    def _take(self) -> tuple[Any, bool]:
+        try:
+            return self.idle.pop(), True
+        except IndexError:
+            return self.pool.connection_class(**self.pool.connection_kwargs), False
+
+
+class SyncLine(Line):
+    def run(self, calls: Sequence[Call]) -> list[Any]:
+        """The calls' replies, in one round trip."""
+        try:
+            replies = self.receive(self.send(calls), len(calls))
+        except _WentStale:
+            replies = self.receive(self.send(calls), len(calls))
+        if (at := _first_unknown(replies)) is not None:
+            replies[at:] = self.receive(self.send(calls[at:], whole=True), len(calls) - at)
+            _first_unknown(replies)
+        return replies
+
+    def send(self, calls: Sequence[Call], whole: bool = False) -> tuple[Any, bool]:
+        connection, reused = taken = self._take()
+        try:
+            if not reused:
+                # Only connect() asks Sentinel for the primary. Sending would dial the default address.
+                connection.connect()
+            connection.send_packed_command(_packed(calls, whole), False)
+        except BaseException as error:
+            raise self._dropped(taken, error) from None
+        return taken
+
+    def receive(self, taken: tuple[Any, bool], count: int) -> list[Any]:
+        """An error that Redis replies with takes that reply's place."""
+        replies = []
+        for _ in range(count):
+            try:
+                replies.append(taken[0].read_response())
+            except ResponseError as error:
+                replies.append(error)
+            except BaseException as error:
+                raise self._dropped(taken, error) from None
+        self.idle.append(taken[0])
+        return replies
+
+    def _dropped(self, taken: tuple[Any, bool], error: BaseException) -> BaseException:
+        taken[0].disconnect()  # replies may be left unread
+        if taken[1] and isinstance(error, ConnectionError):
+            self.close()
+            return _WentStale(error)
+        return error
+
+    def close(self) -> None:
+        with suppress(IndexError):
+            while True:  # one by one, so that no other thread takes one that we close
+                self.idle.pop().disconnect()
+
+
+class AsyncLine(Line):
+    """For one event loop."""
+
+    async def run(self, calls: Sequence[Call]) -> list[Any]:
+        try:
+            replies = await self._exchange(calls, whole=False)
+        except _WentStale:
+            replies = await self._exchange(calls, whole=False)
+        if (at := _first_unknown(replies)) is not None:
+            replies[at:] = await self._exchange(calls[at:], whole=True)
+            _first_unknown(replies)
+        return replies
+
+    async def _exchange(self, calls: Sequence[Call], whole: bool) -> list[Any]:
+        connection, reused = self._take()
+        replies = []
+        try:
+            if not connection.is_connected:
+                await connection.connect()
+            await connection.send_packed_command(_packed(calls, whole), False)
+            for _ in calls:
+                try:
+                    replies.append(await connection.read_response())
+                except ResponseError as error:
+                    replies.append(error)
+        except BaseException as error:
+            await connection.disconnect(nowait=True)  # replies may be left unread
+            if reused and isinstance(error, ConnectionError):
+                await self.close()
+                raise _WentStale(error) from None
+            raise
+        self.idle.append(connection)
+        return replies
+
+    async def close(self) -> None:
+        while self.idle:
+            await self.idle.pop().disconnect(nowait=True)
+
+
+class _WentStale(ConnectionError):
+    """The server closed a connection while it was idle. A new one may well work."""
