@@ -101,11 +101,17 @@ class Store:
     def condemn(self, generation: Generation, why: str) -> None:
         _one(scripts.CONDEMN, (generation.head,), *generation.args, why)
 
-    def start(self, partition: int, replaced: Generation | None, cursor: bytes, signature: str) -> bool:
-        new = self.generation(partition, token_hex(4).encode())
+    def end_turn(self) -> None:
+        with transport().client() as client:
+            client.hdel(self.live[0].head, b"turn:" + self.fingerprint)
+
+    def start(self, partition: int, view: View, cursor: bytes, signature: str) -> bool:
+        """Begin a generation, unless another was begun or went live since `view`."""
+        new, replaced = self.generation(partition, token_hex(4).encode()), view.next
         columns = encode([column.name for column in self.layout.columns] + ["(ticket)", "(number)"])
         args = (replaced.id if replaced else b"", len(self.live), cursor, signature, columns, new.forms)
-        started: bool = _one(scripts.START, new.fixed, *new.args, *args)[0] == b"ok"
+        live = view.live.id if view.live else b""
+        started: bool = _one(scripts.START, new.fixed, *new.args, *args, live)[0] == b"ok"
         if started and replaced:
             self._unlink(replaced)
         return started

@@ -3,8 +3,11 @@
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal
 from time import monotonic, sleep
+
+from django.db import Error
 
 from django_redis_index import conf
 from django_redis_index._logging import logger
@@ -116,12 +119,18 @@ def catch_up(mirror: Mirror, budget: int, *, take_turn: bool = False) -> None:
     head = examine(mirror, views)
     # Where a writer may void just before its commit, only the write lock proves that we come after it.
     voided = mirror.database.commits_late and not all(view.own(b"lease") for view in views)
-    last = seal_all(mirror, 1 + budget // 50) if head.unsealed or voided else head.last
 
     def sound() -> list[Generation]:
         return [each for view in views if (each := view.sound(view.live))]
 
-    replay(mirror, views, sound(), last, budget)
+    try:
+        last = seal_all(mirror, 1 + budget // 50) if head.unsealed or voided else head.last
+        replay(mirror, views, sound(), last, budget)
+    except (NotServed, Error):
+        if take_turn:  # or the lease would run out while nobody may renew it
+            with suppress(NotServed):
+                mirror.store.end_turn()
+        raise
     outcomes = mirror.store.renew(views, sound(), last.number)
     for view in views:
         if not view.sound(view.live):

@@ -34,7 +34,7 @@ def begin(mirror: Mirror, views: list[View], partitions: Sequence[int]) -> None:
     lacking = [number for number in partitions if not views[number].sound(views[number].next)]
     # Sealed first, so that the new generation need not replay what its fill is about to read.
     last = catchup.seal_all(mirror, 20) if lacking and head.unsealed else head.last
-    started = [mirror.store.start(n, views[n].next, catchup.spell(last), head.signature) for n in lacking]
+    started = [mirror.store.start(n, views[n], catchup.spell(last), head.signature) for n in lacking]
     if any(started):
         logger.info("Rebuilding the mirror of %s.", mirror)
         signals.rebuild_started.send_robust(mirror.declaration.model, using=mirror.alias)
@@ -61,7 +61,7 @@ def advance(mirror: Mirror, pages: int, progress: Progress = _ignore) -> bool:
             if position != FILLED:
                 position = fill_page(mirror, group, position, progress)
         near = near and position == FILLED
-    if near and all([mirror.store.switch(each) for each in building]):
+    if near and sum(map(mirror.store.switch, building)) == len(building):
         rows = mirror.store.rows(building)
         logger.info("Rebuilt the mirror of %s: %d rows.", mirror, rows)
         signals.rebuild_finished.send_robust(mirror.declaration.model, using=mirror.alias, rows=rows)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from time import monotonic, sleep
 
+from django_redis_index import conf
 from django_redis_index.database.base import Database
 from django_redis_index.database.feeds import DDL_PATIENCE
 from django_redis_index.exceptions import NotServed, RedisIndexError
@@ -14,6 +15,7 @@ from django_redis_index.sync.mirror import Mirror, locate
 
 _RESTARTS = 3
 _STALL_SECONDS = 60
+_COOL_DOWNS = 4  # how long a run waits for a Redis that went away
 
 
 class AlreadyRunning(RedisIndexError):
@@ -54,6 +56,8 @@ def reindex(mirror: Mirror, progress: Callable[[int], object] = lambda rows: Non
             except NotServed as refusal:
                 if refusal.code != "not-built" or not restarts_left:
                     raise
+                if (head := mirror.log.head(mirror.database)) and not head.paused:
+                    mirror.log.install(mirror.database, DDL_PATIENCE)
         housekeeping.sweep(mirror.store.base)
     finally:
         lock.release()
@@ -70,18 +74,27 @@ def _build(mirror: Mirror, lock: Lock, progress: Callable[[int], object]) -> Non
         lock.extend()
         progress(done)
 
-    begun = finished = False
+    replaced: list[bytes] | None = None
+    finished = False
     while not finished:
-        lock.extend()
         try:
-            if not begun:
-                rebuild.begin(mirror, store.look(), range(len(store.live)))
-                begun, done = True, store.rows(view.next for view in store.look())
+            lock.extend()
+            if replaced is None:
+                views = store.look()
+                rebuild.begin(mirror, views, range(len(views)))
+                done = store.rows(view.next for view in store.look())
+                replaced = [view.live.id for view in views if view.live]
             finished = rebuild.advance(mirror, 20, advanced)
         except NotServed as refusal:
-            if refusal.code != "lease" or monotonic() - moved > _STALL_SECONDS:
+            away = refusal.code == "redis-away"
+            patience = _COOL_DOWNS * conf.settings().cool_down if away else _STALL_SECONDS
+            if not (away or refusal.code == "lease") or monotonic() - moved > patience:
                 raise
-            sleep(0.02)
+            if away:
+                progress(done)  # the caller's chance to stop
+            sleep(0.1 if away else 0.02)
+    if any(view.live and view.live.id in (replaced or ()) for view in store.look()):
+        raise catchup.not_built(mirror, "Redis lost the new generation")
     try:
         catchup.insist(mirror, 2)
     except NotServed as refusal:

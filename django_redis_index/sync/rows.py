@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
+from msgspec import DecodeError
+
 from django_redis_index import signals
 from django_redis_index.exceptions import NotServed
 from django_redis_index.schema.columns import Row
@@ -41,6 +43,15 @@ def decode_each(layout: Layout, texts: Sequence[bytes | None]) -> list[Row | Non
     return [next(rows) if text else None for text in texts]
 
 
+def _decode(mirror: Mirror, generation: Generation, texts: Sequence[bytes | None]) -> list[Row | None]:
+    try:
+        return decode_each(mirror.layout, texts)
+    except DecodeError:
+        # Its index entries can no longer be found, so no sync would ever get past this row.
+        mirror.store.condemn(generation, "a stored row is damaged")
+        raise
+
+
 def claim(mirror: Mirror, shares: Mapping[Generation, Sequence[bytes]], writer: bool = False) -> list[Claim]:
     replies = transport().run([ticket_call(each, names, writer) for each, names in shares.items()])
     claims = []
@@ -49,7 +60,7 @@ def claim(mirror: Mirror, shares: Mapping[Generation, Sequence[bytes]], writer: 
             claims += claim(mirror, {mirror.store.moved(generation.partition, reply[1]): names}, writer)
         elif reply[0] == b"ok":
             _, number, server, others, idle, texts = reply
-            stored = dict(zip(names, decode_each(mirror.layout, texts), strict=True))
+            stored = dict(zip(names, _decode(mirror, generation, texts), strict=True))
             claims.append(Claim(generation, Ticket(number, server), stored, others, idle / 1e6))
         else:
             raise Refused(reply[0])
@@ -68,7 +79,7 @@ def write(
     mirror: Mirror, claim: Claim, rows: Mapping[bytes, Row], names: Sequence[bytes], step: Step
 ) -> None:
     """Store `rows`, read after the claim was made. A name without a row gets a tombstone."""
-    generation, layout, stored = claim.generation, mirror.layout, claim.stored
+    generation, stored = claim.generation, claim.stored
     for _ in range(_ATTEMPTS):
         changes = [
             Change(name, stored.get(name), row if row and belongs(generation, name, row) else None)
@@ -82,7 +93,7 @@ def write(
         if reply[0] != b"changed":
             raise Refused(reply[0])
         changed = [names[position] for position in reply[1][::3]]
-        stored.update(zip(changed, decode_each(layout, reply[1][1::3]), strict=True))
+        stored.update(zip(changed, _decode(mirror, generation, reply[1][1::3]), strict=True))
         # Whoever holds a newer ticket read the row after we did.
         newer = {
             n for n, held in zip(changed, reply[1][2::3], strict=True) if int(held) > int(claim.ticket.number)
@@ -110,10 +121,13 @@ def sync(
     claims = claim(mirror, {each: names for each, names in shares.items() if names or step.field}, writer)
     found = mirror.table.fetch(mirror.database, list(wanted.values()))
     rows = dict(zip(layout.names(found), found, strict=True))
-    moving = layout.partition_by and any(
-        old and name in rows and not belongs(each.generation, name, rows[name])
-        for each in claims
-        for name, old in each.stored.items()
+    moving = layout.partition_by and (
+        len(claims) < layout.partitions  # a partition that we did not ask may hold the row
+        or any(
+            old and name in rows and not belongs(each.generation, name, rows[name])
+            for each in claims
+            for name, old in each.stored.items()
+        )
     )
     # No script spans partitions, so readers must not see a move. And a database that ignores case may
     # have given us a row under another spelling, which only the log knows.

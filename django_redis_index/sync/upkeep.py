@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from time import monotonic
 
 from django.db import Error
+from msgspec import DecodeError
 
 from django_redis_index import conf
 from django_redis_index._logging import report
@@ -20,6 +21,7 @@ TRIM_SECONDS = 5.0
 REST_SECONDS = 2.0  # after finding that only an operator can help
 _INSIST_SECONDS = 5.0
 _TRIGGER_PATIENCE = 0.1
+_FAILURES = (Error, RedisIndexError, ValueError, DecodeError)
 
 
 class Allowance:
@@ -70,7 +72,7 @@ def tend(mirror: Mirror, *, insist: bool = False) -> None:
         _renew(mirror, insist)
     except NotServed:
         raise
-    except (Error, RedisIndexError, ValueError) as error:
+    except _FAILURES as error:
         database.recover()
         if database.commits_late and "locked" in str(error):
             raise NotServed("lease", "Another connection holds the database's write lock.") from error
@@ -129,7 +131,10 @@ def _heal(mirror: Mirror, refusal: NotServed, pages: int) -> bool:
     if not may_rebuild(mirror) or mirror.table.count(mirror.database, limit + 1) > limit:
         raise _rest(mirror, refusal)
     views = mirror.store.look()
-    rebuild.begin(mirror, views, [number for number, view in enumerate(views) if not view.sound(view.live)])
+    # A rebuild ends only with all its generations, so one that an earlier run left behind counts too.
+    rebuild.begin(
+        mirror, views, [n for n, view in enumerate(views) if view.next or not view.sound(view.live)]
+    )
     return rebuild.advance(mirror, min(pages, limit // rebuild.PAGE_ROWS + 2))
 
 
@@ -151,7 +156,7 @@ def after_write(mirror: Mirror, rows: int, tended: bool | None) -> None:
             catchup.catch_up(mirror, BATCHES, take_turn=True)
     except NotServed:
         pass
-    except (Error, RedisIndexError, ValueError) as error:
+    except _FAILURES as error:
         database.recover()
         if "locked" not in str(error):
             report((mirror.log.feed, "trim"), "Could not shorten the log of %s: %s", mirror, error)

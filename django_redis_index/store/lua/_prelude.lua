@@ -19,6 +19,7 @@ end
 
 -- A missing key must never look like "no rows". Each has a placeholder, so none is ever empty.
 local function lose()
+  redis.pcall('HDEL', head, 'lease:' .. fingerprint) -- after any write, a full Redis lets the script go on
   redis.pcall('HSET', head, 'broken:' .. generation, 'a key is missing from Redis')
   return {'broken'}
 end

@@ -6,7 +6,9 @@ local last, since, seen_by, voids, epoch = tonumber(ARGV[3]), ARGV[4], ARGV[5], 
 local lease = 'lease:' .. fingerprint
 local state = call('HMGET', head, 'live:' .. fingerprint, 'broken:' .. generation,
   'cursor:' .. generation, 'void:' .. fingerprint, lease)
-if state[1] ~= generation or state[2] then
+if state[1] and state[1] ~= generation then
+  return {'moved'}
+elseif not state[1] or state[2] then
   return {'broken'}
 elseif not whole(#KEYS - 1) then
   return lose()

@@ -1,10 +1,12 @@
 -- Begin a generation, unless someone else began one since the caller looked.
 -- KEYS: its fixed keys
 -- ARGV: fingerprint, generation, the unfinished generation that it replaces or '', partitions, cursor,
---       signature, column names, then per key after the head: h(ash), z(set), t(ombstones) or b(itmap)
+--       signature, column names, per key after the head: h(ash), z(set), t(ombstones) or b(itmap),
+--       and the generation that was live when the caller looked or ''
 -- Returns: {'ok'} or {'overtaken'}
 local replaced, entry = ARGV[3], fingerprint .. '/' .. ARGV[4]
-if (call('HGET', head, 'next:' .. fingerprint) or '') ~= replaced then
+local state = call('HMGET', head, 'next:' .. fingerprint, 'live:' .. fingerprint)
+if (state[1] or '') ~= replaced or (state[2] or '') ~= ARGV[9] then
   return {'overtaken'}
 end
 for i = 2, #KEYS do

@@ -27,8 +27,9 @@ if not state[1] or state[2] then
 elseif not whole(tonumber(ARGV[5])) then
   return lose()
 end
-local oldest = state[3] - TICKET_AGE -- tombstones older than this may be gone
-if tonumber(ticket) < oldest or ARGV[4] ~= server() then
+local newest = tonumber(state[3] or 0) -- a ticket above it was given out in a past that Redis has lost
+local oldest = newest - TICKET_AGE -- tombstones older than this may be gone
+if tonumber(ticket) < oldest or tonumber(ticket) > newest or ARGV[4] ~= server() then
   return {'expired'}
 elseif ARGV[6] ~= '' and state[4] ~= ARGV[7] then
   return {'overtaken'}

@@ -1,0 +1,184 @@
+"""No write is lost, and no read is wrong, while a mirror is rebuilt or redefined."""
+
+import threading
+
+import pytest
+
+from django_redis_index import NotServed, SortedIndex
+from django_redis_index.store.locks import Lock
+from django_redis_index.sync import catchup, rebuild
+from django_redis_index.sync.reindex import AlreadyRunning, reindex
+from tests.apps.store.models import Product
+from tests.protocol.staging import (
+    agrees,
+    declared,
+    drain,
+    live,
+    save,
+    shown,
+    snapshot,
+    stopped,
+    write_outside,
+)
+from tests.support import build, mirror_of, redis_client, same
+
+pytestmark = pytest.mark.usefixtures("long_lease")
+
+
+@pytest.fixture(autouse=True)
+def small_pages(monkeypatch):
+    monkeypatch.setattr(rebuild, "PAGE_ROWS", 2)
+
+
+def begin():
+    mirror = mirror_of(Product)
+    views = mirror.store.look()
+    rebuild.begin(mirror, views, range(len(views)))
+
+
+def advance(pages=100):
+    try:
+        return rebuild.advance(mirror_of(Product), pages)
+    except NotServed:
+        return False
+
+
+def rebuilding():
+    reindex(mirror_of(Product))
+
+
+@pytest.mark.parametrize(
+    "step", [("start", 1), ("write", 1), ("write", 3), ("switch", 1), ("renew", 1)], ids=str
+)
+def test_writes_at_any_step_of_a_rebuild_are_seen_at_once_and_kept(products, step):
+    old = live().id
+    with stopped(rebuilding, before=step[0], nth=step[1]):
+        save(products[0], color="first")
+        save(products[-1], color="last")
+        Product.objects.filter(pk=products[1]).delete()
+        Product.objects.create(pk=products[0] - 1 or -1, sku="behind the fill")
+        agrees()
+    assert len(agrees()) == len(products)
+    assert live().id != old
+
+
+def test_a_switch_ends_the_lease_of_the_old_generation(pk):
+    begin()
+    with stopped(advance, before="switch"):
+        save(pk, name="new")
+    assert shown(pk) == "new"
+
+
+def test_a_slow_page_does_not_undo_what_the_log_brought(products):
+    begin()
+    with stopped(advance, before="write"):
+        save(products[0], name="new")
+        Product.objects.filter(pk=products[1]).delete()
+        replay_only()
+    assert mirror_of(Product).store.look()[0].next is None
+    assert agrees()[0].name == "new"
+
+
+def replay_only():
+    mirror = mirror_of(Product)
+    views = mirror.store.look()
+    assert catchup.replay(mirror, views, [views[0].next], catchup.seal_all(mirror, 1), 10)
+
+
+def test_the_fill_does_not_step_over_a_page_that_redis_lost(products):
+    begin()
+    advance(pages=1)
+    rewind = snapshot()
+    with stopped(advance, before="write", nth=2):
+        rewind()
+    while not advance():
+        pass
+    assert len(agrees()) == len(products)
+
+
+def test_a_generation_that_redis_lost_a_part_of_does_not_go_live(products):
+    begin()
+    rewind = snapshot()
+    with stopped(advance, before="switch"):
+        rewind()
+    assert len(agrees()) == len(products)
+
+
+def test_reindex_starts_again_if_redis_goes_back_to_before_it(products):
+    old, rewind = live().id, snapshot()
+    with stopped(rebuilding, before="write", nth=2):
+        rewind()
+    assert live().id != old
+    agrees()
+
+
+def test_two_that_begin_at_once_share_one_generation(products):
+    with stopped(begin, before="start"):
+        begin()
+        advance(pages=1)
+        first = mirror_of(Product).store.look()[0].next.id
+    assert mirror_of(Product).store.look()[0].next.id == first
+
+
+def test_a_slow_beginner_does_not_follow_a_whole_rebuild_with_another(products):
+    with stopped(begin, before="start"):
+        build(Product)
+    assert mirror_of(Product).store.look()[0].next is None
+
+
+def test_a_second_reindex_is_refused_while_the_first_is_alive(products):
+    lock, done = Lock(mirror_of(Product).store.base), threading.Event()
+
+    def keep():
+        while not done.wait(0.02):
+            lock.extend()
+
+    assert lock.acquire()
+    holder = threading.Thread(target=keep)
+    holder.start()
+    try:
+        with pytest.raises(AlreadyRunning, match="another process"):
+            rebuilding()
+    finally:
+        done.set()
+        holder.join()
+    lock.release()
+    rebuilding()
+
+
+def test_a_lost_partition_is_rebuilt_beside_a_spoilt_rebuild_of_another(products):
+    with declared(Product, partitions=2), redis_client() as client:
+        build(Product)
+        begin()
+        store = mirror_of(Product).store
+        store.condemn(store.look()[0].next, "it was left for too long")
+        client.delete(live(partition=1).rows)
+        assert len(agrees()) == len(products)
+
+
+NEW = {"indexes": [SortedIndex("stock")], "defer": ["created"]}
+
+
+@pytest.mark.parametrize("partitions", [1, 3])
+def test_old_and_new_declarations_see_each_others_writes_at_once(products, partitions):
+    with declared(Product, **NEW, partitions=partitions):
+        build(Product)
+    for pk in products:
+        save(pk, name="by the old code")
+        with declared(Product, **NEW, partitions=partitions):
+            assert same(Product.objects.redis_filter(pk=pk))[0].name == "by the old code"
+        drain()
+        with declared(Product, **NEW, partitions=partitions):
+            save(pk, name="by the new code")
+        assert same(Product.objects.redis_filter(pk=pk))[0].name == "by the new code"
+
+
+def test_old_and_new_declarations_each_follow_the_log(pk):
+    with declared(Product, **NEW):
+        build(Product)
+    write_outside(pk, name="new")
+    drain()
+    with declared(Product, **NEW):
+        drain()
+        assert agrees()[0].name == "new"
+    assert agrees()[0].name == "new"
