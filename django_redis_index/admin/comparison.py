@@ -42,7 +42,9 @@ def view(model_admin: Any, request: Any, object_id: str) -> HttpResponse:
 def _shown(model_admin: Any, request: Any, row: Any) -> list[Any]:
     """The fields that this user sees elsewhere in the admin. This page must not reveal others."""
     on_form = flatten_fieldsets(model_admin.get_fieldsets(request, row))
-    return [model_admin.opts.pk.name, *on_form, *model_admin.get_list_display(request)]
+    opts = model_admin.opts
+    names = [opts.pk.name, *on_form, *model_admin.get_list_display(request)]
+    return [*names, *(each.attname for each in opts.concrete_fields if each.name in names)]
 
 
 def _line(compared: drift.Comparison, shown: bool) -> dict[str, Any]:

@@ -73,7 +73,7 @@ def start(mirror: Mirror, job: Job, work: Work, count: Callable[[], int]) -> Non
     """Returns at once. Raises RedisIndexError if Redis is away, or if the mirror has a job running."""
     slot = JobSlot(mirror.store.base)
     if not slot.take():
-        raise RedisIndexError(gettext("%s has a job running. Wait for it, or stop it.") % mirror)
+        raise RedisIndexError(gettext("A job is running on %s. Wait for it, or stop it.") % mirror)
     slot.report(msgspec.json.encode(job))
     logger.info("%r started a %s of %s in the admin.", job.user, job.kind, mirror)
     runner = _Runner(mirror, job, work, count)

@@ -75,6 +75,7 @@ def _entry(declaration: Declaration, database: Database) -> dict[str, Any]:
         "status": found,
         "state": wording.STATES.get(found.state, found.state),
         "bytes": sum(found.memory.values()),
+        "parts": [(wording.PARTS.get(name, name), size) for name, size in found.memory.items()],
         "job": _job(job),
         "takes_jobs": found.state not in _NO_JOBS,
     }

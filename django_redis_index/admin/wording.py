@@ -24,6 +24,8 @@ KINDS = {
     "check-rows": gettext_lazy("Check of selected rows"),
     "resync-rows": gettext_lazy("Resync of selected rows"),
 }
+#: The parts of a mirror's memory that no declaration names.
+PARTS = {"rows": gettext_lazy("Rows"), "the primary key": gettext_lazy("Primary key")}
 
 
 def _number(count: int) -> str:

@@ -1,0 +1,165 @@
+"""The example site, started by its own command and visited over HTTP."""
+
+import os
+import re
+import signal
+import socket
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+from html import unescape
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.parse import urlencode
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
+
+import pytest
+import redis
+from django.utils.html import strip_tags
+
+from tests.support import ROOT, eventually
+
+# The site has servers of its own, so once per suite is enough.
+pytestmark = [pytest.mark.slow, pytest.mark.only("sqlite"), pytest.mark.single_redis]
+COMMAND = [sys.executable, "-m", "example_project.site"]
+PAGES = {
+    "": "120 products",
+    "shop/": "Page 1 of 10",
+    "shop/?page=2&order=-price": "Page 2 of 10",
+    "shop/?color__in=red&color__in=blue&price__gte=20&price__lte=200": "Page 1 of",
+    "shop/A-1/": "A-1,",
+    "users/?email=USER3@example.com": "user3, user3@example.com",
+    "users/?email=nobody@example.com": "Nobody has this address.",
+    "forum/": "Most likes",
+    "forum/?category=1&page=2": "Most posts in Cooking",
+    "forum/users/user1/": "1st on the forum",
+    "diary/": "9:00 booked",
+    "flights/": "late flights, worst first",
+    "flights/?dest=ord&origin=LGA": "by time",
+}
+
+
+class Site:
+    def __init__(self, process):
+        self.process, self.said = process, ""
+        while "Ctrl-C" not in self.said:
+            line = process.stdout.readline()
+            assert line, self.said
+            self.said += line
+        self.url, self.database, self.redis = map(self.value, ("Site:", "Database:", "Redis:"))
+        self.opener = build_opener(ProxyHandler({}), HTTPCookieProcessor())
+
+    def value(self, label):
+        return re.search(rf"{label} +([^\s)]+)", self.said)[1]
+
+    def html(self, path, **form):
+        if form:
+            form["csrfmiddlewaretoken"] = re.search(r'csrfmiddlewaretoken" value="(\w+)', self.html(path))[1]
+        with self.opener.open(self.url + path, urlencode(form).encode() or None, timeout=60) as response:
+            return response.read().decode()
+
+    def visit(self, path, **form):
+        """The page's text, and who answered each of its reads."""
+        html = self.html(path, **form)
+        who = re.findall(r'class="who \w+">(\w+)</span></td><td class="number">[\d.]+&nbsp;ms', html)
+        return " ".join(unescape(strip_tags(html.split("<footer>")[0])).split()), who
+
+    def from_redis(self, path):
+        """Catch-up and the diary's cache may leave a first visit to SQL."""
+        return eventually(lambda: (seen := self.visit(path)) and set(seen[1]) == {"Redis"} and seen[0])
+
+    def sql(self, statement):
+        with closing(sqlite3.connect(self.database, timeout=30, isolation_level=None)) as connection:
+            return connection.execute(statement).fetchall()
+
+
+@contextmanager
+def serving(*options):
+    command = [*COMMAND, "--port", "0", "--rows", "120", *options]
+    pipes = {"stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=ROOT, **pipes) as process:
+        try:
+            yield Site(process)
+        finally:
+            process.terminate()
+
+
+@pytest.fixture(scope="module")
+def site():
+    with serving() as running:
+        yield running
+
+
+def test_each_page_is_answered_by_redis_and_says_so(site):
+    for path, words in PAGES.items():
+        assert words in site.from_redis(path), path
+
+
+def test_the_shop_counts_as_sql_does_and_keeps_a_ticked_value_that_has_no_rows(site):
+    page = site.from_redis("shop/?color__in=red&price__lte=150")
+    cheap = "FROM shop_product WHERE price <= 150"
+    ((red,),) = site.sql(f"SELECT COUNT(*) {cheap} AND color = 'red'")
+    assert f" {red} products " in page
+    for color, count in site.sql(f"SELECT color, COUNT(*) {cheap} GROUP BY color"):
+        assert f"{color.title()} {count} " in page
+    assert 'value="red" checked' in site.html("shop/?color__in=red&price__lte=0")
+
+
+def test_a_write_by_another_program_shows_up_as_text(site):
+    site.from_redis("shop/A-2/")
+    site.sql("UPDATE shop_product SET name = '<i>Renamed</i>' WHERE sku = 'A-2'")
+    eventually(lambda: "<i>Renamed</i>" in site.from_redis("shop/A-2/"))
+
+
+def test_a_booking_expires_the_day_for_every_postcode(site):
+    here, there = (f"diary/?therapist=2&date=2031-01-01&postcode={each}" for each in (1000, 1100))
+    assert "12:00 free 13:00 free" in site.from_redis(there)
+    assert "Booked." in site.visit(here, hour=12)[0]
+    page, who = site.visit(there)
+    assert ("12:00 booked 13:00 travelling" in page, "SQL" in who) == (True, True)
+    for hour in (13, "noon"):
+        assert "That hour is not free." in site.visit(there, hour=hour)[0]
+
+
+def test_bad_input_gets_a_message_or_a_404(site):
+    for path, words in {
+        "shop/?price__gte=cheap&page=x": "Enter a number.",
+        "shop/?color__in=plaid": "Select a valid choice.",
+        "users/?email=x": "Enter a valid email address.",
+        "diary/?therapist=99&date=soon&postcode=1": "Enter a valid date.",
+        "forum/?category=x&page=-1": "Latest posts",
+        "flights/?dest=toolong": "at most 3 characters",
+    }.items():
+        assert words in site.visit(path)[0], path
+    for path in ("shop/none/", "forum/users/none/"):
+        with pytest.raises(HTTPError, match="404"):
+            site.html(path)
+
+
+def test_the_printed_login_opens_the_admin(site):
+    status = "admin/django_redis_index/feed/"
+    page, _ = site.visit(f"admin/login/?next=/{status}", username="admin", password=site.value("password"))
+    assert page.count("Ready") == 7
+    for model in ("shop/product", "forum/post", "flights/flight"):
+        assert "as SQL has it" in site.visit(f"admin/{model}/1/redis/")[0]
+
+
+def test_with_the_toolbar_without_redis_and_once_stopped():
+    with serving("--toolbar") as site:
+        assert "RedisIndexPanel" in site.html("shop/")
+        with redis.Redis.from_url(site.redis, protocol=2) as client:
+            os.kill(client.info()["process_id"], signal.SIGKILL)
+        for path, words in PAGES.items():
+            page, who = site.visit(path)
+            assert (words in page, set(who)) == (True, {"SQL"}), path
+        site.process.send_signal(signal.SIGTERM)
+        assert site.process.wait(60) == 0
+    assert not Path(site.database).parent.exists()
+
+
+def test_a_port_in_use_names_the_fix():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        command = [*COMMAND, "--port", str(taken.getsockname()[1])]
+        ended = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
+    assert (ended.returncode, "Choose another with --port." in ended.stderr) == (1, True)

@@ -1,0 +1,132 @@
+"""The django-debug-toolbar panel, behind the real toolbar."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from html import unescape
+from types import ModuleType
+
+import pytest
+from asgiref.sync import async_to_sync
+from django.db import connections
+from django.http import HttpResponse
+from django.template import Context, Engine
+from django.test import AsyncClient, Client
+from django.urls import include, path
+from django.utils.html import strip_tags
+
+from django_redis_index import panels, signals
+from tests.apps.store.models import Product
+from tests.support import build, make_products
+
+PAGE = "<html><body></body></html>"
+
+
+@pytest.fixture
+def visit(settings, monkeypatch):
+    """Requests a view, and then its panel as the toolbar's script does. Returns the page and the panel."""
+    # Before the app is installed, and unannounced: its default panels would patch Django for good.
+    ours = ["django_redis_index.panels.RedisIndexPanel"]
+    monkeypatch.setattr("django.conf.settings.DEBUG_TOOLBAR_PANELS", ours, raising=False)
+    settings.INSTALLED_APPS = [*settings.INSTALLED_APPS, "debug_toolbar"]
+    settings.DEBUG_TOOLBAR_CONFIG = {"SHOW_TOOLBAR_CALLBACK": lambda request: "hidden" not in request.GET}
+    settings.MIDDLEWARE = ["debug_toolbar.middleware.DebugToolbarMiddleware"]
+    make_products(12)
+    build(Product)
+
+    def request(view, get=None, url="/"):
+        urls = ModuleType("urls")
+        urls.urlpatterns = [path("", view), path("__debug__/", include("debug_toolbar.urls"))]
+        settings.ROOT_URLCONF = urls
+        response = (get or Client().get)(url)
+        if not (shown := re.search(r'data-request-id="(\w+)"', response.text)):
+            return response, None
+        query = {"request_id": shown[1], "panel_id": "RedisIndexPanel"}
+        return response, Client().get("/__debug__/render_panel/", query).json()["content"]
+
+    return request
+
+
+def rows(panel):
+    return [" ".join(unescape(strip_tags(row)).split()) for row in panel.split("<tr>")[2:]]
+
+
+def test_lists_each_read_with_its_plan_or_its_reason_and_the_index_to_add(visit):
+    def view(request):
+        Product.objects.redis_required().filter(sku="A-1").count()
+        Product.objects.filter(stock=1).count()
+        Product.objects.redis_filter(stock=3).count()
+        return HttpResponse(PAGE)
+
+    response, panel = visit(view)
+    served, fallen_back = rows(panel)
+    assert re.match(r'store.Product Redis [\d.]+ .*UniqueIndex\("sku"\)', served)
+    assert re.match(r"store.Product SQL \(no-index\) [\d.]+ .*finds rows by 'stock'", fallen_back)
+    assert 'Add SortedIndex("stock")' in fallen_back
+    assert re.search(r"WHERE .*stock. = 3", fallen_back)
+    assert "Product.objects.redis_filter(stock=3).count()" in fallen_back
+    assert "serving.py" not in panel
+    assert "1 Redis, 1 SQL in" in response.text
+    assert "1 from Redis and 1 from SQL" in response["Server-Timing"]
+
+
+def test_an_async_view(visit):
+    async def view(request):
+        await Product.objects.redis_required().aget(sku="A-1")
+        await Product.objects.redis_filter(stock=3).acount()
+        return HttpResponse(PAGE)
+
+    _, panel = visit(view, async_to_sync(AsyncClient().get))
+    assert [row.split()[1] for row in rows(panel)] == ["Redis", "SQL"]
+
+
+def test_values_and_template_lines_are_escaped(visit):
+    def view(request):
+        template = Engine(debug=True).from_string("<i>{{ rows.count }}</i>")
+        template.render(Context({"rows": Product.objects.redis_filter(sku="<i>value</i>")}))
+        return HttpResponse(PAGE)
+
+    _, panel = visit(view)
+    assert "<i>" not in panel
+    assert "&lt;i&gt;value&lt;/i&gt;" in panel
+    assert "&lt;i&gt;{{ rows.count }}" in panel
+
+
+def test_leaves_out_the_reads_of_other_threads(visit):
+    def elsewhere():
+        try:
+            return Product.objects.redis_filter().count()
+        finally:
+            connections.close_all()
+
+    def view(request):
+        with ThreadPoolExecutor() as pool:
+            assert pool.submit(elsewhere).result() == 12
+        return HttpResponse(PAGE)
+
+    assert "made no read" in visit(view)[1]
+
+
+def test_counts_the_reads_that_it_does_not_list(visit, monkeypatch):
+    monkeypatch.setattr(panels, "_MAX_LISTED", 2)
+
+    def view(request):
+        for _ in range(5):
+            Product.objects.redis_required().filter(pk__in=[]).count()
+        return HttpResponse(PAGE)
+
+    response, panel = visit(view)
+    assert [("No row can match." in row) for row in rows(panel)] == [True, True]
+    assert "3 more reads are not listed." in panel
+    assert "5 Redis, 0 SQL" in response.text
+
+
+def test_listens_only_while_the_toolbar_is_shown(visit):
+    listening = []
+
+    def view(request):
+        listening.append(bool(signals.read_served.receivers))
+        return HttpResponse(PAGE)
+
+    visit(view)
+    visit(view, url="/?hidden")
+    assert listening == [True, False]
