@@ -14,7 +14,8 @@ from django_redis_index.query.lookups import incomparable
 from django_redis_index.query.predicates import TRUE, Leaf, Predicate
 from django_redis_index.query.rows import Read
 from django_redis_index.query.translation import Translator
-from django_redis_index.schema.columns import Board, Column, Facet
+from django_redis_index.schema.codecs import value_field
+from django_redis_index.schema.columns import MAX_AMOUNT, Board, Column, Facet
 from django_redis_index.schema.declaration import scale
 from django_redis_index.schema.indexes import Leaderboard
 from django_redis_index.store import searching
@@ -26,6 +27,7 @@ from django_redis_index.sync.mirror import Mirror
 
 Group = tuple[Any, int]  # a stored value, and its count or its total in units of the last decimal place
 RANKED = (Sort(None, True),)
+_FLOAT_DIGITS = 15
 
 
 def board_for(mirror: Mirror, grouping: Grouping) -> Board:
@@ -38,22 +40,40 @@ def board_for(mirror: Mirror, grouping: Grouping) -> Board:
             raise advice.not_stored(layout, each)
     if not column.codec.equal or (column.codec.kind == "address" and not column.codec.ordered):
         raise incomparable(layout, column, "grouping by")
+    if column.codec.kind == "decimal" and value_field(column.field).decimal_places is None:
+        raise unsupported("grouping by a decimal with no decimal_places, which has many spellings")
     places = scale(summed.field) if summed else 0
     if places is None:
         raise unsupported("a sum that is not of integers or decimals")
     return Board("", column, summed, None, places)
 
 
+def exact(mirror: Mirror, board: Board, found: list[Group]) -> list[Group]:
+    """The groups, unless a total is so large that only the database knows what it makes of it."""
+    if board.summed:
+        floats = board.summed.codec.kind == "decimal" and mirror.layout.dialect.vendor == "sqlite"
+        if any(abs(total) >= (10**_FLOAT_DIGITS if floats else MAX_AMOUNT) for _, total in found):
+            size = f"the {_FLOAT_DIGITS} digits that SQLite keeps" if floats else "64 bits"
+            raise NotServed("limit", f"A total is beyond {size}.")
+    return found
+
+
+def _scope(predicate: Predicate) -> tuple[Column | None, bytes] | None:
+    """The column and key, if the predicate is one equality or none."""
+    if predicate is TRUE:
+        return None, b""
+    if type(predicate) is Leaf and predicate.finite and len(predicate.points) == 1 and not predicate.unsure:
+        return predicate.column, next(iter(predicate.points))
+    return None
+
+
 def share_of(read: Read, mirror: Mirror, wanted: Board, predicate: Predicate) -> boards.Share | None:
     """The declared leaderboard that ranks just the predicate's rows."""
     layout = mirror.layout
-    scoped = (
-        type(predicate) is Leaf and predicate.finite and len(predicate.points) == 1 and not predicate.unsure
-    )
-    within, scope = (
-        (predicate.column, *predicate.points) if isinstance(predicate, Leaf) and scoped else (None, b"")
-    )
-    for board in layout.boards if scoped or predicate is TRUE else ():
+    if not (scoped := _scope(predicate)):
+        return None
+    within, scope = scoped
+    for board in layout.boards:
         if (board.column, board.summed, board.within) == (wanted.column, wanted.summed, within):
             alone = within is not None and within is layout.partition_by
             read.steps.append(lambda: f"read {board.name} ({layout.declaration.label})")  # noqa: B023
@@ -64,13 +84,12 @@ def share_of(read: Read, mirror: Mirror, wanted: Board, predicate: Predicate) ->
 
 
 def no_board(mirror: Mirror, wanted: Board, predicate: Predicate) -> NotServed:
-    within = (
-        predicate.column.field.name if isinstance(predicate, Leaf) and not predicate.column.many else None
-    )
-    index = Leaderboard(
-        wanted.column.field.name, sum=wanted.summed and wanted.summed.field.name, within=within
-    )
-    hint = advice.add(mirror.layout, repr(index)) if within or predicate is TRUE else ""
+    hint = "A leaderboard ranks one column, over all rows or over those with one value of another column."
+    scoped = _scope(predicate)
+    if scoped and not any(each and (each.many or each.upper) for each in (wanted.column, scoped[0])):
+        summed, within = (each.field.name if each else None for each in (wanted.summed, scoped[0]))
+        index = Leaderboard(wanted.column.field.name, sum=summed, within=within)
+        hint = advice.add(mirror.layout, repr(index))
     return NotServed("no-index", f"{mirror.declaration.label}: no leaderboard ranks these rows.", hint)
 
 
@@ -92,15 +111,12 @@ def groups(
             raise incomparable(layout, column, "ordering by")
     found: list[Group]
     if share := share_of(read, mirror, wanted, predicate):
-        by_value = [
-            _nulls_first(mirror, term) or not column.field.null for term in order[1:] if not term.descending
-        ]
-        ranked = tuple(order[:1]) == RANKED and by_value == [True] * len(order[1:])
+        ranked = _is_ranked(mirror, column, order)
         window = (start, stop) if ranked else (0, None)
         entries = [] if read.dry else (yield from boards.top([share], read.insist, *window))
         found = [(group_value(share.board, group), total) for group, total in entries]
         if ranked:
-            return found
+            return exact(mirror, wanted, found)
     else:
         found = yield from _without_board(read, mirror, wanted, predicate)
     found.sort(key=partial(_value_key, column, b""))
@@ -110,7 +126,22 @@ def groups(
         else:
             null = b"" if _nulls_first(mirror, term) != term.descending else b"\xff"
             found.sort(key=partial(_value_key, column, null), reverse=term.descending)
-    return found[start:stop]
+    return exact(mirror, wanted, found[start:stop])
+
+
+def count(read: Read, mirror: Mirror, wanted: Board, predicate: Predicate) -> Steps[int]:
+    """The number of groups, which is what a paginator asks first."""
+    if share := share_of(read, mirror, wanted, predicate):
+        return 0 if read.dry else (yield from boards.size(share, read.insist))
+    return len((yield from _without_board(read, mirror, wanted, predicate)))
+
+
+def _is_ranked(mirror: Mirror, column: Column, order: Sequence[Sort]) -> bool:
+    """Whether this is a leaderboard's own order."""
+    if not order or order[0].field is not None or not order[0].descending:
+        return False
+    tie = next((term for term in order if term.field is not None), None)
+    return tie is None or (not tie.descending and (_nulls_first(mirror, tie) or not column.field.null))
 
 
 def _nulls_first(mirror: Mirror, term: Sort) -> bool:

@@ -1,15 +1,14 @@
-"""`redis_top()` and `redis_rank()`: from Redis, and the same answer from SQL."""
+"""`redis_top()` and `redis_rank()`: their arguments, and their answers from Redis."""
 
-from collections import Counter
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
 from django.core.exceptions import FieldDoesNotExist, FieldError
-from django.db.models import Count, F, Model, Sum, Value
-from django.db.models.functions import Coalesce, Round
+from django.db import connections
+from django.db.models import Model
 
-from django_redis_index._orm import queries
+from django_redis_index._orm import queries, rankings
 from django_redis_index._orm.queries import Grouping
 from django_redis_index.exceptions import unsupported
 from django_redis_index.query import answers, boards, fallback, grouping, rows
@@ -17,15 +16,15 @@ from django_redis_index.query.driving import Steps
 from django_redis_index.query.lookups import Lookups
 from django_redis_index.query.predicates import Predicate
 from django_redis_index.query.rows import Read
-from django_redis_index.schema import registry
-from django_redis_index.schema.codecs import kind_of, value_field
+from django_redis_index.query.totals import Totals, prepared
+from django_redis_index.schema.codecs import value_field
 from django_redis_index.schema.columns import Board
 from django_redis_index.schema.declaration import scale
 from django_redis_index.store.ranking import group_value
 from django_redis_index.store.writing import group_name
 from django_redis_index.sync.mirror import Mirror, primary
 
-_TOTAL = "redis_index_total"
+Part = tuple[Mirror, Board, Predicate]  # what is asked of one database
 
 
 def _column(model: Any, name: str) -> Any:
@@ -39,16 +38,24 @@ def _column(model: Any, name: str) -> Any:
     return field
 
 
+def _shards(using: Sequence[str] | str | None) -> list[str]:
+    """The aliases, one per database: a replica holds the same rows as its primary."""
+    aliases = [using] if isinstance(using, str) else list(using or ())
+    if using is not None and not aliases:
+        raise ValueError("`using` must name at least one database.")
+    found: dict[str, str] = {}
+    for alias in aliases:
+        found.setdefault(primary(connections[alias].alias), alias)
+    return list(found.values())
+
+
 class Ranking:
     """The groups of a queryset's mirrored rows: highest total first, then by value with None first."""
 
     def __init__(
         self, queryset: Any, field: str, summed: str | None, shards: Sequence[str] | str | None
     ) -> None:
-        self.shards = [shards] if isinstance(shards, str) else list(dict.fromkeys(shards or ()))
-        if shards is not None and not self.shards:
-            raise ValueError("`using` must name at least one database.")
-        self.queryset = queryset.using(self.shards[0]) if self.shards else queryset
+        self.shards = _shards(shards)
         self.field = _column(queryset.model, field)
         self.summed = None if summed is None else _column(queryset.model, summed)
         if self.summed and scale(self.summed) is None:
@@ -57,16 +64,17 @@ class Ranking:
             )
         if fallback.is_sliced(queryset):
             raise TypeError("Cannot rank a query once a slice has been taken.")
+        if rankings.merges_rows(queryset):
+            raise TypeError("Cannot rank a query that values() has already grouped or made distinct.")
+        self.queryset = (queryset.using(self.shards[0]) if self.shards else queryset).redis_filter()
 
-    def _start(self, read: Read) -> Steps[list[tuple[Mirror, Board, Predicate]]]:
+    def _start(self, read: Read) -> Steps[list[Part]]:
         reading = answers.reading_of(self.queryset)
-        if reading.grouping or reading.distinct:
-            raise unsupported("ranking a grouped or distinct query")
         parts = []
         for each in [read, *(Read(primary(alias), read.insist, read.dry) for alias in self.shards[1:])]:
             mirror = each.mirror(reading.model)
             predicate = yield from rows.predicate_of(
-                each, mirror, reading.where, False, assume_condition=True
+                each, mirror, reading.where, reading.distinct, assume_condition=True
             )
             parts.append(
                 (mirror, grouping.board_for(mirror, Grouping(self.field, (), self.summed)), predicate)
@@ -75,11 +83,12 @@ class Ranking:
             raise unsupported("one ranking over databases of different kinds")
         return parts
 
-    def _shares(self, read: Read, parts: list[tuple[Mirror, Board, Predicate]]) -> list[boards.Share]:
-        shares = [grouping.share_of(read, *part) for part in parts]
-        if not all(shares):
+    def _shares(self, read: Read, parts: list[Part]) -> list[boards.Share]:
+        """Empty if one database is asked, and has no leaderboard for this."""
+        shares = [share for part in parts if (share := grouping.share_of(read, *part))]
+        if len(shares) < len(parts) > 1:
             raise grouping.no_board(*parts[0])
-        return list(filter(None, shares))
+        return shares
 
     def top(self, read: Read, start: int, stop: int) -> Steps[list[tuple[Any, Any]]]:
         parts = yield from self._start(read)
@@ -88,81 +97,45 @@ class Ranking:
             found = yield from grouping.groups(read, *parts[0], grouping.RANKED, start, stop)
         else:
             entries = yield from boards.top(self._shares(read, parts), read.insist, start, stop)
-            found = [(group_value(board, group), total) for group, total in entries]
+            found = grouping.exact(mirror, board, [(group_value(board, each), n) for each, n in entries])
         return answers.load_groups(mirror, board, found, self.queryset.db)
 
     def prepare(self, value: Any) -> Any:
-        """The value as a filter would take it, raising what a filter would."""
+        """The value with an instance replaced by its key, raising what a filter would."""
         if isinstance(value, Model):
             self.queryset.model._base_manager.filter(**{self.field.name: value})
             value = getattr(value, self.field.target_field.attname)
-        return None if value is None else self.field.get_prep_value(value)
+        prepared(self.field, value)
+        return value
 
     def rank(self, read: Read, value: Any) -> Steps[int | None]:
         parts = yield from self._start(read)
         mirror, board, _ = parts[0]
-        test = (
-            queries.Comparison(self.field, "isnull", True)
-            if value is None
-            else queries.Comparison(self.field, "exact", value)
-        )
-        leaf: Any = Lookups(mirror.layout, read.alias).translate(board.column, test, False, False)
+        stored = self._stored(mirror, board, prepared(self.field, value))
+        if shares := self._shares(read, parts):
+            return (yield from boards.rank(shares, read.insist, group_name(board, stored)))
+        found = yield from grouping.groups(read, *parts[0], grouping.RANKED, 0, None)
+        places = {board.column.key(each): place for place, (each, _) in enumerate(found, 1)}
+        return places.get(board.column.key(stored))
+
+    def _stored(self, mirror: Mirror, board: Board, value: Any) -> Any:
+        """The value as the rows that equal it spell it."""
+        if value is None:
+            return None
+        test = queries.Comparison(self.field, "exact", value)
+        leaf: Any = Lookups(mirror.layout, mirror.alias).translate(board.column, test, False, False)
         (stored,) = leaf.points.values()
-        if isinstance(stored, Decimal):  # a group is named in the column's own spelling
-            rounded = round(stored, scale(self.field) or 0)
-            stored = rounded if rounded == stored else stored
-        return (yield from boards.rank(self._shares(read, parts), read.insist, group_name(board, stored)))
+        if isinstance(stored, Decimal):
+            rounded = Decimal(f"{stored:z.{value_field(self.field).decimal_places}f}")
+            return rounded if rounded == stored else stored
+        return stored
 
-    def _grouped(self, queryset: Any) -> Any:
-        declaration = registry.find(queryset.model)
-        if declaration and declaration.condition:
-            queryset = queryset.filter(declaration.condition)
-        total: Any = Count("*")
-        if self.summed:
-            output = value_field(self.summed)
-            total = Sum(self.summed.attname)
-            if kind_of(output) == "decimal":  # SQLite adds floats
-                total = Round(total, output.decimal_places)
-            total = Coalesce(total, Value(0), output_field=output if kind_of(output) == "decimal" else None)
-        grouped = (
-            fallback.as_sql(queryset).order_by().values_list(self.field.attname).annotate(**{_TOTAL: total})
-        )
-        return grouped.order_by(
-            F(_TOTAL).desc(), fallback.by_value(self.field.attname, self.field, queryset.db)
-        )
-
-    def _exact(self, total: Any) -> Any:
-        if self.summed and kind_of(self.summed) == "decimal":
-            return Decimal(f"{total:.{scale(self.summed)}f}")
-        return int(total)
-
-    def _merged_by_sql(self) -> list[tuple[Any, Any]]:
-        totals: Counter[Any] = Counter()
-        for alias in self.shards:
-            totals.update(
-                {value: self._exact(total) for value, total in self._grouped(self.queryset.using(alias))}
-            )
-        return sorted(
-            totals.items(), key=lambda group: (-group[1], group[0] is not None, self.prepare(group[0]))
-        )
+    def _by_sql(self) -> Totals:
+        shards = [self.queryset.using(alias) for alias in self.shards]
+        return Totals(shards or [self.queryset], self.field, self.summed)
 
     def top_by_sql(self, start: int, stop: int) -> list[tuple[Any, Any]]:
-        if len(self.shards) > 1:
-            return self._merged_by_sql()[start:stop]
-        return [(value, self._exact(total)) for value, total in self._grouped(self.queryset)[start:stop]]
+        return self._by_sql().top(start, stop)
 
     def rank_by_sql(self, value: Any) -> int | None:
-        if len(self.shards) > 1:
-            ahead, rivals = 0, self._merged_by_sql()
-        else:
-            grouped = self._grouped(self.queryset)
-            own = list(grouped.filter(**{self.field.attname: value}))
-            if not own:
-                return None
-            value, total = self.prepare(own[0][0]), self._exact(own[0][1])
-            ahead = grouped.filter(**{f"{_TOTAL}__gt": total}).order_by().count()
-            rivals = grouped.filter(**{_TOTAL: total})
-        return next(
-            (place for place, (rival, _) in enumerate(rivals, ahead + 1) if self.prepare(rival) == value),
-            None,
-        )
+        return self._by_sql().rank(value)

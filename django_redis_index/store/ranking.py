@@ -10,14 +10,17 @@ from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call
 from django_redis_index.store.writing import BILLION
 
+Entry = tuple[bytes, int]  # a group and its total
+
 _TOTAL_DIGITS = 25
+_TOP = (4 * 10**15 + 1) * BILLION - 1  # a ranking holds this less the total, so that the best come first
 
 
 class Standing(NamedTuple):
     size: int  # groups in the scope
-    page: list[tuple[bytes, int]]  # group and total, best first
+    page: list[Entry]  # best first
     totals: list[int | None]  # of the groups that were asked for
-    place: int  # of the group that was asked for, if it was the only one; else 0
+    ahead: int  # entries before the mark, or else before the one group that was asked for
 
 
 def board_call(
@@ -25,27 +28,22 @@ def board_call(
     lag: int,
     board: Board,
     scope: bytes,
-    offset: int,
-    limit: int,
-    groups: Sequence[bytes],
+    offset: int = 0,
+    limit: int = 0,
+    groups: Sequence[bytes] = (),
+    mark: Entry | None = None,
 ) -> Call:
     keys = (generation.head, generation.index[board], generation.totals[board])
-    return Call(
-        scripts.BOARD, keys, (*generation.args, lag, scope, ordering.after(scope), offset, limit, *groups)
-    )
-
-
-def _total(digits: bytes) -> int:
-    return (4 * 10**15 + 1) * BILLION - 1 - int(digits)
+    spelled = b"%0*d%b" % (_TOTAL_DIGITS, _TOP - mark[1], mark[0]) if mark else b""
+    args = (*generation.args, lag, scope, ordering.after(scope), offset, limit, spelled, *groups)
+    return Call(scripts.BOARD, keys, args)
 
 
 def read_standing(reply: list[Any], scope: bytes) -> Standing:
-    _, _, size, members, places = reply
+    _, _, size, members, totals, ahead = reply
     start, end = len(scope), len(scope) + _TOTAL_DIGITS
-    page = [(member[end:], _total(member[start:end])) for member in members]
-    return Standing(
-        size, page, [_total(each) if each else None for each in places[::2]], places[1] if places else 0
-    )
+    page = [(member[end:], _TOP - int(member[start:end])) for member in members]
+    return Standing(size, page, [_TOP - int(each) if each else None for each in totals], ahead)
 
 
 def group_value(board: Board, group: bytes) -> Any:

@@ -1,7 +1,9 @@
 -- A page of a leaderboard, and the totals and places of some of its groups.
 -- KEYS: head, ranking, totals
--- ARGV: fingerprint, generation, MAX_LAG, scope, the bound above the scope, offset, limit, groups
--- Returns: {lease half spent, epoch, groups in the scope, page, {total or '', place, ...}}
+-- ARGV: fingerprint, generation, MAX_LAG, scope, the bound above the scope, offset, limit,
+--       a total and group to count the entries ahead of or '', then groups
+-- Returns: {lease half spent, epoch, groups in the scope, page, {total or '', ...}, entries ahead}.
+--          Given one group and nothing else to count from, those are the entries ahead of that group.
 local refusal, reply = admit(3)
 if refusal then
   return refusal
@@ -12,13 +14,15 @@ if call('HGET', totals, '') ~= '0' then
 end
 local first = scope == '' and 1 or call('ZLEXCOUNT', ranking, '-', '(' .. scope)
 local size = call('ZLEXCOUNT', ranking, '-', '(' .. ARGV[5]) - first
-local stop, places = math.min(size, offset + ARGV[7]), {}
-for i = 8, #ARGV do
+local stop, mark, found = math.min(size, offset + ARGV[7]), ARGV[8], {}
+for i = 9, #ARGV do
   local high, low = string.match(call('HGET', totals, scope .. ARGV[i]) or '', ' (%S+) (%S+)')
-  local total = high and string.format('%016.0f%09.0f', 4e15 - high, 999999999 - low) or ''
-  places[2 * i - 15] = total
-  places[2 * i - 14] = high and #ARGV == 8 and call('ZRANK', ranking, scope .. total .. ARGV[i]) - first + 1 or 0
+  found[i - 8] = high and string.format('%016.0f%09.0f', 4e15 - high, 999999999 - low) or ''
 end
-reply[3], reply[5] = size, places
+if mark == '' and #found == 1 and found[1] ~= '' then
+  mark = found[1] .. ARGV[9]
+end
+reply[3], reply[5] = size, found
+reply[6] = mark ~= '' and call('ZLEXCOUNT', ranking, '-', '(' .. scope .. mark) - first or 0
 reply[4] = offset < stop and call('ZRANGE', ranking, first + offset, first + stop - 1) or {}
 return reply
