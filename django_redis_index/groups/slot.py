@@ -38,7 +38,7 @@ def _under_leases(entry: Entry, trackers: Sequence[Mirror]) -> Steps[list[bytes]
     """Read the entry after each tracker's lease: in the same round trip, unless one had to catch up."""
     asked: list[bytes] = []
 
-    def lease_call(generation: Generation, lag: int) -> Call:
+    def lease_call(generation: Generation, lag: searching.Lag) -> Call:
         asked.append(generation.id)
         return searching.fetch_call(generation, lag, ())
 

@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from time import monotonic
 
-from django_redis_index import conf
-
 _since: ContextVar[float | None] = ContextVar("fresh_since", default=None)
 
 
@@ -20,7 +18,7 @@ def from_now_on() -> Iterator[None]:
         _since.reset(token)
 
 
-def max_age() -> int:
-    """The age in microseconds at which a lease no longer serves the current read."""
-    lag, since = conf.settings().max_lag, _since.get()
-    return int((lag if since is None else min(lag, monotonic() - since)) * 1e6)
+def max_age(max_lag: float) -> float:
+    """The age in seconds at which a lease no longer serves the current read."""
+    since = _since.get()
+    return max_lag if since is None else min(max_lag, monotonic() - since)

@@ -22,7 +22,7 @@ from django_redis_index.store import searching
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.ranking import group_value
 from django_redis_index.store.scripts import Call
-from django_redis_index.store.searching import Filter, Members, SearchCall
+from django_redis_index.store.searching import Filter, Lag, Members, SearchCall
 from django_redis_index.sync.mirror import Mirror
 
 Group = tuple[Any, int]  # a stored value, and its count or its total in units of the last decimal place
@@ -194,7 +194,7 @@ def _tally(read: Read, mirror: Mirror, facet: Facet, under: Filter | None) -> St
         {key: label for key, label in zip(flat[::2], flat[1::2], strict=True) if key} for _, _, flat in listed
     ]
 
-    def build(generation: Generation, lag: int) -> Call:
+    def build(generation: Generation, lag: Lag) -> Call:
         return SearchCall(generation, lag).build(
             None, under, (), Members(facet, tuple(labels[generation.partition]))
         )

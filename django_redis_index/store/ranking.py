@@ -8,6 +8,7 @@ from django_redis_index.schema.columns import Board
 from django_redis_index.store import scripts
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call
+from django_redis_index.store.searching import Lag
 from django_redis_index.store.writing import BILLION
 
 Entry = tuple[bytes, int]  # a group and its total
@@ -25,7 +26,7 @@ class Standing(NamedTuple):
 
 def board_call(
     generation: Generation,
-    lag: int,
+    lag: Lag,
     board: Board,
     scope: bytes,
     offset: int = 0,
