@@ -37,7 +37,7 @@ def driver_cursor(connection: Any) -> Any:
     return connection.cursor().cursor
 
 
-def receive_first(signal: Signal, receiver: Callable[..., Any], sender: type) -> None:
+def receive_first(signal: Signal, receiver: Callable[..., Any], sender: type | None) -> None:
     """Connect a receiver ahead of those that are already connected."""
     before = len(signal.receivers)
     signal.connect(receiver, sender=sender, weak=False)

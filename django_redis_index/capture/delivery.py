@@ -47,6 +47,11 @@ def deliver(mirror: Mirror, pks: Sequence[Key] | None, rows: int, holder: str = 
         upkeep.after_write(mirror, rows, tended)
 
 
+def tend_early(mirror: Mirror) -> None:
+    """A writer's upkeep of the log, before its write."""
+    upkeep.after_write(mirror, 0, False if postponed.get() is None else None)
+
+
 def _sync(mirror: Mirror, pks: Sequence[Key]) -> bool | None:
     """Whether someone has caught up lately. None if the sync failed."""
     try:

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db import connections
 
-from django_redis_index.capture.untriggered import parse_pks
+from django_redis_index.capture.targets import parse_pks
 from django_redis_index.capture.writes import MAX_PENDING, Expectation, Writes, writes_of
 from django_redis_index.database.vendors import VENDORS
 from django_redis_index.schema import registry

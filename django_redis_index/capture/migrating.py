@@ -13,6 +13,7 @@ from django_redis_index.database import feeds
 from django_redis_index.database.vendors import VENDORS, database_of
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.schema import registry
+from django_redis_index.sync import catchup
 from django_redis_index.sync import mirror as mirrors
 
 # These leave columns and triggers alone on every database. Triggers see what RunPython writes.
@@ -82,17 +83,25 @@ def before_migrate(using: str, plan: list[tuple[Any, bool]], apps: Any, **kwargs
     tables = {table for each in known.values() for table in each}
     touched: set[str] = set()
     for migration, backwards in plan if known else ():
-        if migration.app_label == "django_redis_index":
-            touched |= tables
-            writes_of(connection).log_unavailable = True
         touched.update(_touched(migration.operations, migration.app_label, backwards, apps, tables))
-    for feed, fed_by in known.items():
-        if touched.intersection(fed_by):
-            feeds.pause(database, feed)
-    for declaration in registry.everything() if touched else ():
-        if not declaration.faults and touched.intersection(source.table for source in declaration.sources):
-            with suppress(NotServed):
-                delivery.void(mirrors.locate(declaration, database))
+    everything = any(migration.app_label == "django_redis_index" for migration, _ in plan)
+    writes_of(connection).log_unavailable = everything
+    # Tenants may share one log, and this migration changes the tables of only one.
+    schemas = {table: database.schema_of(table) for table in tables} if touched else {}
+    paused = [
+        feed
+        for feed, fed_by in known.items()
+        if everything
+        or (touched.intersection(fed_by) and feeds.split_name(feed)[0] in map(schemas.get, fed_by))
+    ]
+    for feed in paused:
+        feeds.pause(database, feed)
+    for declaration in registry.everything() if paused else ():
+        with suppress(NotServed):
+            mirror = mirrors.locate(declaration, database)
+            if mirror.log.feed in paused and delivery.void(mirror):
+                # This condemns the mirror, so that no write is synced from a half-migrated table.
+                catchup.catch_up(mirror, 0)
 
 
 def after_migrate(using: str, **kwargs: Any) -> None:

@@ -9,21 +9,28 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-_NAME = r"""["`]([^"`]+)["`]"""
-_PLAIN = re.compile(
-    rf"(UPDATE|DELETE FROM|INSERT(?: OR IGNORE| IGNORE)? INTO) {_NAME}(?= SET | WHERE | \(|$)"
-)
-_TRICKY = re.compile(r";|--|/\*|\$")
-_TOKENS = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|[()]| WHERE | RETURNING """)
-_BY_COLUMN = re.compile(rf"{_NAME}\.{_NAME} (?:= %s|IN \(%s(?:, %s)*\))")
-_VALUES = re.compile(r" \(([^()]*)\) VALUES ((?:\(%s(?:, %s)*\)(?:, )?)+)(?: ON CONFLICT DO NOTHING)?")
+from django_redis_index.capture import parameters
+from django_redis_index.capture.parameters import NAME, Places
+
+Keys = list[Sequence[Any]] | None
+
+#: Its second group is the table.
+match_plain = re.compile(
+    rf"(UPDATE|DELETE FROM|INSERT(?: OR IGNORE| IGNORE)? INTO) {NAME}(?= SET | WHERE | \(|$)"
+).match
+_TRICKY = re.compile(r";|--|/\*|\$|(?<!ESCAPE ')\\'")
 _UPSERT = re.compile(r"\bDO\s+UPDATE\b|\bON\s+DUPLICATE\s+KEY\b", re.IGNORECASE)
+_INERT = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--\s[^\n]*|/\*.*?\*/""", re.DOTALL)
+_ODD_QUOTING = re.compile(r"[\\$#\[]|/\*M?!|--\S")
 _NEVER_WRITES = re.compile(
-    r"\s*(CREATE|SAVEPOINT|RELEASE|ROLLBACK|SET|SHOW|PRAGMA|COMMENT)\b[^;]*;?\s*$", re.I
+    r"\s*(CREATE(?!\s+OR\s+REPLACE\s+TABLE)|SAVEPOINT|RELEASE|ROLLBACK|SET(?!\s+STATEMENT)|SHOW|PRAGMA|COMMENT"
+    r"|GRANT|REVOKE)\b[^;]*;?\s*$",
+    re.IGNORECASE,
 )
 _WRITES = re.compile(
-    r"\b(INSERT|(?<!FOR )(?<!KEY )UPDATE|DELETE|REPLACE(?!\()|MERGE|TRUNCATE|COPY|LOAD|ALTER|DROP|RENAME)\b",
-    re.I,
+    r"\b(INSERT|(?<!FOR )(?<!KEY )UPDATE|DELETE|(?:REPLACE|TRUNCATE)(?!\()"
+    r"|MERGE|COPY|LOAD|ALTER|DROP|RENAME)\b",
+    re.IGNORECASE,
 )
 _ANYWHERE = re.compile(
     r"(?:^|;)\s*(?:CALL|DO|EXECUTE)\b|\bTRUNCATE\b.*\bCASCADE\b", re.IGNORECASE | re.DOTALL
@@ -34,28 +41,35 @@ class Statement(NamedTuple):
     verb: str  # "insert", "update", "delete", "other", or "any" if it may write tables that it does not name
     table: str = ""
     body: str = ""  # between the table and WHERE or RETURNING
-    where: str = ""
+    where: str | None = None  # None if it is no condition on this table alone
     upsert: bool = False
     returning: bool = False
-    #: Where parameters give the written rows: the columns, and how many rows the last parameters hold.
-    columns: tuple[str, ...] = ()
-    rows: int = 0
+    places: Places = {}
+    arrays: bool = False
+    inserts: bool = False
 
-    def assigns(self, key: Sequence[str]) -> bool:
-        return self.verb == "update" and _assigns(self.body, tuple(key))
+    def assigns(self, key: tuple[str, ...]) -> bool:
+        return self.verb == "update" and bool(_assignment(key).search(self.body))
 
-    def keys(self, key: Sequence[str], params: Any) -> list[Sequence[Any]] | None:
-        """The values of the `key` columns in the rows that it writes. None if the text does not tell."""
-        width = len(self.columns)
-        if not set(key) <= set(self.columns) or not isinstance(params, list | tuple) or self.assigns(key):
+    def keys(self, key: tuple[str, ...], params: Any) -> Keys:
+        """The values of the `key` columns in the rows that it may write. None if the text does not tell."""
+        if not isinstance(params, list | tuple) or self.assigns(key):
             return None
-        given = params[len(params) - self.rows * width :]
-        return list(zip(*(given[self.columns.index(column) :: width] for column in key), strict=True))
+        try:
+            columns = [[params[at] for at in self.places[column]] for column in key]
+            keys: Keys = list(zip(*(each[0] if self.arrays else each for each in columns), strict=True))
+        except (LookupError, TypeError, ValueError):
+            return None
+        if self.verb != "insert":
+            return keys if len(key) == 1 or len(columns[0]) == 1 else None
+        # Given NULL, or on MySQL 0, the database chooses the pk.
+        return None if any(value is None or value == 0 for row in keys or () for value in row) else keys
 
 
-def _assigns(body: str, key: tuple[str, ...]) -> bool:
+@lru_cache(maxsize=1024)
+def _assignment(key: tuple[str, ...]) -> re.Pattern[str]:
     columns = "|".join(map(re.escape, key))
-    return bool(re.search(rf"""(?:^ SET|,)\s*\(?["`]?(?:{columns})["`]?\s*[=,)]""", body, re.IGNORECASE))
+    return re.compile(rf"""(?:^ SET|,)\s*\(?(?:[\w"`]+\.)?["`]?(?:{columns})["`]?\s*[=,)]""", re.IGNORECASE)
 
 
 def parse(sql: str) -> Statement | None:
@@ -64,43 +78,38 @@ def parse(sql: str) -> Statement | None:
 
 
 def _parse(sql: str) -> Statement | None:
-    plain = _PLAIN.match(sql)
+    plain = match_plain(sql)
     if not plain or _TRICKY.search(sql):
-        if _ANYWHERE.search(sql):
+        words = sql if _ODD_QUOTING.search(sql) else _INERT.sub(" ", sql)
+        if _ANYWHERE.search(words):
             return Statement("any")
-        return Statement("other") if _WRITES.search(sql) and not _NEVER_WRITES.match(sql) else None
-    verb, table = plain[1][:6].lower(), plain[2]
-    body, where, returning = _clauses(sql[plain.end() :], verb == "insert")
-    statement = Statement(verb, table, body, where, verb == "insert" and bool(_UPSERT.search(sql)), returning)
-    if verb == "insert" and (values := _VALUES.fullmatch(body.rstrip())):
-        columns = tuple(re.findall(_NAME, values[1]))
-        if len(columns) * values[2].count("(") == sql.count("%s"):
-            return statement._replace(columns=columns, rows=values[2].count("("))
-    elif (by := _BY_COLUMN.fullmatch(where)) and by[1] == table and not sql.rpartition(where)[2].count("%s"):
-        return statement._replace(columns=(by[2],), rows=where.count("%s"))
-    return statement
+        if not (write := _WRITES.search(words)) or _NEVER_WRITES.match(words):
+            return None
+        return Statement("other", inserts=write[1].upper() in ("INSERT", "REPLACE"))
+    verb, table, rest = plain[1][:6].lower(), plain[2], sql[plain.end() :]
+    if verb == "insert":
+        body, returning, _ = rest.partition(" RETURNING ")
+        upsert = bool(_UPSERT.search(sql))
+        places, arrays = ({}, False) if upsert else parameters.of_insert(body)
+        return Statement(verb, table, body, None, upsert, bool(returning), places, arrays, inserts=True)
+    clauses = {token[1].upper(): token for token in parameters.outermost(parameters.CLAUSES, rest)}
+    end = clauses["RETURNING"].start() if "RETURNING" in clauses else len(rest)
+    body, where = rest[:end], ""
+    if "WHERE" in clauses:
+        body, where = rest[: clauses["WHERE"].start()], rest[clauses["WHERE"].end() : end].strip()
+    if "FROM" in clauses:
+        return Statement(verb, table, body, returning=end < len(rest))
+    places = parameters.of_where(table, where, parameters.count(body))
+    return Statement(verb, table, body, where, returning=end < len(rest), places=places)
 
 
 _parse_short = lru_cache(maxsize=1024)(_parse)
 
 
-def _clauses(rest: str, inserts: bool) -> tuple[str, str, bool]:
-    if inserts:
-        body, returning, _ = rest.partition(" RETURNING ")
-        return body, "", bool(returning)
-    depth, where, end = 0, None, len(rest)
-    for token in _TOKENS.finditer(rest):
-        depth += (token[0] == "(") - (token[0] == ")")
-        if depth == 0 and token[0] == " WHERE ":
-            where = token
-        elif depth == 0 and token[0] == " RETURNING ":
-            end = token.start()
-            break
-    if where is None:
-        return rest[:end], "", end < len(rest)
-    return rest[: where.start()], rest[where.end() : end], end < len(rest)
+def bare(table: str) -> str:
+    """A `db_table` without its quotes, schema and case, all of which a statement may spell otherwise."""
+    return table.strip('"`').rpartition('"."')[2].lower()
 
 
 def mentions(sql: str, table: str) -> bool:
-    name = table.strip('"`').rpartition('"."')[2]
-    return bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", sql, re.IGNORECASE))
+    return bool(re.search(rf"(?<!\w){re.escape(bare(table))}(?!\w)", sql, re.IGNORECASE))

@@ -1,24 +1,15 @@
 """`"CAPTURE": "signals"`: writing the log from Python, in the transaction of the statement it records."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-from django_redis_index.capture.statements import Statement
+from django_redis_index.capture import parameters
+from django_redis_index.capture.statements import Keys, Statement, mentions
+from django_redis_index.capture.targets import Target, parse_pks
 from django_redis_index.database.base import Database
 from django_redis_index.schema.declaration import Source
 from django_redis_index.schema.layout import Key, encode
-from django_redis_index.sync.mirror import Mirror
-
-Target = tuple[Mirror, Source | None]
-Keys = list[Sequence[Any]] | None
-
-
-def parse_pks(mirror: Mirror, keys: Keys) -> list[Key] | None:
-    try:
-        return None if keys is None else [mirror.layout.parse_pk(key) for key in keys if None not in key]
-    except (ValueError, TypeError):
-        return None
 
 
 def run_logged(
@@ -35,8 +26,9 @@ def run_logged(
     """
     # SQLite keeps a statement's own transaction open until its rows are fetched, and we join that one.
     joins = database.commits_late and statement.returning
-    with nullcontext() if joins else database.transaction():
-        finders = [_Finder(database, mirror, source, statement, params) for mirror, source in targets]
+    # A procedure may commit, which it cannot do inside a transaction of ours.
+    with nullcontext() if joins or statement.verb == "any" else database.transaction():
+        finders = [_Finder(database, target, statement, params) for target in targets]
         result = run()
         found = [parse_pks(finder.mirror, finder.after(cursor)) for finder in finders]
         for (mirror, _), pks in zip(targets, found, strict=True):
@@ -47,30 +39,32 @@ def run_logged(
 class _Finder:
     """Works out which rows a statement writes, partly before it runs and partly after."""
 
-    def __init__(
-        self, database: Database, mirror: Mirror, source: Source | None, statement: Statement, params: Any
-    ):
+    def __init__(self, database: Database, target: Target, statement: Statement, params: Any) -> None:
+        mirror, source = target
         self.database, self.mirror, self.source, self.statement = database, mirror, source, statement
         self.keys: Keys = None
         self.highest: int | None = None
         self.selected = False
         if source is None or not statement.table or not isinstance(params, list | tuple):
             return
-        self.table = database.quote(source.table).replace("%", "%%")
+        self.table = database.quote(statement.table)
         self.columns = ", ".join(map(database.quote, source.key))
-        self.keys = statement.keys(source.key, params)
+        self.keys = target.keys(statement, params)
         if self.keys is not None or statement.assigns(source.key):
             return
-        if statement.verb != "insert":
-            where, skipped = statement.where or "1 = 1", statement.body.count("%s")
+        if statement.where is not None:
+            where, skipped = statement.where or "1 = 1", parameters.count(statement.body)
+            own = params[skipped : skipped + parameters.count(where)]
+            if params and not own:  # without parameters, the driver leaves %% as it is
+                where = where.replace("%%", "%")
             select = f"SELECT {self.columns} FROM {self.table} WHERE {where}{database.for_update_sql}"
-            self.keys = database.execute(select, params[skipped : skipped + where.count("%s")])
-            self.selected = True
-        elif self._numbers_itself(source) and not self._can_peek():
+            self.keys, self.selected = database.execute(select, own), True
+        elif statement.verb == "insert" and self._numbers_itself(source) and not self._can_peek():
             self.highest = database.execute(f"SELECT max({self.columns}) FROM {self.table}")[0][0] or 0
 
     def _numbers_itself(self, source: Source) -> bool:
-        named = self.columns in self.statement.body.partition(")")[0]
+        columns = self.statement.body.partition(")")[0]
+        named = any(mentions(columns, column) for column in source.key)
         own = source in self.mirror.declaration.own_sources
         return (
             own

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from functools import partial
 from secrets import token_hex
 from time import monotonic
 from typing import Any
@@ -10,13 +11,12 @@ from typing import Any
 from django_redis_index import conf
 from django_redis_index._orm import connections as orm
 from django_redis_index.capture import delivery, statements
-from django_redis_index.capture.statements import Statement
-from django_redis_index.capture.untriggered import Target, parse_pks, run_logged
+from django_redis_index.capture.statements import Statement, match_plain
+from django_redis_index.capture.targets import Target, fed_tables, parse_pks, targets_of
+from django_redis_index.capture.untriggered import run_logged
 from django_redis_index.database.vendors import database_of
-from django_redis_index.exceptions import NotServed
-from django_redis_index.schema import registry
 from django_redis_index.schema.layout import Key
-from django_redis_index.sync.mirror import Mirror, locate
+from django_redis_index.sync.mirror import Mirror
 
 MAX_PENDING = 1000  # rows per mirror and transaction; past that, voiding the lease is cheaper
 HOLD_SECONDS = 10.0
@@ -53,65 +53,60 @@ class Writes:
         if not self.connection.autocommit and self not in _transacting.get():
             _transacting.set((*(each for each in _transacting.get() if each.database.in_transaction()), self))
         text = sql if isinstance(sql, str) else _text_of(sql, context["cursor"].cursor)
-        if text.startswith("SELECT") and ";" not in text and "set_config" not in text:
-            return execute(sql, params, many, context)
-        statement = statements.parse(text)
-        if statement is None or orm.in_test_case(self.connection):
-            try:
+        # Every statement of the project passes here, so those that do not concern us leave at once.
+        if ";" not in text:
+            if text.startswith("SELECT") and "set_config" not in text and "SET_CONFIG" not in text:
                 return execute(sql, params, many, context)
-            finally:
-                self.database.observe(text)
-                if self.wrote and not self._hooked:
-                    self.settle()  # it may have been a raw COMMIT
-        inside = self.database.in_transaction()
-        if inside:
-            self._join_transaction()
-        if not (statement.table and statement.table not in registry.feeds()):
-            cursor = context["cursor"]
-            run = lambda: execute(sql, params, many, context)  # noqa: E731
-            return self._write(statement, text, None if many else params or (), cursor, run, inside)
-        return execute(sql, params, many, context)
-
-    def _targets(self, statement: Statement, text: str) -> list[Target]:
-        feeds = registry.feeds()
-        tables = (
-            [statement.table]
-            if statement.table
-            else [table for table in feeds if statement.verb == "any" or statements.mentions(text, table)]
-        )
-        targets = []
-        for declaration, source in (feed for table in tables for feed in feeds[table]):
-            if (source or statement.verb not in ("insert", "update")) and not self.connection.needs_rollback:
-                try:
-                    targets.append((locate(declaration, self.database), source))
-                except NotServed:  # not migrated yet
-                    continue
-        return targets
+            if (plain := match_plain(text)) and plain[2].lower() not in fed_tables():
+                if self.database.in_transaction() and not orm.in_test_case(self.connection):
+                    self._join_transaction()
+                return execute(sql, params, many, context)
+        statement, run = statements.parse(text), partial(execute, sql, params, many, context)
+        if statement and not orm.in_test_case(self.connection) and not self.connection.needs_rollback:
+            return self._write(statement, text, None if many else params or (), context["cursor"].cursor, run)
+        try:
+            return run()
+        finally:
+            self.database.observe(text)
+            if self.wrote and not self._hooked:
+                self.settle()  # it may have been a raw COMMIT
 
     def _write(
-        self, statement: Statement, text: str, params: Any, cursor: Any, run: Callable[[], Any], inside: bool
+        self, statement: Statement, text: str, params: Any, cursor: Any, run: Callable[[], Any]
     ) -> Any:
-        if not inside:
+        database = self.database
+        if database.in_transaction():
+            self._join_transaction()
+        else:
             self._forget_rollback()
-        targets = self._targets(statement, text)
-        logged = targets and conf.settings().capture == "signals" and not self.log_unavailable
+        targets = targets_of(database, statement, text)
+        untriggered = conf.settings().capture == "signals" or (
+            not statement.table and database.escapes_triggers(text)
+        )
         found: list[list[Key] | None] = [None] * len(targets)
+        # Upkeep usually follows the write. But it would change the last insert id under a caller who may ask
+        # for it next, and on SQLite it cannot run until RETURNING has been read.
+        early = (statement.inserts or statement.returning) and not (self.expectation or self.wrote)
+        for mirror, _ in targets if early else ():
+            delivery.tend_early(mirror)
+        rows = 1
         try:
-            if logged:
-                result, found = run_logged(self.database, targets, statement, params, cursor, run)
+            if targets and untriggered and not self.log_unavailable:
+                result, found = run_logged(database, targets, statement, params, cursor, run)
             else:
                 result = run()
-                found = [
-                    parse_pks(each, source and statement.keys(source.key, params)) for each, source in targets
-                ]
+                found = [parse_pks(each.mirror, each.keys(statement, params)) for each in targets]
+            rows = max(1, cursor.rowcount or 0)
+            for mirror, _ in targets if early else ():
+                mirror.untrimmed += rows
         except BaseException:
             if statement.table and params is not None:
                 targets = found = []  # one plain statement fails as a whole
             raise
         finally:
             if not statement.table:
-                self.database.observe(text)
-            self._record(statement, targets, found, max(1, cursor.rowcount) if targets else 0)
+                database.observe(text)
+            self._record(statement, targets, found, rows if targets and not early else 0)
         return result
 
     def _record(
@@ -181,7 +176,10 @@ class Writes:
 
 
 def _text_of(sql: Any, cursor: Any) -> str:
-    return sql.decode(errors="replace") if isinstance(sql, bytes) else str(sql.as_string(cursor))
+    """psycopg also takes bytes, composed SQL and template strings."""
+    if isinstance(sql, bytes):
+        return sql.decode(errors="replace")
+    return str(sql.as_string(cursor) if hasattr(sql, "as_string") else sql)
 
 
 def writes_of(connection: Any) -> Writes:

@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from django.db import Error
@@ -16,7 +16,11 @@ from django_redis_index.schema.dialect import Dialect
 from django_redis_index.schema.layout import digest
 
 FEED, CHANGE, BATCH = (model._meta.db_table for model in (Feed, Change, Batch))
-_SNAPSHOT = re.compile(r"\bISOLATION\s+LEVEL\s+(REPEATABLE|SERIALIZABLE)", re.IGNORECASE)
+REPLICA = 'This is a replica. Name its primary in REDIS_INDEX["REPLICAS"].'
+_ISOLATES = re.compile(
+    r"(?:\b(?:SET|BEGIN|START)\b[^;]*|set_config\W*\w*)ISOLATION(?!\W*(?:LEVEL\W*|TO\W*)?READ.COMMITTED)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -29,13 +33,20 @@ class Site:
     refusal: str = ""  # why these tables cannot be mirrored
     snapshots: bool = False  # the server's default isolation is above READ COMMITTED
     timeline_sql: str = "''"
+    shapes: dict[str, Any] = field(default_factory=dict)  # db_table -> what else its triggers depend on
 
     def feed(self, declaration: Declaration) -> str:
         return f"{self.schema}.{declaration.label}" if self.schema else declaration.label
 
     def trigger(self, feed: str, source: Source) -> str:
         """What the names of a table's triggers start with. A changed definition has a new name."""
-        return f"{trigger_prefix(feed)}{digest(self.tables[source.table], source.key, self.tables[CHANGE])}"
+        definition = (
+            self.tables[source.table],
+            source.key,
+            self.tables[CHANGE],
+            self.shapes.get(source.table),
+        )
+        return trigger_prefix(feed) + digest(*definition)
 
 
 def trigger_prefix(feed: str) -> str:
@@ -108,7 +119,7 @@ class Database(ABC):
 
     def observe(self, sql: str) -> None:
         """Note a statement that may have changed the session."""
-        if _SNAPSHOT.search(sql):
+        if _ISOLATES.search(sql):
             self._asked_for_snapshots = True
 
     def connected(self) -> None:
@@ -127,6 +138,14 @@ class Database(ABC):
 
     def has_log(self) -> bool:
         return CHANGE in self.connection.introspection.table_names()
+
+    def escapes_triggers(self, sql: str) -> bool:
+        """Whether the statement may change rows without a trace in the log or the signature."""
+        return False
+
+    def schema_of(self, table: str) -> str:
+        """The schema that the name now leads to, where there are schemas."""
+        return ""
 
     def delete_changes_sql(self, table: str) -> str:
         return f"DELETE FROM {table}"

@@ -53,8 +53,8 @@ class Log:
         """None if the feed was never set up."""
         expressions = database.signature_sql(self.site, self.declaration, list(self.triggers))
         rows = database.execute(
-            f"SELECT last_batch, token, (SELECT min(id) FROM {self.changes} WHERE feed = %s), wanted, paused, "
-            f"{', '.join(expressions).replace('%', '%%')} FROM {self.feeds} WHERE name = %s",
+            f"SELECT last_batch, token, (SELECT min(id) FROM {self.changes} WHERE feed = %s), wanted, "
+            f"paused, {', '.join(expressions).replace('%', '%%')} FROM {self.feeds} WHERE name = %s",
             [self.feed] * 2,
         )
         for number, token, oldest, wanted, paused, triggers, signature in rows:
@@ -110,12 +110,14 @@ class Log:
 
     def _prune(self, database: Database) -> None:
         ((oldest, age),) = database.execute(
-            f"SELECT number, {database.now_sql} - sealed FROM {self.batches} WHERE feed = %s ORDER BY number LIMIT 1",
+            f"SELECT number, {database.now_sql} - sealed FROM {self.batches} "
+            "WHERE feed = %s ORDER BY number LIMIT 1",
             [self.feed],
         )
         if age > (retention := conf.settings().log_retention):
             database.execute(
-                f"DELETE FROM {self.batches} WHERE feed = %s AND number < %s AND sealed < {database.now_sql} - %s",
+                f"DELETE FROM {self.batches} "
+                f"WHERE feed = %s AND number < %s AND sealed < {database.now_sql} - %s",
                 [self.feed, oldest + _PRUNE_BATCHES, retention],
             )
 

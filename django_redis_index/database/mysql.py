@@ -8,7 +8,7 @@ from math import ceil
 from django.conf import settings
 from django.db import OperationalError
 
-from django_redis_index.database.base import CHANGE, Database, Site, literal, wanted_tables
+from django_redis_index.database.base import CHANGE, REPLICA, Database, Site, literal, wanted_tables
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration, Source
@@ -16,6 +16,7 @@ from django_redis_index.schema.dialect import Dialect, TextRules
 
 _BEGINS = re.compile(r"\s*(BEGIN\s*(WORK\s*)?;?\s*$|START\s+TRANSACTION)", re.IGNORECASE)
 _ENDS = re.compile(r"\s*(COMMIT|ROLLBACK(?!\s+(WORK\s+)?TO))\b", re.IGNORECASE)
+_UNTRIGGERED = re.compile(r"\bTRUNCATE\b(?!\s*\()|\b(DROP|EXCHANGE)\s+PARTITION\b", re.IGNORECASE)
 _BYTEWISE = ("utf8mb4_0900_bin", "utf8mb4_nopad_bin")  # the other _bin collations ignore trailing spaces
 _NOT_ALLOWED = (1142, 1227, 1419)
 
@@ -42,6 +43,9 @@ class MySQL(Database):
 
     def keeps_snapshot(self, site: Site | None) -> bool:
         return self._asked_for_snapshots or self.connection.isolation_level != "read committed"
+
+    def escapes_triggers(self, sql: str) -> bool:
+        return bool(_UNTRIGGERED.search(sql))
 
     def delete_changes_sql(self, table: str) -> str:
         # A scan would wait for the log rows of open transactions.
@@ -73,6 +77,12 @@ class MySQL(Database):
             )
         elif registry.cascades_into(declaration):
             refusal = "MySQL fires no trigger for DB_CASCADE or DB_SET_NULL. Use CASCADE or SET_NULL."
+        elif self.connection.isolation_level == "read uncommitted":
+            refusal = (
+                'The connection sees uncommitted rows. Set OPTIONS["isolation_level"] to a higher level.'
+            )
+        elif str(self.execute("SELECT @@read_only")[0][0]) not in ("0", "OFF"):
+            refusal = REPLICA
         zone = self.connection.timezone if settings.USE_TZ else None
         dialect = Dialect("mysql", zone, self.connection.features.has_native_uuid_field, text=text)
         timeline = "@@server_id" if self.connection.mysql_is_mariadb else "@@server_uuid"
@@ -93,7 +103,8 @@ class MySQL(Database):
             f"""concat_ws(' ', {site.timeline_sql}, (SELECT sum(crc32(concat(trigger_name, created))) {ours}),
                 (SELECT sum(crc32(concat_ws(' ', column_name, column_type, collation_name)))
                  FROM information_schema.columns
-                 WHERE table_schema = DATABASE() AND table_name IN ({tables}) AND column_name IN ({columns})))""",
+                 WHERE table_schema = DATABASE() AND table_name IN ({tables})
+                 AND column_name IN ({columns})))""",
         )
 
     @contextmanager
@@ -114,7 +125,8 @@ class MySQL(Database):
             f"JSON_ARRAY({', '.join(f'{row}.{self.quote(column)}' for column in source.key)})"
             for row in ("NEW", "OLD")
         )
-        log = f"INSERT INTO {site.tables[CHANGE]} (feed, row_key) VALUES ({literal(feed)}"
+        # In hex, because what a backslash means in a literal depends on sql_mode.
+        log = f"INSERT INTO {site.tables[CHANGE]} (feed, row_key) VALUES (_utf8mb4 x'{feed.encode().hex()}'"
         moved = f"IF CAST({old} AS BINARY) <> CAST({new} AS BINARY) THEN {log}, {old}); END IF"
         for suffix, event, body in (
             ("i", "INSERT", f"{log}, {new})"),
@@ -128,7 +140,8 @@ class MySQL(Database):
                     raise
                 raise RedisIndexError(
                     f"The database user may not create triggers on {table} (error {error.args[0]}). "
-                    "Grant it TRIGGER and, where binary logging is on, set log_bin_trust_function_creators=1. "
+                    "Grant it TRIGGER and, where binary logging is on, set "
+                    "log_bin_trust_function_creators=1. "
                     'Or do without triggers: REDIS_INDEX = {"CAPTURE": "signals"}.'
                 ) from error
 

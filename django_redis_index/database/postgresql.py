@@ -7,11 +7,15 @@ from typing import Any
 
 from django.conf import settings
 
-from django_redis_index.database.base import CHANGE, Database, Site, literal, wanted_tables
+from django_redis_index.database.base import CHANGE, REPLICA, Database, Site, literal, wanted_tables
 from django_redis_index.schema.declaration import Declaration, Source
 from django_redis_index.schema.dialect import Dialect, TextRules
 
-_MOVES_PATH = re.compile(r"search_path|\bSET\s+(?:\w+\s+)?(?:SCHEMA|ROLE|SESSION\s+AUTH)", re.IGNORECASE)
+_MOVES_PATH = re.compile(
+    r"search_path|\bSET\s+(?:\w+\s+)?(?:SCHEMA|ROLE|SESSION\s+AUTH)"
+    r"|set_config\s*\(\s*(?:[^'\s]|'role|'session_a)",
+    re.IGNORECASE,
+)
 _RESETS = re.compile(r"\s*(RESET|DISCARD)\b", re.IGNORECASE)
 _IDLE = 0
 
@@ -19,17 +23,21 @@ _IDLE = 0
 # catalogue's columns for locales differ by version.
 _TABLES = """
 SELECT wanted.at, n.nspname, format('%%I.%%I', n.nspname, c.relname), c.relrowsecurity,
+       has_table_privilege(c.oid, 'SELECT'),
        c.relkind = 'p' OR (c.relkind = 'r' AND NOT c.relhassubclass),
        a.attname, l.collisdeterministic,
        CASE WHEN l.collprovider = 'd' THEN
-                 CASE coalesce(to_jsonb(d) ->> 'datlocprovider', 'c') WHEN 'b' THEN 'C' WHEN 'c' THEN d.datcollate END
+                 CASE coalesce(to_jsonb(d) ->> 'datlocprovider', 'c')
+                     WHEN 'b' THEN 'C' WHEN 'c' THEN d.datcollate
+                 END
             WHEN l.collprovider = 'b' THEN 'C' WHEN l.collprovider = 'c' THEN l.collcollate
        END IN ('C', 'POSIX') AS bytewise
 FROM unnest(%s::text[]) WITH ORDINALITY AS wanted (name, at)
 JOIN pg_class c ON c.oid = to_regclass(wanted.name)
 JOIN pg_namespace n ON n.oid = c.relnamespace
 JOIN pg_database d ON d.datname = current_database()
-LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND a.atttypid IN ('text'::regtype, 'varchar'::regtype)
+LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0
+                         AND a.atttypid IN ('text'::regtype, 'varchar'::regtype)
 LEFT JOIN pg_collation l ON l.oid = a.attcollation
 """
 _SERVER = """
@@ -46,7 +54,7 @@ class PostgreSQL(Database):
     triggers_per_table = 2
 
     #: Aliases on which this process has seen the search path change. Only they pay to ask for it.
-    _roaming: set[str] = set()  # noqa: RUF012
+    _roaming: set[str] = set()
     _path: str | None = None
 
     @contextmanager
@@ -56,13 +64,16 @@ class PostgreSQL(Database):
             yield
 
     def _driver_busy(self) -> bool:
-        return bool(self.connection.connection.info.transaction_status != _IDLE)
+        driver = self.connection.connection
+        # psycopg 3's `info` is made anew on each use.
+        return bool((getattr(driver, "pgconn", None) or driver.info).transaction_status != _IDLE)
 
     def keeps_snapshot(self, site: Site | None) -> bool:
-        configured = self.connection.settings_dict["OPTIONS"].get("isolation_level")
-        if configured is None:
+        chosen = getattr(self.connection.connection, "isolation_level", None)
+        if chosen is None:
             return super().keeps_snapshot(site)
-        return self._asked_for_snapshots or self.connection.isolation_level.name.startswith(("REP", "SER"))
+        level = type(self.connection.isolation_level)(chosen)  # psycopg2 has bare numbers
+        return self._asked_for_snapshots or level.name in ("REPEATABLE_READ", "SERIALIZABLE")
 
     def observe(self, sql: str) -> None:
         super().observe(sql)
@@ -86,7 +97,7 @@ class PostgreSQL(Database):
         if tenant is None and connection.alias in self._roaming:
             tenant = self._path if connection.connection is not None else None
             if tenant is None:
-                ((tenant,),) = self.execute("SELECT current_schemas(false)::text")
+                ((tenant,),) = self.execute("SELECT concat(current_schemas(false), current_user)")
                 # The end of a transaction can undo SET without a statement that we see.
                 self._path = None if self.in_transaction() else tenant
         return given["NAME"], given["USER"], given["OPTIONS"].get("options"), tenant
@@ -95,6 +106,14 @@ class PostgreSQL(Database):
         given = self.connection.settings_dict
         return str(given["NAME"] or given["OPTIONS"].get("service"))
 
+    def schema_of(self, table: str) -> str:
+        found = self.execute(
+            "SELECT nspname FROM pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid "
+            "WHERE c.oid = to_regclass(%s)",
+            [self.quote(table)],
+        )
+        return str(found[0][0]) if found else ""
+
     def inspect(self, declaration: Declaration) -> Site | None:
         wanted = wanted_tables(declaration)
         found = self.execute(_TABLES, [[self.quote(table) for table in wanted]])
@@ -102,12 +121,14 @@ class PostgreSQL(Database):
         if len(tables) < len(set(wanted)):
             return None
         ((snapshots, utf8, plain_upper, replica, has_wal),) = self.execute(_SERVER)
-        refusal = 'This is a replica. Name its primary in REDIS_INDEX["REPLICAS"].' if replica else ""
+        refusal = REPLICA if replica else ""
         text, schema = {}, ""
-        for at, namespace, name, secured, plain, column, exact, bytewise in found:
+        for at, namespace, name, secured, readable, plain, column, exact, bytewise in found:
             schema = namespace if at == 1 else schema
             if secured:
                 refusal = f"{name} has row-level security, which a shared mirror would bypass."
+            elif not readable and at <= len(declaration.sources):
+                refusal = f"This database role may not read {name}."
             elif not plain:
                 refusal = (
                     f"{name} is a view, a foreign table or inherited from, so triggers miss its changes."

@@ -3,11 +3,12 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from secrets import token_hex
 
 from django.conf import settings
 
+from django_redis_index._orm import connections as orm
 from django_redis_index.database.base import CHANGE, Database, Site, literal, wanted_tables
 from django_redis_index.schema.declaration import Declaration, Source, through_keys
 from django_redis_index.schema.dialect import Dialect, TextRules
@@ -90,10 +91,12 @@ class SQLite(Database):
             "",
             {table: self.quote(table) for table in tables},
             f"{views[0]} is not a plain table, so triggers cannot see its changes." if views else "",
+            shapes={each.table: sorted(self._unique_indexes(each.table)) for each in declaration.sources},
         )
 
     def _collation(self, table: str, column: str) -> str:
-        columns = self.connection.introspection.get_table_description(self.connection.cursor().cursor, table)
+        with closing(orm.driver_cursor(self.connection)) as cursor:
+            columns = self.connection.introspection.get_table_description(cursor, table)
         return next((each.collation or "BINARY" for each in columns if each.name == column), "unknown")
 
     def signature_sql(self, site: Site, declaration: Declaration, triggers: list[str]) -> tuple[str, str]:
@@ -103,7 +106,8 @@ class SQLite(Database):
         definitions = f"lower(tbl_name) IN ({tables}) AND (type = 'table' OR sql LIKE 'CREATE UNIQUE%')"
         return (
             f"(SELECT count(*) FROM sqlite_master WHERE type = 'trigger' AND ({names}))",
-            f"(SELECT group_concat(sql) FROM (SELECT sql FROM sqlite_master WHERE {definitions} ORDER BY name))",
+            f"(SELECT group_concat(sql) FROM "
+            f"(SELECT sql FROM sqlite_master WHERE {definitions} ORDER BY name))",
         )
 
     def create_triggers(self, site: Site, feed: str, source: Source) -> None:
@@ -113,13 +117,14 @@ class SQLite(Database):
             return f"json_array({', '.join(f'{row}.{self.quote(column)}' for column in source.key)})"
 
         def log(row: str, rest: str = "") -> str:
-            return f"INSERT INTO {site.tables[CHANGE]} (feed, row_key) SELECT {literal(feed)}, {key(row)} {rest};"
+            target = f"{site.tables[CHANGE]} (feed, row_key)"
+            return f"INSERT INTO {target} SELECT {literal(feed)}, {key(row)} {rest};"
 
         def log_displaced(also: str) -> str:
             # OR REPLACE deletes the rows in its way without firing their triggers.
             clashes = [
                 " AND ".join(f"{table}.{column} = NEW.{column} COLLATE {rule}" for column, rule in index)
-                for index in self._unique_indexes(source.table)
+                for index in site.shapes[source.table]
             ]
             return (
                 "".join(log(table, f"FROM {table} WHERE {clash}{also}") for clash in clashes) or "SELECT 1;"

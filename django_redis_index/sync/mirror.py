@@ -53,27 +53,30 @@ class Mirror:
 
 
 _known: dict[tuple[Declaration, str, Hashable], Mirror] = {}
-_missing: dict[tuple[Declaration, str, Hashable], float] = {}
+#: Tables that are missing or unfit are looked at again from this time.
+_retry_at: dict[tuple[Declaration, str, Hashable], float] = {}
 
 
 def primary(alias: str) -> str:
     """The database whose mirror serves reads from `alias`."""
-    return conf.settings().replicas.get(alias) or connections.settings[alias]["TEST"]["MIRROR"] or alias
+    given = connections.settings.get(alias) or connections[alias].settings_dict  # Django's error if unknown
+    return conf.settings().replicas.get(alias) or given["TEST"]["MIRROR"] or alias
 
 
 def locate(declaration: Declaration, database: Database, *, afresh: bool = False) -> Mirror:
     """The mirror for this connection as it is now. Asks the catalogue once per process."""
     key = (declaration, database.connection.alias, database.scope())
     known = _known.get(key)
-    if known and not afresh:
+    if known and not afresh and (not known.site.refusal or monotonic() < _retry_at.get(key, 0)):
         return known
     if declaration.faults:
         fault = declaration.faults[0]
         raise NotServed("unsupported", f"{declaration.label}: {fault.message}", fault.hint)
     site = None
-    if afresh or monotonic() >= _missing.get(key, 0):
+    # Without triggers, a write that took the tables for missing would never be logged.
+    if afresh or monotonic() >= _retry_at.get(key, 0) or conf.settings().capture == "signals":
         site = database.inspect(declaration)
-        _missing[key] = 0 if site else monotonic() + _RETRY_SECONDS
+        _retry_at[key] = 0 if site and not site.refusal else monotonic() + _RETRY_SECONDS
     if site is None:
         _known.pop(key, None)
         reason = f"The tables of {declaration.label} or of django_redis_index are missing on {key[1]!r}."
@@ -87,7 +90,7 @@ def locate(declaration: Declaration, database: Database, *, afresh: bool = False
 def forget() -> None:
     """Ask the catalogue again: after a migration or a change of settings."""
     _known.clear()
-    _missing.clear()
+    _retry_at.clear()
 
 
 def write_alias(model: Any, using: str | None = None) -> str:

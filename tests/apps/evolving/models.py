@@ -1,0 +1,1 @@
+"""No models: the tests of migrations give this app its history."""
