@@ -179,8 +179,10 @@ def main(arguments=None):
         if report.chart:
             (options.write / "benchmarks.svg").write_text(chart.draw(report.chart), "utf-8")
             report.blocks["chart"] = "![The median time of each read, for each side](benchmarks.svg)"
-        for page in _PAGES:
-            report.write(options.write / page)
+        if homeless := report.write(options.write / page for page in _PAGES):
+            sys.exit(
+                f"No page has a place for {homeless[0]}. Add <!-- measured: {homeless[0]} --><!-- end -->."
+            )
     announce(f"{sum(each.met for each in report.targets)} of {len(report.targets)} targets met")
 
 

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+_MARKERS = re.compile(r"(?P<open><!-- measured: (?P<name>[\w-]+) -->).*?(?P<close><!-- end -->)", re.DOTALL)
+
 
 def figure(value):
     """Three significant digits, with no exponent."""
@@ -72,12 +74,15 @@ class Report:
         rows = [(*each[:3], "met" if each.met else "**missed**") for each in self.targets]
         self.show(name, table(("Work", "Target", "Measured", "Result"), rows))
 
-    def write(self, page):
-        """Replaces what stands between each block's markers in the page."""
+    def write(self, pages):
+        """Replaces what stands between each block's markers. Returns the blocks that have none."""
+        homeless = set(self.blocks)
 
         def filled(match):
+            homeless.discard(match["name"])
             block = self.blocks.get(match["name"])
-            return match[0] if block is None else f"{match['open']}\n{block}\n{match['close']}"
+            return match[0] if block is None else f"{match['open']}\n\n{block}\n\n{match['close']}"
 
-        markers = r"(?P<open><!-- measured: (?P<name>[\w-]+) -->).*?(?P<close><!-- end -->)"
-        page.write_text(re.sub(markers, filled, page.read_text("utf-8"), flags=re.DOTALL), "utf-8")
+        for page in pages:
+            page.write_text(_MARKERS.sub(filled, page.read_text("utf-8")), "utf-8")
+        return sorted(homeless)
