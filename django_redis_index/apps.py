@@ -5,11 +5,12 @@ from django.core.signals import setting_changed
 from django.db import connections
 from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate, pre_migrate
+from django.utils.translation import gettext_lazy
 
 
 class RedisIndexConfig(AppConfig):
     name = "django_redis_index"
-    verbose_name = "Redis index"
+    verbose_name = gettext_lazy("Redis index")
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:

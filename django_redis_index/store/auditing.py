@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from struct import pack
 from typing import Any, NamedTuple, TypeVar
 
 from django_redis_index.exceptions import NotServed
@@ -16,7 +17,7 @@ STORED, PROBE, ENTRIES, CENSUS, SCORES = (
     Script(name, "_auditing") for name in ("stored", "probe", "entries", "census", "scores")
 )
 STEP = 250
-_PROBE_ENTRIES = 1000
+_PLAIN_STEP = 1000
 _BITMAPS_PER_CALL = 50
 _TYPES = {"h": b"hash", "t": b"zset", "z": b"zset", "b": b"string"}
 
@@ -31,9 +32,8 @@ class Moved(NotServed):
 
 
 class Probe(NamedTuple):
-    kind: str  # as in probe.lua
-    key: bytes
-    entries: Sequence[bytes]
+    key: bytes  # of a set or a bitmap
+    numbers: Sequence[int]
 
 
 class Census(NamedTuple):
@@ -72,20 +72,38 @@ def stored(generation: Generation, names: Sequence[bytes]) -> list[bytes | int]:
     return [text for (texts,) in replies for text in texts]
 
 
-def absent(generation: Generation, probes: Sequence[Probe]) -> Iterator[tuple[int, int]]:
-    """The entries that are not there, as the probe's position and theirs in it."""
-    calls, firsts = [], []
-    keys: list[bytes] = []
-    args: list[Any] = []
-    for position, (kind, key, entries) in enumerate(probes, 1):
+def values(key: bytes, fields: Sequence[bytes]) -> list[bytes | None]:
+    """Fields of a hash. Plain commands cost Redis half of what a script does, but they cannot tell a
+    retired generation from an empty one: confirm with a script whatever they fail to find."""
+    with transport().client() as client:
+        return [value for chunk in chunks(fields, _PLAIN_STEP) for value in client.hmget(key, chunk)]
+
+
+def absent_members(key: bytes, members: Sequence[bytes]) -> list[int]:
+    """The positions of those that a sorted index lacks. A plain command, like `values`."""
+    with transport().client() as client:
+        found = [score for chunk in chunks(members, _PLAIN_STEP) for score in client.zmscore(key, chunk)]
+    return [] if found.count(0.0) == len(found) else [at for at, score in enumerate(found) if score != 0]
+
+
+def absent_numbers(generation: Generation, probes: Sequence[Probe]) -> Iterator[tuple[int, int]]:
+    """The row numbers that sets or bitmaps lack, as the probe's position and theirs in it."""
+    calls, keys, size = [], [], 0
+    args: list[bytes | int] = []
+    for position, (key, numbers) in enumerate(probes, 1):
         keys.append(key)
-        args += (kind, len(entries), *entries)
-        if len(args) + 10 * len(keys) >= _PROBE_ENTRIES or position == len(probes):
+        args += (pack(f">{len(numbers)}I", *numbers), min(numbers) // 8, max(numbers) // 8)
+        size += len(numbers) + 10
+        if size >= _PLAIN_STEP or position == len(probes):
             calls.append(_call(PROBE, generation, keys, args))
-            firsts.append(position - len(keys))
-            keys, args = [], []
-    for first, (found,) in zip(firsts, _run(calls), strict=True):
-        yield from ((first + probe, at) for probe, at in zip(found[::2], found[1::2], strict=True))
+            keys, args, size = [], [], 0
+    answers = (answer for (reply,) in _run(calls) for answer in reply)
+    for position, ((_, numbers), answer) in enumerate(zip(probes, answers, strict=True)):
+        if isinstance(answer, bytes):
+            first = min(numbers) // 8 * 8
+            bits = f"{int.from_bytes(answer):0{8 * len(answer)}b}".ljust(max(numbers) - first + 1, "0")
+            answer = [at for at, number in enumerate(numbers) if bits[number - first] != "1"]
+        yield from ((position, at) for at in answer)
 
 
 def entries(generation: Generation, key: bytes) -> Iterator[tuple[list[bytes], list[bytes], list[bytes]]]:

@@ -1,48 +1,37 @@
--- Look for entries that should exist.
+-- Look for row numbers in sets and bitmaps.
 -- KEYS: head, then one key per probe
--- ARGV: fingerprint, generation, then per probe a kind, a count and that many entries
--- Returns: {'ok', {probe, position, ...}} for those that are not there, counting from 0
-local absent, at, find = {}, 3, {}
+-- ARGV: fingerprint, generation, then per probe: its numbers (4 bytes each), and the first and the last
+--       byte of a bitmap that they fall in
+-- Returns: {'ok', {per probe, that stretch of the bitmap, or else the positions of the absent numbers}}
+local STRETCH = 4096
+local answers = {}
 
-function find.member(key, first, last)
-  local scores = call('ZMSCORE', key, unpack(ARGV, first, last))
-  return function(i) return scores[i] == '0' end
-end
-
-function find.field(key, first, last)
-  local values = call('HMGET', key, unpack(ARGV, first, last))
-  return function(i) return values[i] end
-end
-
-function find.owner(key, first, last) -- the entries are numbers, and then as many names
-  local half = (last - first + 1) / 2
-  local names = call('HMGET', key, unpack(ARGV, first, first + half - 1))
-  return function(i) return i > half or (names[i] or ARGV[first + i - 1]) == ARGV[first + half + i - 1] end
-end
-
-function find.number(key, first, last)
-  local form, flags = call('TYPE', key).ok, {}
-  if form == 'set' then
-    flags = call('SMISMEMBER', key, unpack(ARGV, first, last))
-  elseif form == 'string' then
-    local fields, count = {}, 0
-    for i = first, last do
-      fields[count + 1], fields[count + 2], fields[count + 3], count = 'GET', 'u1', ARGV[i], count + 3
-    end
-    flags = call('BITFIELD_RO', key, unpack(fields))
-  end
-  return function(i) return flags[i] == 1 end
-end
-
-for probe = 2, #KEYS do
-  local count = tonumber(ARGV[at + 1])
-  local present = find[ARGV[at]](KEYS[probe], at + 2, at + 1 + count)
+local function absent(key, form, packed)
+  local count, args, flags, found = #packed / 4, {}, {}, {}
   for i = 1, count do
-    if not present(i) then
-      absent[#absent + 1] = probe - 2
-      absent[#absent + 1] = i - 1
+    local number = struct.unpack('>I4', packed, 4 * i - 3)
+    if form == 'set' then
+      args[i] = number
+    else
+      args[3 * i - 2], args[3 * i - 1], args[3 * i] = 'GET', 'u1', number
     end
   end
-  at = at + 2 + count
+  if form == 'set' or form == 'string' then
+    flags = call(form == 'set' and 'SMISMEMBER' or 'BITFIELD_RO', key, unpack(args))
+  end
+  for i = 1, count do
+    found[#found + 1] = flags[i] ~= 1 and i - 1 or nil
+  end
+  return found
 end
-return {'ok', absent}
+
+for probe = 1, #KEYS - 1 do
+  local key, packed, first, last = KEYS[probe + 1], unpack(ARGV, 3 * probe, 3 * probe + 2)
+  local form = call('TYPE', key).ok
+  if form == 'string' and last - first < STRETCH then
+    answers[probe] = call('GETRANGE', key, first, last)
+  else
+    answers[probe] = absent(key, form, packed)
+  end
+end
+return {'ok', answers}

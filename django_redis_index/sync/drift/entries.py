@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from operator import add, itemgetter
 
 from django_redis_index.schema.columns import Column, Facet, Row, Sorted
 from django_redis_index.schema.layout import Layout
@@ -29,48 +30,67 @@ def find_absent(
     generation: Generation,
     names: Sequence[bytes],
     rows: Sequence[Row],
-    numbers: Sequence[bytes],
+    numbers: Sequence[int],
     texts: Sequence[bytes],
 ) -> None:
     """Look for every entry that these stored rows should have."""
-    wanted = list(_wanted(generation, names, rows, numbers))
-    for _, counted, _, positions in wanted:
-        audit.explained[counted] += len(positions)
-    audit.explained[generation.rows] += len(names)
-    audit.explained[generation.numbers] -= sum(map(bytes.__eq__, names, numbers))
     absent = [
-        (wanted[probe][0], wanted[probe][3][at])
-        for probe, at in auditing.absent(generation, [probe for _, _, probe, _ in wanted])
+        *_absent_members(generation, names, rows, numbers),
+        *_absent_numbers(audit, generation, rows, numbers),
     ]
+    spelled = [b"%d" % number for number in numbers]
+    # A row whose number is not its name is listed under its number.
+    owners = auditing.values(generation.numbers, spelled)
+    absent += [(NUMBERS, at) for at, name in enumerate(names) if (owners[at] or spelled[at]) != name]
+    audit.explained[generation.rows] += len(names)
+    audit.explained[generation.numbers] += len(names) - sum(map(bytes.__eq__, names, spelled))
     now = auditing.stored(generation, [names[position] for _, position in absent])
     for (index, position), text in zip(absent, now, strict=True):
         if text == texts[position]:  # or else a sync has moved the entry since
             audit.index_fault(index, names[position], text)
 
 
-def _wanted(
-    generation: Generation, names: Sequence[bytes], rows: Sequence[Row], numbers: Sequence[bytes]
-) -> Iterator[tuple[str, bytes, Probe, Sequence[int]]]:
-    """Per probe: its index's name and fixed key, itself, and the positions of the rows that it is for."""
-    layout, everyone = generation.layout, range(len(names))
-    keys = cache(partial(Column.keys, rows=rows))
-    packed = [int(number).to_bytes(4) for number in numbers]
-    for index in layout.sorted:
-        members, key = list(map(bytes.__add__, index.members(keys, names), packed)), generation.index[index]
-        yield index.name, key, Probe("member", key, members), everyone
-    yield NUMBERS, generation.used, Probe("number", generation.used, numbers), everyone
-    yield NUMBERS, generation.numbers, Probe("owner", generation.numbers, [*numbers, *names]), everyone
-    for facet in layout.facets:
+def _absent_members(
+    generation: Generation, names: Sequence[bytes], rows: Sequence[Row], numbers: Sequence[int]
+) -> Iterator[tuple[str, int]]:
+    """The index and the row's position, for each entry that is not there."""
+    keys = cache(partial(_keys, rows=rows))
+    packed = [number.to_bytes(4) for number in numbers]
+    for index in generation.layout.sorted:
+        members = list(map(add, index.members(keys, names), packed))
+        yield from ((index.name, at) for at in auditing.absent_members(generation.index[index], members))
+
+
+def _keys(column: Column, rows: Sequence[Row]) -> list[bytes]:
+    values = list(map(itemgetter(column.position), rows))
+    if len(set(values[:50])) > 40:
+        return column.keys(rows)
+    return list(map({value: column.key(value) for value in set(values)}.__getitem__, values))
+
+
+def _absent_numbers(
+    audit: Audit, generation: Generation, rows: Sequence[Row], numbers: Sequence[int]
+) -> Iterator[tuple[str, int]]:
+    wanted: list[tuple[str, Sequence[int]]] = [(NUMBERS, range(len(rows)))]
+    probes = [Probe(generation.used, numbers)]
+    for facet in generation.layout.facets:
         for value, positions in _by_value(facet.column, rows).items():
-            probe = Probe("number", generation.facet_value(facet, value), [numbers[at] for at in positions])
-            yield facet.name, generation.index[facet], probe, positions
+            wanted.append((facet.name, positions))
+            probes.append(Probe(generation.facet_value(facet, value), [numbers[at] for at in positions]))
+            audit.explained[generation.index[facet]] += len(positions)
+    for probe, at in auditing.absent_numbers(generation, probes):
+        yield wanted[probe][0], wanted[probe][1][at]
 
 
 def _by_value(column: Column, rows: Sequence[Row]) -> dict[bytes, list[int]]:
-    spelled, keyed, at = defaultdict(list), defaultdict(list), column.position
-    for position, row in enumerate(rows):
-        for value in (row[at] or (None,)) if column.many else (row[at],):
-            spelled[value].append(position)
+    spelled = defaultdict(list)
+    keyed: dict[bytes, list[int]] = defaultdict(list)
+    for position, held in enumerate(map(itemgetter(column.position), rows)):
+        if column.many:
+            for value in held or (None,):
+                spelled[value].append(position)
+        else:
+            spelled[held].append(position)
     for value, positions in spelled.items():
         keyed[column.key(value)] += positions
     return keyed

@@ -75,16 +75,19 @@ def check_page(audit: Audit, rows: Sequence[Row]) -> None:
         for name, row in zip(layout.names(rows), rows, strict=True):
             shares[partition_of(layout, name, row)][name] = row
     for partition, share in shares.items():
-        generation, held = audit.generations[partition], []
-        for (name, row), text in zip(share.items(), auditing.stored(generation, list(share)), strict=True):
+        generation = audit.generations[partition]
+        held: list[tuple[bytes, Row, int, bytes]] = []
+        texts = auditing.values(generation.rows, list(share))
+        for name, row, text, body in zip(
+            share, share.values(), texts, map(encode, share.values()), strict=True
+        ):
             # Comparing bytes is stricter than comparing values, and several times faster than decoding.
-            body = encode(row)[:-1]
-            if isinstance(text, bytes) and text.startswith(body) and (tail := entries.TAIL(text, len(body))):
-                held.append((name, row, tail[1], text))
+            if text and text.startswith(body[:-1]) and (tail := entries.TAIL(text, len(body) - 1)):
+                held.append((name, row, int(tail[1]), text))
                 continue
             suspects[name] = layout.pk_of(row)
-            if stored := decode(layout, text):
-                held.append((name, stored, b"%d" % stored[-1], text))
+            if text and (stored := decode(layout, text)):
+                held.append((name, stored, stored[-1], text))
         if held:
             entries.find_absent(audit, generation, *zip(*held, strict=True))
     audit.report.checked += len(rows)

@@ -9,7 +9,6 @@ from typing import Any
 from django_redis_index.database.totals import totals
 from django_redis_index.schema.columns import Board, Row
 from django_redis_index.store import auditing
-from django_redis_index.store.auditing import Probe
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.writing import group_name
 from django_redis_index.sync.drift.audit import Audit
@@ -42,7 +41,8 @@ class Scores:
         board, values = self.board, {}
         columns = [each.position for each in (board.column, board.within, board.summed) if each]
         alike = list(map(itemgetter(*columns), rows))
-        examples, groups = dict(zip(alike, rows, strict=True)), defaultdict(lambda: [0, 0])
+        examples = dict(zip(alike, rows, strict=True))
+        groups: dict[tuple[bytes, Any], list[int]] = defaultdict(lambda: [0, 0])
         for key, count in Counter(alike).items():
             row = examples[key]
             amount, sums = board.amount(row), groups[board.scope(row), row[board.column.position]]
@@ -55,8 +55,8 @@ class Scores:
         # A group that Redis lacks altogether would not come up when its totals are walked.
         lacking = list(values)
         for each in self.audit.generations:
-            probes = [Probe("field", each.totals[board], list(map(b"".join, lacking)))] if lacking else []
-            lacking = [lacking[at] for _, at in auditing.absent(each, probes)]
+            found = auditing.values(each.totals[board], list(map(b"".join, lacking)))
+            lacking = [group for group, total in zip(lacking, found, strict=True) if total is None]
         for group in lacking:
             self._suspect(group, values[group])
 
