@@ -229,6 +229,19 @@ def test_writes_and_locks_use_sql(products, reads):
     assert served(color="red").delete()[0] > 0
     assert reads == []
     assert "select_for_update" in served(sku="A-1").select_for_update().redis_explain()
+    with pytest.raises(NotServed, match="select_for_update"):
+        served(sku="A-1").select_for_update().redis_required().get()
+    assert not hasattr(Product.objects, "delete")
+    assert served().delete.alters_data and served().get_or_create.alters_data
+
+
+def test_a_queryset_that_has_written_still_reads_redis(products, reads):
+    red = served(color="red")
+    assert red.update(stock=77) > 0
+    assert red.update_or_create(sku="new", defaults={"color": "red", "stock": 77})[1]
+    assert reads == []
+    assert {each.stock for each in red.redis_required()} == {77}
+    assert reads == ["redis"]
 
 
 def test_it_is_a_real_queryset(products):

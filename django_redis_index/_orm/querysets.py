@@ -102,7 +102,25 @@ class BaseQuerySet(QuerySet[M]):
         return super().__getstate__()
 
     def _reads_redis(self) -> bool:
-        return bool(self._redis) and not self._for_write  # type: ignore[attr-defined]
+        return bool(self._redis)
+
+    # These read rows in order to write, so they must find them in the database.
+
+    def get_or_create(self, *args: Any, **kwargs: Any) -> tuple[M, bool]:
+        return super(BaseQuerySet, self._for_sql()).get_or_create(*args, **kwargs)
+
+    def update_or_create(self, *args: Any, **kwargs: Any) -> tuple[M, bool]:
+        return super(BaseQuerySet, self._for_sql()).update_or_create(*args, **kwargs)
+
+    def delete(self) -> tuple[int, dict[str, int]]:
+        deleted = super(BaseQuerySet, self._for_sql()).delete()
+        self._result_cache = None
+        return deleted
+
+    delete.queryset_only = True  # type: ignore[attr-defined]
+
+    def _for_sql(self) -> "BaseQuerySet[M]":
+        return self._copy(_redis="") if self._redis else self
 
     def _unfetched(self) -> bool:
         return self._result_cache is None
@@ -111,7 +129,7 @@ class BaseQuerySet(QuerySet[M]):
         raise NotImplementedError
 
     def _fetch_all(self) -> None:
-        if self._redis and self._result_cache is None and self._reads_redis():
+        if self._redis and self._result_cache is None:
             self._result_cache = self._rows()
         super()._fetch_all()
 

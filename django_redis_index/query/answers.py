@@ -83,11 +83,8 @@ def load_groups(
     return [(value, board.total(total)) for (value,), (_, total) in zip(values, groups, strict=True)]
 
 
-def _groups(
-    read: Read, mirror: Mirror, predicate: Predicate, reading: Reading, using: str
-) -> Steps[list[list[Any]]]:
+def _board(mirror: Mirror, reading: Reading) -> Board:
     assert reading.grouping
-    assert reading.values
     board = grouping.board_for(mirror, reading.grouping)
     for hop in reading.grouping.path:
         shared = any(hop in test.path for test in comparisons(reading.where))
@@ -95,6 +92,14 @@ def _groups(
             raise unsupported("grouping by the many-to-many links that the query also filters")
     if board.summed and board.summed.codec.kind == "decimal" and mirror.layout.dialect.vendor == "sqlite":
         raise unsupported("SQLite's Sum of decimals, which adds floats", "Use redis_top().")
+    return board
+
+
+def _groups(
+    read: Read, mirror: Mirror, predicate: Predicate, reading: Reading, using: str
+) -> Steps[list[list[Any]]]:
+    assert reading.values
+    board = _board(mirror, reading)
     found = yield from grouping.groups(
         read, mirror, board, predicate, reading.order, reading.start, reading.stop
     )
@@ -111,8 +116,9 @@ def _count(read: Read, queryset: Any) -> Steps[int]:
     reading = reading_of(queryset)
     mirror, predicate = yield from _start(read, reading)
     if reading.grouping:
-        return len((yield from _groups(read, mirror, predicate, reading, queryset.db)))
-    total = yield from rows.count(read, mirror, predicate)
+        total = yield from grouping.count(read, mirror, _board(mirror, reading), predicate)
+    else:
+        total = yield from rows.count(read, mirror, predicate)
     return max(0, min(total, total if reading.stop is None else reading.stop) - reading.start)
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from django.core.exceptions import SynchronousOnlyOperation
 from django.db import connections
-from django.db.models import F, Func, Min, OrderBy
-from django.db.models.functions import Collate
+from django.db.models import CharField, F, Func, Min, OrderBy
+from django.db.models.functions import Cast, Collate
 
 from django_redis_index._orm import queries
 from django_redis_index.database.vendors import VENDORS, database_of
@@ -49,6 +49,9 @@ def _sorts_by_bytes(field: Any, using: str) -> bool:
 def by_value(name: str, field: Any, using: str) -> OrderBy:
     """The order of tied groups. As an aggregate, a collation cannot split a group."""
     value = _bytewise(name, field, using)
+    connection = connections[using]
+    if kind_of(field) == "uuid" and connection.vendor == "mysql":  # MariaDB's own type has another order
+        value = Cast(name, CharField())
     return OrderBy(value if isinstance(value, F) else Min(value), nulls_first=True)
 
 

@@ -13,6 +13,7 @@ from django_redis_index import conf
 from django_redis_index._orm import connections as orm
 from django_redis_index.capture.writes import Writes, transaction_in_context, writes_of
 from django_redis_index.exceptions import NotServed
+from django_redis_index.query import freshness
 from django_redis_index.query.driving import Steps
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
@@ -110,8 +111,10 @@ def ask(
     store, max_lag = mirror.store, conf.settings().max_lag
     if mirror.owes_void:
         yield partial(_pay_void, mirror)
-    renewals, lag = 3 if insist else 1, b"%d " % (max_lag * 1e6)
+    renewals = 3 if insist else 1
     for _ in range(7):
+        max_age = freshness.max_age(max_lag)
+        lag = b"%d " % (max_age * 1e6)
         asked, calls, checked = monotonic(), [], {}
         for number in partitions:
             generation = store.live[number]
@@ -126,7 +129,7 @@ def ask(
                 if number in checked:  # half of this lease was left, so it outlives the citing
                     checked[number].admitted = asked + min(_CITE_SECONDS, max_lag / 4), reply[1]
             elif reply[0] == 1:
-                aging = True
+                aging = max_age == max_lag
             elif reply[0] == b"limit":
                 raise NotServed("limit", _LIMITS[reply[1]])
             else:

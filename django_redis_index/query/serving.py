@@ -35,7 +35,7 @@ def _announced(queryset: Any, question: Question[T], started: float) -> Steps[T]
         result = yield from question(read)
     except DecodeError as error:
         report(
-            "decode",
+            ("decode", queryset.model),
             "A stored row of %s is damaged. Run `manage.py check_drift --repair`.",
             queryset.model._meta.label,
         )
