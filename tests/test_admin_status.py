@@ -136,6 +136,25 @@ def test_jobs_work_under_atomic_requests(boss, products, monkeypatch):
     assert "Copied 12 rows to Redis." in after(boss, "rebuild")
 
 
+@pytest.mark.only("postgresql")
+def test_a_job_does_not_stray_to_the_tenant_that_a_new_connection_has(boss, products):
+    tables = (
+        "store_product",
+        "store_product_tags",
+        *(f"django_redis_index_{t}" for t in ("feed", "change", "batch")),
+    )
+    with connection.cursor() as cursor:
+        cursor.execute("CREATE SCHEMA admin_tenant")
+        try:
+            for table in tables:
+                cursor.execute(f"CREATE TABLE admin_tenant.{table} (LIKE {table} INCLUDING ALL)")
+            cursor.execute("SET search_path = admin_tenant, public")
+            assert "Failed: A new connection leads to another tenant." in after(boss, "rebuild")
+        finally:
+            cursor.execute("RESET search_path")
+            cursor.execute("DROP SCHEMA admin_tenant CASCADE")
+
+
 def test_text_from_users_is_escaped(products, monkeypatch):
     found = tasks.Report("", checked=1, stale=1, pks={"stale": ["<i>pk</i>"]})
     monkeypatch.setitem(tasks.OF_A_MIRROR, "check", lambda mirror, progress: found)

@@ -15,7 +15,14 @@ class Product(RedisIndexMixin, models.Model):
     published = models.BooleanField(default=True)
 
     class RedisIndex:
-        indexes = [UniqueIndex("sku"), SetIndex("category"), SetIndex("color"), SortedIndex("price")]
+        indexes = [
+            UniqueIndex("sku"),
+            SetIndex("category"),
+            SetIndex("color"),
+            SortedIndex("price"),
+            SortedIndex("category", "price"),
+            SortedIndex("color", "price"),
+        ]
         condition = models.Q(published=True)
 
     def __str__(self):
