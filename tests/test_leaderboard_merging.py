@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from django_redis_index import NotServed
-from django_redis_index.query import boards
+from django_redis_index.query import boards, plain_top
 from django_redis_index.store.ranking import group_value
 from tests.apps.boards.models import OwnedPost, Post, SpreadPost
 from tests.ranking_cases import agrees, group_by, post, ranks_agree
@@ -38,12 +38,21 @@ def build_shards(model):
         build(model, using=alias)
 
 
-@pytest.mark.parametrize(("model", "most"), [(Post, 10), (OwnedPost, 30), (SpreadPost, 300)])
+@pytest.mark.parametrize(("model", "most"), [(OwnedPost, 30), (SpreadPost, 300)])
 def test_a_top_ten_reads_few_of_the_scores(model, most, scores_read):
     liked(model, [(author, 10**6 // author) for author in range(1, 601) for _ in range(2)])
     build(model)
     assert agrees(model, "author", 10, sum="likes")[0] == (1, 2 * 10**6)
     assert 10 <= sum(scores_read) <= most
+
+
+def test_a_page_of_one_partition_reads_just_that_page(monkeypatch):
+    post(Post, dict.fromkeys(range(50), 1))
+    build(Post)
+    sizes, read_top = [], plain_top.read_top
+    monkeypatch.setattr(plain_top, "read_top", lambda reply, board: sizes.append(len(reply[2])) or read_top(reply, board))
+    assert agrees(Post, "author", 2, offset=40) == [(40, 1), (41, 1)]
+    assert sizes == [2]
 
 
 @pytest.mark.parametrize("model", [Post, OwnedPost])

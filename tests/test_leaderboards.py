@@ -15,8 +15,8 @@ from django.test.utils import CaptureQueriesContext
 from django_redis_index import NotServed
 from tests.apps.boards.models import Post, Sample, SpreadPost
 from tests.apps.store.models import Category, Product, Seller, Tag
-from tests.ranking_cases import agrees, group_by, post, ranks_agree
-from tests.support import build, facts, make_products, mirror_of
+from tests.ranking_cases import agrees, fallback, group_by, post, ranks_agree
+from tests.support import VENDOR, build, facts, make_products, mirror_of
 
 
 @pytest.fixture(autouse=True)
@@ -138,6 +138,23 @@ def test_tied_text_goes_by_its_bytes_with_none_first():
     build(Post)
     assert agrees(Post, "topic") == [(topic, 1) for topic in topics]
     assert ranks_agree(Post, "topic", topics) == list(range(1, 12))
+
+
+def test_ties_go_by_bytes_whatever_the_collation(reads):
+    words = [None, "B", "Z", "a", "é"]
+    Sample.objects.bulk_create(Sample(word=word) for word in reversed(words))
+    build(Sample)
+    assert Sample.objects.redis_top("word") == [(word, 1) for word in words]
+    assert fallback(Sample.objects.all(), "word", None, None).top(0, 9) == [(word, 1) for word in words]
+    assert [Sample.objects.redis_rank("word", word) for word in words] == [1, 2, 3, 4, 5]
+    if VENDOR == "postgresql":
+        assert set(reads) == {"redis"}
+        ranks_agree(Sample, "word", words)
+    else:  # a collation that ignores case decides which texts are one group
+        Sample.objects.create(word="z")
+        assert Sample.objects.redis_top("word", 1) in ([("Z", 2)], [("z", 2)])
+        assert Sample.objects.redis_rank("word", "z") == Sample.objects.redis_rank("word", "Z") == 1
+        assert set(reads) == {"unsupported"}
 
 
 NOON = datetime(2024, 1, 1, 12, tzinfo=UTC)
@@ -279,6 +296,7 @@ def test_latest_per_owner_needs_only_the_listed_columns(shared_redis):
     [
         (lambda rows: rows.redis_top("nobody"), FieldError, "Choices are: id, author"),
         (lambda rows: rows.redis_top("author", sum="topic"), FieldError, "not an integer or a decimal"),
+        (lambda rows: rows.redis_top(["author", "room"]), TypeError, "one field"),
         (lambda rows: rows.redis_top("author", -1), ValueError, "whole numbers"),
         (lambda rows: rows.redis_top("author", offset="2"), ValueError, "whole numbers"),
         (lambda rows: rows.redis_top("author", using=[]), ValueError, "at least one database"),

@@ -14,6 +14,12 @@ def groupable(queryset: Any) -> Any:
     return QuerySet(queryset.model, using=queryset.db).filter(pk__in=keys.values("pk")).order_by()
 
 
+def is_unfiltered(queryset: Any) -> bool:
+    """True only if it certainly has every row. It does not build the `Query` to find out."""
+    short = queryset._shorthand
+    return bool(not short.tests if short else queryset._untouched)
+
+
 def merges_rows(queryset: Any) -> bool:
     """Whether a result may stand for several rows: `values()` with `distinct()` or with an aggregate."""
     if queryset._shorthand or queryset._untouched:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from django.core.exceptions import FieldDoesNotExist, FieldError
@@ -11,7 +12,7 @@ from django.db.models import Model
 from django_redis_index._orm import queries, rankings
 from django_redis_index._orm.queries import Grouping
 from django_redis_index.exceptions import unsupported
-from django_redis_index.query import answers, boards, fallback, grouping, rows
+from django_redis_index.query import answers, boards, fallback, grouping, plain_top, rows
 from django_redis_index.query.driving import Steps
 from django_redis_index.query.lookups import Lookups
 from django_redis_index.query.predicates import Predicate
@@ -30,7 +31,7 @@ Part = tuple[Mirror, Board, Predicate]  # what is asked of one database
 def _column(model: Any, name: str) -> Any:
     try:
         field = model._meta.get_field(name)
-    except (FieldDoesNotExist, TypeError):
+    except FieldDoesNotExist:
         field = None
     if field not in model._meta.concrete_fields:
         choices = ", ".join(each.name for each in model._meta.concrete_fields)
@@ -38,10 +39,18 @@ def _column(model: Any, name: str) -> Any:
     return field
 
 
-def _shards(using: Sequence[str] | str | None) -> list[str]:
+@lru_cache(maxsize=1024)
+def _columns(model: Any, field: str, summed: str | None) -> tuple[Any, Any]:
+    ranked, added = _column(model, field), None if summed is None else _column(model, summed)
+    if added and scale(added) is None:
+        raise FieldError(f"Cannot rank by the sum of {summed!r}: it is not an integer or a decimal field.")
+    return ranked, added
+
+
+def _shards(using: Sequence[str] | str) -> list[str]:
     """The aliases, one per database: a replica holds the same rows as its primary."""
-    aliases = [using] if isinstance(using, str) else list(using or ())
-    if using is not None and not aliases:
+    aliases = [using] if isinstance(using, str) else list(using)
+    if not aliases:
         raise ValueError("`using` must name at least one database.")
     found: dict[str, str] = {}
     for alias in aliases:
@@ -55,21 +64,19 @@ class Ranking:
     def __init__(
         self, queryset: Any, field: str, summed: str | None, shards: Sequence[str] | str | None
     ) -> None:
-        self.shards = _shards(shards)
-        self.field = _column(queryset.model, field)
-        self.summed = None if summed is None else _column(queryset.model, summed)
-        if self.summed and scale(self.summed) is None:
-            raise FieldError(
-                f"Cannot rank by the sum of {summed!r}: it is not an integer or a decimal field."
-            )
+        if not isinstance(field, str) or not isinstance(summed, str | None):
+            raise TypeError(f"A ranking takes the name of one field, and one to sum, not {field!r}, {summed!r}.")
+        self.shards = [] if shards is None else _shards(shards)
+        self.field, self.summed = _columns(queryset.model, field, summed)
+        self.plain = len(self.shards) < 2 and rankings.is_unfiltered(queryset)
         if fallback.is_sliced(queryset):
             raise TypeError("Cannot rank a query once a slice has been taken.")
         if rankings.merges_rows(queryset):
             raise TypeError("Cannot rank a query that values() has already grouped or made distinct.")
-        self.queryset = (queryset.using(self.shards[0]) if self.shards else queryset).redis_filter()
+        self.queryset = queryset.using(self.shards[0]) if self.shards else queryset
 
     def _start(self, read: Read) -> Steps[list[Part]]:
-        reading = answers.reading_of(self.queryset)
+        reading = answers.reading_of(self.queryset.redis_filter() if self.plain else self.queryset)
         parts = []
         for each in [read, *(Read(primary(alias), read.insist, read.dry) for alias in self.shards[1:])]:
             mirror = each.mirror(reading.model)
@@ -91,6 +98,11 @@ class Ranking:
         return shares
 
     def top(self, read: Read, start: int, stop: int) -> Steps[list[tuple[Any, Any]]]:
+        queryset = self.queryset
+        quick = self.plain and plain_top.find(read.mirror(queryset.model), self.field, self.summed, start, stop)
+        return quick.page(read, queryset, start, stop) if quick else self._top(read, start, stop)
+
+    def _top(self, read: Read, start: int, stop: int) -> Steps[list[tuple[Any, Any]]]:
         parts = yield from self._start(read)
         mirror, board, _ = parts[0]
         if len(parts) == 1:

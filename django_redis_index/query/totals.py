@@ -9,7 +9,7 @@ from typing import Any
 from django.db.models import Case, Count, F, Max, Q, Sum, Value, When, Window
 from django.db.models.functions import Coalesce, Round, RowNumber
 
-from django_redis_index._orm import rankings
+from django_redis_index._orm import queries, rankings
 from django_redis_index.query import fallback
 from django_redis_index.schema import registry
 from django_redis_index.schema.codecs import kind_of, value_field
@@ -33,8 +33,9 @@ class Totals:
         if len(self.shards) > 1:
             return self._merged()[start:stop]
         grouped = self._grouped(self.shards[0])
-        page = grouped.order_by(*self._order(grouped))[start:stop]
-        return [(value, self._exact(total)) for value, total in page]
+        # order_by() refuses an aggregate that is not annotated, and the order of ties may be one.
+        queries.break_ties(grouped.query, self._order(grouped))
+        return [(value, self._exact(total)) for value, total in grouped[start:stop]]
 
     def rank(self, value: Any) -> int | None:
         if len(self.shards) > 1:

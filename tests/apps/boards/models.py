@@ -1,8 +1,11 @@
 from datetime import date
 
-from django.db import models
+from django.db import connection, models
 
 from django_redis_index import CacheGroup, Leaderboard, RedisIndexMixin, SetIndex, SortedIndex
+
+#: A collation that does not sort by bytes, as most databases' default does not.
+LINGUISTIC = {"postgresql": "und-x-icu", "sqlite": "NOCASE", "mysql": "utf8mb4_general_ci"}[connection.vendor]
 
 
 class Ranked(RedisIndexMixin, models.Model):
@@ -57,12 +60,13 @@ class Sample(RedisIndexMixin, models.Model):
     span = models.DurationField(null=True)
     ratio = models.FloatField(null=True)
     price = models.DecimalField(max_digits=40, decimal_places=2, null=True)
+    word = models.CharField(max_length=20, null=True, db_collation=LINGUISTIC)
     flag = models.BooleanField(null=True)
     number = models.BigIntegerField(null=True)
 
     class RedisIndex:
         indexes = list(
-            map(Leaderboard, ("token", "day", "moment", "span", "ratio", "price", "flag", "number"))
+            map(Leaderboard, ("token", "day", "moment", "span", "ratio", "price", "word", "flag", "number"))
         )
 
 
