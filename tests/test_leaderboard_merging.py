@@ -50,7 +50,9 @@ def test_a_page_of_one_partition_reads_just_that_page(monkeypatch):
     post(Post, dict.fromkeys(range(50), 1))
     build(Post)
     sizes, read_top = [], plain_top.read_top
-    monkeypatch.setattr(plain_top, "read_top", lambda reply, board: sizes.append(len(reply[2])) or read_top(reply, board))
+    monkeypatch.setattr(
+        plain_top, "read_top", lambda reply, board: sizes.append(len(reply[2])) or read_top(reply, board)
+    )
     assert agrees(Post, "author", 2, offset=40) == [(40, 1), (41, 1)]
     assert sizes == [2]
 

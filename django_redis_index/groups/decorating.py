@@ -7,7 +7,7 @@ from typing import Any
 
 
 def decorate(cache: Any, group: Sequence[str], function: Callable[..., Any]) -> Any:
-    """The arguments named in `group` are the group. The function's name and the others are the key."""
+    """The arguments named in `group` are the group. The function's name and all arguments are the key."""
     parameters, name = signature(function), f"{function.__module__}.{function.__qualname__}"
     if unknown := [each for each in group if each not in parameters.parameters]:
         raise TypeError(f"{name}() has no parameter {unknown[0]!r} to take a part of the group from.")
@@ -15,8 +15,8 @@ def decorate(cache: Any, group: Sequence[str], function: Callable[..., Any]) -> 
     def split(args: Any, kwargs: Any) -> tuple[Any, Any, Callable[[], Any]]:
         bound = parameters.bind(*args, **kwargs)
         bound.apply_defaults()
-        rest = {each: value for each, value in bound.arguments.items() if each not in group}
-        return [bound.arguments[each] for each in group], (name, rest), partial(function, *args, **kwargs)
+        given = bound.arguments  # in the key again, because a group does not tell two models' rows apart
+        return [given[each] for each in group], (name, given), partial(function, *args, **kwargs)
 
     def cached(*args: Any, **kwargs: Any) -> Any:
         return cache.get_or_set(*split(args, kwargs))

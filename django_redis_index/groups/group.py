@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from inspect import isawaitable, iscoroutinefunction
-from time import monotonic, sleep
+from time import sleep
 from typing import Any, TypeVar, cast
 
 from asgiref.sync import sync_to_async
@@ -18,6 +19,8 @@ from django_redis_index.groups import expiry, misses, parts, places
 from django_redis_index.groups.decorating import decorate
 from django_redis_index.groups.slot import Found, Slot
 from django_redis_index.groups.tracking import ExpireOn, Tracking
+from django_redis_index.groups.waiting import Patience
+from django_redis_index.query import freshness
 from django_redis_index.query.driving import Steps, adrive, drive
 from django_redis_index.store.entries import generation_key
 
@@ -31,13 +34,6 @@ def _seconds(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0.001 <= value <= _MAX_SECONDS:
         raise ValueError(f"{name} must be a number of seconds from 0.001 to ten years, not {value!r}.")
     return value
-
-
-def _pauses(seconds: float) -> Iterator[float]:
-    deadline, pause = monotonic() + seconds, 0.005
-    while monotonic() < deadline:
-        yield pause
-        pause = min(0.1, pause * 1.5)
 
 
 class CacheGroup:
@@ -77,8 +73,8 @@ class CacheGroup:
             raise TypeError(
                 "compute must be a function with no arguments. For an async one, use aget_or_set()."
             )
-        slot, pauses = self._slot(group, key), _pauses(self.lock_timeout)
-        while (found := self._run(slot.get_or_turn, Found())).busy and (pause := next(pauses, 0)):
+        slot, patience = self._slot(group, key), Patience(self.lock_timeout)
+        while pause := patience.pause(found := self._run(slot.get_or_turn, Found())):
             sleep(pause)
         turn = found.turn
         try:
@@ -86,7 +82,8 @@ class CacheGroup:
                 found = self._run(slot.get, Found())
             if found.hit:
                 return cast(T, found.value)
-            value = compute()
+            with _computing(found):
+                value = compute()
             self._run(partial(slot.set, found.stamp, value), False)
             return value
         finally:
@@ -125,8 +122,8 @@ class CacheGroup:
         """`compute` may be async. Any other runs in a thread, so that it can use the ORM."""
         if not callable(compute):
             raise TypeError("compute must be a function with no arguments, async or not.")
-        slot, pauses = self._slot(group, key), _pauses(self.lock_timeout)
-        while (found := await self._arun(slot.get_or_turn, Found())).busy and (pause := next(pauses, 0)):
+        slot, patience = self._slot(group, key), Patience(self.lock_timeout)
+        while pause := patience.pause(found := await self._arun(slot.get_or_turn, Found())):
             await asyncio.sleep(pause)
         turn = found.turn
         try:
@@ -134,7 +131,8 @@ class CacheGroup:
                 found = await self._arun(slot.get, Found())
             if found.hit:
                 return cast(T, found.value)
-            value = await _computed(compute)
+            with _computing(found):
+                value = await _computed(compute)
             await self._arun(partial(slot.set, found.stamp, value), False)
             return cast(T, value)
         finally:
@@ -147,7 +145,7 @@ class CacheGroup:
 
     def _slot(self, group: Any, key: Any) -> Slot:
         path = parts.path_of(group, self._tracking.fields)
-        return Slot(self._tracking, path, parts.spell(key), self.timeout, self.lock_timeout)
+        return Slot(self._tracking, path, parts.spell(key, typed=True), self.timeout, self.lock_timeout)
 
     def _run(self, steps: Callable[[], Steps[T]], otherwise: T) -> T:
         try:
@@ -174,6 +172,11 @@ def _value_or(default: Any, slot: Slot, found: Found) -> Any:
         return found.value
     misses.remember(slot.name, found.stamp)
     return default
+
+
+def _computing(found: Found) -> AbstractContextManager[None]:
+    """A value that will be stored must not come from a mirror or a cache group that still lags."""
+    return freshness.from_now_on() if found.stamp else nullcontext()
 
 
 async def _computed(compute: Callable[[], Any]) -> Any:

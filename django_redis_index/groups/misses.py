@@ -2,7 +2,10 @@
 
 from contextvars import ContextVar
 from time import monotonic
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from django.core.signals import request_started
+from django.dispatch import receiver
 
 MAX_REMEMBERED = 1000
 FORGETFUL_SECONDS = 60.0
@@ -16,6 +19,12 @@ class _Memory(NamedTuple):
 
 _EMPTY = _Memory({}, 0.0)
 _memory: ContextVar[_Memory] = ContextVar("misses", default=_EMPTY)
+
+
+@receiver(request_started)
+def forget(**signal: Any) -> None:
+    """A thread serves many requests, and the misses of one say nothing about the next one's values."""
+    _memory.set(_EMPTY)
 
 
 def remember(name: str, stamp: bytes) -> None:

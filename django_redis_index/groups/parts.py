@@ -1,10 +1,11 @@
 """The parts of a group or a key, spelled so that equal values meet and different ones never do."""
 
 import json
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -18,10 +19,13 @@ MAX_PARTS = 16
 Path = tuple[Any, ...]  # spelled parts
 
 
-def spell(part: Any) -> Any:
-    """Text as a URL would give it; None for None; lists and dicts of those for what has no such text."""
+def spell(part: Any, typed: bool = False) -> Any:
+    """Text as a URL would give it; None for None; lists and dicts of those for what has no such text.
+
+    An instance is its pk, and with `typed` its model too.
+    """
     if isinstance(part, Enum):
-        return spell(part.value)
+        return spell(part.value, typed)
     if part is None or isinstance(part, str):
         return part and str.__str__(part)
     if isinstance(part, datetime) and part.tzinfo:
@@ -33,8 +37,9 @@ def spell(part: Any) -> Any:
     if isinstance(part, float | Decimal):
         return _number(Decimal(str(part)))
     if isinstance(part, Model):
-        return spell(_key_of(part, "pk"))
-    return _container(part)
+        pk = spell(_key_of(part, "pk"))
+        return {"row": [part._meta.label, pk]} if typed else pk
+    return _container(part, partial(spell, typed=typed))
 
 
 def _number(number: Decimal) -> str:
@@ -44,17 +49,17 @@ def _number(number: Decimal) -> str:
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
-def _container(part: Any) -> Any:
+def _container(part: Any, inner: Callable[[Any], Any]) -> Any:
     if isinstance(part, bytes | bytearray | memoryview):
         return {"bytes": part.hex()}
     if isinstance(part, tuple | list):
-        return [spell(each) for each in part]
+        return list(map(inner, part))
     if isinstance(part, Set):
-        return {"set": sorted(map(spell, part), key=json.dumps)}
+        return {"set": sorted(map(inner, part), key=json.dumps)}
     if isinstance(part, Mapping):
         # A QueryDict's items() would hide all but the last value of each name.
         items = part.lists() if hasattr(part, "lists") else part.items()
-        return {"mapping": sorted(map(spell, items), key=json.dumps)}
+        return {"mapping": sorted(map(inner, items), key=json.dumps)}
     raise TypeError(
         f"A {type(part).__name__} cannot be part of a cache group or key: it has no lasting spelling. "
         "Use text, numbers, dates, UUIDs, None, saved model instances, or tuples of those."

@@ -1,5 +1,6 @@
 """Which databases a cached value belongs to, and whether their transactions allow caching it."""
 
+from functools import lru_cache
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections
@@ -10,6 +11,7 @@ from django_redis_index.database.vendors import VENDORS, database_of
 from django_redis_index.exceptions import NotServed, unsupported
 from django_redis_index.models import Feed
 from django_redis_index.schema.declaration import Declaration
+from django_redis_index.store.transport import Transport, transport
 from django_redis_index.sync.mirror import key_base, locate
 
 #: Never mirrored. Locating any table tells the server's default isolation.
@@ -25,8 +27,15 @@ def home() -> str:
 
 
 def base_of(name: str) -> str:
+    alias = home()
+    return _base(name, alias, connections.settings[alias]["NAME"], transport())
+
+
+@lru_cache(maxsize=1024)
+def _base(name: str, alias: str, database: object, current: Transport) -> str:
+    """Kept per transport, because a change of settings or a fork makes a new one."""
     # With no schema: tenants have their own entries, but a shared table must expire those of them all.
-    return key_base(f"@{name}", database_of(connections[home()]), "")
+    return key_base(f"@{name}", database_of(connections[alias]), "")
 
 
 def open_transactions() -> list[Any]:
@@ -36,6 +45,15 @@ def open_transactions() -> list[Any]:
         for each in connections.all(initialized_only=True)
         if each.vendor in VENDORS and writes_of(each).database.in_transaction()
     ]
+
+
+def require_no_open_cursor() -> None:
+    """On SQLite, an unfinished `iterator()` keeps its connection on the snapshot that it began with."""
+    for connection in connections.all(initialized_only=True):
+        if connection.vendor in VENDORS and connection.connection is not None:
+            database = writes_of(connection).database
+            if not (database.in_transaction() or database.sees_only_commits()):
+                raise NotServed("transaction", "An open iterator() keeps this connection on a snapshot.")
 
 
 def require_commits_only(connection: Any) -> None:

@@ -18,6 +18,7 @@ from django_redis_index.store.entries import Entry, Turn
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call
 from django_redis_index.store.transport import transport
+from django_redis_index.sync import upkeep
 from django_redis_index.sync.mirror import Mirror, write_alias
 
 
@@ -27,11 +28,16 @@ class Found(NamedTuple):
     value: Any = None
     turn: Turn | None = None  # held by the caller, who is to compute
     busy: bool = False  # someone else is computing
+    renewing: bool = False  # a tracker has no lease yet, but is likely to get one soon
 
 
 def _salt(trackers: Sequence[Mirror]) -> bytes:
     """A rebuilt tracker cannot know which groups changed meanwhile, so it expires them all."""
     return b" ".join(each.store.live[0].id for each in trackers)
+
+
+def _may_renew(trackers: Sequence[Mirror]) -> bool:
+    return not upkeep.allowance.spent() and all(each.database.sees_only_commits() for each in trackers)
 
 
 def _under_leases(entry: Entry, trackers: Sequence[Mirror]) -> Steps[list[bytes]]:
@@ -74,7 +80,7 @@ class Slot:
             if expiry.awaits_commit(connection, base):
                 raise NotServed("transaction", "This transaction has expired a group.")
         trackers = [leases.readable(each, write_alias(each.model)) for each in self.tracking.declarations]
-        tenant = [str(database.scope()), *(each.store.base for each in trackers)]
+        tenant = [values.version(), str(database.scope()), *(each.store.base for each in trackers)]
         keys = [entries.entry_key(base, [tenant, self.path, self.key])]
         keys += (entries.generation_key(base, self.path[:length]) for length in range(len(self.path) + 1))
         if len(self.path) < len(self.tracking.fields):
@@ -101,7 +107,13 @@ class Slot:
     def get_or_turn(self) -> Steps[Found]:
         """The value; or else the turn to compute it, if that is free."""
         entry, trackers = yield from self._open()
-        found = yield from self._read(entry, trackers)
+        try:
+            found = yield from self._read(entry, trackers)
+        except NotServed as refusal:
+            # One caller catches up. If the others did not wait for it, every write would cause a stampede.
+            if refusal.code == "lease" and _may_renew(trackers):
+                return Found(renewing=True)
+            raise
         if found.hit or not found.stamp:
             return found
         turn = Turn(entry, found.stamp, self.lock_timeout)
@@ -114,6 +126,7 @@ class Slot:
         if stamp == UNSTORABLE:
             return False
         entry, trackers = yield from self._open()
+        places.require_no_open_cursor()
         if len(dumped := values.dump(value)) > values.MAX_BYTES:
             name = self.tracking.name
             report((name, "size"), "CacheGroup(%r) does not store a value of more than 4 MB.", name)

@@ -28,6 +28,11 @@ def _serializer(current: Transport) -> tuple[Callable[[Any], Any], Callable[[byt
     return serializer.dumps, serializer.loads
 
 
+def version() -> str:
+    """The alias's VERSION. Each has its own entries, but they expire together, as in a rolling deploy."""
+    return str(conf.cache_alias().get("VERSION", 1))
+
+
 def dump(value: Any) -> bytes:
     dumped = _serializer(transport())[0](value)
     return dumped if isinstance(dumped, bytes) else str(dumped).encode()  # integers are left as they are

@@ -65,7 +65,9 @@ class Ranking:
         self, queryset: Any, field: str, summed: str | None, shards: Sequence[str] | str | None
     ) -> None:
         if not isinstance(field, str) or not isinstance(summed, str | None):
-            raise TypeError(f"A ranking takes the name of one field, and one to sum, not {field!r}, {summed!r}.")
+            raise TypeError(
+                f"A ranking takes the name of one field, and one to sum, not {field!r}, {summed!r}."
+            )
         self.shards = [] if shards is None else _shards(shards)
         self.field, self.summed = _columns(queryset.model, field, summed)
         self.plain = len(self.shards) < 2 and rankings.is_unfiltered(queryset)
@@ -99,7 +101,9 @@ class Ranking:
 
     def top(self, read: Read, start: int, stop: int) -> Steps[list[tuple[Any, Any]]]:
         queryset = self.queryset
-        quick = self.plain and plain_top.find(read.mirror(queryset.model), self.field, self.summed, start, stop)
+        quick = self.plain and plain_top.find(
+            read.mirror(queryset.model), self.field, self.summed, start, stop
+        )
         return quick.page(read, queryset, start, stop) if quick else self._top(read, start, stop)
 
     def _top(self, read: Read, start: int, stop: int) -> Steps[list[tuple[Any, Any]]]:
