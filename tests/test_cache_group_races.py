@@ -1,8 +1,8 @@
 """A value computed before an expiry is never served after it: races, evictions, outages, transactions."""
 
 import asyncio
+import unittest
 from concurrent.futures import ThreadPoolExecutor
-from unittest import TestResult
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -13,10 +13,13 @@ from django.test import TestCase
 from django_redis_index import CacheGroup
 from django_redis_index.groups import expiry, misses, waiting
 from django_redis_index.store.entries import Turn
+from tests import group_cases
 from tests.apps.boards.models import Therapist
 from tests.apps.store.models import Tag
-from tests.group_cases import MISS, closing_connections, elsewhere, group, never, peek  # noqa: F401
+from tests.group_cases import MISS, closing_connections, elsewhere, never, peek
 from tests.support import child, eventually
+
+group = group_cases.group
 
 
 def generations(redis):
@@ -295,7 +298,7 @@ def test_a_test_case_always_computes_and_leaves_redis_alone(group):
 
     Inside.setUpClass()
     try:
-        Inside()(result := TestResult())
+        Inside()(result := unittest.TestResult())
     finally:
         Inside.tearDownClass()
         Inside.doClassCleanups()
@@ -338,7 +341,10 @@ def test_an_expiry_that_missed_redis_is_made_up_for(group, own_redis, configure,
     assert "will be retried" in caplog.text
     if by == "timer":
         eventually(lambda: not expiry.debts.keys)
-        code = 'from django_redis_index import CacheGroup as G; print(*(G("things").get(n, "key") for n in (1, 2)))'
+        code = """
+            from django_redis_index import CacheGroup
+            print(*(CacheGroup("things").get(owner, "key") for owner in (1, 2)))
+        """
         assert child(code) == "None kept"
     assert (peek(group, 1), peek(group, 2)) == (MISS, "kept")
 

@@ -15,9 +15,13 @@ from django.utils.functional import SimpleLazyObject
 
 from django_redis_index import CacheGroup
 from django_redis_index.groups import values
+from tests import group_cases
 from tests.apps.boards.models import Post, Therapist
-from tests.group_cases import MISS, group, never, peek, round_trips  # noqa: F401
+from tests.group_cases import MISS, never, peek
 from tests.support import child, eventually
+
+group = group_cases.group
+round_trips = group_cases.round_trips
 
 
 def stored_keys(redis):

@@ -13,14 +13,18 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import connection, transaction
 from django.db.models import F
 
-from django_redis_index import CacheGroup, bulk_writes
+from django_redis_index import CacheGroup, NotServed, bulk_writes
 from django_redis_index.groups import waiting
 from django_redis_index.schema import registry
-from django_redis_index.sync import catchup
+from django_redis_index.store import entries
+from django_redis_index.sync import catchup, upkeep
 from django_redis_index.sync.mirror import locate, select
+from tests import group_cases
 from tests.apps.boards.models import Booking, Therapist, diary
-from tests.group_cases import MISS, closing_connections, elsewhere, never, peek, round_trips  # noqa: F401
+from tests.group_cases import MISS, closing_connections, elsewhere, never, peek
 from tests.support import build, child, eventually, outside
+
+round_trips = group_cases.round_trips
 
 MON, TUE = date(2030, 1, 7), date(2030, 1, 8)
 GROUPS = list(product((1, 2), (MON, TUE)))
@@ -49,7 +53,8 @@ def expired(groups=GROUPS):
 
 
 @pytest.fixture
-def booking(configure):
+def booking(configure, monkeypatch):
+    monkeypatch.setattr(upkeep.allowance, "spent", lambda: False)  # however busy the machine is
     configure(MAX_LAG=60)
     Therapist.objects.bulk_create(Therapist(pk=pk) for pk in (1, 2, 3))
     made = Booking.objects.create(therapist_id=1, cover_id=3, date=MON)
@@ -138,6 +143,17 @@ def test_a_writer_that_dies_after_its_commit_is_made_up_for(booking):
     assert expired() == {OLD, THEIRS}
 
 
+def test_a_sync_whose_expiry_fails_does_not_forget_the_old_group(booking, monkeypatch):
+    def refuse(keys):
+        raise NotServed("redis-away", "Redis is away.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(entries, "expire_calls", refuse)
+        save(booking, date=TUE)
+    catch_up()
+    assert expired() == {OLD, LATER}
+
+
 def test_a_row_also_expires_the_shorter_groups_that_it_is_in(booking):
     groups = [(), (1,), (2,), (1, MON, "am"), (1, TUE, "am")]
     fill(groups)
@@ -175,7 +191,6 @@ def test_a_hit_is_still_one_round_trip(booking, round_trips, django_assert_num_q
     assert [trip[-1] for trip in round_trips] == ["group_get"] * 2
 
 
-@pytest.mark.xfail(reason="awaits")
 def test_a_computation_never_reads_a_mirror_that_lags_behind_the_expiry(booking, reads):
     def name():
         return Therapist.objects.redis_get(pk=1).name
@@ -186,12 +201,17 @@ def test_a_computation_never_reads_a_mirror_that_lags_behind_the_expiry(booking,
     assert diary.get_or_set(1, "name", name) == peek(diary, 1, "name") == "new"
 
 
-def test_callers_wait_for_the_one_that_catches_up(booking, monkeypatch):
+@pytest.fixture
+def someone_catches_up(booking, monkeypatch):
+    monkeypatch.setattr(catchup, "_TURN_SECONDS", 60)
+    tracker(Booking).store.void()
+    assert tracker(Booking).store.look(turn=60)
+
+
+def test_callers_wait_for_the_one_that_catches_up(someone_catches_up, monkeypatch):
     monkeypatch.setattr(waiting, "RENEWAL_SECONDS", 60)
-    store, waited, pause = tracker(Booking).store, Event(), waiting.Patience.pause
+    waited, pause = Event(), waiting.Patience.pause
     monkeypatch.setattr(waiting.Patience, "pause", lambda *args: (pause(*args), waited.set())[0])
-    store.void()
-    assert store.look(turn=60)
     with ThreadPoolExecutor(1) as pool:
         caller = pool.submit(closing_connections, diary.get_or_set, OLD, "N1", never)
         assert waited.wait(30)
@@ -199,15 +219,14 @@ def test_callers_wait_for_the_one_that_catches_up(booking, monkeypatch):
         assert caller.result() == "cached"
 
 
-def test_a_catch_up_that_drags_on_is_not_waited_for(booking, monkeypatch):
+def test_a_catch_up_that_drags_on_is_not_waited_for(someone_catches_up, monkeypatch):
     monkeypatch.setattr(waiting, "RENEWAL_SECONDS", 0.05)
-    tracker(Booking).store.void()
-    assert tracker(Booking).store.look(turn=60)
     assert diary.get_or_set(OLD, "N1", lambda: "computed") == "computed"
 
 
 def test_nothing_is_cached_before_reindex(caplog):
-    assert [diary.get_or_set(OLD, "N1", iter("ab").__next__) for _ in range(2)] == ["a", "a"]
+    compute = iter("ab").__next__
+    assert [diary.get_or_set(OLD, "N1", compute) for _ in range(2)] == ["a", "b"]
     assert diary.set(OLD, "N1", "value") is False
     assert "manage.py reindex boards.Booking" in caplog.text
 

@@ -61,7 +61,6 @@ def test_any_order_and_slice_of_groups(model):
 
 
 @pytest.mark.parametrize("model", [Post, OwnedPost])
-@pytest.mark.xfail(reason="awaits")
 def test_a_paginator_reads_one_page_of_a_long_leaderboard(model, monkeypatch):
     monkeypatch.setattr(boards, "MAX_ROWS", 20)
     post(model, {author: 1 + author % 2 for author in range(90)})

@@ -124,6 +124,19 @@ def test_sql_answers_while_an_amount_or_a_total_is_beyond_64_bits(reads):
     assert reads == ["limit", "limit", "redis", "redis"]
 
 
+@pytest.mark.xfail(reason="awaits")
+def test_sql_answers_once_a_total_is_beyond_what_a_ranking_can_spell(shared_redis, reads):
+    Post.objects.create(author=1)
+    build(Post)
+    (generation,) = mirror_of(Post).store.live
+    (totals,) = (key for board, key in generation.totals.items() if 'sum="likes"' in board.name)
+    (name,) = filter(None, shared_redis.hkeys(totals))
+    shared_redis.hset(totals, name, f"1 {4 * 10**15 - 1} 0")  # in billions: 433,000 of the largest amounts
+    Post.objects.create(author=1, likes=10**10)
+    assert Post.objects.redis_rank("author", 1, sum="likes") == 1
+    assert reads == ["limit"]
+
+
 @pytest.mark.only("sqlite")
 def test_sqlite_answers_for_decimal_totals_that_it_rounds(reads):
     post(Post, {1: 3}, tip="9000000000000.01")
