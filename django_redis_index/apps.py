@@ -15,10 +15,12 @@ class RedisIndexConfig(AppConfig):
 
     def ready(self) -> None:
         from django_redis_index import checks
+        from django_redis_index._orm.connections import receive_first
         from django_redis_index.capture import migrating
 
         checks.install()
-        connection_created.connect(_connected)
+        # First: we must see a project's own receiver set the search path or the isolation level.
+        receive_first(connection_created, _connected, None)
         for connection in connections.all(initialized_only=True):
             _connected(connection)
         pre_migrate.connect(migrating.before_migrate, sender=self)

@@ -58,7 +58,7 @@ def estimate(declaration: Declaration, database: Database) -> Estimate:
 
 def _weigh(trial: Mirror, lock: Lock) -> list[tuple[int, dict[str, int]]]:
     store, position = trial.store, b""
-    store.start(0, None, b"0 trial", "")
+    store.start(0, store.look()[0], b"0 trial", "")
     copy = [view.next for view in store.look() if view.next]
     stages: list[tuple[int, dict[str, int]]] = []
     while position != FILLED and len(stages) < 2:

@@ -6,22 +6,23 @@ from dataclasses import dataclass
 from time import monotonic, sleep
 
 from django.db import Error
+from msgspec import DecodeError
 
 from django_redis_index import conf
 from django_redis_index.database.base import Database
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store.locks import Lock
-from django_redis_index.sync import catchup, rebuild, upkeep
-from django_redis_index.sync.mirror import Mirror, locate
+from django_redis_index.sync import catchup, rebuild, trimming, upkeep
+from django_redis_index.sync.drift.audit import follow
+from django_redis_index.sync.mirror import locate
 from django_redis_index.sync.reindex import AlreadyRunning, reindex, require_autocommit
 
 REST_SECONDS = 1.0  # after a failure
 REBUILD_REST_SECONDS = 10.0  # after a rebuild that failed: another at once would only load the database
 _BATCHES = 50  # per turn, so that one backlog does not starve the other mirrors
 _SEALS = 20
-_ONCE_SECONDS = 60.0
-_FAILURES = (RedisIndexError, Error, ValueError)
+_FAILURES = (RedisIndexError, Error, ValueError, DecodeError)
 
 
 class _Stopped(Exception):
@@ -85,14 +86,13 @@ class Worker:
         mirror = locate(charge.declaration, charge.database)
         try:
             if self._once:
-                catchup.insist(mirror, _ONCE_SECONDS)
-            else:
-                catchup.catch_up(mirror, _BATCHES, take_turn=True)
+                follow(mirror)
+            catchup.catch_up(mirror, _BATCHES, take_turn=True)
         except NotServed as refusal:
             if refusal.code in ("lease", "transaction"):  # a backlog, or another process is at it
                 charge.due = monotonic() + (0.02 if refusal.code == "lease" else self._interval)
                 return
-            _shorten_log(mirror)
+            trimming.shorten(mirror, _SEALS)
             if refusal.code != "not-built" or not self._rebuild(charge):
                 raise
         self._tell(charge, "following the log")
@@ -131,11 +131,3 @@ class Worker:
         charge.due = monotonic() + REST_SECONDS
         topic = error.code if isinstance(error, NotServed) else type(error).__name__
         self._tell(charge, " ".join(str(error).split()), topic)
-
-
-def _shorten_log(mirror: Mirror) -> None:
-    """Sealing needs no Redis, and prunes old batches."""
-    for _ in range(_SEALS):
-        sealed = mirror.log.seal(mirror.database)
-        if sealed is None or sealed[1]:
-            return

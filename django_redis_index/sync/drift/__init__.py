@@ -4,4 +4,6 @@ from django_redis_index.sync.drift.checking import check, check_drift
 from django_redis_index.sync.drift.report import Report
 from django_redis_index.sync.drift.rows import Comparison, compare
 
-__all__ = ["Comparison", "Report", "check", "check_drift", "compare"]
+DriftReport = Report  # its public name
+
+__all__ = ["Comparison", "DriftReport", "Report", "check", "check_drift", "compare"]
