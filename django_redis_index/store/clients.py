@@ -72,18 +72,37 @@ def build(where: Address, asynchronous: bool = False) -> Any:
         ) from None
     options = where.options | in_url | quick
     options |= {"decode_responses": False, "protocol": 2, "max_connections": _MAX_CONNECTIONS}
-    options.pop("is_master", None)
-    secure = urlsplit(where.url).scheme == "rediss"
-    if not (where.cluster or where.sentinels):
-        if kind := in_url.get("connection_class"):
-            options["connection_class"] = getattr(library.connection, kind.__name__)
-        return library.Redis.from_pool(library.ConnectionPool(**options))
-    options.pop("connection_class", None)
-    if secure:
-        options["ssl"] = True
+    for name in ("is_master", *_NOT_BORROWED):
+        options.pop(name, None)
+    try:
+        return _client(library, where, options, quick)
+    except (TypeError, ValueError) as error:
+        # redis-py names the option, and never its value.
+        raise NotServed(
+            "disabled",
+            f"redis-py does not take the connection options ({error}).",
+            'Correct the URL, the cache alias or REDIS_INDEX["OPTIONS"].',
+        ) from None
+
+
+def _client(library: Any, where: Address, options: dict[str, Any], quick: dict[str, Any]) -> Any:
+    kind = options.pop("connection_class", redis.Connection)
+    # TLS may be asked for in three ways, and none of them may end in plain text.
+    secure = options.pop("ssl", False) or issubclass(kind, redis.SSLConnection)
     if where.cluster:
         options.pop("db", None)
-        return library.RedisCluster(require_full_coverage=False, **options)
-    options.pop("host"), options.pop("port", None)
-    sentinel = library.Sentinel(where.sentinels, sentinel_kwargs=where.sentinel_options | quick)
-    return sentinel.master_for(urlsplit(where.url).netloc.rpartition("@")[2].partition(":")[0], **options)
+        return library.RedisCluster(require_full_coverage=False, ssl=bool(secure), **options)
+    if where.sentinels:
+        # Until it has asked a sentinel, a connection would point at redis-py's default address.
+        options["host"], options["port"] = where.sentinels[0]
+        sentinel = library.Sentinel(where.sentinels, sentinel_kwargs=where.sentinel_options | quick)
+        service = urlsplit(where.url).netloc.rpartition("@")[2].partition(":")[0]
+        client = sentinel.master_for(service, ssl=bool(secure), **options)
+    else:
+        unix = issubclass(kind, redis.UnixDomainSocketConnection)
+        name = "UnixDomainSocketConnection" if unix else "SSLConnection" if secure else "Connection"
+        pool = library.ConnectionPool(connection_class=getattr(library.connection, name), **options)
+        client = library.Redis.from_pool(pool)
+    pool = client.connection_pool
+    pool.connection_class(**pool.connection_kwargs)  # tries the options, and does not connect
+    return client

@@ -5,7 +5,6 @@ import tracemalloc
 from contextlib import ExitStack
 
 import pytest
-from django.core.cache import caches
 from django.db.models import Count, Sum
 
 from django_redis_index import NotServed
@@ -133,11 +132,9 @@ def test_a_full_redis_still_answers_and_still_hears_of_writes(own_redis, long_le
 
 
 @pytest.mark.slow
-def test_cache_clear_is_survived_and_the_cache_is_left_alone(server, settings, configure):
-    settings.CACHES = {"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": server.url}}
-    configure(URL="")
+def test_cache_clear_is_survived_and_the_cache_is_left_alone(server, through_cache):
+    cache = through_cache(server.url)
     make_products(6)
-    cache = caches["default"]
     cache.set("theirs", 1)
     build(Product)
     build(Product)
@@ -148,7 +145,6 @@ def test_cache_clear_is_survived_and_the_cache_is_left_alone(server, settings, c
     cache.clear()
     right()
     recovers()
-    cache.client.get_client().connection_pool.disconnect()
 
 
 @pytest.mark.slow
