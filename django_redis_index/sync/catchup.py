@@ -7,7 +7,7 @@ from contextlib import suppress
 from decimal import Decimal
 from time import monotonic, sleep
 
-from django.db import Error
+from django.db import Error, OperationalError
 
 from django_redis_index import conf
 from django_redis_index._logging import logger
@@ -63,12 +63,22 @@ def examine(mirror: Mirror, views: list[View]) -> Head:
     return head
 
 
+def seal(mirror: Mirror) -> tuple[Cursor, bool] | None:
+    """The end of the log, and whether nothing is left unsealed. None if someone else has the lock."""
+    try:
+        return mirror.log.seal(mirror.database)
+    except OperationalError as error:
+        if "database is locked" not in str(error):  # on SQLite, any writer has it
+            raise
+        return None
+
+
 def seal_all(mirror: Mirror, rounds: int) -> Cursor:
     """A batch at or after every commit made before this call."""
     for _ in range(rounds):
-        sealed = mirror.log.seal(mirror.database)
+        sealed = seal(mirror)
         if sealed is None:
-            raise NotServed("lease", "Another process is sealing the log.")
+            raise NotServed("lease", "Another connection holds the lock of the log.")
         if sealed[1]:
             return sealed[0]
     raise NotServed("lease", "The log has a backlog that is still being sealed.")

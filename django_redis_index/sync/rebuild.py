@@ -46,7 +46,7 @@ def advance(mirror: Mirror, pages: int, progress: Progress = _ignore) -> bool:
     if not any(view.next for view in views):
         return True
     head = catchup.examine(mirror, views)
-    sealed = mirror.log.seal(mirror.database) if head.unsealed else None
+    sealed = catchup.seal(mirror) if head.unsealed else None
     building = [each for view in views if (each := view.sound(view.next))]
     # Following the log all along keeps the cursor young, however long the fill takes.
     near = catchup.replay(mirror, views, building, sealed[0] if sealed else head.last, pages * 10)

@@ -150,7 +150,7 @@ def after_write(mirror: Mirror, rows: int, tended: bool | None) -> None:
     try:
         # Sealing needs no Redis, and prunes old batches. It must keep pace with what we write.
         for _ in range(2 + backlog // SEAL_ROWS):
-            if (mirror.log.seal(database) or (None, True))[1]:
+            if (catchup.seal(mirror) or (None, True))[1]:
                 break
         if tended is not None:
             catchup.catch_up(mirror, BATCHES, take_turn=True)

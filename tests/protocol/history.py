@@ -101,8 +101,13 @@ class History:
 
     def _may_be(self, pk, started, test):
         """Whether a read that began then may have met a version that passes the test."""
-        version = next((v for v in range(self._begun(pk), -1, -1) if test(values(pk, v))), None)
-        return version is not None and started <= self._replaced(pk, version)[1]
+        for version in range(self._begun(pk), -1, -1):
+            slot = self._slot(pk, version)
+            if test(values(pk, version)):
+                return True
+            if self._cells[slot] == version and self._cells[slot + 2] < started:
+                break  # it was due, so no earlier one will do
+        return False
 
     def question(self, random):
         """A query, and the same as a test of a row."""

@@ -17,12 +17,13 @@ ROWS, CATCH_UP = "sync/rows.py", "sync/catchup.py"
 FETCH = "found = mirror.table.fetch(mirror.database, list(wanted.values()))"
 STEP = 'Step(b"cursor", spell(cursor), spell(batch.after))'
 NEWER = " or (latest and tonumber(latest) > tonumber(ticket))"
+NO_ORDER = (NEWER, "", "digits(tonumber(latest or 0))", "'0'")
 OVERTAKEN = "ARGV[6] ~= '' and state[4] ~= ARGV[7]"
 BEHIND = "tonumber(string.match(state[3], '%d+')) < last"
 
 #: A rule: its test, the file, and pairs of a text and what replaces it.
 RULES = {
-    "a newer ticket wins": ("slow_writer_does_not_overwrite", ROWS, "if name not in newer", ""),
+    "a newer ticket wins": ("slow_writer_does_not_overwrite", WRITE, *NO_ORDER),
     "ticket, then read": (
         "read_after_the_ticket",
         ROWS,
@@ -40,8 +41,8 @@ RULES = {
     "an unchanged row stores its ticket": (
         "goes_a_b_a",
         ROWS,
-        "        if mirror.declaration.on_sync and",
-        "        changes = [c for c in changes if not (c.old and c.new and c.old[:-2] == tuple(c.new))]\n        if mirror.declaration.on_sync and",
+        "claim.ticket, changes, step)",
+        "claim.ticket, [c for c in changes if not c.old or c.old[:-2] != c.new], step)",
     ),
     "a deleted row leaves a tombstone": (
         "bring_a_deleted_row_back",
@@ -101,7 +102,7 @@ RULES = {
         "lease, digits(now()) ..",
     ),
     "a lease from the future is void": ("lease_from_the_future", READING, "age < 0", "false"),
-    "a lease is bound to its server": ("lease_from_another_server", READING, "granter ~= server()", "false"),
+    "a lease is bound to its server": ("lease_from_another_server", READING, "~= server()", "== nil"),
     "a missed void is owed": ("missed_redis", "capture/delivery.py", "mirror.owes_void = True", "pass"),
     "sealing deletes by id": (
         "commits_after_a_later_one",
@@ -172,7 +173,7 @@ RULES = {
         "'lease:' .. fingerprint, ",
         "",
     ),
-    "a page is a sync with a ticket": ("slow_page", ROWS, "if name not in newer", ""),
+    "a page is a sync with a ticket": ("slow_page", WRITE, *NO_ORDER),
     "the fill moves by compare-and-set": ("fill_does_not_step", WRITE, OVERTAKEN, "false"),
     "only a filled generation goes live": (
         "does_not_go_live",

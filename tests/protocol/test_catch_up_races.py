@@ -230,6 +230,7 @@ def test_a_transaction_that_found_no_lease_gets_one_when_it_commits(pk, reads):
     assert reads == ["lease", "redis"]
 
 
+@pytest.mark.only("postgresql", "mysql")  # on SQLite the writer holds the one lock anyway
 def test_no_lease_is_granted_until_a_manual_commit_may_have_happened(pk):
     written, commit, committed, leave = (threading.Event() for _ in range(4))
 

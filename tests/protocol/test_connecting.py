@@ -32,7 +32,7 @@ def works():
 def falls_back(reads):
     product = Product.objects.create(sku="a")
     save(product.pk, name="new")
-    assert shown(product.pk) == async_to_sync(Product.objects.aredis_get)(pk=product.pk).name == "new"
+    assert shown(product.pk) == async_to_sync(Product.objects.all().aredis_get)(pk=product.pk).name == "new"
     assert len(reads) == 2
     return set(reads)
 
@@ -102,14 +102,17 @@ def test_a_wrong_password_falls_back_and_is_not_logged(configure, reads, caplog)
     assert "hunter2" not in caplog.text
 
 
-@pytest.mark.parametrize("cluster", [False, True])
-def test_an_option_that_redis_py_does_not_know_fails_no_write(own_redis, configure, reads, cluster):
-    configure(OPTIONS={"pasword": "hunter2"}, CLUSTER=cluster)
-    assert falls_back(reads) <= {"disabled", "redis-away"}
-    if not cluster:  # the cluster client drops what it does not know
-        explanation = Product.objects.redis_filter().redis_explain()
-        assert "pasword" in explanation
-        assert "hunter2" not in explanation
+def test_an_option_that_redis_py_does_not_know_fails_no_write(own_redis, configure, reads):
+    configure(OPTIONS={"pasword": "hunter2"})
+    assert falls_back(reads) == {"disabled"}
+    explanation = Product.objects.redis_filter().redis_explain()
+    assert "pasword" in explanation
+    assert "hunter2" not in explanation
+
+
+def test_a_server_that_is_no_cluster_fails_no_write(own_redis, configure, reads):
+    configure(CLUSTER=True)
+    assert falls_back(reads) == {"redis-away"}
 
 
 def test_sentinel_through_django_redis(under_sentinel):

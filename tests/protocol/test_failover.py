@@ -123,11 +123,13 @@ def test_a_slot_migration_and_a_failover_in_a_cluster(history, configure):
 
 OLD_RELEASE = """
 from tests.protocol.history import History, traffic
+from tests.support import eventually
 history = History({path!r})
-with traffic(history, writer=1, writers=2):
+with traffic(history, writer=1, writers=2, pause=0.03):
+    eventually(lambda: history.counts["redis"] and history.counts["writes"])
     print("running")
     input()
-print(history.wrong, history.counts["redis"] > 0, history.counts["writes"] > 0)
+print(history.wrong)
 """
 
 
@@ -140,9 +142,9 @@ def test_changing_partitions_is_an_online_rebuild(history, change):
             assert old.stdout.readline() == "running\n"
             with traffic(history, writer=0, writers=2):
                 build(Product)
+                goes_on(history, "writes")  # each release voids the other's lease, so SQL answers often
+                assert old.communicate("\n", 60)[0] == "[]\n"
                 goes_on(history)
-                goes_on(history)
-            assert old.communicate("\n", 60)[0] == "[] True True\n"
         finally:
             old.kill()
         drain()

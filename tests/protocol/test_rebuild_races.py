@@ -1,8 +1,10 @@
 """No write is lost, and no read is wrong, while a mirror is rebuilt or redefined."""
 
 import threading
+from contextlib import closing
 
 import pytest
+from django.db import connections
 
 from django_redis_index import NotServed, SortedIndex
 from django_redis_index.store.locks import Lock
@@ -89,7 +91,7 @@ def test_the_fill_does_not_step_over_a_page_that_redis_lost(products):
     begin()
     advance(pages=1)
     rewind = snapshot()
-    with stopped(advance, before="write", nth=2):
+    with stopped(advance, before="ticket", nth=2):
         rewind()
     while not advance():
         pass
@@ -110,6 +112,28 @@ def test_reindex_starts_again_if_redis_goes_back_to_before_it(products):
         rewind()
     assert live().id != old
     agrees()
+
+
+def test_reindex_waits_for_a_connection_that_holds_the_lock_of_the_log(pk, monkeypatch):
+    write_outside(pk, name="new")
+    with closing(connections.create_connection("default")) as other:
+        cursor = other.cursor().cursor
+
+        def let_go(seconds):
+            cursor.execute("ROLLBACK")
+            waits.append(seconds)
+
+        def hold(rows):
+            if not waits and rows == 2:
+                write_outside(pk, name="newer")
+                cursor.execute("BEGIN")
+                cursor.execute("UPDATE django_redis_index_feed SET last_batch = last_batch")
+
+        waits = []
+        monkeypatch.setattr(catchup, "sleep", let_go)
+        reindex(mirror_of(Product), hold)
+    assert len(waits) == 1
+    assert agrees()[0].name == "newer"
 
 
 def test_two_that_begin_at_once_share_one_generation(products):

@@ -174,7 +174,7 @@ def every_index():
 
     def best_total(rows):
         if rows._redis:
-            return rows.redis_top("seller", 1, sum="price")[0][1]
+            return sum(total for _, total in rows.redis_top("seller", 1, sum="price"))
         return round(max(rows.values_list("seller").annotate(n=Sum("price")).values_list("n"))[0], 2)
 
     def having(**lookup):

@@ -1,0 +1,158 @@
+"""Writers and readers in processes of their own, random faults, and every read held against the commits.
+
+    python -m tests.soak [--seconds 120] [--seed 1]
+
+TEST_DATABASE chooses the database. Exits with 1 if an answer was wrong or a write failed.
+"""
+
+import argparse
+import json
+import os
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack, contextmanager, suppress
+from random import Random
+
+import django
+
+WRITERS, READERS = 3, 2
+CALM = 0.15  # of the run has no faults. There, a write through Django must be visible at once.
+WORKER = """
+import json, logging
+from tests.protocol.history import History, traffic
+logging.getLogger("django_redis_index").setLevel(logging.CRITICAL)
+history = History({path!r})
+with traffic(history, writer={writer}, writers={writers}, readers={readers}, pause={pause}):
+    for line in sys.stdin:
+        print(json.dumps([dict(history.counts), history.wrong, history.stalest]))
+"""
+
+
+class Fleet:
+    """The worker processes, and the sum of what they have reported."""
+
+    def __init__(self, path):
+        self.path, self.counts, self.wrong, self.stalest = str(path), Counter(), [], 0.0
+        self.workers = {number: self._start(number) for number in range(WRITERS + READERS)}
+        for worker in self.workers.values():
+            self._ask(worker)
+
+    def _start(self, number):
+        from tests.support import spawn
+
+        writes = number < WRITERS
+        role = {"writer": number if writes else None, "readers": () if writes else ("sync", "async")}
+        return spawn(WORKER.format(path=self.path, writers=WRITERS, pause=0.02 if writes else 0.002, **role))
+
+    def _ask(self, worker):
+        print(file=worker.stdin, flush=True)
+        return json.loads(worker.stdout.readline())
+
+    def kill(self, number):
+        with self.workers.pop(number) as worker:
+            try:
+                counts, wrong, stalest = self._ask(worker)
+            finally:
+                worker.kill()
+        self.counts.update(counts)
+        self.wrong += wrong
+        self.stalest = max(self.stalest, stalest)
+
+    def replace(self, number):
+        self.kill(number)
+        self.workers[number] = self._start(number)
+
+    def close(self):
+        with ExitStack() as stack:
+            for number in list(self.workers):
+                stack.callback(self.kill, number)
+
+
+def faults(fleet, random):
+    from django.core.management import CommandError
+
+    from tests.apps.store.models import Product
+    from tests.protocol.outages import OUTAGES
+    from tests.support import build
+
+    @contextmanager
+    def key_evicted(server):
+        with server.client() as client:
+            client.delete(client.randomkey() or "none")
+        yield
+
+    @contextmanager
+    def process_killed(server):
+        fleet.replace(random.randrange(WRITERS + READERS))
+        yield
+
+    @contextmanager
+    def rebuilt(server):
+        with suppress(CommandError):  # this process may be in its cool-down
+            build(Product)
+        yield
+
+    return (*OUTAGES, key_evicted, process_killed, rebuilt)
+
+
+def soak(server, seconds, random):
+    from django.core.management import call_command
+
+    from django_redis_index import check_drift
+    from tests.apps.store.models import Product
+    from tests.protocol.history import History
+    from tests.protocol.staging import right
+    from tests.support import VENDOR, build, eventually
+
+    call_command("migrate", run_syncdb=True, verbosity=0, skip_checks=True)
+    history = History.begin(server.directory / "history")
+    build(Product)
+    history.be_strict(True)
+    fleet, happened, deck = Fleet(history.path), Counter(), []
+    end = time.monotonic() + seconds
+    try:
+        time.sleep(seconds * CALM)
+        history.be_strict(False)
+        time.sleep(1)
+        while time.monotonic() < end:
+            if not deck:
+                deck = list(faults(fleet, random))
+                random.shuffle(deck)
+            with (fault := deck.pop())(server):
+                time.sleep(random.uniform(0, 2))
+            happened[fault.__name__.replace("_", " ")] += 1
+            time.sleep(random.uniform(0.5, 3))
+    finally:
+        fleet.close()
+    time.sleep(1)
+    eventually(right, 60)
+    (drift,) = check_drift(Product)
+    counts = fleet.counts
+    print(f"{seconds} s on {VENDOR}, {WRITERS} writers, {READERS} readers, MAX_LAG 1 s")
+    print(f"faults: {happened.total()} ({', '.join(f'{name} {n}' for name, n in sorted(happened.items()))})")
+    print(f"commits: {counts['writes']:,}")
+    print(f"reads: {counts['redis'] + counts['sql']:,}, of which Redis answered {counts['redis']:,}")
+    print(f"stalest row read: {fleet.stalest:.3f} s after it was replaced")
+    print(f"drift at the end: {'none' if drift.clean else drift}")
+    print(f"wrong answers and errors: {len(fleet.wrong)}", *fleet.wrong[:20], sep="\n")
+    return drift.clean and not fleet.wrong and counts["redis"] > 0
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.soak", description=__doc__.partition("\n")[0])
+    parser.add_argument("--seconds", type=int, default=120)
+    parser.add_argument("--seed", type=int, default=1, help="orders the faults")
+    arguments = parser.parse_args()
+    os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
+    django.setup()
+    from django.test import override_settings
+
+    from example_project.servers import Redis
+
+    with Redis() as server, override_settings(REDIS_INDEX={"URL": server.url, "COOL_DOWN": 1}):
+        return 0 if soak(server, arguments.seconds, Random(arguments.seed)) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
