@@ -15,6 +15,7 @@ from django_redis_index.exceptions import NotServed
 from django_redis_index.query import driving
 from django_redis_index.query.driving import Steps
 from django_redis_index.query.rows import Read
+from django_redis_index.sync import trimming
 from django_redis_index.sync.mirror import primary
 from django_redis_index.sync.rebuild import refuse_unfit
 
@@ -60,6 +61,8 @@ def serve(queryset: Any, question: Question[T], by_sql: Callable[[], T]) -> T:
         code, reason, hint = refusal.args
     driving.before_sql()
     result = by_sql()
+    if code in trimming.UNATTENDED:
+        trimming.after_fallback(queryset.model, mirror_alias(queryset), code)
     label, level = queryset.model._meta.label, logging.INFO if code in _ABOUT_THE_QUERY else logging.DEBUG
     report((label, reason), "SQL answered a read of %s. %s %s", label, reason, hint, level=level)
     if signals.read_fell_back.receivers:
