@@ -185,6 +185,14 @@ def test_a_transaction_sees_its_own_writes_and_a_rollback_expires_nothing(bookin
     assert peek(diary, OLD, "N1") == "cached"
 
 
+def test_the_end_of_one_transaction_renews_every_lease(booking):
+    for model in (Booking, Therapist):
+        tracker(model).store.void()
+    for expected in ("computed", "cached"):
+        with transaction.atomic():
+            assert diary.get_or_set(OLD, "N1", lambda: "computed") == expected
+
+
 def test_a_hit_is_still_one_round_trip(booking, round_trips, django_assert_num_queries):
     with django_assert_num_queries(0):
         assert diary.get_or_set(OLD, "N1", never) == async_to_sync(diary.aget)(OLD, "N1") == "cached"

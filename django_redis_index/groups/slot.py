@@ -48,15 +48,24 @@ def _under_leases(entry: Entry, trackers: Sequence[Mirror]) -> Steps[list[bytes]
         asked.append(generation.id)
         return searching.fetch_call(generation, lag, ())
 
+    def check(tracker: Mirror) -> Steps[NotServed | None]:
+        # A refusal waits for the other trackers, so that one transaction's end renews all their leases.
+        try:
+            yield from leases.ask(tracker, [0], lease_call, False)
+        except NotServed as refusal:
+            return refusal
+        return None
+
     def read() -> Steps[list[bytes]]:
         (reply,) = yield [entry.get_call(_salt(trackers))]
         return list(reply)
 
     if not trackers:
         return (yield from read())
-    checks = [leases.ask(each, [0], lease_call, False) for each in trackers]
-    reply: list[bytes] = (yield from together([*checks, read()]))[-1]
-    return reply if len(asked) == len(trackers) else (yield from read())
+    *refusals, reply = yield from together([*map(check, trackers), read()])
+    if any(refusals):
+        raise next(filter(None, refusals))
+    return list(reply) if len(asked) == len(trackers) else (yield from read())
 
 
 @dataclass(frozen=True, slots=True)
