@@ -1,6 +1,7 @@
 """The change log's tables. Private: `database.log` reads and writes them."""
 
 from django.db import models
+from django.utils.translation import gettext_lazy
 
 
 class _Unlisted(models.Manager[models.Model]):
@@ -29,7 +30,8 @@ class Feed(_LogTable):
     paused = models.BooleanField()  # a migration took the triggers away
 
     class Meta(_LogTable.Meta):
-        verbose_name = "Redis mirror"
+        verbose_name = gettext_lazy("Redis mirror")
+        verbose_name_plural = gettext_lazy("Redis mirrors")
         permissions = (
             ("view_mirrors", "Can view the status of Redis mirrors"),
             ("manage_mirrors", "Can check, repair and rebuild Redis mirrors"),

@@ -10,6 +10,7 @@ from django_redis_index._logging import logger
 from django_redis_index.capture import delivery, statements
 from django_redis_index.capture.writes import writes_of
 from django_redis_index.database import feeds
+from django_redis_index.database.base import Database
 from django_redis_index.database.vendors import VENDORS, database_of
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.schema import registry
@@ -117,8 +118,8 @@ def after_migrate(using: str, **kwargs: Any) -> None:
             continue
         try:
             mirror = mirrors.locate(declaration, database, afresh=True)
-            if not mirror.site.refusal and _has_key_columns(mirror, connection):
-                mirror.log.install(database, feeds.DDL_PATIENCE)
+            if _needs_triggers(mirror, database) and mirror.log.install(database, feeds.DDL_PATIENCE):
+                delivery.void(mirror)  # the code that paused the feed may not have known this mirror
         except NotServed:  # a table is not migrated yet, or a system check reports the declaration
             continue
         except (Error, RedisIndexError) as error:
@@ -127,7 +128,10 @@ def after_migrate(using: str, **kwargs: Any) -> None:
             )
 
 
-def _has_key_columns(mirror: mirrors.Mirror, connection: Any) -> bool:
+def _needs_triggers(mirror: mirrors.Mirror, database: Database) -> bool:
+    head, connection = mirror.log.head(database), database.connection
+    if mirror.site.refusal or (head and head.complete and not head.paused):
+        return False
     # Migrated only part of the way, a table may lack a column that a trigger names, and writes would fail.
     with connection.cursor() as cursor:
         return all(

@@ -143,11 +143,11 @@ class Log:
                 update = f"UPDATE {self.feeds} SET wanted = %s, token = %s WHERE name = %s"
                 database.execute(update, [True, token_hex(8), self.feed])
 
-    def install(self, database: Database, patience: float) -> None:
-        """Make sure of the feed and its triggers. After any gap in them, the mirror must be rebuilt."""
+    def install(self, database: Database, patience: float) -> bool:
+        """Make sure of the feed and its triggers. Returns whether they had a gap, which forces a rebuild."""
         head = self.head(database)
         if head and head.complete and not head.paused:
-            return
+            return False
         with database.patience(patience):
             found = database.execute(
                 f"SELECT tables FROM {self.feeds} WHERE name = %s{database.for_update_sql}", [self.feed]
@@ -172,3 +172,4 @@ class Log:
                 self._insert(
                     database, target, "%s, %s, 0, %s, %s, %s", [(tables, token_hex(8), False, False)]
                 )
+        return gap

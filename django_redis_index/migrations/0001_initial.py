@@ -20,6 +20,7 @@ class Migration(migrations.Migration):
             ],
             options={
                 "verbose_name": "Redis mirror",
+                "verbose_name_plural": "Redis mirrors",
                 "permissions": (
                     ("view_mirrors", "Can view the status of Redis mirrors"),
                     ("manage_mirrors", "Can check, repair and rebuild Redis mirrors"),

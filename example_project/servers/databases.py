@@ -1,4 +1,4 @@
-"""PostgreSQL, MariaDB and MySQL. By default they trade durability for speed."""
+"""PostgreSQL with a replica and PgBouncer, MariaDB and MySQL. By default they trade durability for speed."""
 
 import os
 import signal
@@ -50,6 +50,43 @@ class Postgres(Server):
             connection.execute(f'CREATE DATABASE "{name}"')
         engine = "django.db.backends.postgresql"
         return {"ENGINE": engine, "NAME": name, "USER": "postgres", "HOST": "127.0.0.1", "PORT": self.port}
+
+
+class PostgresReplica(Postgres):
+    """A streaming replica of the server on this port."""
+
+    def __init__(self, primary_port):
+        super().__init__()
+        self.primary_port = primary_port
+
+    def prepare(self):
+        source = ("--host=127.0.0.1", f"--port={self.primary_port}", "--username=postgres")
+        how = ("--checkpoint=fast", "--no-sync", "--write-recovery-conf")
+        program = require("pg_basebackup", fix="Install PostgreSQL's server.")
+        self.run(program, *source, *how, "--pgdata=data")
+
+
+class PgBouncer(Server):
+    """Pools the server on this port by transaction, and takes its connections in turn."""
+
+    unprivileged = True
+    stop_signal = signal.SIGQUIT
+    connect, ready = Postgres.connect, Postgres.ready
+
+    def __init__(self, server_port):
+        self.program = require("pgbouncer", fix="Install pgbouncer.")
+        super().__init__()
+        self.server_port = server_port
+
+    def prepare(self):
+        (self.directory / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.server_port} user=postgres\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\nserver_round_robin = 1\n"
+        )
+
+    def command(self):
+        return [self.program, "pgbouncer.ini"]
 
 
 class MySQL(Server):
