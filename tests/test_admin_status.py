@@ -96,7 +96,7 @@ def test_a_running_job_shows_progress_keeps_out_a_second_and_can_be_stopped(boss
         eventually(lambda: boss.get(PROGRESS).json()["done"])
         progress = {"running": True, "done": 12, "total": 12, "outcome": "12 of 12 rows"}
         assert boss.get(PROGRESS).json() == progress
-        assert "A job is running on store.Product." in text(run(boss, "check"))
+        assert f"A job is running on {mirror_of(Product)}." in text(run(boss, "check"))
         same(Product.objects.order_by("pk"))
         assert "Stopped before its end. Rebuild by admin" in after(boss, "stop")
     assert "Copied 12 rows to Redis." in after(boss, "rebuild")
@@ -137,7 +137,9 @@ def test_jobs_work_under_atomic_requests(boss, products, monkeypatch):
 
 
 @pytest.mark.only("postgresql")
-def test_a_job_does_not_stray_to_the_tenant_that_a_new_connection_has(boss, products):
+def test_a_job_does_not_stray_to_the_tenant_that_a_new_connection_has(boss, products, monkeypatch):
+    # Or this process would go on asking for the search path in later tests.
+    monkeypatch.setattr(type(mirror_of(Product).database), "_roaming", set())
     tables = (
         "store_product",
         "store_product_tags",

@@ -53,7 +53,18 @@ def test_only_names_and_values_are_left_untranslated(bracketed, settings, monkey
     list_only_products(monkeypatch)
     build(Product)
     spoil(product, '"1","1"', '"1","2"')
-    names = {"SQL", "Redis", "store.Product", "default", "other", "pk", "null", "Bytes", "KB"}
+    names = {
+        "SQL",
+        "Redis",
+        "store.Product",
+        "public.store.Product",
+        "default",
+        "other",
+        "pk",
+        "null",
+        "Bytes",
+        "KB",
+    }
     names |= {name for each in Product._meta.get_fields() for name in (each.name, f"{each.name}_id")}
     names |= {"SetIndex", "SortedIndex", "UniqueIndex", "Leaderboard", "sum"}
 
