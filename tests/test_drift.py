@@ -19,7 +19,7 @@ from django_redis_index.sync.drift import checking
 from tests.apps.kinds.models import Grouped, Item, Listed, Pair, Spread, Value
 from tests.apps.store.models import Category, Product, Seller
 from tests.operating import Terminal, live, run, unseen
-from tests.support import build, make_products, mirror_of, outside, same
+from tests.support import build, make_products, mirror_of, outside
 
 COUNTS = ("missing", "stale", "orphaned", "index_faults", "score_faults")
 
@@ -45,7 +45,8 @@ def repair(model=Product):
     report = check(model, repair=True)
     assert report.repaired, report
     assert check(model).clean
-    same(model.objects.redis_filter(mirror_of(model).declaration.condition or Q()).order_by("pk")[:100])
+    mirrored = model.objects.filter(mirror_of(model).declaration.condition or Q())
+    assert mirrored.redis_required().count() == mirrored.count()
     return report
 
 
