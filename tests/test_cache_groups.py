@@ -28,11 +28,11 @@ def stored_keys(redis):
     return list(redis.scan_iter("*@things*"))
 
 
-@pytest.mark.parametrize("value", [None, 0, -7, True, 2**70, "", "12", b"12", 1.5, {"a": [date(2030, 1, 1)]}])
-def test_any_value_is_computed_once(group, value):
-    assert group.get(1, "key") is None
-    assert group.get_or_set(1, "key", lambda: value) == value
-    assert repr(group.get_or_set(1, "key", never)) == repr(group.get(1, "key", MISS)) == repr(value)
+def test_any_value_is_computed_once(group):
+    for key, value in enumerate([None, 0, -7, True, 2**70, "", "12", b"12", 1.5, {"a": [date(2030, 1, 1)]}]):
+        assert group.get(1, key) is None
+        assert group.get_or_set(1, key, [value].pop) == value
+        assert repr(group.get_or_set(1, key, never)) == repr(group.get(1, key, MISS)) == repr(value)
 
 
 def test_set_replaces_a_value(group):
@@ -282,9 +282,8 @@ async def asynchronous():
     pass
 
 
-@pytest.mark.parametrize(
-    ("call", "error", "words"),
-    [
+def test_bad_arguments_say_what_is_wrong(group):
+    for call, error, words in [
         (lambda cache: CacheGroup("a{b}"), ValueError, "ASCII letters"),
         (lambda cache: CacheGroup("a", timeout=None), ValueError, "timeout must be a number"),
         (lambda cache: CacheGroup("a", lock_timeout=0), ValueError, "lock_timeout must be a number"),
@@ -299,8 +298,6 @@ async def asynchronous():
         (lambda cache: cache.get_or_set(1, "key", asynchronous), TypeError, "aget_or_set"),
         (lambda cache: cache.cached(never), TypeError, "takes parameter names"),
         (lambda cache: cache.cached("owner")(never), TypeError, "no parameter 'owner'"),
-    ],
-)
-def test_bad_arguments_say_what_is_wrong(group, call, error, words):
-    with pytest.raises(error, match=words):
-        call(group)
+    ]:
+        with pytest.raises(error, match=words):
+            call(group)

@@ -304,9 +304,8 @@ def test_latest_per_owner_needs_only_the_listed_columns(shared_redis):
     assert b"long text" not in b"".join(shared_redis.hvals(mirror_of(Post).store.live[0].rows))
 
 
-@pytest.mark.parametrize(
-    ("call", "error", "words"),
-    [
+def test_bad_arguments_say_what_is_wrong():
+    for call, error, words in [
         (lambda rows: rows.redis_top("nobody"), FieldError, "Choices are: id, author"),
         (lambda rows: rows.redis_top("author", sum="topic"), FieldError, "not an integer or a decimal"),
         (lambda rows: rows.redis_top(["author", "room"]), TypeError, "one field"),
@@ -318,8 +317,6 @@ def test_latest_per_owner_needs_only_the_listed_columns(shared_redis):
         (lambda rows: rows.values("room").distinct().redis_top("author"), TypeError, "values"),
         (lambda rows: rows.values("room").annotate(Count("pk")).redis_top("room"), TypeError, "values"),
         (lambda rows: rows.redis_rank("author", "x"), ValueError, "expected a number"),
-    ],
-)
-def test_bad_arguments_say_what_is_wrong(call, error, words):
-    with pytest.raises(error, match=words):
-        call(Post.objects)
+    ]:
+        with pytest.raises(error, match=words):
+            call(Post.objects)
