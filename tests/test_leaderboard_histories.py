@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from decimal import Decimal
+from itertools import count
 
 import pytest
 from django.db import connection, transaction
@@ -52,7 +53,7 @@ class History(RuleBasedStateMachine):
         super().__init__()
         self.model, self.posts, self.mirror = model, model.objects, mirror_of(model)
         self.table = connection.ops.quote_name(model._meta.db_table)
-        self.slow = []
+        self.slow, self.new_pks = [], count(10)
         self.posts.all().delete()
         self.posts.bulk_create(model(pk=pk, author=pk, room=1, likes=pk) for pk in (1, 2, 3))
 
@@ -91,6 +92,17 @@ class History(RuleBasedStateMachine):
         self.begin_sync(pk)
         outside(f"UPDATE {self.table} SET author = 4 - author, likes = -likes WHERE id >= %s", [pk])
         catchup.insist(self.mirror, 30)
+
+    @rule(author=VALUES["author"], then=st.sampled_from(["delete", "update"]))
+    def insert_and_be_overtaken(self, author, then):
+        """The next writer of a new row reaches Redis before the one that inserted it."""
+        pk = next(self.new_pks)
+        columns = "id, author, likes, visible, body"
+        outside(f"INSERT INTO {self.table} ({columns}) VALUES (%s, %s, 1, %s, '')", [pk, author, True])
+        self.begin_sync(pk)
+        row = self.posts.filter(pk=pk)
+        row.delete() if then == "delete" else row.update(author=4)
+        self.arrive_late(-1)
 
     @rule(pks=st.sets(PKS, min_size=1))
     def replay(self, pks):
