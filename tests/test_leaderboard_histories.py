@@ -1,7 +1,6 @@
 """After any history of writes, replays and syncs out of order, every leaderboard equals GROUP BY."""
 
 import os
-from contextlib import suppress
 from decimal import Decimal
 from itertools import count
 
@@ -114,8 +113,10 @@ class History(RuleBasedStateMachine):
         """It stays in the list, so it may arrive again."""
         claims, found, names = self.slow[which % len(self.slow)]
         for claim in claims:
-            with suppress(rows.Refused):  # its generation has been replaced
+            try:
                 rows.write(self.mirror, claim, found, names, rows.NO_STEP)
+            except rows.Refused as refusal:  # its generation was replaced, or its ticket is a minute old
+                assert refusal.word in (b"broken", b"expired")
 
     @precondition(lambda self: len(self.slow) > 3)
     @rule()
