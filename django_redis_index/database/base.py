@@ -64,6 +64,7 @@ class Database(ABC):
     for_update_sql = " FOR UPDATE"
     binary_collation: str
     triggers_per_table = 3
+    has_arrays = False
     #: A write can still be uncommitted when its `execute()` returns.
     commits_late = False
 
@@ -76,6 +77,10 @@ class Database(ABC):
         with self.connection.wrap_database_errors, closing(orm.driver_cursor(self.connection)) as cursor:
             cursor.execute(sql, params or None)
             return list(cursor.fetchall()) if cursor.description else []
+
+    def lookup(self, sql: str, params: Sequence[Any]) -> list[Any]:
+        """Run a short SELECT that is run often, and names its tables in full."""
+        return self.execute(sql, params)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

@@ -1,12 +1,13 @@
 """PostgreSQL."""
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from django.conf import settings
 
+from django_redis_index._orm import connections as orm
 from django_redis_index.database.base import CHANGE, REPLICA, Database, Site, literal, wanted_tables
 from django_redis_index.schema.declaration import Declaration, Source
 from django_redis_index.schema.dialect import Dialect, TextRules
@@ -18,6 +19,7 @@ _MOVES_PATH = re.compile(
 )
 _RESETS = re.compile(r"\s*(RESET|DISCARD)\b", re.IGNORECASE)
 _IDLE = 0
+_KEPT_CURSORS = 64
 
 # One row per table, and one more per text column. `bytewise` is read through JSON because the
 # catalogue's columns for locales differ by version.
@@ -52,10 +54,26 @@ class PostgreSQL(Database):
     now_sql = "extract(epoch FROM now())::bigint"
     binary_collation = "C"
     triggers_per_table = 2
+    has_arrays = True
 
     #: Aliases on which this process has seen the search path change. Only they pay to ask for it.
     _roaming: set[str] = set()
     _path: str | None = None
+
+    def __init__(self, connection: Any) -> None:
+        super().__init__(connection)
+        self._cursors: dict[str, Any] = {}
+
+    def lookup(self, sql: str, params: Sequence[Any]) -> list[Any]:
+        # A psycopg cursor that is given the same string object again keeps its adapters.
+        cursor = self._cursors.get(sql)
+        if cursor is None or cursor.connection is not self.connection.connection:
+            if len(self._cursors) >= _KEPT_CURSORS:
+                self._cursors.clear()
+            cursor = self._cursors[sql] = orm.driver_cursor(self.connection)
+        with self.connection.wrap_database_errors:
+            cursor.execute(sql, params)
+            return list(cursor.fetchall())
 
     @contextmanager
     def patience(self, seconds: float) -> Iterator[None]:
@@ -85,6 +103,7 @@ class PostgreSQL(Database):
 
     def connected(self) -> None:
         super().connected()
+        self._cursors.clear()
         self._path = None
 
     def scope_is_per_thread(self) -> bool:

@@ -29,6 +29,22 @@ class Table:
         table = self._name(declaration.model._meta.db_table)
         self.key = ", ".join(f"{table}.{database.quote(column.field.column)}" for column in layout.pk)
         self.marks = ", ".join(["%s"] * len(layout.pk))
+        # As arrays, many-to-many links come with their row and save a round trip.
+        kinds = {column.codec.kind for column in layout.many.values()}
+        self._inline = database.has_arrays and kinds <= {"integer", "uuid"}
+        arrays = [
+            f", ARRAY({self._links(database, keys, keys[1:])} = {self.key})"
+            for keys in (layout.many if self._inline else ())
+        ]
+        self._whole = self.select[0].replace(f" FROM {table}", f"{''.join(arrays)} FROM {table}", 1)
+        self._one = self._whole + self._among(1)
+
+    def _links(self, database: Database, keys: tuple[Any, Any], wanted: Sequence[Any]) -> str:
+        """A SELECT on a through table, up to the comparison of its column for our pk."""
+        ours, theirs = (f"link.{database.quote(key.column)}" for key in keys)
+        columns = ", ".join(f"link.{database.quote(key.column)}" for key in wanted)
+        through = self._name(keys[0].model._meta.db_table)
+        return f"SELECT {columns} FROM {through} link WHERE {theirs} IS NOT NULL AND {ours}"
 
     def _name(self, table: str) -> str:
         return self.site.tables[table].replace("%", "%%")
@@ -53,6 +69,8 @@ class Table:
 
     def fetch(self, database: Database, pks: Sequence[Key]) -> list[Row]:
         """The rows that exist and meet the condition."""
+        if len(pks) == 1:
+            return self._stored(database, database.lookup(self._one, [*self.select[1], *self._params(pks)]))
         return self._read(database, self._among(len(pks)), pks) if pks else []
 
     def page(self, database: Database, after: Key | None, size: int) -> list[Row]:
@@ -71,18 +89,23 @@ class Table:
         return int(database.execute(f"SELECT count(*), %s FROM ({sql}{bound}) counted", [0, *params])[0][0])
 
     def _read(self, database: Database, rest: str, pks: Sequence[Key]) -> list[Row]:
-        sql, params = self.select
-        rows = self.layout.from_driver(
-            self.columns, database.execute(sql + rest, [*params, *self._params(pks)])
-        )
-        for (source, target), column in self.layout.many.items() if rows else ():
-            owners = [self.layout.pk_of(row) for row in rows]
-            ours, theirs = database.quote(source.column), database.quote(target.column)
-            links = database.execute(
-                f"SELECT {ours}, {theirs} FROM {self._name(source.model._meta.db_table)} "
-                f"WHERE {ours} IN ({', '.join(['%s'] * len(owners))}) AND {theirs} IS NOT NULL",
-                self._params(owners),
-            )
+        found = database.execute(self._whole + rest, [*self.select[1], *self._params(pks)])
+        return self._stored(database, found)
+
+    def _stored(self, database: Database, found: list[Row]) -> list[Row]:
+        if not (found and self.layout.many):
+            return self.layout.from_driver(self.columns, found)
+        width = len(self.columns)
+        rows = self.layout.from_driver(self.columns, [row[:width] for row in found])
+        if self._inline:
+            return [
+                (*row, *(sorted(set(links)) for links in whole[width:]))
+                for row, whole in zip(rows, found, strict=True)
+            ]
+        owners = [self.layout.pk_of(row) for row in rows]
+        for keys, column in self.layout.many.items():
+            marks = ", ".join(["%s"] * len(owners))
+            links = database.execute(f"{self._links(database, keys, keys)} IN ({marks})", self._params(owners))
             linked = defaultdict(set)
             for owner, value in self.layout.from_driver((*self.layout.pk, column), links):
                 linked[owner].add(value)
