@@ -1,9 +1,13 @@
 """The Redis half of a sync: tickets, and the difference between old and new rows as one script call."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cache, partial
+from itertools import compress, repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
+
+import msgspec
 
 from django_redis_index.schema.columns import Board, Column, Facet, Row
 from django_redis_index.schema.layout import encode
@@ -12,6 +16,8 @@ from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call
 
 BILLION = 10**9
+
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Ticket(NamedTuple):
@@ -27,10 +33,12 @@ class Step(NamedTuple):
     after: bytes = b""
 
 
-class Change(NamedTuple):
-    name: bytes
-    old: Row | None  # as Redis holds it, with ticket and number
-    new: Row | None
+class Changes(NamedTuple):
+    """Rows by column. None stands for an absent row."""
+
+    names: Sequence[bytes]
+    olds: Sequence[Row | None]  # as Redis holds them, with ticket and number
+    news: Sequence[Row | None]
 
 
 def ticket_call(generation: Generation, names: Sequence[bytes], writer: bool) -> Call:
@@ -42,15 +50,16 @@ def group_name(board: Board, value: Any) -> bytes:
     if value is None:
         return b"\1\0null"
     codec = board.column.codec
-    if codec.kind == "float" and value == 0:
-        value = 0.0
+    if codec.kind == "float" and codec.store:
+        value = codec.store(float(value) + 0.0)  # one spelling for -0.0 and 0.0, and for each infinity
     return b"%b\0%b" % (codec.key(value), encode(value))
 
 
-def write_call(generation: Generation, ticket: Ticket, changes: Sequence[Change], step: Step) -> Call:
+def write_call(generation: Generation, ticket: Ticket, changes: Changes, step: Step) -> Call:
     """The sections, in order: names; the tickets that the stored rows must have; new rows, open-ended;
     the sorted indexes that change, then per index the members to remove and to add, by row; the number
-    of facet values, then each; the number of boards, then each with its groups. '' stands for "none".
+    of facet values, then each; the number of boards, then each with its groups in five columns.
+    '' stands for "none".
     """
     layout = generation.layout
     keys = list(generation.fixed)
@@ -61,12 +70,12 @@ def write_call(generation: Generation, ticket: Ticket, changes: Sequence[Change]
         args.append(len(values))
         args.extend(values)
 
-    names, olds, news = zip(*changes, strict=True) if changes else ((), (), ())
+    names, olds, news = changes
     section(names)
     section([b"%d" % old[-2] if old else b"" for old in olds] if any(olds) else ())
-    section([encode(new)[:-1] + b"," if new else b"" for new in news])
-
     before, after = _Side(names, olds), _Side(names, news)
+    section(after.bodies())
+
     moves = {}
     for index in layout.sorted:
         if (removed := before.members(index)) != (added := after.members(index)):
@@ -84,7 +93,9 @@ def write_call(generation: Generation, ticket: Ticket, changes: Sequence[Change]
         section(members[1])
 
     values = [
-        (facet, key, *move) for facet in layout.facets for key, move in _facet_moves(facet, changes).items()
+        (facet, key, *move)
+        for facet in layout.facets
+        for key, move in _facet_moves(facet, olds, news).items()
     ]
     section([len(values)])
     for facet, key, label, leaving, joining in values:
@@ -93,10 +104,13 @@ def write_call(generation: Generation, ticket: Ticket, changes: Sequence[Change]
 
     section([len(layout.boards)])
     for board in layout.boards:
-        unkept, groups = _board_moves(board, changes)
-        section([place[generation.index[board]], place[generation.totals[board]], unkept, len(groups)])
-        for (scope, value), (rows, amount) in groups.items():
-            section([scope, group_name(board, value), rows, *divmod(amount, BILLION)])
+        unkept, groups = _board_moves(board, before.rows, after.rows)
+        section([place[generation.index[board]], place[generation.totals[board]], unkept])
+        section([scope for scope, _ in groups])
+        section([name for _, name in groups])
+        section([rows for rows, _ in groups.values()])
+        section([amount // BILLION for _, amount in groups.values()])
+        section([amount % BILLION for _, amount in groups.values()])
     return Call(scripts.WRITE, tuple(keys), tuple(args))
 
 
@@ -105,49 +119,65 @@ class _Side:
 
     def __init__(self, names: Sequence[bytes], rows: Sequence[Row | None]) -> None:
         self.size = len(rows)
-        self.positions = [position for position, row in enumerate(rows) if row]
-        self.names = [names[position] for position in self.positions]
-        self.rows = [row for row in rows if row]
+        self.positions = list(compress(range(self.size), rows))
+        self.names = list(compress(names, rows))
+        self.rows = list(filter(None, rows))
         self.keys = cache(partial(Column.keys, rows=self.rows))
 
+    def bodies(self) -> list[bytes]:
+        # JSON has no line break of its own.
+        return self._spread(_encode_lines(self.rows).replace(b"]\n", b",\n").split(b"\n")[:-1])
+
     def members(self, index: Any) -> list[bytes]:
-        found: list[bytes] = index.members(self.keys, self.names) if self.rows else []
+        return self._spread(index.members(self.keys, self.names) if self.rows else [])
+
+    def _spread(self, found: list[bytes]) -> list[bytes]:
         if len(found) == self.size:
             return found
         spread = [b""] * self.size
-        for position, member in zip(self.positions, found, strict=True):
-            spread[position] = member
+        for position, each in zip(self.positions, found, strict=True):
+            spread[position] = each
         return spread
 
 
-def _facet_moves(facet: Facet, changes: Sequence[Change]) -> dict[bytes, tuple[bytes, list[int], list[int]]]:
+def _facet_moves(
+    facet: Facet, olds: Sequence[Row | None], news: Sequence[Row | None]
+) -> dict[bytes, tuple[bytes, list[int], list[int]]]:
     """Per value: its JSON, and the positions of the rows that leave it and that join it."""
     column = facet.column
     at, many = column.position, column.many
-    moves: dict[Any, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
-    for position, (_, old, new) in enumerate(changes):
-        if old and new and old[at] == new[at]:
-            continue
-        for side, row in enumerate((old, new)):
-            for value in () if not row else (row[at] or (None,)) if many else (row[at],):
-                moves[value][side].append(position)
     by_key: dict[bytes, tuple[bytes, list[int], list[int]]] = {}
-    for value, (leaving, joining) in moves.items():  # NaN is not equal to itself, but its key is
-        entry = by_key.setdefault(column.key(value), (encode(value), [], []))
-        entry[1].extend(leaving)
-        entry[2].extend(joining)
+    for joins, rows, others in ((False, olds, news), (True, news, olds)):
+        moves: dict[Any, list[int]] = defaultdict(list)
+        for position, row in compress(enumerate(rows), rows):
+            if (other := others[position]) and other[at] == row[at]:
+                continue
+            if many:
+                for value in row[at] or (None,):
+                    moves[value].append(position)
+            else:
+                moves[row[at]].append(position)
+        for value, positions in moves.items():  # NaN is not equal to itself, but its key is
+            _, leaving, joining = by_key.setdefault(column.key(value), (encode(value), [], []))
+            (joining if joins else leaving).extend(positions)
     return by_key
 
 
-def _board_moves(board: Board, changes: Sequence[Change]) -> tuple[int, dict[tuple[bytes, Any], list[int]]]:
-    """The change in rows that have no exact amount, and per scope and value that in rows and total."""
-    unkept, at = 0, board.column.position
-    groups: dict[tuple[bytes, Any], list[int]] = defaultdict(lambda: [0, 0])
-    for _, old, new in changes:
-        for sign, row in ((-1, old), (1, new)):
-            if row:
-                amount, group = board.amount(row), groups[board.scope(row), row[at]]
-                unkept += sign * (amount is None)
-                group[0] += sign
-                group[1] += sign * (amount or 0)
-    return unkept, {key: move for key, move in groups.items() if any(move)}
+def _board_moves(
+    board: Board, olds: Sequence[Row], news: Sequence[Row]
+) -> tuple[int, dict[tuple[bytes, bytes], list[int]]]:
+    """The change in rows that have no exact amount, and per scope and group that in rows and total."""
+    unkept, value_of = 0, itemgetter(board.column.position)
+    groups: dict[tuple[bytes, bytes], list[int]] = defaultdict(lambda: [0, 0])
+    for sign, rows in ((-1, olds), (1, news)):
+        scopes = map(board.scope, rows) if board.within else repeat(b"")
+        amounts = map(board.amount, rows) if board.summed else repeat(1)
+        alike = Counter(zip(scopes, map(value_of, rows), amounts, strict=False))
+        for (scope, value, amount), count in alike.items():
+            group = groups[scope, group_name(board, value)]
+            group[0] += sign * count
+            if amount is None:
+                unkept += sign * count
+            else:
+                group[1] += sign * count * amount
+    return unkept, {key: move for key, move in groups.items() if move[0] or move[1]}

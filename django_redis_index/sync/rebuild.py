@@ -3,24 +3,18 @@
 Every step is a compare-and-set in Redis, so any process may take the next one, and a killed run resumes.
 """
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from decimal import Decimal
 
 from django_redis_index import signals
 from django_redis_index._logging import logger
-from django_redis_index.database.log import BATCH_ROWS
 from django_redis_index.exceptions import NotServed
-from django_redis_index.schema.layout import encode
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.state import FILLED, View
-from django_redis_index.store.writing import Step
-from django_redis_index.sync import catchup
+from django_redis_index.sync import catchup, filling
 from django_redis_index.sync.mirror import Mirror
-from django_redis_index.sync.rows import belongs, claim, write
 
-PAGE_ROWS = 1000
+PAGE_ROWS = 2000
 Progress = Callable[[int], object]
 
 
@@ -70,27 +64,9 @@ def advance(mirror: Mirror, pages: int, progress: Progress = _ignore) -> bool:
 
 
 def fill_page(mirror: Mirror, group: list[Generation], position: bytes, progress: Progress) -> bytes:
-    """A sync of the next rows by pk. Returns the new fill position."""
-    layout = mirror.layout
-    claims = claim(mirror, dict.fromkeys(group, ()))
-    after = layout.parse_pk(json.loads(position, parse_float=Decimal)) if position else None
-    found = mirror.table.page(mirror.database, after, PAGE_ROWS)
-    names = layout.names(found)
-    rows = dict(zip(names, found, strict=True))
-    size = BATCH_ROWS if layout.partition_by else BATCH_ROWS * max(1, layout.partitions // 2)
-    for start in range(0, len(found) or 1, size):
-        chunk = names[start : start + size]
-        finished = len(found) < PAGE_ROWS and start + size >= len(found)
-        step = Step(b"fill", position, FILLED if finished else encode(layout.pk_of(rows[chunk[-1]])))
-        for each in claims:
-            own = [name for name in chunk if belongs(each.generation, name, rows[name])]
-            if len(own) > 2 * BATCH_ROWS:  # pks that crowd one partition: a script takes no more
-                for at in range(0, len(own), BATCH_ROWS):
-                    write(mirror, each, rows, own[at : at + BATCH_ROWS], step._replace(after=position))
-                own = []
-            write(mirror, each, rows, own, step)
-        position = step.after
-    progress(len(found))
+    """A sync of the next PAGE_ROWS rows by pk. Returns the new fill position."""
+    position, rows = filling.fill(mirror, group, position, PAGE_ROWS)
+    progress(rows)
     return position
 
 

@@ -12,7 +12,7 @@ from django_redis_index.schema.columns import Row
 from django_redis_index.schema.layout import Key, Layout
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.transport import transport
-from django_redis_index.store.writing import Change, Step, Ticket, ticket_call, write_call
+from django_redis_index.store.writing import Changes, Step, Ticket, ticket_call, write_call
 from django_redis_index.sync.mirror import Mirror
 
 _ATTEMPTS = 8
@@ -75,18 +75,25 @@ def belongs(generation: Generation, name: bytes, row: Row) -> bool:
     return layout.partition(column.key(row[column.position]) if column else name) == generation.partition
 
 
+def changes_of(claim: Claim, rows: Mapping[bytes, Row], names: Sequence[bytes]) -> Changes:
+    generation, news = claim.generation, list(map(rows.get, names))
+    if generation.layout.partitions > 1:
+        news = [
+            row if row and belongs(generation, name, row) else None
+            for name, row in zip(names, news, strict=True)
+        ]
+    return Changes(names, list(map(claim.stored.get, names)), news)
+
+
 def write(
     mirror: Mirror, claim: Claim, rows: Mapping[bytes, Row], names: Sequence[bytes], step: Step
 ) -> None:
     """Store `rows`, read after the claim was made. A name without a row gets a tombstone."""
     generation, stored = claim.generation, claim.stored
     for _ in range(_ATTEMPTS):
-        changes = [
-            Change(name, stored.get(name), row if row and belongs(generation, name, row) else None)
-            for name, row in zip(names, map(rows.get, names), strict=True)
-        ]
+        changes = changes_of(claim, rows, names)
         if mirror.declaration.on_sync and step.field != b"fill":
-            mirror.declaration.on_sync(mirror, [row for _, *both in changes for row in both if row])
+            mirror.declaration.on_sync(mirror, [row for row in (*changes.olds, *changes.news) if row])
         (reply,) = transport().run([write_call(generation, claim.ticket, changes, step)])
         if reply[0] == b"ok":
             return

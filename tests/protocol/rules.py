@@ -41,8 +41,8 @@ RULES = {
     "an unchanged row stores its ticket": (
         "goes_a_b_a",
         ROWS,
-        "claim.ticket, changes, step)",
-        "claim.ticket, [c for c in changes if not c.old or c.old[:-2] != c.new], step)",
+        "changes = changes_of(",
+        "names = [n for n in names if (stored.get(n) or ())[:-2] != rows.get(n)]; changes = changes_of(",
     ),
     "a deleted row leaves a tombstone": (
         "bring_a_deleted_row_back",

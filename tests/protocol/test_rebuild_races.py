@@ -8,7 +8,7 @@ from django.db import connections
 
 from django_redis_index import NotServed, SortedIndex
 from django_redis_index.store.locks import Lock
-from django_redis_index.sync import catchup, rebuild
+from django_redis_index.sync import catchup, filling, rebuild
 from django_redis_index.sync.reindex import AlreadyRunning, reindex
 from tests.apps.store.models import Product
 from tests.protocol.staging import (
@@ -22,7 +22,7 @@ from tests.protocol.staging import (
     stopped,
     write_outside,
 )
-from tests.support import build, mirror_of, redis_client, same
+from tests.support import build, make_products, mirror_of, redis_client, same
 
 pytestmark = pytest.mark.usefixtures("long_lease")
 
@@ -84,7 +84,7 @@ def test_a_slow_page_does_not_undo_what_the_log_brought(products):
 def replay_only():
     mirror = mirror_of(Product)
     views = mirror.store.look()
-    assert catchup.replay(mirror, views, [views[0].next], catchup.seal_all(mirror, 1), 10)
+    assert catchup.replay(mirror, views, [view.next for view in views], catchup.seal_all(mirror, 1), 10)
 
 
 def test_the_fill_does_not_step_over_a_page_that_redis_lost(products):
@@ -168,6 +168,52 @@ def test_a_second_reindex_is_refused_while_the_first_is_alive(products):
         holder.join()
     lock.release()
     rebuilding()
+
+
+@pytest.fixture
+def overlapping(monkeypatch, small_pages):
+    """Rounds of two scripts of two rows. Takes what to do while Redis has the first round."""
+    monkeypatch.setattr(rebuild, "PAGE_ROWS", 100)
+    monkeypatch.setattr(filling, "READ_ROWS", 4)
+    monkeypatch.setattr(filling, "BATCH_ROWS", 2)
+    run_during = filling.run_during
+
+    def before_the_first_round(action):
+        actions = [action]
+
+        def intercepted(calls, work):
+            while actions:
+                actions.pop()()
+            return run_during(calls, work)
+
+        monkeypatch.setattr(filling, "run_during", intercepted)
+        return actions
+
+    return before_the_first_round
+
+
+@pytest.mark.parametrize(
+    "partitioning", [{}, {"partitions": 2}, {"partitions": 2, "partition_by": "color"}], ids=str
+)
+@pytest.mark.parametrize("event", ["nothing", "the log is first", "scripts are lost", "connections are cut"])
+def test_an_overlapped_fill_stores_every_row(overlapping, partitioning, event):
+    made = make_products(21)
+
+    def happen():
+        with redis_client() as client:
+            if event == "the log is first":
+                save(made[0].pk, color="new")
+                Product.objects.filter(pk=made[2].pk).delete()
+                replay_only()
+            elif event == "scripts are lost":
+                client.script_flush()
+            elif event == "connections are cut":
+                client.client_kill_filter(_type="normal")
+
+    with declared(Product, **partitioning):
+        left = overlapping(happen)
+        build(Product)
+        assert (len(agrees()), left) == (21 - (event == "the log is first"), [])
 
 
 def test_a_lost_partition_is_rebuilt_beside_a_spoilt_rebuild_of_another(products):

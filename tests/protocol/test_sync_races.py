@@ -4,13 +4,23 @@ from contextlib import ExitStack
 
 import pytest
 
-from django_redis_index import NotServed
+from django_redis_index import Leaderboard, NotServed
 from django_redis_index.store.transport import Transport
 from django_redis_index.sync.rows import sync
-from tests.apps.kinds.models import Grouped, Listed
+from tests.apps.kinds.models import Grouped, Item, Listed
 from tests.apps.store.models import Product
-from tests.protocol.staging import agrees, drain, live, save, saving, shift_tickets, snapshot, stopped
-from tests.support import build, mirror_of, redis_client, same
+from tests.protocol.staging import (
+    agrees,
+    declared,
+    drain,
+    live,
+    save,
+    saving,
+    shift_tickets,
+    snapshot,
+    stopped,
+)
+from tests.support import VENDOR, build, mirror_of, redis_client, same
 
 pytestmark = pytest.mark.usefixtures("long_lease")
 
@@ -155,6 +165,18 @@ def test_a_sync_into_a_generation_that_is_gone_leaves_no_key(pk):
     with redis_client() as client:
         assert list(client.scan_iter(old.prefix + b"*")) == []
     assert agrees()[0].color == "slow"
+
+
+def test_a_board_finds_its_group_again_however_a_float_is_spelt():
+    with declared(Item, indexes=[Leaderboard("ratio")]):
+        build(Item)
+        extremes = [] if VENDOR == "mysql" else [float("inf"), float("-inf")]
+        made = [Item.objects.create(ratio=ratio, rest=0) for ratio in (0.0, -0.0, *extremes, *extremes)]
+        for each in made[1:4]:
+            each.delete()
+        assert Item.objects.redis_filter().redis_required().redis_top("ratio") == [
+            (ratio, 1) for ratio in sorted([0.0, *extremes])
+        ]
 
 
 @pytest.fixture

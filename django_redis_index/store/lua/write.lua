@@ -15,9 +15,10 @@ local function section()
   return {unpack(ARGV, at - count + 1, at)}
 end
 
-local function send(command, key, values) -- in even pieces, below the limit of unpack()
-  for first = 1, #values, 2000 do
-    call(command, key, unpack(values, first, math.min(first + 1999, #values)))
+local function send(command, key, values, count) -- in even pieces, below the limit of unpack()
+  count = count or #values
+  for first = 1, count, 2000 do
+    call(command, key, unpack(values, first, math.min(first + 1999, count)))
   end
 end
 
@@ -36,12 +37,14 @@ elseif ARGV[6] ~= '' and state[4] ~= ARGV[7] then
 end
 
 local names, expected, bodies = section(), section(), section()
-local number, changed = {}, {}
+local number, changed = {unpack(names)}, {} -- a table that is made at its full size never has to grow
+local buried = call('ZCARD', tombstones) > 1
 if #names > 0 then
   local stored = call('HMGET', rows, unpack(names))
-  local deaths = call('ZCARD', tombstones) > 1 and call('ZMSCORE', tombstones, unpack(names)) or {}
+  local deaths = buried and call('ZMSCORE', tombstones, unpack(names)) or {}
   for i = 1, #names do
     local held = ''
+    number[i] = false
     if stored[i] then
       held, number[i] = string.match(string.sub(stored[i], -30), ',(%d+),(%d+)%]$')
     end
@@ -63,8 +66,8 @@ call('HSET', head, broken, 'a write to Redis stopped halfway')
 -- Rows have dense numbers, for bitmaps. Where it can, a row takes its own pk, which needs no lookup.
 local free_from, roomy = tonumber(state[5] or 0), 4 * call('HLEN', rows) + 65536
 local function take_number(name)
-  local own = tonumber(string.match(name, '^%d+$'))
-  if own and own < roomy and call('SETBIT', used, name, 1) == 0 then
+  local own = string.find(name, '^%d+$') and tonumber(name)
+  if own and own < roomy and call('SETBIT', used, name, '1') == 0 then
     return name
   end
   local free = math.max(call('BITPOS', used, 0, free_from), free_from * 8)
@@ -74,62 +77,69 @@ local function take_number(name)
   return digits(free)
 end
 
-local kept, gone, dead, revived, packed = {}, {}, {}, {}, {}
-for i, name in ipairs(names) do
+-- `list` holds the arguments of one command after another.
+local list, count, gone, dead, revived, packed = {}, 0, {}, {}, {}, {unpack(names)}
+local pack, stamp = struct.pack, ticket .. ','
+for i = 1, #names do
+  local name = names[i]
   if bodies[i] ~= '' then
     if not number[i] then
-      number[i], revived[#revived + 1] = take_number(name), name
+      number[i] = take_number(name)
+      if buried then
+        revived[#revived + 1] = name
+      end
     end
-    local count = #kept
-    kept[count + 1], kept[count + 2] = name, bodies[i] .. ticket .. ',' .. number[i] .. ']'
+    list[count + 1], list[count + 2], count = name, bodies[i] .. stamp .. number[i] .. ']', count + 2
   else
-    local count = #dead
-    dead[count + 1], dead[count + 2] = ticket, name
-    gone[#gone + 1] = number[i] and i
+    local size = #dead
+    dead[size + 1], dead[size + 2] = ticket, name
+    gone[#gone + 1] = number[i] and i or nil
   end
-  packed[i] = number[i] and struct.pack('>I4', tonumber(number[i]))
+  packed[i] = number[i] and pack('>I4', number[i])
 end
 for position, i in ipairs(gone) do -- only now, so that no row of this script takes a number in use
   call('SETBIT', used, number[i], 0)
   call('HDEL', numbers, number[i])
   free_from, gone[position] = math.min(free_from, math.floor(number[i] / 8)), names[i]
 end
-send('HSET', rows, kept)
+send('HSET', rows, list, count)
 send('HDEL', rows, gone)
 send('ZADD', tombstones, dead)
-if call('ZCARD', tombstones) > 1 then
+if buried then
   send('ZREM', tombstones, revived)
   send('ZREM', tombstones, call('ZRANGEBYSCORE', tombstones, '-inf', '(' .. digits(oldest), 'LIMIT', 0, 200))
 end
 
 for _, key in ipairs(section()) do
-  local index, removed, added = KEYS[tonumber(key)], {}, {}
-  for i, member in ipairs(section()) do
-    removed[#removed + 1] = member ~= '' and member .. packed[i] or nil
-  end
-  local count = 0
-  for i, member in ipairs(section()) do
-    if member ~= '' then
-      added[count + 1], added[count + 2], count = '0', member .. packed[i], count + 2
+  local index, members = KEYS[tonumber(key)], section()
+  count = 0
+  for i = 1, #members do
+    if members[i] ~= '' then
+      list[count + 1], count = members[i] .. packed[i], count + 1
     end
   end
-  send('ZREM', index, removed)
-  send('ZADD', index, added)
+  send('ZREM', index, list, count)
+  members, count = section(), 0
+  for i = 1, #members do
+    if members[i] ~= '' then
+      list[count + 1], list[count + 2], count = '0', members[i] .. packed[i], count + 2
+    end
+  end
+  send('ZADD', index, list, count)
 end
 
 -- A facet value starts as a set of row numbers, and becomes a bitmap once that is the smaller.
 local function set_bits(key, members, bit)
-  local fields = {}
-  for i, member in ipairs(members) do
-    fields[4 * i - 3], fields[4 * i - 2], fields[4 * i - 1], fields[4 * i] = 'SET', 'u1', member, bit
+  for i = 1, #members do
+    list[4 * i - 3], list[4 * i - 2], list[4 * i - 1], list[4 * i] = 'SET', 'u1', members[i], bit
   end
-  send('BITFIELD', key, fields)
+  send('BITFIELD', key, list, 4 * #members)
 end
 
 local function numbers_at(positions)
   local found = {string.byte(positions, 1, -1)}
-  for i, position in ipairs(found) do
-    found[i] = number[position + 1]
+  for i = 1, #found do
+    found[i] = number[found[i] + 1]
   end
   return found
 end
@@ -167,30 +177,46 @@ end
 
 -- A total is high * BILLION + low, which stays exact where one double would not. The ranking is a
 -- sorted set of scope, inverted total and group, so that it sorts by its bytes like any index.
-local function rank(scope, high, low, group)
-  return scope .. string.format('%016.0f%09.0f', 4e15 - high, BILLION - 1 - low) .. group
+local format, TOP = string.format, 4e15
+local function rank(scope, high, low, group) -- in pieces that fit %d, which is far quicker than %f
+  local inverted = TOP - high
+  local rest = math.fmod(inverted, BILLION)
+  return scope .. format('%07d%09d%09d', (inverted - rest) / BILLION, rest, BILLION - 1 - low) .. group
 end
 
 for _ = 1, section()[1] do
-  local board = section()
-  local ranking, totals = KEYS[tonumber(board[1])], KEYS[tonumber(board[2])]
-  if board[3] ~= '0' then
-    call('HINCRBY', totals, '', board[3]) -- rows whose amount cannot be kept
+  local ranking, totals, unkept = unpack(section())
+  ranking, totals, unkept = KEYS[tonumber(ranking)], KEYS[tonumber(totals)], tonumber(unkept)
+  local fields, scopes, groups, more, more_high, more_low = {}, section(), section(), section(), section(), section()
+  for i = 1, #groups do
+    fields[i] = scopes[i] .. groups[i]
   end
-  for _ = 1, board[4] do
-    local scope, group, more, more_high, more_low = unpack(section())
-    local count, high, low = string.match(call('HGET', totals, scope .. group) or '0 0 0', '(%S+) (%S+) (%S+)')
-    if count ~= '0' then
-      call('ZREM', ranking, rank(scope, high, low, group))
+  local before, removed, added, kept, emptied = #fields > 0 and call('HMGET', totals, unpack(fields)), {}, {}, {}, {}
+  count = 0
+  for i = 1, #fields do
+    local size, high, low = string.match(before[i] or '0 0 0', '(%S+) (%S+) (%S+)')
+    high, low = tonumber(high), tonumber(low)
+    if before[i] then
+      removed[#removed + 1] = rank(scopes[i], high, low, groups[i])
     end
-    count, low = count + more, low + more_low
-    high, low = high + more_high + math.floor(low / BILLION), low % BILLION
-    if count > 0 then
-      call('HSET', totals, scope .. group, string.format('%.0f %.0f %.0f', count, high, low))
-      call('ZADD', ranking, '0', rank(scope, high, low, group))
+    size, low = size + more[i], low + more_low[i]
+    high, low = high + more_high[i] + (low >= BILLION and 1 or 0), low % BILLION
+    if math.abs(high) >= TOP then -- beyond what a ranking can spell: SQL answers for this board until a rebuild
+      unkept = unkept + 1
+    end
+    if size > 0 then
+      kept[count + 1], kept[count + 2] = fields[i], format('%d %s %d', size, high == 0 and '0' or digits(high), low)
+      added[count + 1], added[count + 2], count = '0', rank(scopes[i], high, low, groups[i]), count + 2
     else
-      call('HDEL', totals, scope .. group)
+      emptied[#emptied + 1] = fields[i]
     end
+  end
+  send('ZREM', ranking, removed)
+  send('ZADD', ranking, added)
+  send('HSET', totals, kept)
+  send('HDEL', totals, emptied)
+  if unkept ~= 0 then
+    call('HINCRBY', totals, '', unkept) -- rows whose amount cannot be kept
   end
 end
 
