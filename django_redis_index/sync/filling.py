@@ -18,7 +18,7 @@ from django_redis_index.store.writing import Step, write_call
 from django_redis_index.sync.mirror import Mirror
 from django_redis_index.sync.rows import Claim, belongs, changes_of, claim, write
 
-READ_ROWS = 2 * BATCH_ROWS  # per partition
+READ_ROWS = BATCH_ROWS  # per partition
 
 
 class _Round(NamedTuple):

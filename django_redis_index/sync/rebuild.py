@@ -14,7 +14,7 @@ from django_redis_index.store.state import FILLED, View
 from django_redis_index.sync import catchup, filling
 from django_redis_index.sync.mirror import Mirror
 
-PAGE_ROWS = 2000
+PAGE_ROWS = 1000
 Progress = Callable[[int], object]
 
 

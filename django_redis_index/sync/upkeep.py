@@ -16,7 +16,7 @@ from django_redis_index.sync import catchup, rebuild
 from django_redis_index.sync.mirror import Mirror, locate
 
 BATCHES = 10  # per reader
-PAGES = 1
+PAGES = 2
 TRIM_SECONDS = 5.0
 REST_SECONDS = 2.0  # after finding that only an operator can help
 _INSIST_SECONDS = 5.0
