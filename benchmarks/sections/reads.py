@@ -19,7 +19,7 @@ def title_of(query, stage):
 
 def fallbacks(times):
     """Says so unless Redis answered every read."""
-    return times.misses and f"SQL answered {times.misses:,} times in {len(times.seconds):,}: {times.reason}"
+    return times.misses and f"SQL answered {times.misses:,} of the reads. {times.reason}"
 
 
 def _measure(stage, query, kinds):
