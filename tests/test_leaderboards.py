@@ -124,7 +124,6 @@ def test_sql_answers_while_an_amount_or_a_total_is_beyond_64_bits(reads):
     assert reads == ["limit", "limit", "redis", "redis"]
 
 
-@pytest.mark.xfail(reason="awaits")
 def test_sql_answers_once_a_total_is_beyond_what_a_ranking_can_spell(shared_redis, reads):
     Post.objects.create(author=1)
     build(Post)
