@@ -2,6 +2,7 @@
 
 import json
 import threading
+import tracemalloc
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from random import Random
@@ -133,6 +134,10 @@ def rescore_member(client, key):
     client.zadd(key, {client.zrange(key, 5, 5)[0]: 1})
 
 
+def rescore_last(client, key):
+    client.zadd(key, {client.zrange(key, -1, -1)[0]: 1})
+
+
 def junk_member(client, key):
     client.zadd(key, {b"?": 0})
 
@@ -195,6 +200,8 @@ SORTED, FACET, BOARD = 'SortedIndex("price")', 'SetIndex("color")', 'Leaderboard
         *((SORTED, each) for each in (lose_member, stray_member, trade_member, rescore_member, junk_member)),
         *((FACET, each) for each in (lose_number, stray_number, number_of_no_row, lose_value)),
         *((FACET, each) for each in (unlist_value, mislabel_value, unlisted_value)),
+        *(("the primary key", each) for each in (lose_member, trade_member, rescore_member, rescore_last)),
+        ('SortedIndex("seller", "-price")', trade_member),
         ('SetIndex("tags")', lose_number),
         *((BOARD, each) for each in (wrong_total, lose_total, junk_total, lose_place, junk_member)),
     ],
@@ -345,7 +352,7 @@ def test_writes_between_any_two_steps_are_not_drift(products, monkeypatch):
 
         return wrapper
 
-    for name in ("_run", "values", "absent_members", "fields"):
+    for name in ("_run", "values", "has_run", "fields"):
         monkeypatch.setattr(auditing, name, preceded(getattr(auditing, name)))
     report = check()
     assert (found(report), report.broken) == ({}, "")
@@ -416,6 +423,21 @@ def test_tables_are_read_in_pages_with_no_offset(products, monkeypatch):
     ]
     check(sample=10), build(Product), run("reindex", "store", estimate=True)
     assert not [sql for sql, _ in statements if "OFFSET" in sql.upper()]
+
+
+def test_memory_does_not_grow_with_the_table(monkeypatch):
+    monkeypatch.setattr(checking, "PAGE_ROWS", 200)
+    peaks = []
+    for start, stop in ((0, 600), (600, 3000)):
+        Category.objects.bulk_create(Category(name=f"{at:050}") for at in range(start, stop))
+        build(Category)
+        tracemalloc.start()
+        try:
+            assert check(Category).checked == stop
+            peaks.append(tracemalloc.get_traced_memory()[1])
+        finally:
+            tracemalloc.stop()
+    assert peaks[1] < 1.5 * peaks[0]
 
 
 def test_the_function_refuses_what_it_cannot_do(products):

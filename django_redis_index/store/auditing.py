@@ -13,11 +13,11 @@ from django_redis_index.store.transport import transport
 from django_redis_index.store.writing import BILLION
 
 T = TypeVar("T")
-STORED, PROBE, ENTRIES, CENSUS, SCORES = (
-    Script(name, "_auditing") for name in ("stored", "probe", "entries", "census", "scores")
+STORED, MEMBERS, PROBE, ENTRIES, CENSUS, SCORES = (
+    Script(name, "_auditing") for name in ("stored", "members", "probe", "entries", "census", "scores")
 )
 STEP = 250
-_PLAIN_STEP = 1000
+_LOOKUPS = 1000  # per call
 _BITMAPS_PER_CALL = 50
 _TYPES = {"h": b"hash", "t": b"zset", "z": b"zset", "b": b"string"}
 
@@ -73,17 +73,25 @@ def stored(generation: Generation, names: Sequence[bytes]) -> list[bytes | int]:
 
 
 def values(key: bytes, fields: Sequence[bytes]) -> list[bytes | None]:
-    """Fields of a hash. Plain commands cost Redis half of what a script does, but they cannot tell a
-    retired generation from an empty one: confirm with a script whatever they fail to find."""
+    """Fields of a hash. A plain command cannot tell a retired generation from an empty one, so confirm
+    with a script whatever it fails to find."""
     with transport().client() as client:
-        return [value for chunk in chunks(fields, _PLAIN_STEP) for value in client.hmget(key, chunk)]
+        return [value for chunk in chunks(fields, _LOOKUPS) for value in client.hmget(key, chunk)]
 
 
-def absent_members(key: bytes, members: Sequence[bytes]) -> list[int]:
-    """The positions of those that a sorted index lacks. A plain command, like `values`."""
+def absent_members(generation: Generation, key: bytes, members: Sequence[bytes]) -> list[int]:
+    """The positions of those that a sorted index lacks."""
+    starts = range(0, len(members), _LOOKUPS)
+    replies = _run([_call(MEMBERS, generation, [key], members[at : at + _LOOKUPS]) for at in starts])
+    return [start + at for start, (found,) in zip(starts, replies, strict=True) for at in found]
+
+
+def has_run(key: bytes, members: Sequence[bytes]) -> bool:
+    """Whether a sorted index has just these, one after another. That is far cheaper than looking each up."""
     with transport().client() as client:
-        found = [score for chunk in chunks(members, _PLAIN_STEP) for score in client.zmscore(key, chunk)]
-    return [] if found.count(0.0) == len(found) else [at for at, score in enumerate(found) if score != 0]
+        run = client.zrangebylex(key, b"[" + members[0], b"+", 0, len(members))
+        # A member with a score is out of place, unless it is at an end of the index anyway.
+        return bool(run == members and client.zmscore(key, [members[0], members[-1]]) == [0, 0])
 
 
 def absent_numbers(generation: Generation, probes: Sequence[Probe]) -> Iterator[tuple[int, int]]:
@@ -94,7 +102,7 @@ def absent_numbers(generation: Generation, probes: Sequence[Probe]) -> Iterator[
         keys.append(key)
         args += (pack(f">{len(numbers)}I", *numbers), min(numbers) // 8, max(numbers) // 8)
         size += len(numbers) + 10
-        if size >= _PLAIN_STEP or position == len(probes):
+        if size >= _LOOKUPS or position == len(probes):
             calls.append(_call(PROBE, generation, keys, args))
             keys, args, size = [], [], 0
     answers = (answer for (reply,) in _run(calls) for answer in reply)

@@ -8,8 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from operator import add, itemgetter
+from operator import add, ge, itemgetter
 
+from django_redis_index.schema import ordering
 from django_redis_index.schema.columns import Column, Facet, Row, Sorted
 from django_redis_index.schema.layout import Layout
 from django_redis_index.store import auditing, housekeeping
@@ -38,12 +39,12 @@ def find_absent(
         *_absent_members(generation, names, rows, numbers),
         *_absent_numbers(audit, generation, rows, numbers),
     ]
-    spelled = [b"%d" % number for number in numbers]
     # A row whose number is not its name is listed under its number.
-    owners = auditing.values(generation.numbers, spelled)
-    absent += [(NUMBERS, at) for at, name in enumerate(names) if (owners[at] or spelled[at]) != name]
+    listed = [at for at, number in enumerate(numbers) if names[at] != b"%d" % number]
+    owners = auditing.values(generation.numbers, [b"%d" % numbers[at] for at in listed])
+    absent += [(NUMBERS, at) for at, owner in zip(listed, owners, strict=True) if owner != names[at]]
     audit.explained[generation.rows] += len(names)
-    audit.explained[generation.numbers] += len(names) - sum(map(bytes.__eq__, names, spelled))
+    audit.explained[generation.numbers] += len(listed)
     now = auditing.stored(generation, [names[position] for _, position in absent])
     for (index, position), text in zip(absent, now, strict=True):
         if text == texts[position]:  # or else a sync has moved the entry since
@@ -56,9 +57,27 @@ def _absent_members(
     """The index and the row's position, for each entry that is not there."""
     keys = cache(partial(_keys, rows=rows))
     packed = [number.to_bytes(4) for number in numbers]
+
+    def members(index: Sorted) -> list[bytes]:
+        return list(map(add, index.members(keys, names), packed))
+
+    @cache
+    def ends(column: Column, descending: bool) -> list[bytes] | None:
+        """How members end, from their last column on. None if that may depend on the columns before."""
+        settled = all(map(ge, map(len, keys(column)), map(len, names)))
+        return members(Sorted("", (column,), (descending,), 0)) if settled else None
+
     for index in generation.layout.sorted:
-        members = list(map(add, index.members(keys, names), packed))
-        yield from ((index.name, at) for at in auditing.absent_members(generation.index[index], members))
+        *first, last = zip(index.columns, index.descending, strict=True)
+        if end := ends(*last):
+            parts = [map(ordering.invert, keys(each)) if down else keys(each) for each, down in first]
+            wanted = list(map(b"".join, zip(*parts, end, strict=True))) if parts else end
+        else:
+            wanted = members(index)
+        # Rows come in the order of their pks, so in that index they are neighbours.
+        if index.declared or not auditing.has_run(generation.index[index], wanted):
+            absent = auditing.absent_members(generation, generation.index[index], wanted)
+            yield from ((index.name, at) for at in absent)
 
 
 def _keys(column: Column, rows: Sequence[Row]) -> list[bytes]:
