@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import cache, partial
 from itertools import compress, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -122,7 +121,12 @@ class _Side:
         self.positions = list(compress(range(self.size), rows))
         self.names = list(compress(names, rows))
         self.rows = list(filter(None, rows))
-        self.keys = cache(partial(Column.keys, rows=self.rows))
+        self._keys: dict[Column, list[bytes]] = {}
+
+    def keys(self, column: Column) -> list[bytes]:
+        if column not in self._keys:
+            self._keys[column] = column.keys(self.rows)
+        return self._keys[column]
 
     def bodies(self) -> list[bytes]:
         # JSON has no line break of its own.
@@ -149,8 +153,8 @@ def _facet_moves(
     by_key: dict[bytes, tuple[bytes, list[int], list[int]]] = {}
     for joins, rows, others in ((False, olds, news), (True, news, olds)):
         moves: dict[Any, list[int]] = defaultdict(list)
-        for position, row in compress(enumerate(rows), rows):
-            if (other := others[position]) and other[at] == row[at]:
+        for position, row in enumerate(rows):
+            if not row or ((other := others[position]) and other[at] == row[at]):
                 continue
             if many:
                 for value in row[at] or (None,):

@@ -1,7 +1,7 @@
 """Fills a new generation: a sync of rows in the order of their pks, with Python and Redis working at once."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,13 +19,14 @@ from django_redis_index.sync.mirror import Mirror
 from django_redis_index.sync.rows import Claim, belongs, changes_of, claim, write
 
 READ_ROWS = BATCH_ROWS  # per partition
+SCRIPT_ENTRIES = 700  # rows times indexes: a few milliseconds of Redis's time
 
 
 class _Round(NamedTuple):
     """The rows of one query, and the scripts that store them."""
 
     rows: Mapping[bytes, Row]
-    writes: list[tuple[Claim, Sequence[bytes], Step]]
+    writes: list[tuple[Claim, list[bytes], Step]]
     calls: list[Call]
     position: bytes
     last: bool
@@ -76,8 +77,9 @@ def _pieces(
     own = list(rows)
     if generation.layout.partitions > 1:
         own = [name for name in own if belongs(generation, name, rows[name])]
-    for start in range(0, len(own) or 1, BATCH_ROWS):
-        names, final = own[start : start + BATCH_ROWS], start + BATCH_ROWS >= len(own)
+    size = max(1, min(BATCH_ROWS, SCRIPT_ENTRIES // len(generation.layout.indexes)))
+    for start in range(0, len(own) or 1, size):
+        names, final = own[start : start + size], start + size >= len(own)
         after = reached if final else encode(generation.layout.pk_of(rows[names[-1]]))
         yield names, Step(b"fill", position, after)
         position = after

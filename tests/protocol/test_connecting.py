@@ -12,7 +12,7 @@ from django_redis_index import CacheGroup, check_drift
 from example_project.servers import Redis, RedisCluster
 from example_project.servers.redis import RedisSentinel
 from tests.apps.store.models import Product
-from tests.protocol.staging import agrees, drain, right, save, shown, write_in_every_way
+from tests.protocol.staging import agrees, drain, live, right, save, shown, write_in_every_way
 from tests.protocol.test_redis_faults import every_index
 from tests.support import ROOT, build, make_products
 
@@ -166,6 +166,11 @@ def test_the_documented_acl_is_enough(own_redis, through_cache):
     assert right(every_index())
     build(Product)
     assert check_drift(Product, sample=2)[0].clean
+    generation = live()
+    with own_redis.client(db=1) as client:
+        client.zadd(generation.index[generation.layout.sorted[1]], {"a stray entry": 0})
+        client.sadd(next(client.scan_iter(generation.index[generation.layout.facets[0]] + b":*")), 999)
+    assert check_drift(Product, repair=True)[0].repaired
     call_command("redis_index_status", "store.Product", verbosity=0)
     group = CacheGroup("acl", timeout=60)
     assert [group.get_or_set((1,), "key", each) for each in (lambda: 1, lambda: 2)] == [1, 1]

@@ -10,6 +10,7 @@ from django_redis_index import NotServed, SortedIndex
 from django_redis_index.store.locks import Lock
 from django_redis_index.sync import catchup, filling, rebuild
 from django_redis_index.sync.reindex import AlreadyRunning, reindex
+from tests.apps.kinds.models import Item
 from tests.apps.store.models import Product
 from tests.protocol.staging import (
     agrees,
@@ -214,6 +215,21 @@ def test_an_overlapped_fill_stores_every_row(overlapping, partitioning, event):
         left = overlapping(happen)
         build(Product)
         assert (len(agrees()), left) == (21 - (event == "the log is first"), [])
+
+
+def test_a_model_with_many_indexes_is_filled_in_smaller_scripts(monkeypatch):
+    monkeypatch.setattr(rebuild, "PAGE_ROWS", 1000)
+    Item.objects.bulk_create(Item(rest=number) for number in range(100))
+    write_call, sizes = filling.write_call, []
+
+    def noting(generation, ticket, changes, step):
+        sizes.append(len(changes.names) * len(generation.layout.indexes))
+        return write_call(generation, ticket, changes, step)
+
+    monkeypatch.setattr(filling, "write_call", noting)
+    build(Item)
+    assert max(sizes) <= filling.SCRIPT_ENTRIES < sum(sizes)
+    assert len(agrees(Item)) == 100
 
 
 def test_a_lost_partition_is_rebuilt_beside_a_spoilt_rebuild_of_another(products):
