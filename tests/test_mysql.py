@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 from django.core.management import CommandError
+from django.db import connection
 
 from django_redis_index.capture import migrating
 from tests.aliases import LOG, STORE, alias, create_tables, run, skus
@@ -92,6 +93,47 @@ def test_a_user_who_may_not_create_triggers_is_told_the_remedies(configure, capl
                 build(Product, using="clerk")
                 Product.objects.using("clerk").create(sku="second")
                 assert skus("clerk") == ["first", "second"]
+        finally:
+            outside("DROP USER clerk@'127.0.0.1'")
+
+
+@pytest.mark.parametrize("capture", ["triggers", "signals"])
+def test_a_procedures_results_are_left_for_its_caller(configure, capture):
+    configure(CAPTURE=capture)
+    with database() as spare:
+        Product.objects.using("spare").create(sku="old")
+        build(Product, using="spare")
+        outside(
+            "CREATE PROCEDURE spare.p() BEGIN UPDATE store_product SET sku = 'new'; SELECT 1; SELECT 2; END"
+        )
+        mirror_of(Product, "spare").next_trim = 0
+        with spare.cursor() as cursor:
+            cursor.execute("CALL p()")
+            assert cursor.fetchall() == ((1,),)
+            assert cursor.nextset()
+            assert cursor.fetchall() == ((2,),)
+        assert skus("spare") == ["new"]
+
+
+def test_a_raw_transaction_that_ends_without_a_statement():
+    build(Product)
+    run(connection, "BEGIN")
+    Product.objects.create(sku="first")
+    connection.commit()
+    Product.objects.create(sku="second")
+    assert skus("default") == ["first", "second"]
+
+
+def test_another_user_may_have_created_the_triggers():
+    with database():
+        build(Product, using="spare")
+        outside("CREATE USER clerk@'127.0.0.1'")
+        try:
+            outside("GRANT SELECT, INSERT, UPDATE, DELETE, TRIGGER ON spare.* TO clerk@'127.0.0.1'")
+            with alias("clerk", NAME="spare", USER="clerk"):
+                build(Product, using="clerk")
+                Product.objects.using("clerk").create(sku="first")
+                assert skus("clerk") == ["first"]
         finally:
             outside("DROP USER clerk@'127.0.0.1'")
 

@@ -41,7 +41,9 @@ def fill(models):
         Link.objects.bulk_create(Link(product_id=key(a), tag_id=key(b)) for a, b in ((1, 1), (1, 2), (2, 1)))
     if {Place, Guest} & set(models):
         Guest.objects.bulk_create(Guest(pk=key(n), name=str(n)) for n in (1, 2, 3))
-        Place.objects.bulk_create([Place(pk=key(1), name="cafe", host_id=key(2)), Place(pk=key(2), name="park")])
+        Place.objects.bulk_create(
+            [Place(pk=key(1), name="cafe", host_id=key(2)), Place(pk=key(2), name="park")]
+        )
         Cafe(pk=key(1)).save_base(raw=True)
         Visit.objects.create(place_id=key(1), guest_id=key(1))
     for model, pks in (

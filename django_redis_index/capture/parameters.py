@@ -76,9 +76,10 @@ def of_where(table: str, where: str, first: int) -> Places:
     if not words and where.startswith("(") and where.endswith(")") and _encloses(where):
         return of_where(table, where[1:-1], first)
     places: dict[str, Sequence[int]] = {}
+    bound = False  # the part is the upper one of a BETWEEN
     for part in _split(_ANDS, where) if words == {" AND "} else ():
-        places |= of_where(table, part, first)
-        first += count(part)
+        places |= {} if bound else of_where(table, part, first)
+        first, bound = first + count(part), "BETWEEN" in part.upper()
     return places
 
 

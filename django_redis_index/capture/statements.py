@@ -29,7 +29,7 @@ _NEVER_WRITES = re.compile(
 )
 _WRITES = re.compile(
     r"\b(INSERT|(?<!FOR )(?<!KEY )UPDATE|DELETE|(?:REPLACE|TRUNCATE)(?!\()"
-    r"|MERGE|COPY|LOAD|ALTER|DROP|RENAME)\b",
+    r"|SET\s+STATEMENT|MERGE|COPY|LOAD|ALTER|DROP|RENAME)\b",
     re.IGNORECASE,
 )
 _ANYWHERE = re.compile(

@@ -80,18 +80,23 @@ class Writes:
         else:
             self._forget_rollback()
         targets = targets_of(database, statement, text)
-        untriggered = conf.settings().capture == "signals" or (
-            not statement.table and database.escapes_triggers(text)
-        )
-        found: list[list[Key] | None] = [None] * len(targets)
+        raw = not statement.table
+        blocking = raw and database.leaves_results(text)
+        untriggered = conf.settings().capture == "signals" or (raw and database.escapes_triggers(text))
+        logged = untriggered and targets and not self.log_unavailable
         # Upkeep usually follows the write. But it would change the last insert id under a caller who may ask
         # for it next, and on SQLite it cannot run until RETURNING has been read.
-        early = (statement.inserts or statement.returning) and not (self.expectation or self.wrote)
+        early = (statement.inserts or statement.returning or blocking) and not (
+            self.expectation or self.wrote
+        )
         for mirror, _ in targets if early else ():
             delivery.tend_early(mirror)
+        for mirror, _ in targets if logged and blocking else ():
+            mirror.log.record(database, [None])
+        found: list[list[Key] | None] = [None] * len(targets)
         rows = 1
         try:
-            if targets and untriggered and not self.log_unavailable:
+            if logged and not blocking:
                 result, found = run_logged(database, targets, statement, params, cursor, run)
             else:
                 result = run()
@@ -100,11 +105,11 @@ class Writes:
             for mirror, _ in targets if early else ():
                 mirror.untrimmed += rows
         except BaseException:
-            if statement.table and params is not None:
-                targets = found = []  # one plain statement fails as a whole
+            if not raw and params is not None:
+                targets, found = [], []  # one plain statement fails as a whole
             raise
         finally:
-            if not statement.table:
+            if raw:
                 database.observe(text)
             self._record(statement, targets, found, rows if targets and not early else 0)
         return result

@@ -148,6 +148,10 @@ class Database(ABC):
         """Whether the statement may change rows without a trace in the log or the signature."""
         return False
 
+    def leaves_results(self, sql: str) -> bool:
+        """Whether the connection may take no other statement until this one's results have been read."""
+        return False
+
     def schema_of(self, table: str) -> str:
         """The schema that the name now leads to, where there are schemas."""
         return ""

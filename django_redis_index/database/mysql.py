@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from math import ceil
 
 from django.conf import settings
-from django.db import OperationalError
+from django.db import Error, OperationalError
 
 from django_redis_index.database.base import CHANGE, REPLICA, Database, Site, literal, wanted_tables
 from django_redis_index.exceptions import RedisIndexError
@@ -17,6 +17,8 @@ from django_redis_index.schema.dialect import Dialect, TextRules
 _BEGINS = re.compile(r"\s*(BEGIN\s*(WORK\s*)?;?\s*$|START\s+TRANSACTION)", re.IGNORECASE)
 _ENDS = re.compile(r"\s*(COMMIT|ROLLBACK(?!\s+(WORK\s+)?TO))\b", re.IGNORECASE)
 _UNTRIGGERED = re.compile(r"\bTRUNCATE\b(?!\s*\()|\b(DROP|EXCHANGE)\s+PARTITION\b", re.IGNORECASE)
+_SEVERAL_RESULTS = re.compile(r";\s*\S|^\s*CALL\b", re.IGNORECASE)
+_NO_SAVEPOINT = 1305
 _BYTEWISE = ("utf8mb4_0900_bin", "utf8mb4_nopad_bin")  # the other _bin collations ignore trailing spaces
 _NOT_ALLOWED = (1142, 1227, 1419)
 
@@ -31,6 +33,13 @@ class MySQL(Database):
         return _BYTEWISE[self.connection.mysql_is_mariadb]
 
     def _driver_busy(self) -> bool:
+        # The driver does not tell, and `commit()` or a deadlock ends a transaction without a statement.
+        if self._begun:
+            try:
+                self.execute("SAVEPOINT redis_index")
+                self.execute("RELEASE SAVEPOINT redis_index")
+            except Error as error:
+                self._begun = error.args[:1] != (_NO_SAVEPOINT,)
         return self._begun
 
     def observe(self, sql: str) -> None:
@@ -46,6 +55,9 @@ class MySQL(Database):
 
     def escapes_triggers(self, sql: str) -> bool:
         return bool(_UNTRIGGERED.search(sql))
+
+    def leaves_results(self, sql: str) -> bool:
+        return bool(_SEVERAL_RESULTS.search(sql))
 
     def delete_changes_sql(self, table: str) -> str:
         # A scan would wait for the log rows of open transactions.

@@ -105,7 +105,9 @@ class Table:
         owners = [self.layout.pk_of(row) for row in rows]
         for keys, column in self.layout.many.items():
             marks = ", ".join(["%s"] * len(owners))
-            links = database.execute(f"{self._links(database, keys, keys)} IN ({marks})", self._params(owners))
+            links = database.execute(
+                f"{self._links(database, keys, keys)} IN ({marks})", self._params(owners)
+            )
             linked = defaultdict(set)
             for owner, value in self.layout.from_driver((*self.layout.pk, column), links):
                 linked[owner].add(value)
