@@ -8,7 +8,7 @@ from benchmarks.sides import ORM, here
 from benchmarks.stage import check_drift, reindex
 
 _ROUNDS = 3
-_BUDGET = 30  # seconds, after which no further round begins
+_BUDGET = 15  # seconds, after which no further round begins
 
 
 def megabytes(count):
