@@ -259,6 +259,15 @@ def test_a_user_who_may_not_create_triggers(no_triggers):
 
 
 @pytest.mark.only("postgresql", "mysql")
+def test_the_documented_privileges_are_enough_for_a_site():
+    build(Category)
+    with user_with("SELECT, INSERT, UPDATE, DELETE" + ", TRIGGER" * (VENDOR == "mysql")):
+        Category.objects.bulk_create([Category(pk=1, name="new")])
+        assert (connecting(), run("reindex", "store.Category").code) == ([], 0)
+        assert Category.objects.redis_required().count() == 1
+
+
+@pytest.mark.only("postgresql", "mysql")
 def test_a_user_who_may_not_keep_the_log():
     with user_with("SELECT, INSERT"):
         assert "Grant it UPDATE, DELETE on " in only("W008", connecting())

@@ -71,6 +71,14 @@ def test_old_removes_other_declarations_and_their_spare_triggers(shared_redis):
     assert len(same(Product.objects.filter(tags=tag))) == 1
 
 
+def test_old_drops_the_triggers_that_capture_by_signals_does_not_need(configure):
+    configure(CAPTURE="signals")
+    assert (remove("--old", "store.Product").code, triggers(Product)) == (0, set())
+    Product.objects.create(sku="new")
+    assert (len(same(Product.objects.all())), bool(triggers(Category))) == (13, True)
+    configure(CAPTURE="triggers")
+
+
 @pytest.mark.parametrize("how", ["--old", "store.tag"])
 def test_a_model_that_is_no_longer_mirrored(shared_redis, how):
     with declared(Tag, indexes=[SortedIndex("name")]):
