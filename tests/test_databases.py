@@ -177,6 +177,18 @@ def test_a_commit_that_comes_late_is_not_skipped():
     assert skus("default") == ["first to commit", "first to write"]
 
 
+def test_an_alias_without_autocommit_never_feeds_its_mirror():
+    with alias("manual") as manual:
+        build(Product, using="manual")
+        manual.close()
+        manual.settings_dict["AUTOCOMMIT"] = False
+        Product.objects.using("manual").create(sku="undone")
+        assert Product.objects.using("manual").redis_filter().count() == 1
+        manual.rollback()
+        assert Product.objects.using("manual").redis_filter().count() == 0
+        assert mirror_of(Product, "manual").store.rows(mirror_of(Product, "manual").store.live) == 0
+
+
 def test_a_backend_that_wraps_djangos(monkeypatch):
     seen = []
 
@@ -200,7 +212,9 @@ def test_a_backend_that_wraps_djangos(monkeypatch):
 
 
 @pytest.mark.skipif(not hasattr(models, "DB_CASCADE"), reason="DB_CASCADE came with Django 6.1")
-def test_a_cascade_inside_the_database():
+@pytest.mark.parametrize("capture", ["triggers", "signals"])
+def test_a_cascade_inside_the_database(configure, capture):
+    configure(CAPTURE=capture)
     with isolate_apps("tests.apps.writing"):
         meta = {"__module__": "tests.apps.writing.models"}
         shelf = type("Shelf", (models.Model,), dict(meta))

@@ -247,8 +247,23 @@ def test_a_failed_migration_leaves_reads_to_sql_until_the_next(site, reads):
     site.verify()
 
 
-def test_another_models_migration_rebuilds_nothing(site):
-    SECOND[:] = [migrations.AddField("Mark", "extra", models.IntegerField(default=5))]
+@pytest.mark.parametrize("change", ["convert a field", "RunPython", "RunPython on half-migrated rows"])
+def test_without_triggers(site, configure, change):
+    configure(CAPTURE="signals")
+    feeds.pause(database(), mirror_of(site.model).log.feed)
+    build(site.model)
+    SECOND[:] = CHANGES[change]
+    for version in ("0002", "0001"):
+        site.deploy(version)
+        assert same(site.manager.all())
+
+
+def test_harmless_operations_rebuild_nothing(site):
+    SECOND[:] = [
+        migrations.AddField("Mark", "extra", models.IntegerField(default=5)),
+        migrations.AddIndex("Thing", models.Index(fields=["size"], name="evolving_by_size")),
+        *CHANGES["RunPython"],
+    ]
     live = mirror_of(site.model).store.look()[0].live.id
     for version in ("0002", "0001"):
         site.migrate(version)

@@ -8,13 +8,14 @@ from asgiref.sync import async_to_sync
 from django.apps import apps
 from django.core.management import CommandError
 from django.db import ProgrammingError, connections, migrations, models, transaction
+from django.db.backends.signals import connection_created
 
 from django_redis_index import NotServed
 from django_redis_index.capture import migrating
 from django_redis_index.database import feeds
 from django_redis_index.database.vendors import database_of
 from example_project.servers.databases import PgBouncer, PostgresReplica
-from tests.aliases import STORE, ToReplica, alias, create_tables, run, skus
+from tests.aliases import LOG, STORE, ToReplica, alias, create_tables, run, skus
 from tests.apps.store.models import Product, Tag
 from tests.support import build, eventually, mirror_of, need, outside, same
 
@@ -117,6 +118,33 @@ def test_a_rollback_takes_back_the_search_path(schemas):
         run(connection, "SET search_path = north, public")
         mirror_of(Product, "roaming").store.void()
         assert skus("roaming") == ["north"]
+
+
+def test_a_tenant_may_have_a_log_of_its_own(schemas):
+    with alias("own log", {"options": "-c search_path=north"}) as connection:
+        create_tables(connection, *LOG)
+        build(Product, using="own log")
+        outside("UPDATE north.store_product SET sku = 'changed'")
+        assert outside("SELECT count(*) FROM north.django_redis_index_change") == [(1,)]
+        mirror_of(Product, "own log").store.void()
+        assert skus("own log") == ["changed"]
+
+
+def test_a_receiver_of_a_new_connection_may_choose_the_tenant(schemas):
+    def enter(connection, **kwargs):
+        run(connection, f'SET search_path = "{name}", public')
+
+    built = set()
+    connection_created.connect(enter)
+    try:
+        for name in TENANTS * 2:
+            with alias("per request"):
+                if name not in built:
+                    build(Product, using="per request")
+                    built.add(name)
+                assert skus("per request") == [name]
+    finally:
+        connection_created.disconnect(enter)
 
 
 @pytest.fixture

@@ -206,7 +206,8 @@ CASES = {
     "update all but one": Case(lambda: Product.objects.exclude(pk=key(1)).update(stock=5), synced=False),
     "update everything": Case(lambda: Product.objects.update(color="blue"), synced=False),
     "update over a join": Case(lambda: Product.objects.filter(tags=key(1)).update(stock=5), synced=False),
-    "update a pk": Case(lambda: one(3).update(id=key(7)), synced=False, logged=False),
+    "update a pk": Case(lambda: one(3).update(id=key(7)), synced=False),
+    "compute a pk": Case(lambda: one(3).update(id=F("id") + 4), synced=False, logged=False),
     "bulk_update": Case(
         lambda: Product.objects.bulk_update([Product(pk=key(n), stock=n) for n in (1, 2)], ["stock"])
     ),
@@ -239,9 +240,7 @@ CASES = {
     "delete a through row": Case(lambda: Link.objects.first().delete(), synced=False),
     "delete a tag": Case(lambda: row(Tag).delete(), synced=False),
     "link by a through model": Case(lambda: row(Place, 2).guests.add(key(2)), PLACES),
-    "move a through row": Case(
-        lambda: change(Visit.objects.get(), place_id=key(2)), PLACES, synced=False, logged=False
-    ),
+    "move a through row": Case(lambda: change(Visit.objects.get(), place_id=key(2)), PLACES, synced=False),
     "create by a proxy": Case(lambda: Landmark.objects.create(name="tower"), PLACES),
     "save by a proxy": Case(lambda: change(row(Landmark), name="tower"), PLACES),
     "create a child": Case(lambda: Cafe.objects.create(name="new", seats=4), PLACES),

@@ -65,6 +65,16 @@ def of_insert(body: str) -> tuple[Places, bool]:
     return places, False
 
 
+def of_assignment(body: str, column: str) -> int | None:
+    """The place of the parameter that an UPDATE gives the column, if it gives it no more than that."""
+    at = 0
+    for part in _split(_COMMAS, body.strip().removeprefix("SET ")):
+        if part in (f'"{column}" = %s', f"`{column}` = %s"):
+            return at
+        at += count(part)
+    return None
+
+
 def of_where(table: str, where: str, first: int) -> Places:
     """For the columns that the condition pins down. `first` is the place of its first parameter."""
     if (one := _ONE_COLUMN.fullmatch(where)) and one[1] in (table, None):

@@ -1,6 +1,6 @@
 """`"CAPTURE": "signals"`: writing the log from Python, in the transaction of the statement it records."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -45,13 +45,19 @@ class _Finder:
         self.keys: Keys = None
         self.highest: int | None = None
         self.selected = False
+        self.assigned: list[Sequence[Any]] = []  # the key that an UPDATE moves its rows to
         if source is None or not statement.table or not isinstance(params, list | tuple):
             return
         self.table = database.quote(statement.table)
         self.columns = ", ".join(map(database.quote, source.key))
         self.keys = target.keys(statement, params)
-        if self.keys is not None or statement.assigns(source.key):
+        if self.keys is not None:
             return
+        if statement.assigns(source.key):
+            at = parameters.of_assignment(statement.body, source.key[0])
+            if at is None or len(source.key) > 1:
+                return
+            self.assigned = [[params[at]]]
         if statement.where is not None:
             where, skipped = statement.where or "1 = 1", parameters.count(statement.body)
             own = params[skipped : skipped + parameters.count(where)]
@@ -78,7 +84,8 @@ class _Finder:
 
     def after(self, cursor: Any) -> Keys:
         if self.selected:  # a row that began to match after we looked would go unlogged
-            return self.keys if cursor.rowcount <= len(self.keys or ()) else None
+            keys = self.keys or []
+            return keys + self.assigned if cursor.rowcount <= len(keys) else None
         if self.highest is not None:
             sql = f"SELECT {self.columns} FROM {self.table} WHERE {self.columns} > %s"
             found = self.database.execute(sql, [self.highest])
