@@ -30,6 +30,15 @@ class Address:
     sentinel_options: dict[str, Any] = field(default_factory=dict, repr=False)
 
 
+class _AsyncUnderSentinel(redis.asyncio.Redis):
+    async def aclose(self, close_connection_pool: bool | None = None) -> None:
+        """Closes the connections to the sentinels too, which would outlive their event loop."""
+        pool: Any = self.connection_pool
+        for sentinel in pool.sentinel_manager.sentinels:
+            await sentinel.aclose()
+        await super().aclose(close_connection_pool)
+
+
 def address() -> Address:
     """Where Redis is. Raises NotServed if the settings do not say."""
     settings = conf.settings()
@@ -97,7 +106,8 @@ def _client(library: Any, where: Address, options: dict[str, Any], quick: dict[s
         options["host"], options["port"] = where.sentinels[0]
         sentinel = library.Sentinel(where.sentinels, sentinel_kwargs=where.sentinel_options | quick)
         service = urlsplit(where.url).netloc.rpartition("@")[2].partition(":")[0]
-        client = sentinel.master_for(service, ssl=bool(secure), **options)
+        kind = redis.Redis if library is redis else _AsyncUnderSentinel
+        client = sentinel.master_for(service, kind, ssl=bool(secure), **options)
     else:
         unix = issubclass(kind, redis.UnixDomainSocketConnection)
         name = "UnixDomainSocketConnection" if unix else "SSLConnection" if secure else "Connection"

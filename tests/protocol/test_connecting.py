@@ -2,19 +2,21 @@
 
 import re
 import socket
+from pathlib import Path
 
 import pytest
 import redis
 from asgiref.sync import async_to_sync
 from django.core.management import call_command
 
+import django_redis_index
 from django_redis_index import CacheGroup, check_drift
 from example_project.servers import Redis, RedisCluster
 from example_project.servers.redis import RedisSentinel
 from tests.apps.store.models import Product
 from tests.protocol.staging import agrees, drain, live, right, save, shown, write_in_every_way
 from tests.protocol.test_redis_faults import every_index
-from tests.support import ROOT, build, make_products
+from tests.support import ROOT, build, eventually, make_products
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("only_our_servers", "long_lease")]
 
@@ -120,6 +122,11 @@ def test_sentinel_through_django_redis(under_sentinel):
         under_sentinel(servers).set("theirs", 1)
         works()
         assert servers.primary().client().info("keyspace")["db1"]["keys"] > 10
+        with servers.sentinel.client() as sentinel:
+            before = len(sentinel.client_list())
+            for _ in range(3):  # each on an event loop of its own
+                assert async_to_sync(Product.objects.redis_filter().redis_required().acount)() == 6
+            eventually(lambda: len(sentinel.client_list()) <= before)
 
 
 @pytest.mark.parametrize("asked_by", ["url", "connection class"])
@@ -151,7 +158,9 @@ def denied(server):
 
 
 def test_the_documented_acl_names_every_command_of_every_script():
-    source = "".join(path.read_text() for path in (ROOT / "django_redis_index/store/lua").glob("*.lua"))
+    source = "".join(
+        path.read_text() for path in (Path(django_redis_index.__file__).parent / "store/lua").glob("*.lua")
+    )
     with Redis() as server:
         commands = {each.upper() for each in server.client().command()}
     used = set(re.findall(r"'([A-Z]{3,})'", source)) & commands

@@ -5,6 +5,7 @@ import tracemalloc
 from contextlib import ExitStack
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.db.models import Count, Sum
 
 from django_redis_index import NotServed
@@ -98,11 +99,16 @@ def test_reindex_gives_up_on_a_lasting_outage_and_can_be_run_again(
 
 
 @pytest.mark.slow
-def test_a_silent_redis_costs_one_timeout_per_cool_down(own_redis, pk, configure, reads, caplog):
+@pytest.mark.parametrize("first", ["a write", "a read", "an async read"])
+def test_a_silent_redis_costs_one_timeout_per_cool_down(own_redis, pk, configure, reads, caplog, first):
     configure(TIMEOUT=0.25, COOL_DOWN=600)
     with own_redis.client() as client:
         before = client.info("stats")["total_connections_received"]
         with outages.silent(own_redis):
+            if first != "a write":
+                rows = Product.objects.redis_filter()
+                assert (rows.count if first == "a read" else async_to_sync(rows.acount))() == 6
+                assert reads.pop() == "redis-away"
             for number in range(10):
                 save(pk, name=str(number))
                 assert shown(pk) == str(number)
