@@ -16,7 +16,7 @@ from django_redis_index import RedisIndexError, check_drift
 from django_redis_index.database.base import Database
 from django_redis_index.store import auditing
 from django_redis_index.sync import drift
-from django_redis_index.sync.drift import checking
+from django_redis_index.sync.drift import checking, rows
 from tests.apps.kinds.models import Grouped, Item, Listed, Pair, Spread, Value
 from tests.apps.store.models import Category, Product, Seller
 from tests.operating import Terminal, live, run, unseen
@@ -359,6 +359,22 @@ def test_writes_between_any_two_steps_are_not_drift(products, monkeypatch):
     assert writes > 50
 
 
+def test_a_row_that_is_written_during_every_second_look_is_not_drift(products, monkeypatch):
+    fetch, looks = rows._fetch, []
+
+    def write(*_):
+        outside("UPDATE store_product SET stock = stock + 1 WHERE id = %s", [products[-1].pk])
+
+    def overtaken(audit, pks):
+        looks.append(fetch(audit, pks))
+        write()
+        return looks[-1]
+
+    monkeypatch.setattr(rows, "_fetch", overtaken)
+    assert drift.check(mirror_of(Product), progress=write).clean
+    assert sum(b"%d" % products[-1].pk in each for each in looks) > 1
+
+
 def test_real_drift_stands_out_among_live_writes(products):
     quiet, busy, done, writes = products[0], products[1:], threading.Event(), []
     unseen("UPDATE store_product SET stock = 99 WHERE id = %s", [quiet.pk])
@@ -409,9 +425,9 @@ def test_tables_are_read_in_pages_with_no_offset(products, monkeypatch):
     statements, execute = [], Database.execute
 
     def noting(self, sql, params=()):
-        rows = execute(self, sql, params)
-        statements.append((sql, len(rows)))
-        return rows
+        result = execute(self, sql, params)
+        statements.append((sql, len(result)))
+        return result
 
     monkeypatch.setattr(Database, "execute", noting)
     check()

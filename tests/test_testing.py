@@ -101,7 +101,7 @@ def project(tmp_path_factory, django_db_setup):
 
 
 DJANGO = ("-m", "django", "test", "--pattern", "cases.py")
-PYTEST = ("-m", "pytest", "-q", "-p", "django", "library/cases.py", "library/functions.py")
+PYTEST = ("-m", "pytest", "-q", "--assert=plain", "-p", "django", "library/cases.py", "library/functions.py")
 RUNNERS = {
     "django": DJANGO,
     "django in parallel": (*DJANGO, "--parallel", "2"),
