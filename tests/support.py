@@ -98,7 +98,7 @@ def same(queryset):
     for ours, theirs in zip(served, expected, strict=False):
         for name in kept_out - vars(ours).keys() if isinstance(ours, Model) else ():
             vars(theirs).pop(name, None)
-    assert facts(served) == facts(expected), f"Redis gave {served}, and SQL {expected}"
+    assert facts(served) == facts(expected), f"Redis gave {facts(served)}, and SQL {facts(expected)}"
     return served
 
 

@@ -51,7 +51,9 @@ def test_the_quick_start(tmp_path, own_redis):
 @pytest.mark.only("sqlite")
 def test_every_link_in_the_manual_leads_somewhere():
     pages = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)\s]+)\)", page.read_text())]
+    links = [
+        (page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)\s]+)\)", page.read_text())
+    ]
     assert len(links) > 30
     for page, link in links:
         name, _, anchor = link.partition("#")

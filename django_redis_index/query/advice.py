@@ -11,9 +11,6 @@ from django_redis_index.schema.indexes import Part
 from django_redis_index.schema.layout import Layout
 
 
-add = add_hint
-
-
 def not_stored(layout: Layout, column: Column) -> NotServed:
     name, model = column.field.name, layout.declaration.model.__name__
     deferred = name in layout.declaration.options.get("defer", ())
@@ -53,7 +50,7 @@ def suggestion(layout: Layout, predicate: Predicate, terms: Sequence[Term]) -> s
         wanted.append(f"SortedIndex({Part(column.field.name, upper=column.upper)!r})")
     missing = [each for each in wanted if each not in [index.name for index in layout.sorted]]
     if missing:
-        return add(layout, *missing)
+        return add_hint(layout, *missing)
     return (
         f"Order by {(ranged or equal)[0].field.name!r}, or narrow the query."
         if parts and not order and terms

@@ -10,7 +10,7 @@ from django_redis_index.exceptions import NotServed, unsupported
 from django_redis_index.query import advice, boards, leases, planner, rows
 from django_redis_index.query.describing import describe_filter
 from django_redis_index.query.driving import Steps
-from django_redis_index.query.lookups import incomparable
+from django_redis_index.query.lookups import add_hint, incomparable
 from django_redis_index.query.predicates import TRUE, Leaf, Predicate
 from django_redis_index.query.rows import Read
 from django_redis_index.query.translation import Translator
@@ -89,7 +89,7 @@ def no_board(mirror: Mirror, wanted: Board, predicate: Predicate) -> NotServed:
     if scoped and not any(each and (each.many or each.upper) for each in (wanted.column, scoped[0])):
         summed, within = (each.field.name if each else None for each in (wanted.summed, scoped[0]))
         index = Leaderboard(wanted.column.field.name, sum=summed, within=within)
-        hint = advice.add(mirror.layout, repr(index))
+        hint = add_hint(mirror.layout, repr(index))
     return NotServed("no-index", f"{mirror.declaration.label}: no leaderboard ranks these rows.", hint)
 
 

@@ -18,7 +18,11 @@ from django_redis_index.store.searching import MAX_RANGES
 
 _FIRST, _LAST = ordering.VALUES
 _ASCII_UPPER = str.maketrans("abcdefghijklmnopqrstuvwxyz", "ABCDEFGHIJKLMNOPQRSTUVWXYZ")
-_BINARY = {"postgresql": "C", "sqlite": "BINARY", "mysql": "utf8mb4_0900_bin (utf8mb4_nopad_bin on MariaDB)"}
+_BINARY = {
+    "postgresql": '"C"',
+    "sqlite": '"BINARY"',
+    "mysql": '"utf8mb4_0900_bin" ("utf8mb4_nopad_bin" on MariaDB)',
+}
 
 
 def add_hint(layout: Layout, *indexes: str) -> str:
@@ -28,7 +32,7 @@ def add_hint(layout: Layout, *indexes: str) -> str:
 def incomparable(layout: Layout, column: Column, what: str) -> NotServed:
     if column.codec.kind != "text":
         return unsupported(f"{what} {column.field.name!r}, a field of this type")
-    reason = f"The collation of {column.field.name!r} is the database's own, so only SQL can do {what} it."
+    reason = f"The collation of {column.field.name!r} is the database's own, so {what} it needs SQL."
     return NotServed(
         "unsupported", reason, f"Give the field the db_collation {_BINARY[layout.dialect.vendor]}."
     )
@@ -84,7 +88,7 @@ class Lookups:
         if lookup in ("iexact", "startswith", "istartswith"):
             return self._like(column, lookup, test.value)
         if not codec.ordered:
-            raise incomparable(self.layout, column, "ranges on")
+            raise incomparable(self.layout, column, "a range on")
         low, high = test.value if lookup == "range" else (test.value, test.value)
         first, last = (codec.key(self.operand(column, each)) for each in (low, high))
         return Leaf(column, {}, spans_of(lookup, first, ordering.after(last)))
