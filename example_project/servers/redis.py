@@ -1,13 +1,15 @@
 """Redis or Valkey: alone, under Sentinel or as a cluster."""
 
+import socket
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from random import SystemRandom
 
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from example_project.servers.base import Server, free_port, require
+from example_project.servers.base import Server, require
 
 _SLOTS = 16384
 
@@ -126,12 +128,21 @@ class RedisSentinel:
         self._stack.close()
 
 
+def _free_pair():
+    """Nodes talk to each other 10000 ports higher. Both lie below the ports of outgoing connections."""
+    while True:
+        port = SystemRandom().randrange(12000, 22000)
+        with suppress(OSError), socket.socket() as clients, socket.socket() as bus:
+            clients.bind(("127.0.0.1", port))
+            bus.bind(("127.0.0.1", port + 10000))
+            return port
+
+
 class _Node(Redis):
     def __init__(self, *arguments, certificate):
         cluster = ("--cluster-enabled", "yes", "--cluster-node-timeout", "2000")
         super().__init__(*cluster, *arguments, certificate=certificate)
-        while self.port > 55000:  # nodes talk to each other 10000 ports higher
-            self.port = free_port()
+        self.port = _free_pair()
         self.arguments += ("--repl-diskless-sync-delay", "0")
 
 

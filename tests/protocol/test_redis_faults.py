@@ -227,13 +227,12 @@ def test_a_redis_that_evicts_at_random(server):
     build(Product)
     with server.client() as client:
         client.config_set("maxmemory-policy", "allkeys-random")
-        client.config_set("maxmemory", client.info("memory")["used_memory"] + 100_000)
-        for round in range(5):
-            for number in range(10):
-                client.set(f"filler {round} {number}", bytes(10_000))
+        client.mset({f"filler {number}": bytes(20_000) for number in range(400)})
+        for round in range(4):  # each takes about a fifth of all keys
+            client.config_set("maxmemory", client.info("memory")["used_memory"] - 1_200_000)
             write_in_every_way(f"round {round}")
             right_after_the_lag()
-        assert client.info("stats")["evicted_keys"] > 10
+        assert client.info("stats")["evicted_keys"] > 100
         client.config_set("maxmemory", 0)
     eventually(lambda: right(every_index()))
     recovers()
