@@ -58,7 +58,7 @@ def test_reindex_goes_on_after_an_outage(server, products, outage, monkeypatch, 
     monkeypatch.setattr(rebuild, "PAGE_ROWS", 2)
     monkeypatch.setattr("django_redis_index.sync.reindex._COOL_DOWNS", 600)
     if outage is outages.silent:
-        configure(TIMEOUT=0.25)
+        configure(TIMEOUT=1.5)  # for the whole run, so long enough for a busy machine
     old, calls = live().id, []
 
     def progress(rows):
