@@ -24,6 +24,7 @@ from django_redis_index.sync import mirror
 from tests.apps.store.models import Product
 from tests.support import VENDOR, build, facts, make_products, mirror_of, outside, same
 
+pytestmark = [pytest.mark.slow, pytest.mark.only("sqlite", "postgresql", "mysql")]
 APP = "evolving"
 FIRST = [
     migrations.CreateModel("Mark", [("id", models.AutoField(primary_key=True))]),

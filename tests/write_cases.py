@@ -291,6 +291,9 @@ if VENDOR != "mysql":
     CASES["raw SQL that returns rows"] = Case(
         lambda: sql('UPDATE "store_product" SET "stock" = 5 RETURNING "id"'), synced=False
     )
+    CASES["unquoted SQL that returns rows"] = Case(
+        lambda: sql("update store_product set stock = 5 RETURNING id"), synced=False, logged=False
+    )
     CASES["raw SQL with FROM"] = Case(
         lambda: sql('UPDATE "store_product" SET "stock" = 5 FROM "store_tag" t WHERE t.id = %s', [key(1)]),
         synced=False,
@@ -319,6 +322,9 @@ else:
 if VENDOR == "postgresql":
     CASES["a writing CTE"] = Case(
         lambda: sql("WITH done AS (UPDATE store_product SET stock = 5) SELECT 1"), synced=False, logged=False
+    )
+    CASES["a script that begins a transaction"] = Case(
+        lambda: (sql("BEGIN; UPDATE store_product SET stock = 5"), sql("COMMIT")), synced=False, logged=False
     )
     CASES["a DO block"] = Case(
         lambda: sql("DO $$ BEGIN EXECUTE 'UPDATE store_' || 'product SET stock = 5'; COMMIT; END $$"),

@@ -14,10 +14,7 @@ from django_redis_index.capture.parameters import NAME, Places
 
 Keys = list[Sequence[Any]] | None
 
-#: Its second group is the table.
-match_plain = re.compile(
-    rf"(UPDATE|DELETE FROM|INSERT(?: OR IGNORE| IGNORE)? INTO) {NAME}(?= SET | WHERE | \(|$)"
-).match
+_PLAIN = re.compile(rf"(UPDATE|DELETE FROM|INSERT(?: OR IGNORE| IGNORE)? INTO) {NAME}(?= SET | WHERE | \(|$)")
 _TRICKY = re.compile(r";|--|/\*|\$|(?<!ESCAPE ')\\'")
 _UPSERT = re.compile(r"\bDO\s+UPDATE\b|\bON\s+DUPLICATE\s+KEY\b", re.IGNORECASE)
 _INERT = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|--\s[^\n]*|/\*.*?\*/""", re.DOTALL)
@@ -32,6 +29,8 @@ _WRITES = re.compile(
     r"|SET\s+STATEMENT|MERGE|COPY|LOAD|ALTER|DROP|RENAME)\b",
     re.IGNORECASE,
 )
+_RETURNS = re.compile(r"\bRETURNING\b", re.IGNORECASE)
+_STANDALONE = re.compile(r"\b(BEGIN|START|COMMIT|CONCURRENTLY)\b", re.IGNORECASE)
 _ANYWHERE = re.compile(
     r"(?:^|;)\s*(?:CALL|DO|EXECUTE)\b|\bTRUNCATE\b.*\bCASCADE\b", re.IGNORECASE | re.DOTALL
 )
@@ -47,6 +46,7 @@ class Statement(NamedTuple):
     places: Places = {}
     arrays: bool = False
     inserts: bool = False
+    standalone: bool = False  # it may begin or commit, so no transaction of ours may enclose it
 
     def assigns(self, key: tuple[str, ...]) -> bool:
         return self.verb == "update" and bool(_assignment(key).search(self.body))
@@ -72,20 +72,31 @@ def _assignment(key: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile(rf"""(?:^ SET|,)\s*\(?(?:[\w"`]+\.)?["`]?(?:{columns})["`]?\s*[=,)]""", re.IGNORECASE)
 
 
+@lru_cache(maxsize=1024)
+def plain_table(start: str) -> str:
+    """The one table, in lower case, that a statement which starts so writes. Empty if that is not plain."""
+    return plain[2].lower() if (plain := _PLAIN.match(start)) else ""
+
+
 def parse(sql: str) -> Statement | None:
     """None if the statement writes nothing."""
     return _parse_short(sql) if len(sql) < 4000 else _parse(sql)
 
 
 def _parse(sql: str) -> Statement | None:
-    plain = match_plain(sql)
+    plain = _PLAIN.match(sql)
     if not plain or _TRICKY.search(sql):
         words = sql if _ODD_QUOTING.search(sql) else _INERT.sub(" ", sql)
         if _ANYWHERE.search(words):
-            return Statement("any")
+            return Statement("any", standalone=True)
         if not (write := _WRITES.search(words)) or _NEVER_WRITES.match(words):
             return None
-        return Statement("other", inserts=write[1].upper() in ("INSERT", "REPLACE"))
+        return Statement(
+            "other",
+            returning=bool(_RETURNS.search(words)),
+            inserts=write[1].upper() in ("INSERT", "REPLACE"),
+            standalone=bool(_STANDALONE.search(words)),
+        )
     verb, table, rest = plain[1][:6].lower(), plain[2], sql[plain.end() :]
     if verb == "insert":
         body, returning, _ = rest.partition(" RETURNING ")

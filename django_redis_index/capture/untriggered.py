@@ -26,8 +26,7 @@ def run_logged(
     """
     # SQLite keeps a statement's own transaction open until its rows are fetched, and we join that one.
     joins = database.commits_late and statement.returning
-    # A procedure may commit, which it cannot do inside a transaction of ours.
-    with nullcontext() if joins or statement.verb == "any" else database.transaction():
+    with nullcontext() if joins or statement.standalone else database.transaction():
         finders = [_Finder(database, target, statement, params) for target in targets]
         result = run()
         found = [parse_pks(finder.mirror, finder.after(cursor)) for finder in finders]

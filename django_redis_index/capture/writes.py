@@ -11,7 +11,7 @@ from typing import Any
 from django_redis_index import conf
 from django_redis_index._orm import connections as orm
 from django_redis_index.capture import delivery, statements
-from django_redis_index.capture.statements import Statement, match_plain
+from django_redis_index.capture.statements import Statement, plain_table
 from django_redis_index.capture.targets import Target, fed_tables, parse_pks, targets_of
 from django_redis_index.capture.untriggered import run_logged
 from django_redis_index.database.vendors import database_of
@@ -57,7 +57,7 @@ class Writes:
         if ";" not in text:
             if text.startswith("SELECT") and "set_config" not in text and "SET_CONFIG" not in text:
                 return execute(sql, params, many, context)
-            if (plain := match_plain(text)) and plain[2].lower() not in fed_tables():
+            if (table := plain_table(text[:200])) and table not in fed_tables():
                 if self.database.in_transaction() and not orm.in_test_case(self.connection):
                     self._join_transaction()
                 return execute(sql, params, many, context)
@@ -111,6 +111,8 @@ class Writes:
         finally:
             if raw:
                 database.observe(text)
+            if statement.standalone and database.in_transaction():
+                self._join_transaction()
             self._record(statement, targets, found, rows if targets and not early else 0)
         return result
 
