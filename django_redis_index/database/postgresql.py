@@ -62,15 +62,16 @@ class PostgreSQL(Database):
 
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)
-        self._cursors: dict[str, Any] = {}
+        self._cursors: dict[Hashable, Any] = {}
 
     def lookup(self, sql: str, params: Sequence[Any]) -> list[Any]:
-        # A psycopg cursor that is given the same string object again keeps its adapters.
-        cursor = self._cursors.get(sql)
+        # A psycopg cursor that is given the same string object again keeps its adapters, the time zone's too.
+        key = (sql, self.connection.timezone)
+        cursor = self._cursors.get(key)
         if cursor is None or cursor.connection is not self.connection.connection:
             if len(self._cursors) >= _KEPT_CURSORS:
                 self._cursors.clear()
-            cursor = self._cursors[sql] = orm.driver_cursor(self.connection)
+            cursor = self._cursors[key] = orm.driver_cursor(self.connection)
         with self.connection.wrap_database_errors:
             cursor.execute(sql, params)
             return list(cursor.fetchall())
