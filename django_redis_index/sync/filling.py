@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from django_redis_index.database.log import BATCH_ROWS
 from django_redis_index.schema.columns import Row
-from django_redis_index.schema.layout import encode
+from django_redis_index.schema.layout import Layout, encode
 from django_redis_index.store.ahead import run_during
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call
@@ -18,8 +18,7 @@ from django_redis_index.store.writing import Step, write_call
 from django_redis_index.sync.mirror import Mirror
 from django_redis_index.sync.rows import Claim, belongs, changes_of, claim, write
 
-READ_ROWS = BATCH_ROWS  # per partition
-SCRIPT_ENTRIES = 700  # rows times indexes: a few milliseconds of Redis's time
+SCRIPT_ENTRIES = 500  # rows times indexes: about two milliseconds of Redis's time
 
 
 class _Round(NamedTuple):
@@ -50,10 +49,14 @@ def _settle(mirror: Mirror, sent: _Round, replies: list[Any]) -> int:
     return len(sent.rows)
 
 
+def _script_rows(layout: Layout) -> int:
+    return max(1, min(BATCH_ROWS, SCRIPT_ENTRIES // len(layout.indexes)))
+
+
 def _rounds(mirror: Mirror, claims: list[Claim], position: bytes, limit: int) -> Iterator[_Round]:
     layout = mirror.layout
     while True:
-        size = min(limit, READ_ROWS * layout.partitions)
+        size = min(limit, max(BATCH_ROWS, 2 * _script_rows(layout)) * layout.partitions)
         after = layout.parse_pk(json.loads(position, parse_float=Decimal)) if position else None
         found = mirror.table.page(mirror.database, after, size)
         rows = dict(zip(layout.names(found), found, strict=True))
@@ -77,7 +80,7 @@ def _pieces(
     own = list(rows)
     if generation.layout.partitions > 1:
         own = [name for name in own if belongs(generation, name, rows[name])]
-    size = max(1, min(BATCH_ROWS, SCRIPT_ENTRIES // len(generation.layout.indexes)))
+    size = _script_rows(generation.layout)
     for start in range(0, len(own) or 1, size):
         names, final = own[start : start + size], start + size >= len(own)
         after = reached if final else encode(generation.layout.pk_of(rows[names[-1]]))

@@ -175,7 +175,6 @@ def test_a_second_reindex_is_refused_while_the_first_is_alive(products):
 def overlapping(monkeypatch, small_pages):
     """Rounds of two scripts of two rows. Takes what to do while Redis has the first round."""
     monkeypatch.setattr(rebuild, "PAGE_ROWS", 100)
-    monkeypatch.setattr(filling, "READ_ROWS", 4)
     monkeypatch.setattr(filling, "BATCH_ROWS", 2)
     run_during = filling.run_during
 
