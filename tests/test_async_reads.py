@@ -9,8 +9,9 @@ from django.db import transaction
 from django.db.models import Max
 
 from django_redis_index import NotServed
+from django_redis_index.sync import upkeep
 from tests.apps.store.models import Category, Product, Seller
-from tests.support import VENDOR, build, facts, make_products
+from tests.support import VENDOR, build, facts, make_products, mirror_of
 
 
 @pytest.fixture
@@ -121,3 +122,15 @@ def test_a_cancelled_read_leaves_no_reply_for_the_next(products):
             assert (await Product.objects.redis_required().aget(sku="A-2")).sku == "A-2"
 
     asyncio.run(run())
+
+
+def test_tasks_that_find_no_lease_together_renew_it_once(products, monkeypatch):
+    renewals, tend = [], upkeep.tend
+    monkeypatch.setattr(upkeep, "tend", lambda *args, **kwargs: renewals.append(tend(*args, **kwargs)))
+
+    async def read_all():
+        return await asyncio.gather(*(Product.objects.aredis_get(sku=each.sku) for each in products))
+
+    mirror_of(Product).store.void()
+    assert async_to_sync(read_all)() == products
+    assert len(renewals) == 1

@@ -228,10 +228,10 @@ def test_a_wrong_bit_in_a_bitmap(shared_redis, far):
 
 def test_wrong_row_numbers(products, shared_redis):
     generation = live(Product)
-    number = json.loads(shared_redis.hget(generation.rows, products[0].pk))[-1]
+    number = json.loads(shared_redis.hget(generation.rows, products[0].pk))[-1] or products[0].pk
     shared_redis.setbit(generation.used, number, 0)
     assert list(repair().indexes) == ["row numbers"]
-    number = json.loads(shared_redis.hget(live(Product).rows, products[0].pk))[-1]
+    number = json.loads(shared_redis.hget(live(Product).rows, products[0].pk))[-1] or products[0].pk
     shared_redis.hset(live(Product).numbers, number, products[1].pk)
     assert "row numbers" in repair().indexes
 

@@ -1,6 +1,7 @@
 """What PostgreSQL brings: schemas, roles, row-level security, partitions, replicas and PgBouncer."""
 
 import sys
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -14,10 +15,11 @@ from django_redis_index import NotServed
 from django_redis_index.capture import migrating
 from django_redis_index.database import feeds
 from django_redis_index.database.vendors import database_of
+from django_redis_index.sync import upkeep
 from example_project.servers.databases import PgBouncer, PostgresReplica
 from tests.aliases import LOG, STORE, ToReplica, alias, create_tables, run, skus
 from tests.apps.store.models import Product, Tag
-from tests.support import build, eventually, mirror_of, need, outside, same
+from tests.support import build, eventually, make_products, mirror_of, need, outside, same
 
 pytestmark = pytest.mark.only("postgresql")
 TENANTS = ("north", "South Side")
@@ -279,3 +281,19 @@ def test_pgbouncer_in_transaction_mode():
             assert len(same(products.all())) == number + 1
         state = "SELECT current_setting('lock_timeout'), count(*) FROM pg_locks WHERE locktype = 'advisory'"
         assert {run(pooled, state)[0] for _ in range(4)} == {("0", 0)}
+
+
+def test_a_lock_on_the_log_costs_only_the_reads_that_meet_it(caplog):
+    make_products(3)
+    build(Product)
+    mirror_of(Product).store.void()
+    outside("UPDATE store_product SET stock = 77")
+    with closing(connections.create_connection("default")) as other, other.cursor() as cursor:
+        cursor.execute("BEGIN; LOCK django_redis_index_change")  # as VACUUM does, to shorten the file
+        with pytest.raises(NotServed) as refusal:
+            upkeep.tend(mirror_of(Product))
+        cursor.execute("ROLLBACK")
+    assert refusal.value.code == "lease"
+    upkeep.tend(mirror_of(Product))
+    assert {each.stock for each in same(Product.objects.order_by("pk"))} == {77}
+    assert "failed" not in caplog.text

@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 from django.db.models.signals import ModelSignal
 from django.db.models.sql import Query
 
+from django_redis_index import RedisIndexQuerySet
 from django_redis_index._orm import connections, models, querysets
 from tests.apps.store.models import Product
 from tests.support import build, make_products
@@ -42,7 +43,7 @@ def test_a_query_has_no_state_that_we_do_not_know():
 
 def test_a_queryset_has_no_state_that_we_do_not_know():
     assert vars(QuerySet(Product)).keys() <= set(QUERYSET_STATE.split())
-    assert all(hasattr(QuerySet, name) for name in querysets._BYPASSED)
+    assert all(hasattr(RedisIndexQuerySet, name) for name in querysets._BYPASSED)
 
 
 def test_an_instance_built_directly_is_what_django_builds():

@@ -27,8 +27,15 @@ def _only_assigns(model: type[Model]) -> bool:
     )
 
 
+@lru_cache(maxsize=1024)
+def _dict_maker(names: tuple[str, ...]) -> Callable[[Sequence[Any], Any], dict[str, Any]]:
+    """A dict display is twice as quick as `dict(zip())`. Only field names go into it, as string literals."""
+    items = "".join(f"{name!r}: row[{at}], " for at, name in enumerate(names))
+    return eval(f"lambda row, state: {{'_state': state, {items}}}")  # type: ignore[no-any-return]
+
+
 def build_instances(
-    model: type[Model], using: str, names: Sequence[str], rows: Iterable[Sequence[Any]], fetch_mode: Any
+    model: type[Model], using: str, names: tuple[str, ...], rows: Iterable[Sequence[Any]], fetch_mode: Any
 ) -> list[Any]:
     """What the ORM would build from these rows. Values beyond `names` are ignored."""
     heard = (pre_init.receivers and pre_init.has_listeners(model)) or (
@@ -36,13 +43,12 @@ def build_instances(
     )
     if _only_assigns(model) and not heard:
         instances: list[Any] = []
-        new = object.__new__
+        new, as_dict = object.__new__, _dict_maker(names)
         for row in rows:
-            instance = new(model)
-            instance.__dict__ = values = dict(zip(names, row))  # noqa: B905 - a keyword slows zip by half
-            values["_state"] = state = new(ModelState)
+            instance, state = new(model), new(ModelState)
             state.adding = False
             state.db = using
+            instance.__dict__ = as_dict(row, state)
             instances.append(instance)
     else:
         instances = [model.from_db(using, names, row[: len(names)]) for row in rows]

@@ -20,9 +20,10 @@ from django_redis_index._orm.queries import Comparison, Sort
 from django_redis_index.exceptions import unsupported
 
 M = TypeVar("M", bound=Model)
+_UNBUILT: Any = ...  # in place of a `Query`. It is true, so Django does not build one.
 _BYPASSED = (
     *("__init__", "__getitem__", "_clone", "_chain", "_fetch_all", "query"),
-    *("all", "filter", "_filter_or_exclude", "_filter_or_exclude_inplace", "order_by", "get"),
+    *("all", "filter", "_filter_or_exclude", "_filter_or_exclude_inplace", "order_by", "get", "redis_filter"),
 )
 
 
@@ -49,14 +50,14 @@ class BaseQuerySet(QuerySet[M]):
     """Gives a subclass `_rows()` to fill the result cache, and attributes that survive cloning."""
 
     _shorthand: Shorthand | None = None
-    _untouched = False  # nobody has seen the query, so it is still empty
+    _untouched = False  # nobody has asked for the query, so it is empty, and not yet built
     #: "" for SQL only, "try" for Redis where it can, "required" for Redis or an error.
     _redis = ""
     _any_order = False
 
     def __init__(self, model: Any = None, query: Any = None, using: Any = None, hints: Any = None) -> None:
-        super().__init__(model, query, using, hints)
-        self._untouched = query is None
+        self._untouched = query is None and _is_unchanged(type(self))
+        super().__init__(model, _UNBUILT if self._untouched else query, using, hints)
 
     @property
     def query(self) -> Any:
@@ -68,7 +69,8 @@ class BaseQuerySet(QuerySet[M]):
                 query.add_ordering(*short.ordering)
             query.set_limits(short.start, short.stop)
             self._query, self._shorthand = query, None
-        self._untouched = False
+        elif self._untouched:
+            self._query, self._untouched = Query(self.model), False
         return super().query
 
     @query.setter
@@ -82,9 +84,6 @@ class BaseQuerySet(QuerySet[M]):
             self.__dict__, _shorthand=short, _untouched=False, _result_cache=None, _prefetch_done=False
         )
         return clone
-
-    def _may_use_shorthand(self) -> bool:
-        return self._untouched and _is_unchanged(type(self))
 
     def _clone(self) -> Self:
         clone: Self = super()._clone()  # type: ignore[misc]

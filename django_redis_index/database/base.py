@@ -104,6 +104,10 @@ class Database(ABC):
         with self.transaction():
             yield
 
+    def held_up(self, error: Exception) -> bool:
+        """Whether the error only says that another connection has a lock, which will pass."""
+        return False
+
     def recover(self) -> None:
         """After an error: drop a dead connection, so that the next query opens a new one."""
         connection = self.connection

@@ -82,6 +82,10 @@ class PostgreSQL(Database):
             self.execute(f"SET LOCAL lock_timeout = {max(1, int(seconds * 1000))}")
             yield
 
+    def held_up(self, error: Exception) -> bool:
+        # VACUUM locks the log for a moment, to shorten its file. psycopg2 calls the state `pgcode`.
+        return "55P03" in (getattr(error.__cause__, name, None) for name in ("sqlstate", "pgcode"))
+
     def _driver_busy(self) -> bool:
         driver = self.connection.connection
         # psycopg 3's `info` is made anew on each use.

@@ -24,6 +24,9 @@ class SQLite(Database):
     triggers_per_table = 5
     commits_late = True  # with RETURNING, only once the rows are fetched
 
+    def held_up(self, error: Exception) -> bool:
+        return "is locked" in str(error)  # any writer has the lock
+
     @contextmanager
     def patience(self, seconds: float) -> Iterator[None]:
         ((usual,),) = self.execute("PRAGMA busy_timeout")

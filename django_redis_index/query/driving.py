@@ -85,6 +85,11 @@ def run(steps: Steps[T]) -> T:
     return outcome  # type: ignore[no-any-return]
 
 
+def may_block() -> bool:
+    """Whether a read may do its own I/O, because no `on_loop` is collecting the outcomes."""
+    return _replay.get() is None
+
+
 def before_sql() -> None:
     replay = _replay.get()
     if replay and replay.on_loop:

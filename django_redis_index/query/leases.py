@@ -83,9 +83,12 @@ def readable(declaration: Declaration, alias: str) -> Mirror:
     return mirror
 
 
-def _tend(mirror: Mirror, insist: bool) -> NotServed | None:
+def _tend(mirror: Mirror, insist: bool, asked: float) -> NotServed | None:
     try:
-        upkeep.tend(mirror, insist=insist)
+        if insist or mirror.renewed <= asked:  # tasks that find no lease together queue for one thread
+            started = monotonic()
+            upkeep.tend(mirror, insist=insist)
+            mirror.renewed = started
     except NotServed as refusal:
         return refusal
     return None
@@ -140,12 +143,12 @@ def ask(
         if not words and (mirror.layout.partition_by is None or len(set(map(_epoch, replies))) < 2):
             if aging and monotonic() >= mirror.next_renewal:
                 mirror.next_renewal = monotonic() + _AGING_PAUSE
-                yield partial(_tend, mirror, False)
+                yield partial(_tend, mirror, False, asked)
             return replies
         if words != {b"moved"}:
             if not renewals:
                 break
             renewals -= 1
-            if refusal := (yield partial(_tend, mirror, insist)):
+            if refusal := (yield partial(_tend, mirror, insist, asked)):
                 raise refusal
     raise NotServed("lease", "Writes keep voiding the lease.")

@@ -11,12 +11,13 @@ from django.db.models.query import MAX_GET_RESULTS
 from django_redis_index._orm import querysets
 from django_redis_index._orm.querysets import BaseQuerySet
 from django_redis_index.capture import inserts
-from django_redis_index.query import answers, fallback, shorthand, simple
+from django_redis_index.query import answers, direct, fallback, shorthand, simple
 from django_redis_index.query.driving import on_loop
 from django_redis_index.query.leaders import Ranking
 from django_redis_index.query.serving import explain, serve
 
 M = TypeVar("M", bound=Model)
+_EVERYTHING = querysets.Shorthand()
 
 
 def _threadless(name: str) -> Any:
@@ -43,13 +44,15 @@ class RedisIndexQuerySet(BaseQuerySet[M]):
 
     def redis_filter(self, *args: Any, **kwargs: Any) -> Self:
         """Like `filter()`, with the same results. What Redis cannot answer exactly runs as SQL."""
-        short = self._shorthand or (shorthand.empty(self.model) if self._may_use_shorthand() else None)
+        short = self._shorthand or (shorthand.empty(self.model) if self._untouched else None)
         short = None if args or short is None else shorthand.filtered(self.model, short, kwargs)
         clone = self._with_shorthand(short) if short else self.filter(*args, **kwargs)
         clone._redis = self._redis or "try"
         return clone
 
     def redis_get(self, *args: Any, **kwargs: Any) -> M:
+        if self._untouched and not args and (short := shorthand.filtered(self.model, _EVERYTHING, kwargs)):
+            return self._with_shorthand(short)._only(short)
         return self.redis_filter(*args, **kwargs).get()
 
     async def aredis_get(self, *args: Any, **kwargs: Any) -> M:
@@ -122,7 +125,8 @@ class RedisIndexQuerySet(BaseQuerySet[M]):
         def by_sql() -> list[Any]:
             return querysets.sql_rows(fallback.with_ties_broken(self))
 
-        return serve(self, lambda read: answers.all_results(read, self), by_sql)
+        shortcut = self._shorthand and partial(direct.instances, self, self._shorthand, not self._any_order)
+        return serve(self, lambda read: answers.all_results(read, self), by_sql, shortcut)
 
     def get(self, *args: Any, **kwargs: Any) -> M:
         if not self._reads_redis() or fallback.is_sliced(self):
@@ -132,11 +136,15 @@ class RedisIndexQuerySet(BaseQuerySet[M]):
         )
         if short is None:
             return super(RedisIndexQuerySet, self._copy(_any_order=True)).get(*args, **kwargs)
+        return self._with_shorthand(short)._only(short)
+
+    def _only(self, short: querysets.Shorthand) -> M:
         first = querysets.Shorthand(short.filters, short.tests, (), (), 0, MAX_GET_RESULTS, short.keys)
         found: list[M] = serve(
             self,
             lambda read: simple.instances(read, self, first, False),
             lambda: querysets.sql_rows(fallback.as_sql(self._with_shorthand(first))),
+            partial(direct.instances, self, first, False),
         )
         if len(found) != 1:
             raise querysets.get_error(self.model, len(found))

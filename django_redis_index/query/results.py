@@ -55,13 +55,13 @@ loader = lru_cache(maxsize=1024)(Loader)
 @lru_cache(maxsize=1024)
 def instance_loader(
     layout: Layout, alias: str, mask: frozenset[Any] = frozenset(), only: bool = False
-) -> tuple[list[str], Loader]:
+) -> tuple[tuple[str, ...], Loader]:
     wanted = [
         column
         for field, column in layout.by_field.items()
         if (not mask or field in mask or column in layout.pk) and (column.position >= 0 or (only and mask))
     ]
-    return [column.name for column in wanted], Loader(layout, tuple(wanted), alias)
+    return tuple(column.name for column in wanted), Loader(layout, tuple(wanted), alias)
 
 
 class Builder:

@@ -24,7 +24,7 @@ from django_redis_index.store.searching import MAX_ROWS, Lag, SearchCall
 from django_redis_index.sync.mirror import Mirror, locate
 
 MAX_JOINED = 100
-_MAX_OFFSET = 2**31
+MAX_OFFSET = 2**31
 
 
 @dataclass(slots=True)
@@ -109,7 +109,7 @@ def execute(read: Read, mirror: Mirror, plan: Plan, start: int, stop: int | None
     # Each partition gives its best rows up to the end of the page, and the page is cut from them all.
     offset = start if len(plan.partitions) == 1 else 0
     unbounded = stop is None or stop - offset > MAX_ROWS
-    if start >= _MAX_OFFSET or (unbounded and offset < start and start >= MAX_ROWS):
+    if start >= MAX_OFFSET or (unbounded and offset < start and start >= MAX_ROWS):
         raise NotServed("limit", "The page is too far from the start.", "Page by a key instead of an offset.")
     if read.dry:
         return []

@@ -21,6 +21,8 @@ from django_redis_index.sync.rebuild import refuse_unfit
 
 T = TypeVar("T")
 Question = Callable[[Read], Steps[T]]
+#: Given the mirror's database, the same answer as the question's by a shorter way, or None.
+Shortcut = Callable[[str], T | None]
 _ABOUT_THE_QUERY = ("unsupported", "no-index", "limit")
 
 
@@ -51,9 +53,15 @@ def _announced(queryset: Any, question: Question[T], started: float) -> Steps[T]
     return result
 
 
-def serve(queryset: Any, question: Question[T], by_sql: Callable[[], T]) -> T:
-    started = perf_counter()
+def serve(
+    queryset: Any, question: Question[T], by_sql: Callable[[], T], shortcut: Shortcut[T] | None = None
+) -> T:
+    started, found = perf_counter(), None
     try:
+        if shortcut and not signals.read_served.receivers and driving.may_block():
+            found = shortcut(mirror_alias(queryset))
+        if found is not None:
+            return found
         return driving.run(_announced(queryset, question, started))
     except NotServed as refusal:
         if queryset._redis == "required":

@@ -23,6 +23,6 @@ LOOK, RENEW, WRITE, START, SWITCH, CONDEMN, RETIRE = map(
     Script, ("look", "renew", "write", "start", "switch", "condemn", "retire")
 )
 TICKET, VOID = (Script(name, "_voiding") for name in ("ticket", "void"))
-FETCH, PAGE, SEARCH, BOARD, VALUES = (
-    Script(name, "_reading") for name in ("fetch", "page", "search", "board", "values")
+FETCH, PAGE, SEARCH, BOARD, VALUES, OVERLAP = (
+    Script(name, "_reading") for name in ("fetch", "page", "search", "board", "values", "overlap")
 )

@@ -22,7 +22,6 @@ MAX_FACET_VALUES = 200
 Lag = bytes
 
 _FLAG = (b"0", b"1")
-_OVERLAP = scripts.Script("overlap", "_reading")
 
 
 class Range(NamedTuple):
@@ -95,7 +94,7 @@ def overlap_call(values: Sequence[Members], generation: Generation, lag: Lag) ->
     indexes = [generation.index[facet] for facet, _ in values]
     sets = [generation.facet_value(facet, key) for facet, (key,) in values]
     args = (*generation.args, lag, MAX_STEPS, MAX_BITMAP_BYTES, *[key for _, (key,) in values])
-    return Call(_OVERLAP, (generation.head, *indexes, *sets, generation.scratch[0]), args)
+    return Call(scripts.OVERLAP, (generation.head, *indexes, *sets, generation.scratch[0]), args)
 
 
 def values_call(generation: Generation, lag: Lag, facet: Facet) -> Call:

@@ -75,8 +75,10 @@ def write_call(generation: Generation, ticket: Ticket, changes: Changes, step: S
     before, after = _Side(names, olds), _Side(names, news)
     section(after.bodies())
 
-    moves = {}
+    moves, steady = {}, _steady_columns(layout.columns, olds, news)
     for index in layout.sorted:
+        if steady.issuperset(index.columns):
+            continue
         if (removed := before.members(index)) != (added := after.members(index)):
             moves[place[generation.index[index]]] = (
                 [old if old != new else b"" for old, new in zip(removed, added, strict=True)]
@@ -94,6 +96,7 @@ def write_call(generation: Generation, ticket: Ticket, changes: Changes, step: S
     values = [
         (facet, key, *move)
         for facet in layout.facets
+        if facet.column not in steady
         for key, move in _facet_moves(facet, olds, news).items()
     ]
     section([len(values)])
@@ -101,8 +104,9 @@ def write_call(generation: Generation, ticket: Ticket, changes: Changes, step: S
         keys.append(generation.facet_value(facet, key))
         section([place[generation.index[facet]], len(keys), key, label, bytes(leaving), bytes(joining)])
 
-    section([len(layout.boards)])
-    for board in layout.boards:
+    boards = [b for b in layout.boards if not steady.issuperset(filter(None, (b.column, b.summed, b.within)))]
+    section([len(boards)])
+    for board in boards:
         unkept, groups = _board_moves(board, before.rows, after.rows)
         section([place[generation.index[board]], place[generation.totals[board]], unkept])
         section([scope for scope, _ in groups])
@@ -111,6 +115,16 @@ def write_call(generation: Generation, ticket: Ticket, changes: Changes, step: S
         section([amount // BILLION for _, amount in groups.values()])
         section([amount % BILLION for _, amount in groups.values()])
     return Call(scripts.WRITE, tuple(keys), tuple(args))
+
+
+def _steady_columns(
+    columns: Sequence[Column], olds: Sequence[Row | None], news: Sequence[Row | None]
+) -> set[Column]:
+    """The columns in which no row changes. Most writes change few, so most indexes need no work."""
+    if not (all(olds) and all(news)):
+        return set()
+    before, after = (zip(*filter(None, rows), strict=True) for rows in (olds, news))
+    return {column for column, old, new in zip(columns, before, after, strict=False) if old == new}
 
 
 class _Side:

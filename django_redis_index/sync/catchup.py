@@ -68,7 +68,7 @@ def seal(mirror: Mirror) -> tuple[Cursor, bool] | None:
     try:
         return mirror.log.seal(mirror.database)
     except OperationalError as error:
-        if "database is locked" not in str(error):  # on SQLite, any writer has it
+        if not mirror.database.held_up(error):
             raise
         return None
 

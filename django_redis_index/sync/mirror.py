@@ -40,6 +40,7 @@ class Mirror:
         self.owes_void = False
         #: Readers leave upkeep alone until this time, and give this reason meanwhile.
         self.resting: tuple[float, NotServed | None] = (0.0, None)
+        self.renewed = 0.0  # when a reader of this process began the last renewal that succeeded
         self.next_renewal = 0.0  # of a lease that is still valid
         #: When a writer next looks after the log, and the rows that this process wrote until then.
         self.next_trim, self.untrimmed = 0.0, 0

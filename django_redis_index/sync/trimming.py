@@ -57,6 +57,6 @@ def _trim(declaration: Declaration, model: Any, alias: str) -> None:
                 _due[model, alias] = 0
         except Error as error:
             database.recover()
-            if "locked" not in str(error):
+            if not database.held_up(error):
                 report((declaration, "trim"), "Could not shorten the log of %s: %s", declaration.label, error)
     upkeep.allowance.charge(started)

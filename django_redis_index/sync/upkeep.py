@@ -74,8 +74,8 @@ def tend(mirror: Mirror, *, insist: bool = False) -> None:
         raise
     except _FAILURES as error:
         database.recover()
-        if database.commits_late and "locked" in str(error):
-            raise NotServed("lease", "Another connection holds the database's write lock.") from error
+        if database.held_up(error):
+            raise NotServed("lease", "Another connection holds a lock that catch-up needs.") from error
         raise _rest(mirror, NotServed("database", f"Catch-up of {mirror} failed: {error}")) from error
     finally:
         if not insist:
@@ -158,5 +158,5 @@ def after_write(mirror: Mirror, rows: int, tended: bool | None) -> None:
         pass
     except _FAILURES as error:
         database.recover()
-        if "locked" not in str(error):
+        if not database.held_up(error):
             report((mirror.log.feed, "trim"), "Could not shorten the log of %s: %s", mirror, error)

@@ -126,7 +126,7 @@ class Worker:
     def _failed(self, charge: _Charge, error: Exception) -> None:
         if isinstance(error, Error):
             charge.database.recover()
-            if charge.database.commits_late and "locked" in str(error):  # a writer is at work
+            if charge.database.held_up(error):
                 return
         charge.due = monotonic() + REST_SECONDS
         topic = error.code if isinstance(error, NotServed) else type(error).__name__

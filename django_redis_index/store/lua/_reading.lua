@@ -1,6 +1,6 @@
 -- Put in front of every read script. ARGV[3] is MAX_LAG in microseconds. It may go on with a lease that
 -- the caller saw this server admit a moment ago, which spares asking the server who it is.
-local MAX_BYTES = 4000000
+local MAX_BYTES, byte, sub = 4000000, string.byte, string.sub
 
 -- Returns a refusal; or nil and the start of a reply: {1 if the lease is half spent else 0, the lease}.
 local function admit(fixed_keys)
@@ -27,18 +27,19 @@ end
 
 -- A member of a sorted index ends with: the row's name, that name's length (2 bytes), its number (4).
 local function name_of(member)
-  local high, low = string.byte(member, -6, -5)
-  return string.sub(member, -6 - high * 256 - low, -7)
+  local high, low = byte(member, -6, -5)
+  return sub(member, -6 - high * 256 - low, -7)
 end
 
--- Finish `reply` with the named rows as one JSON array.
+-- Finish `reply` with the named rows as one JSON array. Uses up `names`.
 local function with_rows(reply, rows_key, names, all_expected)
-  local rows, count, bytes = {}, 0, 0
-  for first = 1, #names, 50 do
-    for _, row in ipairs(call('HMGET', rows_key, unpack(names, first, math.min(first + 49, #names)))) do
-      if row then
-        count, bytes = count + 1, bytes + #row
-        rows[count] = row
+  local total, count, bytes = #names, 0, 0
+  for first = 1, total, 50 do
+    local rows = call('HMGET', rows_key, unpack(names, first, first + 49 < total and first + 49 or total))
+    for i = 1, #rows do
+      if rows[i] then
+        count, bytes = count + 1, bytes + #rows[i]
+        names[count] = rows[i]
       elseif all_expected then
         return lose()
       end
@@ -47,6 +48,10 @@ local function with_rows(reply, rows_key, names, all_expected)
       return {'limit', 'bytes'}
     end
   end
-  reply[#reply + 1] = '[' .. table.concat(rows, ',') .. ']'
+  if count > 0 then -- bracketing the whole would copy it once more
+    names[1] = '[' .. names[1]
+    names[count] = names[count] .. ']'
+  end
+  reply[#reply + 1] = count > 0 and table.concat(names, ',', 1, count) or '[]'
   return reply
 end

@@ -7,15 +7,15 @@ local refusal, reply = admit(3)
 if refusal then
   return refusal
 end
-local index, min, max, backwards = KEYS[3], ARGV[4], ARGV[5], ARGV[6] == '1'
-local offset, limit, members = tonumber(ARGV[7]), tonumber(ARGV[8]), {}
-if limit == 0 then
+local index, min, max, backwards, members = KEYS[3], ARGV[4], ARGV[5], ARGV[6] == '1', {}
+if ARGV[8] == '0' then
   reply[3] = call('ZLEXCOUNT', index, min, max)
   return reply
-elseif offset == 0 and ARGV[9] == '0' then
+elseif ARGV[7] == '0' and ARGV[9] == '0' then
   members = backwards and call('ZREVRANGEBYLEX', index, max, min, 'LIMIT', '0', ARGV[8])
     or call('ZRANGEBYLEX', index, min, max, 'LIMIT', '0', ARGV[8])
 else -- LIMIT would step over the offset one by one
+  local offset, limit = tonumber(ARGV[7]), tonumber(ARGV[8])
   local left = call('ZLEXCOUNT', index, min, max) - offset
   if left > limit and ARGV[9] == '1' then
     return {'limit', 'rows'}

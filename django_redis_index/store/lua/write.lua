@@ -47,6 +47,7 @@ if #names > 0 then
     number[i] = false
     if stored[i] then
       held, number[i] = string.match(string.sub(stored[i], -30), ',(%d+),(%d+)%]$')
+      number[i] = number[i] == '0' and names[i] or number[i]
     end
     local latest = stored[i] and held or deaths[i]
     if held ~= (expected[i] or '') or (latest and tonumber(latest) > tonumber(ticket)) then
@@ -63,10 +64,11 @@ end
 -- A script has no rollback. If it stops from here on, this mark stays and nobody trusts the mirror.
 call('HSET', head, broken, 'a write to Redis stopped halfway')
 
--- Rows have dense numbers, for bitmaps. Where it can, a row takes its own pk, which needs no lookup.
-local free_from, roomy = tonumber(state[5] or 0), 4 * call('HLEN', rows) + 65536
+-- Rows have dense numbers, for bitmaps. Where it can, a row takes its own pk, which needs no lookup
+-- and is stored as 0. So the search for a free number leaves out the first byte.
+local free_from, roomy = tonumber(state[5] or 1), 4 * call('HLEN', rows) + 65536
 local function take_number(name)
-  local own = string.find(name, '^%d+$') and tonumber(name)
+  local own = string.find(name, '^[1-9]%d*$') and tonumber(name)
   if own and own < roomy and call('SETBIT', used, name, '1') == 0 then
     return name
   end
@@ -89,7 +91,8 @@ for i = 1, #names do
         revived[#revived + 1] = name
       end
     end
-    list[count + 1], list[count + 2], count = name, bodies[i] .. stamp .. number[i] .. ']', count + 2
+    local tail = number[i] == name and '0]' or number[i] .. ']'
+    list[count + 1], list[count + 2], count = name, bodies[i] .. stamp .. tail, count + 2
   else
     local size = #dead
     dead[size + 1], dead[size + 2] = ticket, name
@@ -100,7 +103,7 @@ end
 for position, i in ipairs(gone) do -- only now, so that no row of this script takes a number in use
   call('SETBIT', used, number[i], 0)
   call('HDEL', numbers, number[i])
-  free_from, gone[position] = math.min(free_from, math.floor(number[i] / 8)), names[i]
+  free_from, gone[position] = math.max(1, math.min(free_from, math.floor(number[i] / 8))), names[i]
 end
 send('HSET', rows, list, count)
 send('HDEL', rows, gone)
@@ -223,7 +226,7 @@ end
 if ARGV[6] ~= '' then
   call('HSET', head, step, ARGV[8])
 end
-if free_from ~= tonumber(state[5] or 0) then
+if free_from ~= tonumber(state[5] or 1) then
   call('HSET', head, hint, free_from)
 end
 call('HDEL', head, broken)

@@ -26,6 +26,11 @@ TAIL = re.compile(rb",[1-9]\d*,(0|[1-9]\d{0,8})\]\Z").match
 Test = Callable[[bytes, bytes, Row], bool]
 
 
+def number_of(name: bytes, stored: int) -> int:
+    """A row's number. It is stored as 0 where it is the row's name."""
+    return stored or (int(name) if name.isdigit() and len(name) < 10 else 0)
+
+
 def find_absent(
     audit: Audit,
     generation: Generation,
@@ -184,11 +189,11 @@ def _decode_all(layout: Layout, texts: Sequence[bytes]) -> Sequence[Row | None]:
 
 def _is_member(index: Sorted, entry: bytes, name: bytes, row: Row) -> bool:
     (member,) = index.members(lambda column: column.keys([row]), [name])
-    return entry[:-4] == member and int.from_bytes(entry[-4:]) == row[-1]
+    return entry[:-4] == member and int.from_bytes(entry[-4:]) == number_of(name, row[-1])
 
 
 def _has_number(entry: bytes, name: bytes, row: Row) -> bool:
-    return entry == b"%d" % row[-1]
+    return entry == b"%d" % number_of(name, row[-1])
 
 
 def _has_value(facet: Facet, value: bytes, entry: bytes, name: bytes, row: Row) -> bool:

@@ -83,11 +83,11 @@ def check_page(audit: Audit, rows: Sequence[Row]) -> None:
         ):
             # Comparing bytes is stricter than comparing values, and several times faster than decoding.
             if text and text.startswith(body[:-1]) and (tail := entries.TAIL(text, len(body) - 1)):
-                held.append((name, row, int(tail[1]), text))
+                held.append((name, row, entries.number_of(name, int(tail[1])), text))
                 continue
             suspects[name] = layout.pk_of(row)
             if text and (stored := decode(layout, text)):
-                held.append((name, stored, stored[-1], text))
+                held.append((name, stored, entries.number_of(name, stored[-1]), text))
         if held:
             entries.find_absent(audit, generation, *zip(*held, strict=True))
     audit.report.checked += len(rows)
