@@ -289,7 +289,7 @@ def test_a_lock_on_the_log_costs_only_the_reads_that_meet_it(caplog):
     mirror_of(Product).store.void()
     outside("UPDATE store_product SET stock = 77")
     with closing(connections.create_connection("default")) as other, other.cursor() as cursor:
-        cursor.execute("BEGIN; LOCK django_redis_index_change")  # as VACUUM does, to shorten the file
+        cursor.execute("BEGIN; LOCK django_redis_index_change IN SHARE MODE")  # as REINDEX does
         with pytest.raises(NotServed) as refusal:
             upkeep.tend(mirror_of(Product))
         cursor.execute("ROLLBACK")
