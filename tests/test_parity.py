@@ -6,7 +6,10 @@ from contextlib import suppress
 from random import Random
 
 import pytest
+from django import VERSION
 from django.db import connection, transaction
+from django.db.models import CharField, F, OrderBy
+from django.db.models.functions import Cast
 from django.utils import timezone
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
@@ -75,7 +78,11 @@ def ask(queryset, query, *, judge):
         last = order[-1] if order else ""
         descending = last.startswith("-") if isinstance(last, str) else last.descending
         named = [term for term in order if term not in ("pk", "-pk")]
-        queryset = queryset.order_by(*named, *("-" * descending + name for name in key))
+        by_key = len(named) < len(order) or (not order and kind in ("first", "last") and VERSION < (6, 1))
+        # MariaDB's order of UUIDs holds where the query asks for it. Ties go by bytes.
+        as_text = queryset.model is Spread and connection.vendor == "mysql" and not by_key
+        terms = [Cast(name, CharField()) if as_text else F(name) for name in key]
+        queryset = queryset.order_by(*named, *(OrderBy(term, descending=descending) for term in terms))
     elif query.order is not None:
         queryset = queryset.order_by(*order)
     if query.backwards and (order or kind not in ("first", "last")):

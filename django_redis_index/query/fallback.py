@@ -26,7 +26,9 @@ def is_sliced(queryset: Any) -> bool:
 
 
 def _bytewise(name: str, field: Any, using: str) -> Any:
-    connection = connections[using]
+    connection: Any = connections[using]
+    if kind_of(field) == "uuid" and connection.vendor == "mysql" and connection.mysql_is_mariadb:
+        return Cast(name, CharField())  # its own UUID type sorts by the groups, from the last
     if kind_of(field) != "text" or connection.vendor not in VENDORS or _sorts_by_bytes(field, using):
         return F(name)
     if connection.vendor == "mysql":  # its collations each belong to one character set
@@ -49,9 +51,6 @@ def _sorts_by_bytes(field: Any, using: str) -> bool:
 def by_value(name: str, field: Any, using: str) -> OrderBy:
     """The order of tied groups. As an aggregate, a collation cannot split a group."""
     value = _bytewise(name, field, using)
-    connection = connections[using]
-    if kind_of(field) == "uuid" and connection.vendor == "mysql":  # MariaDB's own type has another order
-        value = Cast(name, CharField())
     return OrderBy(value if isinstance(value, F) else Min(value), nulls_first=True)
 
 
