@@ -109,9 +109,6 @@ class Transport:
             await state.route.close()
         return state
 
-    async def async_client(self) -> Any:
-        return (await self._on_this_loop()).client
-
     async def _close_with(self, loop: asyncio.AbstractEventLoop) -> AsyncIterator[None]:
         # A loop has no hook for its end, but it does finish its asynchronous generators.
         try:
