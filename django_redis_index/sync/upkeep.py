@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from time import monotonic
 
 from django.db import Error
-from msgspec import DecodeError
 
 from django_redis_index import conf
 from django_redis_index._logging import report
@@ -21,7 +20,7 @@ TRIM_SECONDS = 5.0
 REST_SECONDS = 2.0  # after finding that only an operator can help
 _INSIST_SECONDS = 5.0
 _TRIGGER_PATIENCE = 0.1
-_FAILURES = (Error, RedisIndexError, ValueError, DecodeError)
+_FAILURES = (Error, RedisIndexError, ValueError)
 
 
 class Allowance:

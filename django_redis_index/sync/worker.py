@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from time import monotonic, sleep
 
 from django.db import Error
-from msgspec import DecodeError
 
 from django_redis_index import conf
 from django_redis_index.database.base import Database
@@ -22,7 +21,7 @@ REST_SECONDS = 1.0  # after a failure
 REBUILD_REST_SECONDS = 10.0  # after a rebuild that failed: another at once would only load the database
 _BATCHES = 50  # per turn, so that one backlog does not starve the other mirrors
 _SEALS = 20
-_FAILURES = (RedisIndexError, Error, ValueError, DecodeError)
+_FAILURES = (RedisIndexError, Error, ValueError)
 
 
 class _Stopped(Exception):
