@@ -86,7 +86,7 @@ def composite(stage, report):
 
 def _limit(stage, report):
     rows, side = [], stage.side(ORM)
-    for title, make in (("through redis-py", _client_get), ("on a bare socket", _socket_get)):
+    for title, make in (("through redis-py", _client_get), ("on a bare socket", socket_get)):
         side(timing.load, make)
         rows.append(
             (f"`GET` of 150 bytes {title}", spread(timing.interleave({ORM: side}, stage.seconds)[ORM]))
@@ -100,7 +100,7 @@ def _client_get():
     return [partial(client.get, "row")]
 
 
-def _socket_get():
+def socket_get():
     address = urlsplit(here.redis_url)
     line = socket.create_connection((address.hostname, address.port))
     line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -3,13 +3,16 @@
 from contextlib import ExitStack
 from functools import partial
 from itertools import count
+from random import Random
 from statistics import median
 from time import perf_counter
 
+from django.db import connection
 from django.db.models import F
 
 from benchmarks import tables, timing
 from benchmarks.report import duration, factor, spread, table
+from benchmarks.sections.reads import socket_get
 from benchmarks.sides import BYSTANDER, INDEX, ORM, Failed, here, timed
 
 _UPDATES = 9
@@ -21,7 +24,9 @@ def writes(stage, report):
     for side in sides.values():
         side(timing.load, _saves, stage.rows)
     before = stage.redis_seconds()
-    saves = timing.interleave(sides, 4 * stage.seconds)
+    with stage.new_side(ORM) as floor:
+        floor(timing.load, _saves_with_trips, stage.rows)
+        saves = timing.interleave(sides | {"floor": floor}, 4 * stage.seconds)
     spent = zip(before, stage.redis_seconds(), strict=True)
     report.redis_costs["`save()`"] = tuple((now - then) / len(saves[INDEX].seconds) for then, now in spent)
     sides[INDEX](_require_mirrored, list(_spaced(stage.rows)))
@@ -45,6 +50,9 @@ def writes(stage, report):
         "writes",
         table(("Median / p99", INDEX, ORM, "Cost, by medians", "Cost, by means"), rows),
         f"After that `update()`, Redis answers again once {duration(median(catch_ups))} of catch-up is done.",
+        "The limit: a plain `save()`, two `GET`s on a bare socket and a `SELECT` of the row, with no trigger "
+        f"and no other work, takes {duration(saves['floor'].median)}, "
+        f"or {factor(saves['floor'].median / saves[ORM].median)} a plain one.",
     )
     for side in sides.values():
         side(tables.vacuum)
@@ -66,10 +74,10 @@ def unmirrored(stage, report):
             ours, plain = ([times[kind, n].median for n in range(_PROCESSES)] for kind in (BYSTANDER, ORM))
             extra, noise = 100 * (median(ours) / median(plain) - 1), 100 * (max(plain) / min(plain) - 1)
             report.at_most(f"{title} of a model that is not mirrored, extra time", extra, 2, "%")
-            rows.append(
-                (title, duration(median(ours)), duration(median(plain)), f"{extra:+.1f}%", f"{noise:.1f}%")
-            )
-    head = ("Not mirrored, median", "With the package", "Without", "Difference", "Between processes without")
+            wrapper = 100 * (sides[BYSTANDER, 0](_wrapper_cost, 4 * stage.seconds) - 1)
+            shares = (f"{extra:+.1f}%", f"{noise:.1f}%", f"{wrapper:+.1f}%")
+            rows.append((title, duration(median(ours)), duration(median(plain)), *shares))
+    head = ("Not mirrored, median", "With the package", "Without", "Difference", "Noise", "The wrapper alone")
     report.show("unmirrored", table(head, rows))
     stage.side(ORM)(tables.vacuum)
 
@@ -90,6 +98,35 @@ def _saves(rows):
         flight.save()
 
     return [partial(save, flight) for flight in here.model.objects.filter(pk__in=_spaced(rows))]
+
+
+def _saves_with_trips(rows):
+    (get,), cursor = socket_get(), connection.cursor().cursor
+    select = f"SELECT * FROM {here.model._meta.db_table} WHERE id = %s"
+
+    def call(save):
+        save()
+        get()
+        cursor.execute(select, [save.args[0].pk]).fetchall()
+        get()
+
+    return [partial(call, save) for save in _saves(rows)]
+
+
+def _wrapper_cost(seconds):
+    """The ratio of the medians with and without the execute wrapper, which is switched at random."""
+    wrappers, random = connection.execute_wrappers, Random(0)
+    if not wrappers:
+        raise Failed("The package has no execute wrapper on this connection.")
+    taken, deadline = {True: [], False: []}, perf_counter() + seconds
+    while perf_counter() < deadline or not all(taken.values()):
+        wrapped, call = random.random() < 0.5, next(here.calls)
+        connection.execute_wrappers = wrappers if wrapped else []
+        started = perf_counter()
+        call()
+        taken[wrapped].append(perf_counter() - started)
+    connection.execute_wrappers = wrappers
+    return median(taken[True]) / median(taken[False])
 
 
 @timed
