@@ -18,7 +18,7 @@ from django_redis_index.store.writing import Step, write_call
 from django_redis_index.sync.mirror import Mirror
 from django_redis_index.sync.rows import Claim, belongs, changes_of, claim, write
 
-SCRIPT_ENTRIES = 500  # rows times indexes: about two milliseconds of Redis's time
+SCRIPT_ENTRIES = 250  # rows times indexes: about a millisecond of Redis's time
 
 
 class _Round(NamedTuple):
@@ -56,7 +56,7 @@ def _script_rows(layout: Layout) -> int:
 def _rounds(mirror: Mirror, claims: list[Claim], position: bytes, limit: int) -> Iterator[_Round]:
     layout = mirror.layout
     while True:
-        size = min(limit, max(BATCH_ROWS, 2 * _script_rows(layout)) * layout.partitions)
+        size = min(limit, max(BATCH_ROWS, 4 * _script_rows(layout)) * layout.partitions)
         after = layout.parse_pk(json.loads(position, parse_float=Decimal)) if position else None
         found = mirror.table.page(mirror.database, after, size)
         rows = dict(zip(layout.names(found), found, strict=True))
