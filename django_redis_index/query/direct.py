@@ -10,10 +10,8 @@ from typing import Any
 from msgspec import DecodeError
 
 from django_redis_index import conf
-from django_redis_index._orm import querysets
-from django_redis_index._orm.models import build_instances
 from django_redis_index._orm.querysets import Shorthand
-from django_redis_index.query import freshness, leases, prepared, results
+from django_redis_index.query import freshness, leases, prepared, simple
 from django_redis_index.query.rows import MAX_OFFSET
 from django_redis_index.store.searching import MAX_ROWS, fetch_call, page_call
 from django_redis_index.store.transport import transport
@@ -25,15 +23,13 @@ def instances(queryset: Any, short: Shorthand, ordered: bool, alias: str) -> lis
         return None
     mirror = leases.readable(leases.declaration_of(model), alias)
     layout, generation = mirror.layout, mirror.store.live[0]
-    bind = prepared.shapes(layout).get((model, short.keys, ordered and short.ordering, True))
     until, lease = generation.admitted
-    if not bind or layout.partitions > 1 or mirror.owes_void or monotonic() >= until:
+    if layout.partitions > 1 or mirror.owes_void or monotonic() >= until:
+        return None
+    plan = prepared.recall(layout, (model, short.keys, ordered and short.ordering, True), short.tests)
+    if not plan:
         return None
     lag = b"%d %b" % (freshness.max_age(conf.settings().max_lag) * 1e6, lease)
-    try:
-        plan = bind(short.tests)
-    except (ValueError, ArithmeticError):
-        return None
     if plan.scan and plan.in_order:
         call = page_call(plan.scan, start, stop - start, False, generation, lag)
     elif plan.names and not start:
@@ -48,5 +44,4 @@ def instances(queryset: Any, short: Shorthand, ordered: bool, alias: str) -> lis
         stored = layout.decode(reply[2])
     except DecodeError:
         return None
-    (names, load), using = results.instance_loader(layout, alias), queryset.db
-    return build_instances(model, using, names, load(stored, using), querysets.fetch_mode(queryset))
+    return simple.as_instances(queryset, layout, alias, stored)

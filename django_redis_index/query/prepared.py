@@ -28,6 +28,15 @@ def shapes(layout: Layout) -> dict[Any, Bind | None]:
     return {}
 
 
+def recall(layout: Layout, shape: Any, tests: Sequence[Comparison]) -> Plan | None:
+    """None leaves the query to the planner, which also says why a value is one for SQL."""
+    bind = shapes(layout).get(shape)
+    try:
+        return bind(tests) if bind else None
+    except (ValueError, ArithmeticError):
+        return None
+
+
 def remember(layout: Layout, shape: Any, tests: Sequence[Comparison], plan: Plan, counting: bool) -> None:
     known = shapes(layout)
     if len(known) >= MAX_SHAPES:
