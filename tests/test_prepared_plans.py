@@ -1,5 +1,6 @@
 """A plan that is kept by its query's shape answers as SQL does for every other value."""
 
+from operator import attrgetter
 from random import Random
 
 import pytest
@@ -9,7 +10,7 @@ from django_redis_index import NotServed
 from django_redis_index.query import planner
 from tests import parity_cases as cases
 from tests.apps.kinds.models import Item, Label, Owner, Spread
-from tests.support import build, same
+from tests.support import build, facts, same
 from tests.test_parity import fill
 
 SHAPES = [
@@ -74,4 +75,6 @@ def test_a_list_that_changes_later_does_not_change_the_query(model):
     sizes = [1]
     served = model.objects.redis_required().filter(size__in=sizes)
     sizes.append(2)
-    assert {each.pk for each in served} == {each.pk for each in model.objects.filter(size=1)} != set()
+    found, expected = (sorted(rows, key=attrgetter("pk")) for rows in (served, model.objects.filter(size=1)))
+    assert expected
+    assert facts(found) == facts(expected)

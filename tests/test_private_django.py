@@ -9,7 +9,6 @@ from django.db.models import QuerySet
 from django.db.models.signals import ModelSignal
 from django.db.models.sql import Query
 
-from django_redis_index import RedisIndexQuerySet
 from django_redis_index._orm import connections, models, querysets
 from tests.apps.store.models import Product
 from tests.support import build, make_products
@@ -43,7 +42,7 @@ def test_a_query_has_no_state_that_we_do_not_know():
 
 def test_a_queryset_has_no_state_that_we_do_not_know():
     assert vars(QuerySet(Product)).keys() <= set(QUERYSET_STATE.split())
-    assert all(hasattr(RedisIndexQuerySet, name) for name in querysets._BYPASSED)
+    assert [name for name in querysets._BYPASSED if not hasattr(QuerySet, name)] == ["redis_filter"]
 
 
 def test_an_instance_built_directly_is_what_django_builds():
