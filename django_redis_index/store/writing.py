@@ -178,6 +178,9 @@ def _facet_moves(
         for value, positions in moves.items():  # NaN is not equal to itself, but its key is
             _, leaving, joining = by_key.setdefault(column.key(value), (encode(value), [], []))
             (joining if joins else leaving).extend(positions)
+    for _, leaving, joining in by_key.values():
+        if leaving:  # the script adds before it removes, so a row that keeps a value must not leave it
+            leaving[:] = set(leaving).difference(joining)
     return by_key
 
 

@@ -121,6 +121,44 @@ def test_a_slot_migration_and_a_failover_in_a_cluster(history, configure):
         agrees()
 
 
+@pytest.mark.parametrize(
+    ("rows", "change", "forms"),
+    [
+        pytest.param(3, "leave", [b"set", b"none"], id="a set is emptied"),
+        pytest.param(256, "leave", [b"string", b"none"], id="a bitmap is emptied"),
+        pytest.param(255, "join", [b"set", b"string"], id="a set becomes a bitmap"),
+    ],
+)
+def test_a_write_that_ends_a_key_in_a_migrating_slot(configure, rows, change, forms):
+    """There, Redis refuses a script any command on a key that the script has deleted."""
+    with RedisCluster() as cluster, cluster.client() as client:
+        configure(URL=cluster.url, CLUSTER=True)
+        colors = ["red"] * (rows - 1) + ["blue"] * 2 + ["red"]
+        Product.objects.bulk_create(
+            Product(pk=pk, sku=str(pk), **values(1, 0) | {"color": color})
+            for pk, color in enumerate(colors, 1)
+        )
+        build(Product)
+        if change == "leave":  # all but the last, so that one row's write empties the key
+            Product.objects.filter(pk__lt=rows).update(color="blue")
+        drain()
+        generation, found = live(), []
+        (facet,) = (each for each in mirror_of(Product).layout.facets if each.column.name == "color")
+        key, slot = generation.facet_value(facet, facet.column.codec.key("red")), key_slot(generation.head)
+
+        def write_once():
+            if not found:
+                found.append(client.type(key))
+                pk, color = (len(colors), "blue") if change == "leave" else (rows, "red")
+                Product.objects.filter(pk=pk).update(color=color)
+
+        migrate(cluster, slot, write_once)
+        assert [*found, client.type(key)] == forms
+        drain()
+        assert live().id == generation.id
+        agrees()
+
+
 OLD_RELEASE = """
 from tests.protocol.history import History, traffic
 from tests.support import eventually

@@ -147,33 +147,38 @@ local function numbers_at(positions)
   return found
 end
 
+-- While a slot migrates, Redis refuses any command on a key that this script has deleted.
 local promoted = false
 for _ = 1, section()[1] do
   local values, key, value, label, leaving, joining = unpack(section())
   values, key = KEYS[tonumber(values)], KEYS[tonumber(key)]
-  local form = call('TYPE', key).ok
+  local form, emptied = call('TYPE', key).ok, false
   if (form ~= 'none') ~= (call('HEXISTS', values, value) == 1) then
     return lose()
   elseif form == 'string' then
     set_bits(key, numbers_at(leaving), '0')
     set_bits(key, numbers_at(joining), '1')
-    if joining == '' and call('BITPOS', key, 1) < 0 then
+    emptied = joining == '' and call('BITPOS', key, 1) < 0
+    if emptied then
       call('DEL', key)
     end
   else
-    send('SREM', key, numbers_at(leaving))
     send('SADD', key, numbers_at(joining))
     local size = call('SCARD', key)
+    if leaving ~= '' then
+      size = size - call('SREM', key, unpack(numbers_at(leaving)))
+    end
+    emptied = size == 0
     if not promoted and size >= SET_MIN and size <= SET_MAX and size * 50 >= call('STRLEN', used) then
       local members = call('SMEMBERS', key)
-      call('UNLINK', key)
+      call('SET', key, '')
       set_bits(key, members, '1')
       promoted = true -- one per script keeps it short
     end
   end
   if joining ~= '' and form == 'none' then
     call('HSET', values, value, label)
-  elseif joining == '' and call('EXISTS', key) == 0 then
+  elseif emptied then
     call('HDEL', values, value)
   end
 end
