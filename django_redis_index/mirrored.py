@@ -57,4 +57,5 @@ def _prepared(sender: Any, **kwargs: Any) -> None:
             registry.add(Declaration(sender, options))
 
 
-class_prepared.connect(_prepared)
+# First, so that a package which wraps each model's manager finds ours.
+receive_first(class_prepared, _prepared, None)

@@ -111,20 +111,20 @@ def outside(sql, params=(), using="default"):
 
 def child_environment():
     handed = {name: getattr(settings, name) for name in ("DATABASES", "REDIS_INDEX", "CACHES")}
-    return os.environ | {"TEST_SERVERS": json.dumps(handed), "DJANGO_SETTINGS_MODULE": "tests.settings"}
+    module = os.environ["DJANGO_SETTINGS_MODULE"]
+    return os.environ | {"TEST_SERVERS": json.dumps(handed), "DJANGO_SETTINGS_MODULE": module}
 
 
 def spawn(code, **options):
     """Start Python with Django set up on the same servers. Its stdin and stdout are text pipes."""
     script = f"import sys; sys.path.append({str(ROOT)!r}); import django; django.setup()\n{dedent(code)}"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    return subprocess.Popen(
-        [sys.executable, "-P", "-u", "-c", script], env=child_environment(), **pipes | options
-    )
+    options = pipes | {"env": child_environment()} | options
+    return subprocess.Popen([sys.executable, "-P", "-u", "-c", script], **options)
 
 
-def child(code):
-    with spawn(code, stderr=subprocess.PIPE) as process:
+def child(code, **options):
+    with spawn(code, stderr=subprocess.PIPE, **options) as process:
         try:
             output, errors = process.communicate(timeout=120)
         finally:

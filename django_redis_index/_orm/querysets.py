@@ -25,6 +25,7 @@ _BYPASSED = (
     *("__init__", "__getitem__", "_clone", "_chain", "_fetch_all", "query"),
     *("all", "filter", "_filter_or_exclude", "_filter_or_exclude_inplace", "order_by", "get", "redis_filter"),
 )
+_STATE = {*vars(QuerySet(query=_UNBUILT)), "_shorthand", "_unasked", "_redis", "_any_order"}
 
 
 class Shorthand(NamedTuple):
@@ -50,14 +51,29 @@ class BaseQuerySet(QuerySet[M]):
     """Gives a subclass `_rows()` to fill the result cache, and attributes that survive cloning."""
 
     _shorthand: Shorthand | None = None
-    _untouched = False  # nobody has asked for the query, so it is empty, and not yet built
+    _unasked = False  # nobody has asked for the query, so it is empty
     #: "" for SQL only, "try" for Redis where it can, "required" for Redis or an error.
     _redis = ""
     _any_order = False
 
     def __init__(self, model: Any = None, query: Any = None, using: Any = None, hints: Any = None) -> None:
-        self._untouched = query is None and _is_unchanged(type(self))
-        super().__init__(model, _UNBUILT if self._untouched else query, using, hints)
+        self._unasked = query is None and _is_unchanged(type(self))
+        super().__init__(model, query, using, hints)
+
+    @property
+    def _untouched(self) -> bool:
+        return self._unasked and self._is_ordinary()
+
+    def _is_ordinary(self) -> bool:
+        """Whether it has no state but Django's usual. django-money, for one, binds methods to each."""
+        state = vars(self)
+        return (
+            state.keys() <= _STATE
+            and state.get("_cloning_enabled", True)
+            and not (
+                state["_defer_next_filter"] or state["_sticky_filter"] or state["_known_related_objects"]
+            )
+        )
 
     @property
     def query(self) -> Any:
@@ -69,21 +85,25 @@ class BaseQuerySet(QuerySet[M]):
                 query.add_ordering(*short.ordering)
             query.set_limits(short.start, short.stop)
             self._query, self._shorthand = query, None
-        elif self._untouched:
-            self._query, self._untouched = Query(self.model), False
+        self._unasked = False
         return super().query
 
     @query.setter
     def query(self, value: Any) -> None:
-        self._shorthand, self._untouched = None, False
+        self._shorthand, self._unasked = None, False
         QuerySet.query.fset(self, value)  # type: ignore[attr-defined]
 
     def _with_shorthand(self, short: Shorthand) -> Self:
-        clone = object.__new__(type(self))
-        clone.__dict__ = dict(
-            self.__dict__, _shorthand=short, _untouched=False, _result_cache=None, _prefetch_done=False
-        )
+        clone = type(self)(self.model, _UNBUILT, *routing(self))
+        clone._shorthand, clone._redis, clone._any_order = short, self._redis, self._any_order
+        if mode := fetch_mode(self):
+            vars(clone)["_fetch_mode"] = mode
         return clone
+
+    @property
+    def _extendable(self) -> Shorthand | None:
+        """The shorthand, if a clone needs nothing else."""
+        return self._shorthand if self._shorthand and self._is_ordinary() else None
 
     def _clone(self) -> Self:
         clone: Self = super()._clone()  # type: ignore[misc]
@@ -92,7 +112,7 @@ class BaseQuerySet(QuerySet[M]):
         return clone
 
     def _copy(self, **attributes: Any) -> Self:
-        clone = self._with_shorthand(self._shorthand) if self._shorthand else self._clone()
+        clone = self._with_shorthand(short) if (short := self._extendable) else self._clone()
         vars(clone).update(attributes)
         return clone
 

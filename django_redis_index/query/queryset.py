@@ -44,7 +44,7 @@ class RedisIndexQuerySet(BaseQuerySet[M]):
 
     def redis_filter(self, *args: Any, **kwargs: Any) -> Self:
         """Like `filter()`, with the same results. What Redis cannot answer exactly runs as SQL."""
-        short = self._shorthand or (shorthand.empty(self.model) if self._untouched else None)
+        short = self._extendable or (shorthand.empty(self.model) if self._untouched else None)
         short = None if args or short is None else shorthand.filtered(self.model, short, kwargs)
         clone = self._with_shorthand(short) if short else self.filter(*args, **kwargs)
         clone._redis = self._redis or "try"
@@ -105,34 +105,34 @@ class RedisIndexQuerySet(BaseQuerySet[M]):
         return await on_loop(partial(self.redis_rank, field, value, **options))
 
     def all(self) -> Self:
-        return self._with_shorthand(self._shorthand) if self._shorthand else super().all()
+        return self._with_shorthand(self._extendable) if self._extendable else super().all()
 
     def filter(self, *args: Any, **kwargs: Any) -> Self:
         short = (
-            None if args or not self._shorthand else shorthand.filtered(self.model, self._shorthand, kwargs)
+            None if args or not self._extendable else shorthand.filtered(self.model, self._extendable, kwargs)
         )
         return self._with_shorthand(short) if short else super().filter(*args, **kwargs)
 
     def order_by(self, *field_names: Any) -> Self:
-        short = self._shorthand and shorthand.ordered(self.model, self._shorthand, field_names)
+        short = self._extendable and shorthand.ordered(self.model, self._extendable, field_names)
         return self._with_shorthand(short) if short else super().order_by(*field_names)
 
     def __getitem__(self, k: Any) -> Any:
-        short = shorthand.sliced(self._shorthand, k) if self._shorthand and self._unfetched() else None
+        short = shorthand.sliced(self._extendable, k) if self._extendable and self._unfetched() else None
         return self._with_shorthand(short) if short else super().__getitem__(k)
 
     def _rows(self) -> list[Any]:
         def by_sql() -> list[Any]:
             return querysets.sql_rows(fallback.with_ties_broken(self))
 
-        shortcut = self._shorthand and partial(direct.instances, self, self._shorthand, not self._any_order)
+        shortcut = self._extendable and partial(direct.instances, self, self._extendable, not self._any_order)
         return serve(self, lambda read: answers.all_results(read, self), by_sql, shortcut)
 
     def get(self, *args: Any, **kwargs: Any) -> M:
         if not self._reads_redis() or fallback.is_sliced(self):
             return super().get(*args, **kwargs)
         short = (
-            None if args or not self._shorthand else shorthand.filtered(self.model, self._shorthand, kwargs)
+            None if args or not self._extendable else shorthand.filtered(self.model, self._extendable, kwargs)
         )
         if short is None:
             return super(RedisIndexQuerySet, self._copy(_any_order=True)).get(*args, **kwargs)

@@ -3,9 +3,16 @@
 import os
 import signal
 from contextlib import closing
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 from example_project.servers.base import Server, require
+
+
+def _driver():
+    """The one that Django takes."""
+    return import_module("psycopg" if find_spec("psycopg") else "psycopg2")
 
 
 class Postgres(Server):
@@ -29,25 +36,21 @@ class Postgres(Server):
         return [self.programs / "postgres", "-D", "data", *flags]
 
     def connect(self, name="postgres"):
-        import psycopg
-
-        return psycopg.connect(
-            host="127.0.0.1", port=self.port, user="postgres", dbname=name, autocommit=True
-        )
+        connection = _driver().connect(host="127.0.0.1", port=self.port, user="postgres", dbname=name)
+        connection.autocommit = True
+        return connection
 
     def ready(self):
-        import psycopg
-
         try:
             self.connect().close()
-        except psycopg.OperationalError:
+        except _driver().OperationalError:
             return False
         return True
 
     def settings(self, name):
         """Create a database, and return its entry for DATABASES."""
-        with self.connect() as connection:
-            connection.execute(f'CREATE DATABASE "{name}"')
+        with closing(self.connect()) as connection:
+            connection.cursor().execute(f'CREATE DATABASE "{name}"')
         engine = "django.db.backends.postgresql"
         return {"ENGINE": engine, "NAME": name, "USER": "postgres", "HOST": "127.0.0.1", "PORT": self.port}
 
