@@ -3,6 +3,18 @@
 import logging
 from time import monotonic
 
+from django.core.exceptions import FieldError, ValidationError
+from django.db import Error
+
+from django_redis_index.exceptions import RedisIndexError
+
+#: What a fault of ours, of a server or of a field raises. Work on the side catches these and no others, so
+#: that a task's time limit still reaches the task.
+FAULTS = (
+    *(Error, RedisIndexError, FieldError, ValidationError),
+    *(ArithmeticError, AttributeError, LookupError, TypeError, ValueError),
+)
+
 logger = logging.getLogger("django_redis_index")
 
 _QUIET_SECONDS = 60

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
-from django_redis_index._logging import report
+from django_redis_index._logging import FAULTS, report
 from django_redis_index.database.log import BATCH_ROWS
 from django_redis_index.exceptions import NotServed
 from django_redis_index.schema.layout import Key
@@ -62,7 +62,7 @@ def _sync(mirror: Mirror, pks: Sequence[Key]) -> bool | None:
             mirror.store.void(others_only=True)
     except NotServed:
         return None
-    except Exception as error:  # the commit has happened, and the writer must hear nothing else
+    except FAULTS as error:  # the commit has happened, and the writer must hear nothing else
         report((mirror.log.feed, "sync"), "Could not sync %s: %r", mirror, error, level=logging.ERROR)
         mirror.database.recover()
         return None

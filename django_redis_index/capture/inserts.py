@@ -1,11 +1,12 @@
 """Naming the pks that the database chose, so that an insert is synced and need not void the lease."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from django.db import connections
 
+from django_redis_index._logging import FAULTS
 from django_redis_index.capture.targets import parse_pks
 from django_redis_index.capture.writes import MAX_PENDING, Expectation, Writes, writes_of
 from django_redis_index.database.vendors import VENDORS
@@ -49,7 +50,8 @@ def name_rows(instances: Sequence[Any], using: str, *, one_statement: bool) -> N
             [(field, getattr(each, field.attname)) for field in options.pk_fields] for each in instances
         ]
         if not any(value is None or hasattr(value, "resolve_expression") for pk in values for _, value in pk):
-            keys = [[field.get_db_prep_value(value, connection) for field, value in pk] for pk in values]
+            with suppress(*FAULTS):  # a custom field may not take back what it loaded
+                keys = [[field.get_db_prep_value(value, connection) for field, value in pk] for pk in values]
     _resolve(writes, keys)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from django_redis_index._logging import FAULTS
 from django_redis_index.capture import statements
 from django_redis_index.capture.statements import Keys, Statement
 from django_redis_index.database.base import Database
@@ -62,5 +63,5 @@ def targets_of(database: Database, statement: Statement, sql: str) -> list[Targe
 def parse_pks(mirror: Mirror, keys: Keys) -> list[Key] | None:
     try:
         return None if keys is None else [mirror.layout.parse_pk(key) for key in keys if None not in key]
-    except (ValueError, TypeError):
+    except FAULTS:
         return None

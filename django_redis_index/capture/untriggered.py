@@ -1,7 +1,6 @@
 """`"CAPTURE": "signals"`: writing the log from Python, in the transaction of the statement it records."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from django_redis_index.capture import parameters
@@ -24,15 +23,18 @@ def run_logged(
 
     Where the rows cannot be known the log says so, and the mirror is rebuilt.
     """
-    # SQLite keeps a statement's own transaction open until its rows are fetched, and we join that one.
-    joins = database.commits_late and statement.returning
-    with nullcontext() if joins or statement.standalone else database.transaction():
+
+    def work() -> tuple[Any, list[list[Key] | None]]:
         finders = [_Finder(database, target, statement, params) for target in targets]
         result = run()
         found = [parse_pks(finder.mirror, finder.after(cursor)) for finder in finders]
         for (mirror, _), pks in zip(targets, found, strict=True):
             mirror.log.record(database, [None] if pks is None else [encode(pk).decode() for pk in set(pks)])
-    return result, found
+        return result, found
+
+    # SQLite keeps a statement's own transaction open until its rows are fetched, and we join that one.
+    joins = database.commits_late and statement.returning
+    return work() if joins or statement.standalone else database.with_a_write(work)
 
 
 class _Finder:

@@ -8,6 +8,8 @@ from secrets import token_hex
 from time import monotonic
 from typing import Any
 
+from django.db import Error
+
 from django_redis_index import conf
 from django_redis_index._orm import connections as orm
 from django_redis_index.capture import delivery, statements
@@ -104,7 +106,7 @@ class Writes:
             rows = max(1, cursor.rowcount or 0)
             for mirror, _ in targets if early else ():
                 mirror.untrimmed += rows
-        except BaseException:
+        except Error:  # after any other exception, such as a time limit's, it may have been committed
             if not raw and params is not None:
                 targets, found = [], []  # one plain statement fails as a whole
             raise
@@ -168,11 +170,16 @@ class Writes:
         self._forget_rollback()
         if not self.database.in_transaction():
             pending, rows, holds = self.pending, self.rows, self._holds
-            self.pending, self.rows, self._holds, self.wrote = {}, 0, {}, False
-            for mirror, pks in pending.items():
-                holder = self._holder if mirror in holds else ""
-                if pks is None or pks or holder:
-                    delivery.deliver(mirror, list(pks) if pks else None, rows, holder)
+            try:
+                self.pending, self.rows, self._holds, self.wrote = {}, 0, {}, False
+                for mirror, pks in pending.items():
+                    holder = self._holder if mirror in holds else ""
+                    if pks is None or pks or holder:
+                        delivery.deliver(mirror, list(pks) if pks else None, rows, holder)
+            except BaseException:  # interrupted: this process at least must still read its writes
+                for mirror in pending:
+                    mirror.owes_void = True
+                raise
 
     def has_written(self, mirror: Mirror) -> bool:
         """Whether this connection wrote something to the mirror's tables that Redis may lack."""

@@ -2,10 +2,10 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from django.db import Error
 
@@ -15,6 +15,7 @@ from django_redis_index.schema.declaration import Declaration, Source
 from django_redis_index.schema.dialect import Dialect
 from django_redis_index.schema.layout import digest
 
+T = TypeVar("T")
 FEED, CHANGE, BATCH = (model._meta.db_table for model in (Feed, Change, Batch))
 REPLICA = 'This is a replica. Name its primary in REDIS_INDEX["REPLICAS"].'
 _ISOLATES = re.compile(
@@ -49,6 +50,15 @@ class Site:
         return trigger_prefix(feed) + digest(*definition)
 
 
+class Enclosure(NamedTuple):
+    """The statements around a piece of work. Those of `undo` and `always` must be safe to repeat."""
+
+    begin: Sequence[str]
+    end: Sequence[str] = ("COMMIT",)
+    undo: Sequence[str] = ("ROLLBACK",)
+    always: Sequence[str] = ()
+
+
 def trigger_prefix(feed: str) -> str:
     return f"dri_{digest(feed)}_"
 
@@ -58,7 +68,7 @@ def literal(text: str) -> str:
 
 
 class Database(ABC):
-    begin_sql: Sequence[str]
+    begin_sql = "BEGIN"
     now_sql: str
     lock_sql = " FOR UPDATE SKIP LOCKED"
     for_update_sql = " FOR UPDATE"
@@ -74,35 +84,66 @@ class Database(ABC):
         self._asked_for_snapshots = False
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
-        with self.connection.wrap_database_errors, closing(orm.driver_cursor(self.connection)) as cursor:
-            cursor.execute(sql, params or None)
-            return list(cursor.fetchall()) if cursor.description else []
+        with closing(orm.driver_cursor(self.connection)) as cursor:
+            return self._execute_on(cursor, sql, params)
+
+    def _execute_on(self, cursor: Any, sql: str, params: Sequence[Any]) -> list[Any]:
+        try:
+            with self.connection.wrap_database_errors:
+                cursor.execute(sql, params or None)
+                return list(cursor.fetchall()) if cursor.description else []
+        except Error:
+            raise
+        except BaseException:  # from a signal's handler, such as a task's time limit
+            self._finish_statement()
+            raise
+
+    def _finish_statement(self) -> None:
+        """Make the connection usable after a statement that was interrupted."""
+        self.recover()
 
     def lookup(self, sql: str, params: Sequence[Any]) -> list[Any]:
         """Run a short SELECT that is run often, and names its tables in full."""
         return self.execute(sql, params)
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Our own short transaction, or the caller's if one is open. Django's state is not involved."""
-        if self.in_transaction():
-            yield
-            return
-        for statement in self.begin_sql:
-            self.execute(statement)
+    def atomically(self, work: Callable[[], T], patience: float | None = None) -> T:
+        """Run `work` in a short transaction of our own, or in the caller's if one is open.
+
+        Our own waits for locks no longer than `patience`. Django's state is not involved.
+        """
+        return work() if self.in_transaction() else self._enclosed(self.own_transaction(patience), work)
+
+    def with_a_write(self, work: Callable[[], T]) -> T:
+        """Like `atomically`, for work that includes the application's statement and so keeps its isolation."""
+        return work() if self.in_transaction() else self._enclosed(Enclosure([self.begin_sql]), work)
+
+    def _enclosed(self, enclosure: Enclosure, work: Callable[[], T]) -> T:
+        # Not a context manager: a signal can strike between its __enter__ and the block, and nothing would
+        # clean up. A transaction left open would take the application's next writes with it.
+        left = [*enclosure.undo, *enclosure.always]
         try:
-            yield
-            self.execute("COMMIT")
+            try:
+                for statement in enclosure.begin:
+                    self.execute(statement)
+                result = work()
+                for statement in enclosure.end:
+                    self.execute(statement)
+                left = list(enclosure.always)
+                return result
+            finally:
+                self._clean_up(left)
         except BaseException:
-            with suppress(Error):
-                self.execute("ROLLBACK")
+            self._clean_up(left)  # the signal may have struck the first attempt
             raise
 
-    @contextmanager
-    def patience(self, seconds: float) -> Iterator[None]:
-        """A transaction that waits for locks no longer than this."""
-        with self.transaction():
-            yield
+    def _clean_up(self, left: list[str]) -> None:
+        while left:
+            with suppress(Error):
+                self.execute(left[0])
+            del left[0]
+
+    @abstractmethod
+    def own_transaction(self, patience: float | None) -> Enclosure: ...
 
     def held_up(self, error: Exception) -> bool:
         """Whether the error only says that another connection has a lock, which will pass."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 from typing import NamedTuple
 
 from django_redis_index.database.base import BATCH, CHANGE, FEED, Database, trigger_prefix
@@ -52,17 +53,23 @@ def tables_by_feed(database: Database) -> dict[str, list[str]]:
 
 def pause(database: Database, feed: str) -> None:
     """Drop the feed's triggers, and keep readers from putting them back."""
-    with database.patience(DDL_PATIENCE):
+
+    def work() -> None:
         database.execute(f"UPDATE {database.quote(FEED)} SET paused = %s WHERE name = %s", [True, feed])
         database.drop_triggers(trigger_prefix(feed))
+
+    database.atomically(work, DDL_PATIENCE)
 
 
 def empty(database: Database, feed: str) -> None:
     """Forget the feed's changes, and that anyone ran `reindex`."""
-    with database.transaction():
+
+    def work() -> None:
         database.execute(f"UPDATE {database.quote(FEED)} SET wanted = %s WHERE name = %s", [False, feed])
         for table in (CHANGE, BATCH):
             database.execute(f"DELETE FROM {database.quote(table)} WHERE feed = %s", [feed])
+
+    database.atomically(work)
 
 
 def remove(database: Database, feed: str) -> None:
@@ -79,6 +86,5 @@ def spare_triggers(database: Database, log: Log) -> set[str]:
 
 
 def drop_spare_triggers(database: Database, log: Log) -> None:
-    with database.patience(DDL_PATIENCE):
-        for name in spare_triggers(database, log):
-            database.drop_triggers(name)
+    for name in spare_triggers(database, log):
+        database.atomically(partial(database.drop_triggers, name), DDL_PATIENCE)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from functools import partial
 from secrets import token_hex
 from typing import NamedTuple
 
@@ -78,20 +79,20 @@ class Log:
 
         None if someone else is sealing. Never waits.
         """
-        with database.patience(0):
-            lock = f"SELECT last_batch, token FROM {self.feeds} WHERE name = %s{database.lock_sql}"
-            if not (locked := database.execute(lock, [self.feed])):
-                return None
-            last = Cursor(*locked[0])
-            oldest = f"SELECT id, row_key FROM {self.changes} WHERE feed = %s ORDER BY id LIMIT {limit}"
-            if changes := database.execute(oldest, [self.feed]):
-                last = self._append(database, last, list(dict.fromkeys(key for _, key in changes)))
-                # By id, not by range: a lower id may still be uncommitted.
-                ids = ",".join([str(number) for number, _ in changes])
-                database.execute(
-                    f"{database.delete_changes_sql(self.site.tables[CHANGE])} WHERE id IN ({ids})"
-                )
-                self._prune(database)
+        return database.atomically(partial(self._seal, database, limit), patience=0)
+
+    def _seal(self, database: Database, limit: int) -> tuple[Cursor, bool] | None:
+        lock = f"SELECT last_batch, token FROM {self.feeds} WHERE name = %s{database.lock_sql}"
+        if not (locked := database.execute(lock, [self.feed])):
+            return None
+        last = Cursor(*locked[0])
+        oldest = f"SELECT id, row_key FROM {self.changes} WHERE feed = %s ORDER BY id LIMIT {limit}"
+        if changes := database.execute(oldest, [self.feed]):
+            last = self._append(database, last, list(dict.fromkeys(key for _, key in changes)))
+            # By id, not by range: a lower id may still be uncommitted.
+            ids = ",".join([str(number) for number, _ in changes])
+            database.execute(f"{database.delete_changes_sql(self.site.tables[CHANGE])} WHERE id IN ({ids})")
+            self._prune(database)
         return last, len(changes) < limit
 
     def _append(self, database: Database, last: Cursor, keys: list[str]) -> Cursor:
@@ -136,40 +137,41 @@ class Log:
 
     def want(self, database: Database) -> None:
         """Allow rebuilds unasked. Until now nobody followed the log, so its backlog can go."""
-        with database.transaction():
-            unwanted = f"SELECT 1 FROM {self.feeds} WHERE name = %s AND NOT wanted{database.for_update_sql}"
-            if database.execute(unwanted, [self.feed]):
-                database.execute(f"DELETE FROM {self.changes} WHERE feed = %s", [self.feed])
-                update = f"UPDATE {self.feeds} SET wanted = %s, token = %s WHERE name = %s"
-                database.execute(update, [True, token_hex(8), self.feed])
+        database.atomically(partial(self._want, database))
+
+    def _want(self, database: Database) -> None:
+        unwanted = f"SELECT 1 FROM {self.feeds} WHERE name = %s AND NOT wanted{database.for_update_sql}"
+        if database.execute(unwanted, [self.feed]):
+            database.execute(f"DELETE FROM {self.changes} WHERE feed = %s", [self.feed])
+            update = f"UPDATE {self.feeds} SET wanted = %s, token = %s WHERE name = %s"
+            database.execute(update, [True, token_hex(8), self.feed])
 
     def install(self, database: Database, patience: float) -> bool:
         """Make sure of the feed and its triggers. Returns whether they had a gap, which forces a rebuild."""
         head = self.head(database)
         if head and head.complete and not head.paused:
             return False
-        with database.patience(patience):
-            found = database.execute(
-                f"SELECT tables FROM {self.feeds} WHERE name = %s{database.for_update_sql}", [self.feed]
-            )
-            known = json.loads(found[0][0]) if found else []
-            gap = bool(head and head.paused)
-            for name, source in self.triggers.items():
-                count, _ = database.signature_sql(self.site, self.declaration, [name])
-                if database.execute(f"SELECT {count}")[0][0] != database.triggers_per_table:
-                    gap = gap or source.table in known
-                    database.drop_triggers(name)
-                    database.create_triggers(self.site, self.feed, source)
-            # Tables stay listed: during a deploy, other code may mirror more of them.
-            tables = json.dumps(sorted({*known, *(source.table for source in self.declaration.sources)}))
-            if gap:
-                self.record(database, [None])
-            if found:
-                update = f"UPDATE {self.feeds} SET tables = %s, paused = %s WHERE name = %s"
-                database.execute(update, [tables, False, self.feed])
-            else:
-                target = f"{self.feeds} (name, tables, last_batch, token, wanted, paused)"
-                self._insert(
-                    database, target, "%s, %s, 0, %s, %s, %s", [(tables, token_hex(8), False, False)]
-                )
+        return database.atomically(partial(self._install, database, bool(head and head.paused)), patience)
+
+    def _install(self, database: Database, gap: bool) -> bool:
+        found = database.execute(
+            f"SELECT tables FROM {self.feeds} WHERE name = %s{database.for_update_sql}", [self.feed]
+        )
+        known = json.loads(found[0][0]) if found else []
+        for name, source in self.triggers.items():
+            count, *_ = database.signature_sql(self.site, self.declaration, [name])
+            if database.execute(f"SELECT {count}")[0][0] != database.triggers_per_table:
+                gap = gap or source.table in known
+                database.drop_triggers(name)
+                database.create_triggers(self.site, self.feed, source)
+        # Tables stay listed: during a deploy, other code may mirror more of them.
+        tables = json.dumps(sorted({*known, *(source.table for source in self.declaration.sources)}))
+        if gap:
+            self.record(database, [None])
+        if found:
+            update = f"UPDATE {self.feeds} SET tables = %s, paused = %s WHERE name = %s"
+            database.execute(update, [tables, False, self.feed])
+        else:
+            target = f"{self.feeds} (name, tables, last_batch, token, wanted, paused)"
+            self._insert(database, target, "%s, %s, 0, %s, %s, %s", [(tables, token_hex(8), False, False)])
         return gap

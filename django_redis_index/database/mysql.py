@@ -1,14 +1,20 @@
 """MySQL and MariaDB."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from math import ceil
 
 from django.conf import settings
 from django.db import Error, OperationalError
 
-from django_redis_index.database.base import CHANGE, REPLICA, Database, Site, literal, wanted_tables
+from django_redis_index.database.base import (
+    CHANGE,
+    REPLICA,
+    Database,
+    Enclosure,
+    Site,
+    literal,
+    wanted_tables,
+)
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration, Source
@@ -24,7 +30,6 @@ _NOT_ALLOWED = (1142, 1227, 1419)
 
 
 class MySQL(Database):
-    begin_sql = ("SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "START TRANSACTION")
     now_sql = "UNIX_TIMESTAMP()"
     _begun = False
 
@@ -119,17 +124,13 @@ class MySQL(Database):
                  AND column_name IN ({columns})))""",
         )
 
-    @contextmanager
-    def patience(self, seconds: float) -> Iterator[None]:
-        if not seconds:  # sealing skips locked rows, and keeps no session state
-            with self.transaction():
-                yield
-            return
-        self.execute(f"SET @dri_wait = @@lock_wait_timeout, lock_wait_timeout = {ceil(seconds)}")
-        try:
-            yield  # each change of a trigger commits by itself
-        finally:
-            self.execute("SET lock_wait_timeout = @dri_wait")
+    def own_transaction(self, patience: float | None) -> Enclosure:
+        if not patience:  # sealing skips locked rows, and keeps no session state
+            return Enclosure(["SET TRANSACTION ISOLATION LEVEL READ COMMITTED", self.begin_sql])
+        # Each change of a trigger commits by itself.
+        ((usual,),) = self.execute("SELECT @@lock_wait_timeout")
+        waiting = "SET lock_wait_timeout = {}".format
+        return Enclosure([waiting(ceil(patience))], (), (), [waiting(usual)])
 
     def create_triggers(self, site: Site, feed: str, source: Source) -> None:
         name, table = site.trigger(feed, source), site.tables[source.table]

@@ -1,14 +1,21 @@
 """PostgreSQL."""
 
 import re
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from django.conf import settings
 
 from django_redis_index._orm import connections as orm
-from django_redis_index.database.base import CHANGE, REPLICA, Database, Site, literal, wanted_tables
+from django_redis_index.database.base import (
+    CHANGE,
+    REPLICA,
+    Database,
+    Enclosure,
+    Site,
+    literal,
+    wanted_tables,
+)
 from django_redis_index.schema.declaration import Declaration, Source
 from django_redis_index.schema.dialect import Dialect, TextRules
 
@@ -50,7 +57,6 @@ SELECT current_setting('default_transaction_isolation') IN ('repeatable read', '
 
 
 class PostgreSQL(Database):
-    begin_sql = ("BEGIN ISOLATION LEVEL READ COMMITTED",)
     now_sql = "extract(epoch FROM now())::bigint"
     binary_collation = "C"
     triggers_per_table = 2
@@ -72,15 +78,17 @@ class PostgreSQL(Database):
             if len(self._cursors) >= _KEPT_CURSORS:
                 self._cursors.clear()
             cursor = self._cursors[key] = orm.driver_cursor(self.connection)
-        with self.connection.wrap_database_errors:
-            cursor.execute(sql, params)
-            return list(cursor.fetchall())
+        return self._execute_on(cursor, sql, params)
 
-    @contextmanager
-    def patience(self, seconds: float) -> Iterator[None]:
-        with self.transaction():
-            self.execute(f"SET LOCAL lock_timeout = {max(1, int(seconds * 1000))}")
-            yield
+    def _finish_statement(self) -> None:
+        # psycopg 3 waits in Python, and may leave a result unread. A cancel could hit the next statement.
+        if pgconn := getattr(self.connection.connection, "pgconn", None):
+            while pgconn.get_result() is not None:
+                pass
+
+    def own_transaction(self, patience: float | None) -> Enclosure:
+        limit = [] if patience is None else [f"SET LOCAL lock_timeout = {max(1, int(patience * 1000))}"]
+        return Enclosure(["BEGIN ISOLATION LEVEL READ COMMITTED", *limit])
 
     def held_up(self, error: Exception) -> bool:
         # VACUUM locks the log for a moment, to shorten its file. psycopg2 calls the state `pgcode`.

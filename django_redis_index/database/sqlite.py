@@ -3,13 +3,13 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from secrets import token_hex
 
 from django.conf import settings
 
 from django_redis_index._orm import connections as orm
-from django_redis_index.database.base import CHANGE, Database, Site, literal, wanted_tables
+from django_redis_index.database.base import CHANGE, Database, Enclosure, Site, literal, wanted_tables
 from django_redis_index.schema.declaration import Declaration, Source, through_keys
 from django_redis_index.schema.dialect import Dialect, TextRules
 
@@ -17,7 +17,7 @@ _THIS_RUN = token_hex(4)
 
 
 class SQLite(Database):
-    begin_sql = ("BEGIN IMMEDIATE",)
+    begin_sql = "BEGIN IMMEDIATE"
     now_sql = "CAST(strftime('%%s') AS INTEGER)"
     lock_sql = for_update_sql = ""
     binary_collation = "BINARY"
@@ -27,15 +27,12 @@ class SQLite(Database):
     def held_up(self, error: Exception) -> bool:
         return "is locked" in str(error)  # any writer has the lock
 
-    @contextmanager
-    def patience(self, seconds: float) -> Iterator[None]:
+    def own_transaction(self, patience: float | None) -> Enclosure:
+        if patience is None:
+            return Enclosure([self.begin_sql])
         ((usual,),) = self.execute("PRAGMA busy_timeout")
-        self.execute(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
-        try:
-            with self.transaction():
-                yield
-        finally:
-            self.execute(f"PRAGMA busy_timeout = {usual}")
+        begin = [f"PRAGMA busy_timeout = {int(patience * 1000)}", self.begin_sql]
+        return Enclosure(begin, always=[f"PRAGMA busy_timeout = {usual}"])
 
     def _driver_busy(self) -> bool:
         return bool(self.connection.connection.in_transaction)
