@@ -38,10 +38,10 @@ def _connected(connection: Any, **kwargs: Any) -> None:
 
 def _setting_changed(setting: str, **kwargs: Any) -> None:
     from django_redis_index import conf
-    from django_redis_index.store.transport import transport
+    from django_redis_index.store import transport
     from django_redis_index.sync import mirror
 
     if setting in ("REDIS_INDEX", "CACHES", "USE_TZ", "TIME_ZONE"):
         conf.settings.cache_clear()
-        transport.cache_clear()
+        transport.forget()
         mirror.forget()

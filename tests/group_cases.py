@@ -16,7 +16,7 @@ MISS = "miss"
 def group():
     yield CacheGroup("things", timeout=600)
     misses.forget()
-    expiry.debts.keys.clear()
+    expiry.debts().keys.clear()
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """One connection's writes to mirrored tables, from the statement to the commit."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
@@ -49,7 +50,11 @@ class Writes:
         self.log_unavailable = False  # a migration is changing the log's own tables
         self._hooked = False
         self._holds: dict[Mirror, float] = {}
-        self._holder = token_hex(8)
+        self._token = token_hex(8)
+
+    @property
+    def _holder(self) -> str:
+        return f"{self._token}-{os.getpid()}"  # a fork copies the token
 
     def __call__(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any) -> Any:
         if not self.connection.autocommit and self not in _transacting.get():

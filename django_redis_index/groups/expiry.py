@@ -1,7 +1,9 @@
 """Getting an expiry to Redis: now, at commit, or once Redis is back."""
 
+import os
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from threading import Lock, Timer
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -62,7 +64,14 @@ class _Debts(Backlog):
         self.pay_later()
 
 
-debts = _Debts()
+@cache
+def _debts_of(process: int) -> _Debts:
+    return _Debts()
+
+
+def debts() -> _Debts:
+    """This process's own. A fork copies a lock that may be held, and not the thread that would release it."""
+    return _debts_of(os.getpid())
 
 
 def _send(base: str, keys: Iterable[bytes], hold: float = 0) -> bool:
@@ -71,8 +80,8 @@ def _send(base: str, keys: Iterable[bytes], hold: float = 0) -> bool:
     except NotServed as refusal:
         if refusal.code != "disabled":
             report((base, "expire"), "A cache group was not expired, and will be retried. %s", refusal.reason)
-            debts.add(base, keys)
-            debts.pay_later()
+            debts().add(base, keys)
+            debts().pay_later()
         return False
     return True
 

@@ -94,8 +94,8 @@ class Slot:
         keys += (entries.generation_key(base, self.path[:length]) for length in range(len(self.path) + 1))
         if len(self.path) < len(self.tracking.fields):
             keys.append(entries.own_generation_key(base, self.path))
-        if expiry.debts.keys:
-            yield expiry.debts.pay
+        if (debts := expiry.debts()).keys:
+            yield debts.pay
         timeout = int(self.timeout * 1000)
         return Entry(tuple(keys), timeout, timeout + int(self.lock_timeout * 1000)), trackers
 

@@ -134,11 +134,18 @@ class Transport:
 
 
 @cache
-def transport() -> Transport:
+def _transport_of(process: int) -> Transport:
     if not conf.settings().enabled:
         raise NotServed("disabled", 'REDIS_INDEX["ENABLED"] is False.')
     return Transport()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=transport.cache_clear)
+def transport() -> Transport:
+    # By the pid, because uWSGI runs no hook when it forks. A child keeps its parent's, unused: collecting
+    # that one would close sockets and event loops that the two share.
+    return _transport_of(os.getpid())
+
+
+def forget() -> None:
+    """Connect afresh, after a change of settings."""
+    _transport_of.cache_clear()
