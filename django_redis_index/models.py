@@ -3,6 +3,8 @@
 from django.db import models
 from django.utils.translation import gettext_lazy
 
+from django_redis_index._orm.models import NeverSaved
+
 
 class _Unlisted(models.Manager[models.Model]):
     """Hides the log from `dumpdata`: loaded elsewhere, it would overwrite that database's own."""
@@ -11,7 +13,9 @@ class _Unlisted(models.Manager[models.Model]):
         return super().get_queryset().none()
 
 
-class _LogTable(models.Model):
+class _LogTable(NeverSaved, models.Model):
+    """`dumpdata --all` finds the rows all the same, so `loaddata` passes over them."""
+
     unlisted = _Unlisted()
 
     class Meta:

@@ -11,6 +11,7 @@ from django_redis_index.capture import migrating
 from django_redis_index.sync import mirror, upkeep
 from example_project.servers import Redis
 from tests import support
+from tests.scratch import Scratch
 
 _KEPT = ("auth.Permission", "contenttypes.ContentType", "django_redis_index.Feed")
 
@@ -88,6 +89,18 @@ def configure(settings):
         settings.REDIS_INDEX = settings.REDIS_INDEX | options
 
     return change
+
+
+@pytest.fixture
+def long_lease(configure):
+    """No lease runs out during the test, so only the rule under test can make a read right."""
+    configure(MAX_LAG=600)
+
+
+@pytest.fixture
+def scratch():
+    with Scratch() as made:
+        yield made
 
 
 @pytest.fixture

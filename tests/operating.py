@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from django.core.management import CommandError, call_command
 
-from django_redis_index.database.base import BATCH, CHANGE, trigger_prefix
+from django_redis_index.database.site import BATCH, CHANGE, trigger_prefix
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
 from tests.support import VENDOR, mirror_of, outside, spawn

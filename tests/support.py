@@ -109,8 +109,8 @@ def outside(sql, params=(), using="default"):
         return list(cursor.fetchall()) if cursor.description else []
 
 
-def child_environment():
-    handed = {name: getattr(settings, name) for name in ("DATABASES", "REDIS_INDEX", "CACHES")}
+def child_environment(**changes):
+    handed = {name: getattr(settings, name) for name in ("DATABASES", "REDIS_INDEX", "CACHES")} | changes
     module = os.environ["DJANGO_SETTINGS_MODULE"]
     return os.environ | {"TEST_SERVERS": json.dumps(handed), "DJANGO_SETTINGS_MODULE": module}
 
@@ -152,3 +152,8 @@ def need(program):
     if not (path := find(program)):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
     return path
+
+
+def expire_lease(model, using="default"):
+    """As if MAX_LAG had passed."""
+    mirror_of(model, using).store.void()

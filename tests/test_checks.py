@@ -20,7 +20,7 @@ from django_redis_index import (
     conf,
 )
 from django_redis_index.checks import project, servers
-from django_redis_index.database.base import trigger_prefix
+from django_redis_index.database.site import trigger_prefix
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
 from example_project.servers import Redis

@@ -5,7 +5,7 @@ from django.db import transaction
 from django.db.models import F
 
 from django_redis_index import bulk_writes
-from django_redis_index.database.base import BATCH
+from django_redis_index.database.site import BATCH
 from django_redis_index.sync import trimming, upkeep
 from example_project.servers.base import free_port
 from tests.apps.store.models import Category

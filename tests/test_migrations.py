@@ -325,4 +325,5 @@ def test_the_app_can_be_uninstalled_and_installed_again(configure, reads):
         assert reads == ["not-built"]
     finally:
         call_command("migrate", verbosity=0, skip_checks=True)
+    build(Product)
     assert {each.stock for each in same(Product.objects.all())} == {77}

@@ -9,7 +9,8 @@ from django_redis_index.query import planner
 from django_redis_index.query.describing import describe
 from django_redis_index.query.translation import Translator, split_joins
 from django_redis_index.schema import registry
-from django_redis_index.schema.dialect import Dialect, TextRules
+from django_redis_index.schema.codecs import kind_of
+from django_redis_index.schema.dialect import ColumnFacts, Dialect, TextRules
 from django_redis_index.schema.layout import Layout
 from tests.apps.kinds.models import Grouped
 from tests.apps.store.models import Product
@@ -27,8 +28,14 @@ def no_database(clean_slate, django_db_blocker):
 
 def plan(queryset, rules=BYTEWISE):
     options = queryset.model._meta
-    text = {(options.db_table, field.column): rules for field in options.concrete_fields}
-    layout = Layout(registry.find(queryset.model), Dialect("postgresql", text=text))
+    table, fields = options.db_table, options.concrete_fields
+    columns = {(table, each.column): ColumnFacts((kind_of(each),), each.null, rules) for each in fields}
+    unique = {table: {frozenset([each.column]) for each in fields if each.unique}}
+    for link in (each.remote_field.through._meta for each in options.many_to_many):
+        keys = [each.column for each in link.concrete_fields if each.is_relation]
+        columns |= {(link.db_table, column): ColumnFacts(("integer",), False) for column in keys}
+        unique[link.db_table] = {frozenset(keys)}
+    layout = Layout(registry.find(queryset.model), Dialect("postgresql", columns=columns, unique=unique))
     reading, translator = queries.read(queryset.query), Translator(layout, "default")
     predicate = translator.predicate(split_joins(reading.where)[0], reading.distinct)
     terms = translator.terms(reading.order, reading.backwards, predicate)

@@ -1,15 +1,32 @@
 """Commit hooks, execute wrappers and transaction state of a connection."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 
 from django.dispatch import Signal
 
+Wrapper = Callable[..., Any]
 
-def wrap_first(connection: Any, wrapper: Callable[..., Any]) -> None:
-    """Install an execute wrapper for good. It goes first because `execute_wrapper()` pops the last."""
-    if wrapper not in connection.execute_wrappers:
-        connection.execute_wrappers.insert(0, wrapper)
+
+class _Wrappers(list[Wrapper]):
+    """Django nests them by `reversed()`, so the first that this yields is next to the driver."""
+
+    innermost: Wrapper
+
+    def __reversed__(self) -> Iterator[Wrapper]:
+        return super().__reversed__() if len(self) < 2 else chain([self.innermost], super().__reversed__())
+
+
+def wrap(connection: Any, outermost: Wrapper, innermost: Wrapper) -> None:
+    """Install execute wrappers for good. `innermost` runs only while others stand between the two."""
+    connection.execute_wrappers = _Wrappers([outermost, *connection.execute_wrappers])
+    connection.execute_wrappers.innermost = innermost
+
+
+def other_wrappers(connection: Any) -> list[Wrapper]:
+    wrappers: list[Wrapper] = connection.execute_wrappers
+    return wrappers[isinstance(wrappers, _Wrappers) :]
 
 
 def has_hook(connection: Any, hook: Callable[[], None]) -> bool:

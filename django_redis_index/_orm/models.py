@@ -89,3 +89,10 @@ def supply_objects(model: Any, manager: Manager[Any]) -> None:
         options.default_manager_name = options.default_manager.name
     options.local_managers = [each for each in options.local_managers if each.name != "objects"]
     model.add_to_class("objects", manager)
+
+
+class NeverSaved:
+    """A model's base that makes saving do nothing, even for `loaddata`, which skips `save()`."""
+
+    def _save_table(self, *args: Any, **kwargs: Any) -> bool:
+        return True

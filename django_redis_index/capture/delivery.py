@@ -65,6 +65,7 @@ def _sync(mirror: Mirror, pks: Sequence[Key]) -> bool | None:
     except FAULTS as error:  # the commit has happened, and the writer must hear nothing else
         report((mirror.log.feed, "sync"), "Could not sync %s: %r", mirror, error, level=logging.ERROR)
         mirror.database.recover()
+        mirror.doubt()
         return None
     return claims[0].idle < upkeep.TRIM_SECONDS
 

@@ -4,16 +4,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from django.db import Error, connections, migrations, router
+from django.db import connections, migrations, router
 
-from django_redis_index._logging import logger
+from django_redis_index._logging import FAULTS, logger
 from django_redis_index.capture import delivery, statements
 from django_redis_index.capture.writes import writes_of
-from django_redis_index.database import feeds
-from django_redis_index.database.base import Database
+from django_redis_index.database import feeds, origin
+from django_redis_index.database.base import DDL_PATIENCE, Database
 from django_redis_index.database.vendors import VENDORS, database_of
-from django_redis_index.exceptions import NotServed, RedisIndexError
+from django_redis_index.exceptions import NotServed
 from django_redis_index.schema import registry
+from django_redis_index.schema.dialect import plain_name
 from django_redis_index.sync import catchup
 from django_redis_index.sync import mirror as mirrors
 
@@ -77,9 +78,12 @@ def _referrers(model: Any) -> Iterator[str]:
 
 def before_migrate(using: str, plan: list[tuple[Any, bool]], apps: Any, **kwargs: Any) -> None:
     connection = connections[using]
-    if connection.vendor not in VENDORS or not plan:
+    if connection.vendor not in VENDORS:
         return
     database = database_of(connection)
+    writes_of(connection).log_is_new = not database.has_log()
+    if not plan:
+        return
     known = feeds.tables_by_feed(database)
     tables = {table for each in known.values() for table in each}
     touched: set[str] = set()
@@ -111,31 +115,32 @@ def after_migrate(using: str, **kwargs: Any) -> None:
     if connection.vendor not in VENDORS:
         return
     mirrors.forget()
-    writes_of(connection).log_unavailable = False
-    database = database_of(connection)
+    writes = writes_of(connection)
+    new_log, writes.log_is_new, writes.log_unavailable = writes.log_is_new, False, False
+    try:
+        origin.mark(writes.database, new_log=new_log)
+        feeds.stop_homeless(writes.database)
+    except FAULTS as error:
+        logger.error("The change log of %r could not be brought up to date. %s", using, error)
     for declaration in registry.everything():
-        if not router.allow_migrate_model(using, declaration.model):
-            continue
         try:
-            mirror = mirrors.locate(declaration, database, afresh=True)
-            if _needs_triggers(mirror, database) and mirror.log.install(database, feeds.DDL_PATIENCE):
-                delivery.void(mirror)  # the code that paused the feed may not have known this mirror
+            if router.allow_migrate_model(using, declaration.model):
+                _install(mirrors.locate(declaration, writes.database, afresh=True), writes.database)
         except NotServed:  # a table is not migrated yet, or a system check reports the declaration
             continue
-        except (Error, RedisIndexError) as error:
+        except FAULTS as error:
             logger.error(
-                "%s has no triggers, so its reads use SQL until `reindex`. %s", declaration.label, error
+                "Could not install the triggers of %s. Without them, its reads use SQL until `reindex`. %s",
+                declaration.label,
+                error,
             )
 
 
-def _needs_triggers(mirror: mirrors.Mirror, database: Database) -> bool:
-    head, connection = mirror.log.head(database), database.connection
-    if mirror.site.refusal or (head and head.complete and not head.paused):
-        return False
+def _install(mirror: mirrors.Mirror, database: Database) -> None:
     # Migrated only part of the way, a table may lack a column that a trigger names, and writes would fail.
-    with connection.cursor() as cursor:
-        return all(
-            set(source.key)
-            <= {each.name for each in connection.introspection.get_table_description(cursor, source.table)}
-            for source in mirror.declaration.sources
-        )
+    keys = {(each.table, plain_name(column)) for each in mirror.declaration.sources for column in each.key}
+    if mirror.site.refusal or not keys <= mirror.site.dialect.columns.keys():
+        return
+    gaps = [mirror.log.install(database, DDL_PATIENCE), mirror.log.update_triggers(database)]
+    if any(gaps):
+        delivery.void(mirror)  # the code that paused the feed may not have known this mirror

@@ -1,6 +1,7 @@
 """The mirrors that a statement can change, and which of their rows."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from django_redis_index._logging import FAULTS
@@ -18,7 +19,7 @@ Fed = Mapping[str, list[tuple[Declaration, Source | None]]]
 
 class Target(NamedTuple):
     mirror: Mirror
-    source: Source | None  # None: through a cascade inside the database
+    source: Source | None  # None: by a way inside the database, such as a cascade or a trigger
 
     def keys(self, statement: Statement, params: Any) -> Keys:
         """The rows that the statement names, spelled as they are stored. None if it does not tell."""
@@ -45,18 +46,29 @@ def fed_tables() -> Fed:
     return _fed[1]
 
 
+def concerns_mirrors(database: Database, table: str) -> bool:
+    fed = fed_tables()
+    return bool(fed) and (table in fed or table in database.side_effects().links)
+
+
 def targets_of(database: Database, statement: Statement, sql: str) -> list[Target]:
-    fed, targets = fed_tables(), []
+    fed, deleting = fed_tables(), statement.verb not in ("insert", "update")
+    if not fed:
+        return []
+    effects = database.side_effects()
     if statement.table:
-        tables = [statement.table.lower()]
+        named = [statement.table.lower()]
     else:
-        tables = [table for table in fed if statement.verb == "any" or statements.mentions(sql, table)]
-    for declaration, source in (feed for table in tables for feed in fed.get(table, ())):
-        if source or statement.verb not in ("insert", "update"):
-            try:
-                targets.append(Target(locate(declaration, database), source))
-            except NotServed:  # not migrated yet
-                continue
+        known = {*fed, *effects.links}
+        named = [table for table in known if statement.verb == "any" or statements.mentions(sql, table)]
+    feeds = [each for table in named for each in fed.get(table, ()) if each[1] or deleting]
+    for table in filter(effects.links.__contains__, named):
+        reached = (other for other in fed if effects.reaches(table, deleting, other))
+        feeds += ((declaration, None) for other in reached for declaration, source in fed[other] if source)
+    targets = []
+    for declaration, source in dict.fromkeys(feeds):
+        with suppress(NotServed):  # not migrated yet
+            targets.append(Target(locate(declaration, database), source))
     return targets
 
 

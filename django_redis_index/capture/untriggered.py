@@ -1,14 +1,29 @@
 """`"CAPTURE": "signals"`: writing the log from Python, in the transaction of the statement it records."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from django_redis_index.capture import parameters
 from django_redis_index.capture.statements import Keys, Statement, mentions
 from django_redis_index.capture.targets import Target, parse_pks
 from django_redis_index.database.base import Database
+from django_redis_index.database.site import CHANGE
+from django_redis_index.exceptions import NotServed
 from django_redis_index.schema.declaration import Source
 from django_redis_index.schema.layout import Key, encode
+from django_redis_index.sync.mirror import Mirror
+
+
+def record(database: Database, mirror: Mirror, row_keys: list[str | None]) -> None:
+    """If the log is gone, the write still goes through, and the mirror is given up."""
+    if not database.try_log(mirror.site.tables[CHANGE], partial(mirror.log.record, database, row_keys)):
+        mirror.doubt()
+        with suppress(NotServed):
+            for view in mirror.store.look():
+                for generation in filter(None, (view.live, view.next)):
+                    mirror.store.condemn(generation, "a write could not be logged")
 
 
 def run_logged(
@@ -29,7 +44,7 @@ def run_logged(
         result = run()
         found = [parse_pks(finder.mirror, finder.after(cursor)) for finder in finders]
         for (mirror, _), pks in zip(targets, found, strict=True):
-            mirror.log.record(database, [None] if pks is None else [encode(pk).decode() for pk in set(pks)])
+            record(database, mirror, [None] if pks is None else [encode(pk).decode() for pk in set(pks)])
         return result, found
 
     # SQLite keeps a statement's own transaction open until its rows are fetched, and we join that one.

@@ -15,8 +15,8 @@ from django_redis_index import conf
 from django_redis_index._orm import connections as orm
 from django_redis_index.capture import delivery, statements
 from django_redis_index.capture.statements import Statement, plain_table
-from django_redis_index.capture.targets import Target, fed_tables, parse_pks, targets_of
-from django_redis_index.capture.untriggered import run_logged
+from django_redis_index.capture.targets import Target, concerns_mirrors, parse_pks, targets_of
+from django_redis_index.capture.untriggered import record, run_logged
 from django_redis_index.database.vendors import database_of
 from django_redis_index.schema.layout import Key
 from django_redis_index.sync.mirror import Mirror
@@ -48,6 +48,8 @@ class Writes:
         self.wrote = False  # to any table, in this transaction
         self.expectation: Expectation | None = None
         self.log_unavailable = False  # a migration is changing the log's own tables
+        self.log_is_new = False  # the `migrate` that is running creates them
+        self._given = ""  # the statement as it was before other wrappers saw it
         self._hooked = False
         self._holds: dict[Mirror, float] = {}
         self._token = token_hex(8)
@@ -60,15 +62,17 @@ class Writes:
         if not self.connection.autocommit and self not in _transacting.get():
             _transacting.set((*(each for each in _transacting.get() if each.database.in_transaction()), self))
         text = sql if isinstance(sql, str) else _text_of(sql, context["cursor"].cursor)
+        self._given = text
         # Every statement of the project passes here, so those that do not concern us leave at once.
         if ";" not in text:
             if text.startswith("SELECT") and "set_config" not in text and "SET_CONFIG" not in text:
                 return execute(sql, params, many, context)
-            if (table := plain_table(text[:200])) and table not in fed_tables():
+            if (table := plain_table(text[:200])) and not concerns_mirrors(self.database, table):
                 if self.database.in_transaction() and not orm.in_test_case(self.connection):
                     self._join_transaction()
                 return execute(sql, params, many, context)
-        statement, run = statements.parse(text), partial(execute, sql, params, many, context)
+        statement = statements.parse(text)
+        run = partial(self.database.write, partial(execute, sql, params, many, context))
         if statement and not orm.in_test_case(self.connection) and not self.connection.needs_rollback:
             return self._write(statement, text, None if many else params or (), context["cursor"].cursor, run)
         try:
@@ -77,6 +81,12 @@ class Writes:
             self.database.observe(text)
             if self.wrote and not self._hooked:
                 self.settle()  # it may have been a raw COMMIT
+
+    def sent(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any) -> Any:
+        """The innermost wrapper. It sees what other wrappers have made of a statement."""
+        if isinstance(sql, str) and sql != self._given:
+            self.database.observe_rewritten(self._given, sql)
+        return execute(sql, params, many, context)
 
     def _write(
         self, statement: Statement, text: str, params: Any, cursor: Any, run: Callable[[], Any]
@@ -99,7 +109,7 @@ class Writes:
         for mirror, _ in targets if early else ():
             delivery.tend_early(mirror)
         for mirror, _ in targets if logged and blocking else ():
-            mirror.log.record(database, [None])
+            record(database, mirror, [None])
         found: list[list[Key] | None] = [None] * len(targets)
         rows = 1
         try:
@@ -205,7 +215,7 @@ def writes_of(connection: Any) -> Writes:
     writes: Writes | None = getattr(connection, "_redis_index_writes", None)
     if writes is None or writes.connection is not connection:
         writes = connection._redis_index_writes = Writes(connection)
-        orm.wrap_first(connection, writes)
+        orm.wrap(connection, writes, writes.sent)
     return writes
 
 

@@ -55,6 +55,10 @@ def check_models(app_configs: AppConfigs = None, **kwargs: Any) -> list[CheckMes
             Error(where + fault.message, hint=fault.hint, obj=each.model, id=f"django_redis_index.{fault.id}")
             for fault in each.faults
         ]
+        for name in () if each.faults else each.unfit_links:
+            message = f"The links of {name!r} cannot be mirrored, so conditions on it use SQL."
+            hint = "Remove its SetIndex, or link by two ForeignKeys, of which ours leads to the primary key."
+            found.append(warning(12, message, hint, each.model))
     for config in app_configs or apps.get_app_configs():
         for model in config.get_models():
             found += _about_class(model)

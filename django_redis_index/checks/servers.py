@@ -10,6 +10,7 @@ from django_redis_index import conf
 from django_redis_index.checks.project import AppConfigs, declarations, warning
 from django_redis_index.database import privileges
 from django_redis_index.database.base import Database
+from django_redis_index.database.mysql import MySQL
 from django_redis_index.database.vendors import VENDORS, database_of
 from django_redis_index.exceptions import NotServed
 from django_redis_index.store import measuring
@@ -60,6 +61,7 @@ def _about_mirror(mirror: Mirror) -> Iterator[CheckMessage]:
         return
     head = mirror.log.head(database)
     if head and head.complete and not head.paused:
+        yield from _about_definers(mirror)
         return
     if mirror.log.triggers and (
         lacking := privileges.lacking_for_triggers(database, mirror.site, mirror.declaration)
@@ -72,6 +74,19 @@ def _about_mirror(mirror: Mirror) -> Iterator[CheckMessage]:
     else:
         hint = "`manage.py migrate` installs them. Then run `manage.py reindex`."
         yield warning(7, f"The triggers of {mirror} are missing, so its reads use SQL.", hint, model)
+
+
+def _about_definers(mirror: Mirror) -> Iterator[CheckMessage]:
+    database, log = mirror.database, mirror.log
+    if not isinstance(database, MySQL):
+        return
+    for source in log.triggers.values():
+        for user in database.other_definers(mirror.site, log.feed, source):
+            message = (
+                f"The triggers of {mirror} run as {user}. Without that user, writes to {source.table} fail."
+            )
+            hint = "Run `manage.py migrate` as the site's own user, which takes them over."
+            yield warning(13, message, hint, mirror.declaration.model)
 
 
 def check_redis(databases: Sequence[str] | None = None, **kwargs: Any) -> list[CheckMessage]:

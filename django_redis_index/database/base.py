@@ -4,50 +4,28 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from time import monotonic
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from django.db import Error
 
 from django_redis_index._orm import connections as orm
-from django_redis_index.models import Batch, Change, Feed
+from django_redis_index.database.side_effects import Link, SideEffects
+from django_redis_index.database.site import CHANGE, Site
+from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration, Source
-from django_redis_index.schema.dialect import Dialect
-from django_redis_index.schema.layout import digest
+from django_redis_index.schema.dialect import plain_name
 
 T = TypeVar("T")
-FEED, CHANGE, BATCH = (model._meta.db_table for model in (Feed, Change, Batch))
-REPLICA = 'This is a replica. Name its primary in REDIS_INDEX["REPLICAS"].'
+DDL_PATIENCE = 10.0
+_DEFINES = re.compile(r"\b(?:CREATE|ALTER|DROP)\b", re.IGNORECASE)
+_TEMPORARY = re.compile(
+    r"\bCREATE\s+(?:\w+\s+)*?TEMP(?:ORARY)?\s+(?:TABLE|VIEW)\s+(?:IF NOT EXISTS\s+)?([^\s(]+)", re.IGNORECASE
+)
 _ISOLATES = re.compile(
     r"(?:\b(?:SET|BEGIN|START)\b[^;]*|set_config\W*\w*)ISOLATION(?!\W*(?:LEVEL\W*|TO\W*)?READ.COMMITTED)",
     re.IGNORECASE,
 )
-
-
-@dataclass(frozen=True)
-class Site:
-    """Where a declaration's tables are, as the catalogue tells it."""
-
-    dialect: Dialect
-    schema: str
-    tables: dict[str, str]  # db_table -> its name in SQL, whatever the search path; the log's too
-    refusal: str = ""  # why these tables cannot be mirrored
-    snapshots: bool = False  # the server's default isolation is above READ COMMITTED
-    timeline_sql: str = "''"
-    shapes: dict[str, Any] = field(default_factory=dict)  # db_table -> what else its triggers depend on
-
-    def feed(self, declaration: Declaration) -> str:
-        return f"{self.schema}.{declaration.label}" if self.schema else declaration.label
-
-    def trigger(self, feed: str, source: Source) -> str:
-        """What the names of a table's triggers start with. A changed definition has a new name."""
-        definition = (
-            self.tables[source.table],
-            source.key,
-            self.tables[CHANGE],
-            self.shapes.get(source.table),
-        )
-        return trigger_prefix(feed) + digest(*definition)
 
 
 class Enclosure(NamedTuple):
@@ -59,8 +37,12 @@ class Enclosure(NamedTuple):
     always: Sequence[str] = ()
 
 
-def trigger_prefix(feed: str) -> str:
-    return f"dri_{digest(feed)}_"
+class Watch(NamedTuple):
+    """Expressions in SQL: how many triggers work, and two texts that change with whatever they cannot see."""
+
+    working: str
+    signature: str  # part of format 1, where every release must compute the same
+    shape: str = "''"
 
 
 def literal(text: str) -> str:
@@ -78,10 +60,15 @@ class Database(ABC):
     #: A write can still be uncommitted when its `execute()` returns.
     commits_late = False
 
+    #: Aliases on which this process has seen a name come to mean another table.
+    _roaming: ClassVar[set[str]] = set()
+    _side_effects: ClassVar[dict[tuple[str, str], SideEffects]] = {}
+
     def __init__(self, connection: Any) -> None:
         self.connection = connection
         self.quote = connection.ops.quote_name
         self._asked_for_snapshots = False
+        self._shadowed = ""
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
         with closing(orm.driver_cursor(self.connection)) as cursor:
@@ -114,8 +101,17 @@ class Database(ABC):
         return work() if self.in_transaction() else self._enclosed(self.own_transaction(patience), work)
 
     def with_a_write(self, work: Callable[[], T]) -> T:
-        """Like `atomically`, for work that includes the application's statement and so keeps its isolation."""
+        """Like `atomically`, for work that includes the application's statement. It keeps its isolation."""
         return work() if self.in_transaction() else self._enclosed(Enclosure([self.begin_sql]), work)
+
+    def change_schema(self, work: Callable[[], T], patience: float = DDL_PATIENCE) -> T:
+        """Like `atomically`, for work that may well be refused. That leaves a caller's transaction usable."""
+        if self.in_transaction() and self.connection.features.can_rollback_ddl:
+            savepoint = Enclosure(
+                ["SAVEPOINT dri_schema"], (), ["ROLLBACK TO dri_schema"], ["RELEASE dri_schema"]
+            )
+            return self._enclosed(savepoint, work)
+        return self.atomically(work, patience)
 
     def _enclosed(self, enclosure: Enclosure, work: Callable[[], T]) -> T:
         # Not a context manager: a signal can strike between its __enter__ and the block, and nothing would
@@ -161,7 +157,11 @@ class Database(ABC):
 
     def sees_only_commits(self) -> bool:
         """Whether a query would now see every commit, and nothing else. Only then may we sync."""
-        return self.connection.settings_dict["AUTOCOMMIT"] and not self.in_transaction()
+        return self.connection.settings_dict["AUTOCOMMIT"] and not (self.in_transaction() or self.elsewhere())
+
+    def elsewhere(self) -> str:
+        """Why the names of mirrored tables mean other tables on this connection, if they do."""
+        return self._shadowed and f"A temporary table of this connection hides {self._shadowed}."
 
     def keeps_snapshot(self, site: Site | None) -> bool:
         """Whether a transaction may not see others' commits, which Redis would show."""
@@ -171,9 +171,46 @@ class Database(ABC):
         """Note a statement that may have changed the session."""
         if _ISOLATES.search(sql):
             self._asked_for_snapshots = True
+        if _DEFINES.search(sql):
+            self._side_effects.clear()
+            for name in _TEMPORARY.findall(sql):
+                if plain_name(name) in map(plain_name, registry.feeds()):
+                    self._shadowed = name
+                    self._roaming.add(self.connection.alias)
+
+    def observe_rewritten(self, given: str, sent: str) -> None:
+        """Note that another execute wrapper has changed a statement."""
+        self.observe(sent)
 
     def connected(self) -> None:
-        self._asked_for_snapshots = False
+        self._asked_for_snapshots, self._shadowed = False, ""
+
+    def side_effects(self) -> SideEffects:
+        key = (self.connection.alias, self.connection.settings_dict["NAME"])
+        known = self._side_effects.get(key)
+        if known is None or monotonic() > known.expires:
+            try:
+                known = self._side_effects[key] = SideEffects(self.links())
+            except Error:  # the application's own statement will say what is wrong with the connection
+                return known or SideEffects(())
+        return known
+
+    def write(self, run: Callable[[], T]) -> T:
+        """Run a statement of the application's that fires our triggers."""
+        return run()
+
+    def try_log(self, table: str, record: Callable[[], None]) -> bool:
+        """Write the log in the application's transaction, unless it is gone or closed to us."""
+        try:
+            record()
+        except Error as error:
+            if not self._lacks_log(error):
+                raise
+            return False
+        return True
+
+    def _lacks_log(self, error: Error) -> bool:
+        return False
 
     def scope(self) -> Hashable:
         """Differs whenever the same table name could mean another table."""
@@ -181,7 +218,11 @@ class Database(ABC):
         return name
 
     def scope_is_per_thread(self) -> bool:
-        return False
+        return self.connection.alias in self._roaming
+
+    def server(self) -> str:
+        """A name for the server that its replicas share, where there is one."""
+        return ""
 
     def identity(self) -> str:
         return str(self.connection.settings_dict["NAME"])
@@ -201,6 +242,9 @@ class Database(ABC):
         """The schema that the name now leads to, where there are schemas."""
         return ""
 
+    def has_schema(self, schema: str) -> bool:
+        return True
+
     def delete_changes_sql(self, table: str) -> str:
         return f"DELETE FROM {table}"
 
@@ -213,15 +257,21 @@ class Database(ABC):
         """None while one of the tables is missing. Never fails inside a caller's transaction."""
 
     @abstractmethod
-    def signature_sql(self, site: Site, declaration: Declaration, triggers: list[str]) -> tuple[str, str]:
-        """Two expressions: how many triggers work, and text that changes with whatever they cannot see."""
+    def index_names(self, feed_table: str) -> list[str]: ...
+
+    @abstractmethod
+    def links(self) -> list[Link]:
+        """Every way in which a write to one table of this database leads to another."""
+
+    @abstractmethod
+    def watch(self, site: Site, declaration: Declaration, names: list[str]) -> Watch: ...
 
     @abstractmethod
     def create_triggers(self, site: Site, feed: str, source: Source) -> None: ...
 
+    def update_triggers(self, site: Site, feed: str, source: Source) -> bool:
+        """Bring working triggers up to date. Returns whether changes may have been missed meanwhile."""
+        return False
+
     @abstractmethod
     def drop_triggers(self, prefix: str) -> None: ...
-
-
-def wanted_tables(declaration: Declaration) -> list[str]:
-    return [*(source.table for source in declaration.sources), FEED, CHANGE, BATCH]

@@ -5,10 +5,10 @@ import re
 from functools import partial
 from typing import NamedTuple
 
-from django_redis_index.database.base import BATCH, CHANGE, FEED, Database, trigger_prefix
+from django_redis_index.database.base import Database
 from django_redis_index.database.log import Cursor, Log
+from django_redis_index.database.site import BATCH, CHANGE, FEED, trigger_prefix
 
-DDL_PATIENCE = 10.0
 _NAME = re.compile(r"(?:(.+?)\.)??(\w+\.\w+(?::.*)?)", re.DOTALL)
 _TRIGGERS = {
     "sqlite": "SELECT name FROM sqlite_master WHERE type = 'trigger'",
@@ -51,6 +51,20 @@ def tables_by_feed(database: Database) -> dict[str, list[str]]:
     return {name: json.loads(tables) for name, tables in rows}
 
 
+def homeless(database: Database) -> list[str]:
+    """The feeds whose schema has been dropped or renamed."""
+    feeds = {feed: split_name(feed)[0] for feed in tables_by_feed(database)}
+    gone = {schema for schema in set(feeds.values()) if schema and not database.has_schema(schema)}
+    return [feed for feed, schema in feeds.items() if schema in gone]
+
+
+def stop_homeless(database: Database) -> None:
+    """Nobody follows these any more, so their triggers would only fill the log."""
+    for feed in homeless(database):
+        pause(database, feed)
+        empty(database, feed)
+
+
 def pause(database: Database, feed: str) -> None:
     """Drop the feed's triggers, and keep readers from putting them back."""
 
@@ -58,7 +72,7 @@ def pause(database: Database, feed: str) -> None:
         database.execute(f"UPDATE {database.quote(FEED)} SET paused = %s WHERE name = %s", [True, feed])
         database.drop_triggers(trigger_prefix(feed))
 
-    database.atomically(work, DDL_PATIENCE)
+    database.change_schema(work)
 
 
 def empty(database: Database, feed: str) -> None:
@@ -87,4 +101,4 @@ def spare_triggers(database: Database, log: Log) -> set[str]:
 
 def drop_spare_triggers(database: Database, log: Log) -> None:
     for name in spare_triggers(database, log):
-        database.atomically(partial(database.drop_triggers, name), DDL_PATIENCE)
+        database.change_schema(partial(database.drop_triggers, name))

@@ -7,7 +7,8 @@ from secrets import token_hex
 from typing import NamedTuple
 
 from django_redis_index import conf
-from django_redis_index.database.base import BATCH, CHANGE, FEED, Database, Site
+from django_redis_index.database.base import Database
+from django_redis_index.database.site import BATCH, CHANGE, FEED, Site
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.schema.layout import digest
 
@@ -32,6 +33,7 @@ class Head(NamedTuple):
     paused: bool
     complete: bool  # every trigger is there
     signature: str
+    shape: str
 
 
 class Sealed(NamedTuple):
@@ -52,16 +54,16 @@ class Log:
 
     def head(self, database: Database) -> Head | None:
         """None if the feed was never set up."""
-        expressions = database.signature_sql(self.site, self.declaration, list(self.triggers))
+        expressions = database.watch(self.site, self.declaration, list(self.triggers))
         rows = database.execute(
             f"SELECT last_batch, token, (SELECT min(id) FROM {self.changes} WHERE feed = %s), wanted, "
             f"paused, {', '.join(expressions).replace('%', '%%')} FROM {self.feeds} WHERE name = %s",
             [self.feed] * 2,
         )
-        for number, token, oldest, wanted, paused, triggers, signature in rows:
+        for number, token, oldest, wanted, paused, triggers, signature, shape in rows:
             complete = triggers == len(self.triggers) * database.triggers_per_table
             flags = (oldest is not None, bool(wanted), bool(paused), complete)
-            return Head(Cursor(number, token), *flags, digest(str(signature)))
+            return Head(Cursor(number, token), *flags, digest(str(signature)), digest(str(shape)))
         return None
 
     def record(self, database: Database, row_keys: Iterable[str | None]) -> None:
@@ -98,6 +100,10 @@ class Log:
     def _append(self, database: Database, last: Cursor, keys: list[str]) -> Cursor:
         starts = range(0, len(keys), BATCH_ROWS)
         contents = [None] if None in keys else [f"[{','.join(keys[at : at + BATCH_ROWS])}]" for at in starts]
+        # There are some only if the feed was set back, as by loading a dump. Mirrors past it are rebuilt.
+        database.execute(
+            f"DELETE FROM {self.batches} WHERE feed = %s AND number > %s", [self.feed, last.number]
+        )
         rows: list[tuple[object, ...]] = []
         for content in contents:
             before, last = last, Cursor(last.number + 1, token_hex(8))
@@ -151,7 +157,17 @@ class Log:
         head = self.head(database)
         if head and head.complete and not head.paused:
             return False
-        return database.atomically(partial(self._install, database, bool(head and head.paused)), patience)
+        return database.change_schema(partial(self._install, database, bool(head and head.paused)), patience)
+
+    def update_triggers(self, database: Database) -> bool:
+        """Replace an earlier release's or another user's. Returns whether that forces a rebuild."""
+
+        def work() -> bool:
+            gaps = [database.update_triggers(self.site, self.feed, each) for each in self.triggers.values()]
+            self.record(database, [None] * any(gaps))
+            return any(gaps)
+
+        return database.change_schema(work)
 
     def _install(self, database: Database, gap: bool) -> bool:
         found = database.execute(
@@ -159,7 +175,7 @@ class Log:
         )
         known = json.loads(found[0][0]) if found else []
         for name, source in self.triggers.items():
-            count, *_ = database.signature_sql(self.site, self.declaration, [name])
+            count = database.watch(self.site, self.declaration, [name]).working
             if database.execute(f"SELECT {count}")[0][0] != database.triggers_per_table:
                 gap = gap or source.table in known
                 database.drop_triggers(name)

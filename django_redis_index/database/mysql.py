@@ -1,37 +1,80 @@
 """MySQL and MariaDB."""
 
 import re
+from collections.abc import Iterable
 from math import ceil
 
 from django.conf import settings
 from django.db import Error, OperationalError
 
-from django_redis_index.database.base import (
+from django_redis_index.database import origin
+from django_redis_index.database.base import Database, Enclosure, Watch, literal
+from django_redis_index.database.side_effects import Link
+from django_redis_index.database.site import (
     CHANGE,
+    FEED,
     REPLICA,
-    Database,
-    Enclosure,
     Site,
-    literal,
+    key_refusal,
+    unique_keys,
     wanted_tables,
 )
-from django_redis_index.exceptions import RedisIndexError
-from django_redis_index.schema import registry
+from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.schema.declaration import Declaration, Source
-from django_redis_index.schema.dialect import Dialect, TextRules
+from django_redis_index.schema.dialect import ColumnFacts, Dialect, TextRules, plain_name
 
 _BEGINS = re.compile(r"\s*(BEGIN\s*(WORK\s*)?;?\s*$|START\s+TRANSACTION)", re.IGNORECASE)
 _ENDS = re.compile(r"\s*(COMMIT|ROLLBACK(?!\s+(WORK\s+)?TO))\b", re.IGNORECASE)
 _UNTRIGGERED = re.compile(r"\bTRUNCATE\b(?!\s*\()|\b(DROP|EXCHANGE)\s+PARTITION\b", re.IGNORECASE)
 _SEVERAL_RESULTS = re.compile(r";\s*\S|^\s*CALL\b", re.IGNORECASE)
-_NO_SAVEPOINT = 1305
+_USES = re.compile(r"(?:^|;)\s*USE\s*(?:`([^`]+)`|\b(\w+))", re.IGNORECASE)
+_LOCKS = re.compile(r"\s*(UN)?LOCK\s+TABLES?\b", re.IGNORECASE)
+_NO_SAVEPOINT, _NO_TABLE = 1305, 1146
 _BYTEWISE = ("utf8mb4_0900_bin", "utf8mb4_nopad_bin")  # the other _bin collations ignore trailing spaces
 _NOT_ALLOWED = (1142, 1227, 1419)
+_KINDS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(
+        ("tinyint", "smallint", "mediumint", "int", "bigint"), ("integer", "boolean", "duration")
+    ),
+    **dict.fromkeys(("char", "varchar", "tinytext", "text", "mediumtext", "longtext"), ("text", "address")),
+    **dict.fromkeys(("varbinary", "tinyblob", "blob", "mediumblob", "longblob"), ("binary",)),
+    **{name: (name,) for name in ("decimal", "date", "time", "datetime")},
+    "double": ("float",),
+}
+# A routine that this user may not read could write anything.
+_PROGRAMS = """
+SELECT event_object_table, action_statement FROM information_schema.triggers
+WHERE trigger_schema = DATABASE() AND left(trigger_name, 4) <> 'dri_'
+UNION ALL SELECT routine_name, coalesce(routine_definition, 'EXECUTE') FROM information_schema.routines
+WHERE routine_schema = DATABASE()
+UNION ALL SELECT table_name, concat('UPDATE ', coalesce(nullif(view_definition, ''), 'EXECUTE'))
+FROM information_schema.views WHERE table_schema = DATABASE()
+"""
+
+
+def _within(tables: Iterable[str], schema: str = "table_schema") -> str:
+    return f"WHERE {schema} = DATABASE() AND table_name IN ({', '.join(map(literal, tables))})"
+
+
+def _cascades_into(declaration: Declaration) -> str:
+    within = _within((source.table for source in declaration.sources), "constraint_schema")
+    acting = " OR ".join(f"{event}_rule IN ('CASCADE', 'SET NULL')" for event in ("delete", "update"))
+    return f"FROM information_schema.referential_constraints {within} AND ({acting})"
+
+
+def _triggers(sources: Iterable[Source], names: Iterable[str]) -> str:
+    tables = ", ".join(literal(source.table) for source in sources)
+    listed = ", ".join(f"'{name}_{suffix}'" for name in names for suffix in "iud") or "''"
+    return (
+        "FROM information_schema.triggers WHERE event_object_schema = DATABASE() "
+        f"AND event_object_table IN ({tables}) AND trigger_name IN ({listed})"
+    )
 
 
 class MySQL(Database):
     now_sql = "UNIX_TIMESTAMP()"
-    _begun = False
+    _begun = _locked = False
+    _used = ""  # the database that USE has named
 
     @property
     def binary_collation(self) -> str:  # type: ignore[override]
@@ -50,10 +93,23 @@ class MySQL(Database):
     def observe(self, sql: str) -> None:
         super().observe(sql)
         self._begun = bool(_BEGINS.match(sql)) or (self._begun and not _ENDS.match(sql))
+        if locks := _LOCKS.match(sql):
+            self._locked = not locks[1]
+        for quoted, bare in _USES.findall(sql):
+            self._used = quoted or bare
+            self._roaming.add(self.connection.alias)
+
+    def sees_only_commits(self) -> bool:
+        return not self._locked and super().sees_only_commits()  # a transaction of ours would unlock them
+
+    def elsewhere(self) -> str:
+        if self._used not in ("", self.connection.settings_dict["NAME"]):
+            return f"This connection has moved to the database {self._used!r} with USE."
+        return super().elsewhere()
 
     def connected(self) -> None:
         super().connected()
-        self._begun = False
+        self._begun, self._locked, self._used = False, False, ""
 
     def keeps_snapshot(self, site: Site | None) -> bool:
         return self._asked_for_snapshots or self.connection.isolation_level != "read committed"
@@ -69,60 +125,95 @@ class MySQL(Database):
         return f"DELETE {table} FROM {table} FORCE INDEX (PRIMARY)"
 
     def inspect(self, declaration: Declaration) -> Site | None:
+        if reason := self.elsewhere():
+            raise NotServed("database", reason)
         wanted = wanted_tables(declaration)
-        names = ", ".join(map(literal, wanted))
-        within = f"WHERE table_schema = DATABASE() AND table_name IN ({names})"
-        engines = {
-            t.lower(): e
-            for t, e in self.execute(f"SELECT table_name, engine FROM information_schema.tables {within}")
-        }
-        if not all(table.lower() in engines for table in wanted):
+        spelled, within = {table.lower(): table for table in wanted}, _within(wanted)
+        listed = self.execute(f"SELECT table_name, engine FROM information_schema.tables {within}")
+        engines = {table.lower(): engine for table, engine in listed}
+        if not engines.keys() >= spelled.keys():
             return None
-        spelled = {table.lower(): table for table in wanted}
-        text = {}
-        for table, column, collation in self.execute(
-            f"SELECT table_name, column_name, collation_name FROM information_schema.columns {within}"
-        ):
-            bytewise = collation in _BYTEWISE
-            text[spelled[table.lower()], column] = TextRules(
-                bytewise, bytewise, str(collation).startswith("utf8mb4")
-            )
-        refusal = ""
-        if odd := [table for table, engine in engines.items() if engine != "InnoDB"]:
-            refusal = (
-                f"{odd[0]} is not an InnoDB table, so its changes and the log would not commit together."
-            )
-        elif registry.cascades_into(declaration):
-            refusal = "MySQL fires no trigger for DB_CASCADE or DB_SET_NULL. Use CASCADE or SET_NULL."
-        elif self.connection.isolation_level == "read uncommitted":
-            refusal = (
-                'The connection sees uncommitted rows. Set OPTIONS["isolation_level"] to a higher level.'
-            )
-        elif str(self.execute("SELECT @@read_only")[0][0]) not in ("0", "OFF"):
-            refusal = REPLICA
-        zone = self.connection.timezone if settings.USE_TZ else None
-        dialect = Dialect("mysql", zone, self.connection.features.has_native_uuid_field, text=text)
+        dialect = self._dialect(spelled)
+        refusal = self._refusal(declaration, engines) or key_refusal(declaration, dialect)
         timeline = "@@server_id" if self.connection.mysql_is_mariadb else "@@server_uuid"
-        return Site(
-            dialect, "", {table: self.quote(table) for table in wanted}, refusal, timeline_sql=timeline
+        tables = {table: self.quote(table) for table in wanted}
+        return Site(dialect, "", tables, origin.read(self, FEED), refusal, timeline_sql=timeline)
+
+    def _dialect(self, spelled: dict[str, str]) -> Dialect:
+        within, native_uuid = _within(spelled.values()), self.connection.features.has_native_uuid_field
+        columns = {}
+        for table, column, type, nullable, collation in self.execute(
+            "SELECT table_name, column_name, data_type, is_nullable, collation_name "
+            f"FROM information_schema.columns {within}"
+        ):
+            kinds, bytewise = _KINDS.get(type, ()), collation in _BYTEWISE
+            kinds += ("uuid",) * (type in (("uuid",) if native_uuid else ("char", "varchar")))
+            rules = TextRules(bytewise, bytewise, str(collation).startswith("utf8mb4"))
+            columns[spelled[table.lower()], plain_name(column)] = ColumnFacts(kinds, nullable == "YES", rules)
+        indexes = self.execute(
+            "SELECT table_name, index_name, column_name "
+            f"FROM information_schema.statistics {within} AND NOT non_unique"
+        )
+        unique = unique_keys((spelled[table.lower()], index, column) for table, index, column in indexes)
+        zone = self.connection.timezone if settings.USE_TZ else None
+        return Dialect("mysql", zone, native_uuid, False, columns, unique)
+
+    def _refusal(self, declaration: Declaration, engines: dict[str, str]) -> str:
+        if odd := [table for table, engine in engines.items() if engine != "InnoDB"]:
+            return f"{odd[0]} is not an InnoDB table, so its changes and the log would not commit together."
+        if self.execute(f"SELECT 1 {_cascades_into(declaration)}"):
+            return (
+                "MySQL fires no trigger for a foreign key that cascades or sets NULL, such as one with "
+                "DB_CASCADE or DB_SET_NULL. Use Django's CASCADE or SET_NULL."
+            )
+        if self.connection.isolation_level == "read uncommitted":
+            return 'The connection sees uncommitted rows. Set OPTIONS["isolation_level"] to a higher level.'
+        return REPLICA if str(self.execute("SELECT @@read_only")[0][0]) not in ("0", "OFF") else ""
+
+    def index_names(self, feed_table: str) -> list[str]:
+        listing = f"SELECT index_name FROM information_schema.statistics {_within([FEED])}"
+        return [name for (name,) in self.execute(listing)]
+
+    def links(self) -> list[Link]:
+        return (
+            [] if self.elsewhere() else [Link(name, program=text) for name, text in self.execute(_PROGRAMS)]
         )
 
-    def signature_sql(self, site: Site, declaration: Declaration, triggers: list[str]) -> tuple[str, str]:
-        tables = ", ".join(literal(source.table) for source in declaration.sources)
-        names = ", ".join(f"'{name}_{suffix}'" for name in triggers for suffix in "iud") or "''"
-        ours = (
-            "FROM information_schema.triggers WHERE event_object_schema = DATABASE() "
-            f"AND event_object_table IN ({tables}) AND trigger_name IN ({names})"
-        )
+    def watch(self, site: Site, declaration: Declaration, names: list[str]) -> Watch:
+        ours, within = _triggers(declaration.sources, names), _within(s.table for s in declaration.sources)
         columns = ", ".join(literal(field.column) for field in declaration.stored_fields)
-        return (
+        stored = f"FROM information_schema.columns {within} AND column_name IN ({columns})"
+        return Watch(
             f"(SELECT count(*) {ours})",
             f"""concat_ws(' ', {site.timeline_sql}, (SELECT sum(crc32(concat(trigger_name, created))) {ours}),
-                (SELECT sum(crc32(concat_ws(' ', column_name, column_type, collation_name)))
-                 FROM information_schema.columns
-                 WHERE table_schema = DATABASE() AND table_name IN ({tables})
-                 AND column_name IN ({columns})))""",
+                (SELECT sum(crc32(concat_ws(' ', column_name, column_type, collation_name))) {stored}))""",
+            f"""concat_ws(' ', (SELECT count(*) {_cascades_into(declaration)}),
+                (SELECT sum(crc32(concat(column_name, is_nullable))) {stored}),
+                (SELECT sum(crc32(column_name)) FROM information_schema.statistics {within}
+                 AND NOT non_unique),
+                (SELECT sum(crc32(engine)) FROM information_schema.tables {within}),
+                (SELECT create_time FROM information_schema.tables {_within([CHANGE])}))""",
         )
+
+    def other_definers(self, site: Site, feed: str, source: Source) -> list[str]:
+        """The users other than this one whose rights the triggers run with."""
+        ours = _triggers([source], [site.trigger(feed, source)])
+        return [
+            name for (name,) in self.execute(f"SELECT DISTINCT definer {ours} AND definer <> CURRENT_USER()")
+        ]
+
+    def update_triggers(self, site: Site, feed: str, source: Source) -> bool:
+        name = site.trigger(feed, source)
+        old = self.execute(
+            f"SELECT 1 {_triggers([source], [name])} AND NOT locate('HANDLER', action_statement)"
+        )
+        if outdated := bool(old or self.other_definers(site, feed, source)):
+            self.drop_triggers(name)
+            self.create_triggers(site, feed, source)
+        return outdated
+
+    def _lacks_log(self, error: Error) -> bool:
+        return error.args[0] in (_NO_TABLE, *_NOT_ALLOWED)
 
     def own_transaction(self, patience: float | None) -> Enclosure:
         if not patience:  # sealing skips locked rows, and keeps no session state
@@ -143,11 +234,14 @@ class MySQL(Database):
         moved = f"IF CAST({old} AS BINARY) <> CAST({new} AS BINARY) THEN {log}, {old}); END IF"
         for suffix, event, body in (
             ("i", "INSERT", f"{log}, {new})"),
-            ("u", "UPDATE", f"BEGIN {log}, {new}); {moved}; END"),
+            ("u", "UPDATE", f"{log}, {new}); {moved}"),
             ("d", "DELETE", f"{log}, {old})"),
         ):
+            program = f"BEGIN DECLARE CONTINUE HANDLER FOR {_NO_TABLE} BEGIN END; {body}; END"
             try:
-                self.execute(f"CREATE TRIGGER {name}_{suffix} AFTER {event} ON {table} FOR EACH ROW {body}")
+                self.execute(
+                    f"CREATE TRIGGER {name}_{suffix} AFTER {event} ON {table} FOR EACH ROW {program}"
+                )
             except OperationalError as error:
                 if error.args[0] not in _NOT_ALLOWED:
                     raise

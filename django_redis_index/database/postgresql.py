@@ -1,23 +1,18 @@
 """PostgreSQL."""
 
 import re
-from collections.abc import Hashable, Sequence
-from typing import Any
-
-from django.conf import settings
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any, ClassVar
 
 from django_redis_index._orm import connections as orm
-from django_redis_index.database.base import (
-    CHANGE,
-    REPLICA,
-    Database,
-    Enclosure,
-    Site,
-    literal,
-    wanted_tables,
-)
+from django_redis_index.database import postgresql_catalogue as catalogue
+from django_redis_index.database import postgresql_triggers as triggers
+from django_redis_index.database.base import Database, Enclosure, Watch
+from django_redis_index.database.side_effects import Link
+from django_redis_index.database.site import Site, wanted_tables
 from django_redis_index.schema.declaration import Declaration, Source
-from django_redis_index.schema.dialect import Dialect, TextRules
+from django_redis_index.schema.layout import digest
 
 _MOVES_PATH = re.compile(
     r"search_path|\bSET\s+(?:\w+\s+)?(?:SCHEMA|ROLE|SESSION\s+AUTH)"
@@ -27,33 +22,22 @@ _MOVES_PATH = re.compile(
 _RESETS = re.compile(r"\s*(RESET|DISCARD)\b", re.IGNORECASE)
 _IDLE = 0
 _KEPT_CURSORS = 64
+_PATH = "SELECT concat(current_schemas(false), current_user)"
 
-# One row per table, and one more per text column. `bytewise` is read through JSON because the
-# catalogue's columns for locales differ by version.
-_TABLES = """
-SELECT wanted.at, n.nspname, format('%%I.%%I', n.nspname, c.relname), c.relrowsecurity,
-       has_table_privilege(c.oid, 'SELECT'),
-       c.relkind = 'p' OR (c.relkind = 'r' AND NOT c.relhassubclass),
-       a.attname, l.collisdeterministic,
-       CASE WHEN l.collprovider = 'd' THEN
-                 CASE coalesce(to_jsonb(d) ->> 'datlocprovider', 'c')
-                     WHEN 'b' THEN 'C' WHEN 'c' THEN d.datcollate
-                 END
-            WHEN l.collprovider = 'b' THEN 'C' WHEN l.collprovider = 'c' THEN l.collcollate
-       END IN ('C', 'POSIX') AS bytewise
-FROM unnest(%s::text[]) WITH ORDINALITY AS wanted (name, at)
-JOIN pg_class c ON c.oid = to_regclass(wanted.name)
-JOIN pg_namespace n ON n.oid = c.relnamespace
-JOIN pg_database d ON d.datname = current_database()
-LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0
-                         AND a.atttypid IN ('text'::regtype, 'varchar'::regtype)
-LEFT JOIN pg_collation l ON l.oid = a.attcollation
-"""
-_SERVER = """
-SELECT current_setting('default_transaction_isolation') IN ('repeatable read', 'serializable'),
-       current_setting('server_encoding') = 'UTF8', upper('i') = 'I', pg_is_in_recovery(),
-       to_regproc('aurora_version') IS NULL AND has_function_privilege('pg_current_wal_lsn()', 'EXECUTE')
-"""
+#: Per kind of execute wrapper, whether it sets the search path, as django-pgtrigger's does.
+_movers: dict[object, bool] = {}
+
+
+def _kind(wrapper: Any) -> Any:
+    return getattr(wrapper, "__code__", None) or getattr(wrapper.__call__, "__code__", type(wrapper))
+
+
+def _moves_path(wrapper: Any) -> bool:
+    """Until we have seen it at work, the SQL in its code is all that there is to go by."""
+    kind = _kind(wrapper)
+    if kind not in _movers:
+        _movers[kind] = bool(_MOVES_PATH.search(str(getattr(kind, "co_consts", ""))))
+    return _movers[kind]
 
 
 class PostgreSQL(Database):
@@ -62,8 +46,8 @@ class PostgreSQL(Database):
     triggers_per_table = 2
     has_arrays = True
 
-    #: Aliases on which this process has seen the search path change. Only they pay to ask for it.
-    _roaming: set[str] = set()
+    #: Aliases whose statements outside a transaction are above READ COMMITTED.
+    _isolated: ClassVar[set[str]] = set()
     _path: str | None = None
 
     def __init__(self, connection: Any) -> None:
@@ -79,6 +63,12 @@ class PostgreSQL(Database):
                 self._cursors.clear()
             cursor = self._cursors[key] = orm.driver_cursor(self.connection)
         return self._execute_on(cursor, sql, params)
+
+    def _execute_on(self, cursor: Any, sql: str, params: Sequence[Any]) -> list[Any]:
+        run = partial(super()._execute_on, cursor, sql, params)
+        # A serializable read of the log would make the application's writers conflict with each other.
+        isolated = self._asked_for_snapshots or self.connection.alias in self._isolated
+        return self.atomically(run) if isolated and not sql.startswith(("BEGIN", "ROLLBACK")) else run()
 
     def _finish_statement(self) -> None:
         # psycopg 3 waits in Python, and may leave a result unread. A cancel could hit the next statement.
@@ -114,22 +104,40 @@ class PostgreSQL(Database):
         elif _RESETS.match(sql):
             self._path = None
 
+    def observe_rewritten(self, given: str, sent: str) -> None:
+        super().observe_rewritten(given, sent)
+        if _MOVES_PATH.search(sent) and not _MOVES_PATH.search(given):
+            _movers.update(dict.fromkeys(map(_kind, orm.other_wrappers(self.connection)), True))
+
+    def _is_path_wrapped(self) -> bool:
+        return any(map(_moves_path, orm.other_wrappers(self.connection)))
+
+    def _on_the_path(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
+        """Run a query under the search path that the application's own would have."""
+        if not self._is_path_wrapped():
+            return self.execute(sql, params)
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql, params)
+            return list(cursor.fetchall())
+
     def connected(self) -> None:
         super().connected()
         self._cursors.clear()
         self._path = None
 
     def scope_is_per_thread(self) -> bool:
-        return self.connection.alias in self._roaming or hasattr(self.connection, "schema_name")
+        return super().scope_is_per_thread() or hasattr(self.connection, "schema_name")
 
     def scope(self) -> Hashable:
         connection = self.connection
         given = connection.settings_dict
         tenant = getattr(connection, "schema_name", None)  # django-tenants and its kin
-        if tenant is None and connection.alias in self._roaming:
+        if self._is_path_wrapped():
+            ((tenant,),) = self._on_the_path(_PATH)
+        elif tenant is None and connection.alias in self._roaming:
             tenant = self._path if connection.connection is not None else None
             if tenant is None:
-                ((tenant,),) = self.execute("SELECT concat(current_schemas(false), current_user)")
+                ((tenant,),) = self.execute(_PATH)
                 # The end of a transaction can undo SET without a statement that we see.
                 self._path = None if self.in_transaction() else tenant
         return given["NAME"], given["USER"], given["OPTIONS"].get("options"), tenant
@@ -146,97 +154,44 @@ class PostgreSQL(Database):
         )
         return str(found[0][0]) if found else ""
 
+    def has_schema(self, schema: str) -> bool:
+        return bool(self.execute("SELECT 1 FROM pg_namespace WHERE nspname = %s", [schema]))
+
+    def server(self) -> str:
+        ((allowed,),) = self.execute("SELECT has_function_privilege('pg_control_system()', 'EXECUTE')")
+        return digest(self.execute("SELECT system_identifier FROM pg_control_system()")) if allowed else ""
+
+    def try_log(self, table: str, record: Callable[[], None]) -> bool:
+        # Asked first, because an error would end the application's transaction.
+        ((allowed,),) = self.execute("SELECT has_table_privilege(to_regclass(%s), 'INSERT')", [table])
+        return bool(allowed) and super().try_log(table, record)
+
     def inspect(self, declaration: Declaration) -> Site | None:
-        wanted = wanted_tables(declaration)
-        found = self.execute(_TABLES, [[self.quote(table) for table in wanted]])
-        tables = {wanted[row[0] - 1]: row[2] for row in found}
-        if len(tables) < len(set(wanted)):
-            return None
-        ((snapshots, utf8, plain_upper, replica, has_wal),) = self.execute(_SERVER)
-        refusal = REPLICA if replica else ""
-        text, schema = {}, ""
-        for at, namespace, name, secured, readable, plain, column, exact, bytewise in found:
-            schema = namespace if at == 1 else schema
-            if secured:
-                refusal = f"{name} has row-level security, which a shared mirror would bypass."
-            elif not readable and at <= len(declaration.sources):
-                refusal = f"This database role may not read {name}."
-            elif not plain:
-                refusal = (
-                    f"{name} is a view, a foreign table or inherited from, so triggers miss its changes."
-                )
-            if exact:
-                text[wanted[at - 1], column] = TextRules(True, bool(bytewise and utf8), True, plain_upper)
-        self._drop_strange_uppers(declaration, text)
-        zone = self.connection.timezone if settings.USE_TZ else None
-        dialect = Dialect("postgresql", zone, True, self.connection.Database.__name__ == "psycopg2", text)
-        # A promoted replica starts a new timeline, and may lack commits that Redis has.
-        timeline = (
-            "left(pg_walfile_name(pg_current_wal_lsn()), 8)"
-            if has_wal
-            else "extract(epoch FROM pg_postmaster_start_time())"
-        )
-        return Site(dialect, schema, tables, refusal, snapshots, timeline)
+        names = [self.quote(table) for table in wanted_tables(declaration)]
+        found = self._on_the_path(catalogue.FIND_TABLES, [len(declaration.sources), names[0], names])
+        site = catalogue.site_of(self, declaration, [oid or 0 for (oid,) in found])
+        if site and site.snapshots:
+            self._isolated.add(self.connection.alias)
+        return site
 
-    def _drop_strange_uppers(self, declaration: Declaration, text: dict[Any, TextRules]) -> None:
-        # Under a Turkish collation of its own, a column's UPPER('i') is not the 'I' of the lookup's value.
-        for field in declaration.stored_fields:
-            at = (field.model._meta.db_table, field.column)
-            if at in text and str(getattr(field, "db_collation", "")).startswith(("tr", "az")):
-                text[at] = text[at]._replace(upper=False)
-
-    def signature_sql(self, site: Site, declaration: Declaration, triggers: list[str]) -> tuple[str, str]:
-        tables = ", ".join(f"to_regclass({literal(site.tables[each.table])})" for each in declaration.sources)
-        names = ", ".join(f"'{name}_{suffix}'" for name in triggers for suffix in "rt") or "''"
-        ours = f"FROM pg_trigger WHERE tgrelid IN ({tables}) AND tgname IN ({names})"
-        columns = ", ".join(literal(field.column) for field in declaration.stored_fields)
-        # xmin moves whenever a catalogue row is rewritten: a trigger that was off for a moment, or a
-        # column converted by ALTER TYPE. A partition can be emptied, attached or detached unseen too.
-        return (
-            f"(SELECT count(*) {ours} AND tgenabled = 'A')",
-            f"""concat_ws(' ', {site.timeline_sql},
-                (SELECT string_agg(concat(oid, ':', xmin), ',' ORDER BY oid) {ours}),
-                (SELECT string_agg(xmin::text, ',' ORDER BY attrelid, attnum) FROM pg_attribute
-                 WHERE attrelid IN ({tables}) AND attname IN ({columns})),
-                (SELECT string_agg(concat(c.oid, c.relrowsecurity, (
-                     SELECT string_agg(pg_relation_filenode(relid)::text, ',' ORDER BY relid)
-                     FROM pg_partition_tree(c.oid) WHERE level > 0)), ',' ORDER BY c.oid)
-                 FROM pg_class c WHERE c.oid IN ({tables})))""",
+    def index_names(self, feed_table: str) -> list[str]:
+        listing = (
+            "SELECT relname FROM pg_index JOIN pg_class ON oid = indexrelid WHERE indrelid = to_regclass(%s)"
         )
+        return [name for (name,) in self.execute(listing, [feed_table])]
+
+    def links(self) -> list[Link]:
+        return catalogue.links(self)
+
+    def watch(self, site: Site, declaration: Declaration, names: list[str]) -> Watch:
+        return triggers.watch(site, declaration, names)
 
     def create_triggers(self, site: Site, feed: str, source: Source) -> None:
-        name, table = site.trigger(feed, source), site.tables[source.table]
-        function = '"{}".{}()'.format(site.schema.replace('"', '""'), name)
-        new, old = (
-            f"jsonb_build_array({', '.join(f'{row}.{self.quote(column)}' for column in source.key)})::text"
-            for row in ("NEW", "OLD")
-        )
-        log = f"INSERT INTO {site.tables[CHANGE]} (feed, row_key) VALUES ({literal(feed)}"
-        body = f"""BEGIN
-            IF TG_OP = 'UPDATE' THEN
-                {log}, {new});
-                IF {old} <> {new} THEN {log}, {old}); END IF;
-            ELSIF TG_OP = 'INSERT' THEN {log}, {new});
-            ELSIF TG_OP = 'DELETE' THEN {log}, {old});
-            ELSE {log}, NULL);
-            END IF;
-            RETURN NULL;
-        END"""
-        # SECURITY DEFINER lets roles write that have no rights on the log. ALWAYS covers logical replication.
-        for statement in (
-            f"CREATE FUNCTION {function} RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER "
-            f"SET search_path = pg_catalog, pg_temp AS {literal(body)}",
-            f"CREATE TRIGGER {name}_r AFTER INSERT OR UPDATE OR DELETE ON {table} "
-            f"FOR EACH ROW EXECUTE FUNCTION {function}",
-            f"CREATE TRIGGER {name}_t AFTER TRUNCATE ON {table} EXECUTE FUNCTION {function}",
-            f"ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name}_r, ENABLE ALWAYS TRIGGER {name}_t",
-            f"REVOKE ALL ON FUNCTION {function} FROM PUBLIC",
-        ):
-            self.execute(statement)
+        triggers.create(self, site, feed, source)
+
+    def update_triggers(self, site: Site, feed: str, source: Source) -> bool:
+        triggers.update(self, site, feed, source)
+        return False
 
     def drop_triggers(self, prefix: str) -> None:
-        functions = self.execute(
-            "SELECT oid::regprocedure::text FROM pg_proc WHERE starts_with(proname, %s)", [prefix]
-        )
-        for (function,) in functions:
-            self.execute(f"DROP FUNCTION {function} CASCADE")
+        triggers.drop(self, prefix)

@@ -2,7 +2,8 @@
 
 import re
 
-from django_redis_index.database.base import BATCH, CHANGE, FEED, Database, Site
+from django_redis_index.database.base import Database
+from django_redis_index.database.site import BATCH, CHANGE, FEED, Site
 from django_redis_index.schema.declaration import Declaration
 
 _ON_LOG = ("SELECT", "INSERT", "UPDATE", "DELETE")

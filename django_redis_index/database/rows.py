@@ -1,17 +1,38 @@
 """Reads a mirror's rows from the database, in their stored form."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from datetime import timedelta
 from typing import Any
 
 from django.db.models import QuerySet
 from django.db.models.functions import Upper
 
 from django_redis_index._orm import queries
-from django_redis_index.database.base import Database, Site
-from django_redis_index.schema.columns import Row
+from django_redis_index.database.base import Database
+from django_redis_index.database.site import Site
+from django_redis_index.exceptions import RedisIndexError
+from django_redis_index.schema.columns import Column, Row
 from django_redis_index.schema.layout import Key, Layout
+
+#: A unique key, and a row's stored values in it.
+UniqueValue = tuple[tuple[Column, ...], tuple[Any, ...]]
+
+
+def param(database: Database, column: Column, value: Any) -> Any:
+    """A stored value as the driver takes it."""
+    connection = database.connection
+    if column.codec.kind == "duration" and not connection.features.has_native_duration_field:
+        return value // timedelta(microseconds=1)
+    if column.codec.kind == "time":
+        return connection.ops.adapt_timefield_value(value)
+    return column.codec.param(value)
+
+
+def _is_among(columns: str, width: int, count: int) -> str:
+    mark = f"({', '.join(['%s'] * width)})" if width > 1 else "%s"
+    return f"({columns}) IN ({', '.join([mark] * count)})"
 
 
 class Table:
@@ -37,6 +58,9 @@ class Table:
             for keys in (layout.many if self._inline else ())
         ]
         self._whole = self.select[0].replace(f" FROM {table}", f"{''.join(arrays)} FROM {table}", 1)
+        models = [declaration.model, *declaration.model._meta.get_parent_list()]
+        #: As in a partitioned table, whose real key has a further column.
+        self._may_repeat = not all(layout.dialect.is_unique(*each._meta.pk_fields) for each in models)
         self._one = self._whole + self._among(1)
 
     def _links(self, database: Database, keys: tuple[Any, Any], wanted: Sequence[Any]) -> str:
@@ -64,8 +88,7 @@ class Table:
         ]
 
     def _among(self, count: int) -> str:
-        mark = f"({self.marks})" if len(self.layout.pk) > 1 else self.marks
-        return f"{self.glue}({self.key}) IN ({', '.join([mark] * count)})"
+        return self.glue + _is_among(self.key, len(self.layout.pk), count)
 
     def fetch(self, database: Database, pks: Sequence[Key]) -> list[Row]:
         """The rows that exist and meet the condition."""
@@ -73,9 +96,31 @@ class Table:
             return self._stored(database, database.lookup(self._one, [*self.select[1], *self._params(pks)]))
         return self._read(database, self._among(len(pks)), pks) if pks else []
 
+    def holding(
+        self, database: Database, values: Collection[UniqueValue], pks: Sequence[Key] = ()
+    ) -> list[Row]:
+        """The rows that have one of these unique values or pks, in one snapshot."""
+        by_key = defaultdict(list)
+        for key, value in values:
+            by_key[key].append(value)
+        tests, params = [_is_among(self.key, len(self.layout.pk), len(pks))] * bool(pks), self._params(pks)
+        for key, wanted in by_key.items():
+            names = (
+                f"{self._name(c.field.model._meta.db_table)}.{database.quote(c.field.column)}" for c in key
+            )
+            tests.append(_is_among(", ".join(names), len(key), len(wanted)))
+            params += (param(database, *pair) for value in wanted for pair in zip(key, value, strict=True))
+        found = database.execute(
+            f"{self._whole}{self.glue}({' OR '.join(tests)})", [*self.select[1], *params]
+        )
+        return self._stored(database, found)
+
     def page(self, database: Database, after: Key | None, size: int) -> list[Row]:
         where = f"{self.glue}({self.key}) > ({self.marks})" if after else ""
-        return self._read(database, f"{where} ORDER BY {self.key} LIMIT {size}", [after] if after else [])
+        limit = size + self._may_repeat  # or the next page would begin after a repeated pk
+        return self._read(database, f"{where} ORDER BY {self.key} LIMIT {limit}", [after] if after else [])[
+            :size
+        ]
 
     def existing(self, database: Database, pks: Sequence[Key]) -> list[Row]:
         """Those of the pks that `fetch` would find."""
@@ -93,6 +138,17 @@ class Table:
         return self._stored(database, found)
 
     def _stored(self, database: Database, found: list[Row]) -> list[Row]:
+        rows = self._with_links(database, found)
+        if self._may_repeat:
+            for pk, times in Counter(map(self.layout.pk_of, rows)).most_common(1):
+                if times > 1:
+                    raise RedisIndexError(
+                        f"{times} rows of {self.layout.declaration.label} have the primary key {list(pk)}. "
+                        "Give the model a primary key that is unique, such as a CompositePrimaryKey."
+                    )
+        return rows
+
+    def _with_links(self, database: Database, found: list[Row]) -> list[Row]:
         if not (found and self.layout.many):
             return self.layout.from_driver(self.columns, found)
         width = len(self.columns)

@@ -1,19 +1,46 @@
 """SQLite."""
 
 import os
+import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from secrets import token_hex
 
 from django.conf import settings
+from django.db import Error, OperationalError
 
 from django_redis_index._orm import connections as orm
-from django_redis_index.database.base import CHANGE, Database, Enclosure, Site, literal, wanted_tables
-from django_redis_index.schema.declaration import Declaration, Source, through_keys
-from django_redis_index.schema.dialect import Dialect, TextRules
+from django_redis_index.database import origin
+from django_redis_index.database.base import Database, Enclosure, T, Watch, literal
+from django_redis_index.database.side_effects import Link
+from django_redis_index.database.site import CHANGE, FEED, Site, key_refusal, unique_keys, wanted_tables
+from django_redis_index.schema.declaration import Declaration, Source
+from django_redis_index.schema.dialect import ColumnFacts, Dialect, TextRules, plain_name
 
 _THIS_RUN = token_hex(4)
+_BEGIN = re.compile(r"\bBEGIN\b", re.IGNORECASE)
+_UNIQUE = """
+SELECT list.name, info.name FROM pragma_index_list(%s) list, pragma_index_info(list.name) info
+WHERE "unique" AND NOT partial UNION ALL SELECT '', name FROM pragma_table_xinfo(%s) WHERE pk
+"""
+_CASCADES = """
+SELECT "table", name FROM sqlite_master, pragma_foreign_key_list(name)
+WHERE type = 'table' AND on_delete IN ('CASCADE', 'SET NULL', 'SET DEFAULT')
+"""
+_DATES = ("date", "time", "datetime")  # text that looks like no number, so no affinity converts it
+
+
+def _kinds(declared: str) -> tuple[str, ...]:
+    """By the column's affinity, which converts what it is compared with."""
+    if "INT" not in (declared := declared.upper()):
+        if re.search("CHAR|CLOB|TEXT", declared):
+            return ("text", "address", "uuid", "binary", *_DATES)
+        if "BLOB" in declared or not declared:
+            return ("text", "address", "uuid", "binary", "integer", "boolean", "float", "duration", *_DATES)
+        if re.search("REAL|FLOA|DOUB", declared):
+            return ("float", "decimal", *_DATES)
+    return ("integer", "boolean", "duration", "decimal", "float", *_DATES)
 
 
 class SQLite(Database):
@@ -49,6 +76,7 @@ class SQLite(Database):
         return False
 
     def connected(self) -> None:
+        super().connected()
         self.sees_only_commits()  # defines the function
 
     def takes_write_lock(self) -> bool:
@@ -76,36 +104,67 @@ class SQLite(Database):
             return None
         # The ICU extension and a pragma each change what LIKE does.
         ((plain_like,),) = self.execute("SELECT 'a' LIKE 'A' AND NOT 'é' LIKE 'É' AND upper('é') = 'é'")
-        text = {}
-        targets = [through_keys(field)[1] for field in declaration.many_fields]
-        for field in [*declaration.model._meta.concrete_fields, *targets]:
-            table = field.model._meta.db_table
-            collation = (
-                self._collation(table, field.column) if "COLLATE" in found[table.lower()][1] else "BINARY"
-            )
-            binary = collation.upper() == "BINARY"
-            text[table, field.column] = TextRules(binary, binary, upper=bool(plain_like))
+        columns = {}
+        for table in (source.table for source in declaration.sources):
+            described = self.execute('SELECT name, type, "notnull", pk FROM pragma_table_xinfo(%s)', [table])
+            alone = sum(bool(row[3]) for row in described) == 1
+            for name, type, required, in_key in described:
+                collation = self._collation(table, name) if "COLLATE" in found[table.lower()][1] else "BINARY"
+                binary = collation.upper() == "BINARY"
+                row_id = alone and in_key and type.upper() == "INTEGER"
+                rules = TextRules(binary, binary, upper=bool(plain_like))
+                columns[table, plain_name(name)] = ColumnFacts(_kinds(type), not (required or row_id), rules)
+        unique = unique_keys(
+            (source.table, *row)
+            for source in declaration.sources
+            for row in self.execute(_UNIQUE, [source.table] * 2)
+        )
+        dialect = Dialect(
+            "sqlite", self.connection.timezone if settings.USE_TZ else None, False, False, columns, unique
+        )
         views = [table for table in tables if not found[table.lower()][1].startswith("CREATE TABLE")]
+        refusal = f"{views[0]} is not a plain table, so triggers cannot see its changes." if views else ""
         return Site(
-            Dialect("sqlite", self.connection.timezone if settings.USE_TZ else None, text=text),
+            dialect,
             "",
             {table: self.quote(table) for table in tables},
-            f"{views[0]} is not a plain table, so triggers cannot see its changes." if views else "",
+            origin.read(self, FEED),
+            refusal or key_refusal(declaration, dialect),
             shapes={each.table: sorted(self._unique_indexes(each.table)) for each in declaration.sources},
         )
+
+    def index_names(self, feed_table: str) -> list[str]:
+        return [name for (name,) in self.execute("SELECT name FROM pragma_index_list(%s)", [FEED])]
+
+    def links(self) -> list[Link]:
+        triggers = "SELECT tbl_name, sql FROM sqlite_master WHERE type = 'trigger' AND name NOT GLOB 'dri_*'"
+        found = [Link(table, program=_BEGIN.split(sql, 1)[-1]) for table, sql in self.execute(triggers)]
+        return found + [Link(parent, child, on_delete=True) for parent, child in self.execute(_CASCADES)]
+
+    def write(self, run: Callable[[], T]) -> T:
+        try:
+            return run()
+        except OperationalError as error:  # a trigger cannot ask whether the log is there
+            if not self._lacks_log(error):
+                raise
+        self.drop_triggers("dri_")
+        return run()
+
+    def _lacks_log(self, error: Error) -> bool:
+        return str(error).startswith("no such table") and CHANGE in str(error)
 
     def _collation(self, table: str, column: str) -> str:
         with closing(orm.driver_cursor(self.connection)) as cursor:
             columns = self.connection.introspection.get_table_description(cursor, table)
         return next((each.collation or "BINARY" for each in columns if each.name == column), "unknown")
 
-    def signature_sql(self, site: Site, declaration: Declaration, triggers: list[str]) -> tuple[str, str]:
-        names = " OR ".join(f"name GLOB '{name}_?'" for name in triggers) or "0"
+    def watch(self, site: Site, declaration: Declaration, names: list[str]) -> Watch:
+        ours = " OR ".join(f"name GLOB '{name}_?'" for name in names) or "0"
         tables = ", ".join(literal(source.table.lower()) for source in declaration.sources)
         # A new unique index is in here because the triggers must learn of it: see create_triggers().
         definitions = f"lower(tbl_name) IN ({tables}) AND (type = 'table' OR sql LIKE 'CREATE UNIQUE%')"
-        return (
-            f"(SELECT count(*) FROM sqlite_master WHERE type = 'trigger' AND ({names}))",
+        return Watch(
+            f"(SELECT count(*) FROM sqlite_master WHERE type = 'trigger' AND ({ours}))",
             f"(SELECT group_concat(sql) FROM "
             f"(SELECT sql FROM sqlite_master WHERE {definitions} ORDER BY name))",
         )

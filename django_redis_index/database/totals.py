@@ -1,12 +1,11 @@
 """A leaderboard's totals by one SQL statement, and so from one snapshot."""
 
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
 from django_redis_index.database.base import Database
-from django_redis_index.database.rows import Table
+from django_redis_index.database.rows import Table, param
 from django_redis_index.schema.columns import Board, Column
 
 _SPLIT = 10**9
@@ -21,7 +20,7 @@ def totals(
     exact = [
         _bytewise(database, each) for each in grouped if each.codec.kind == "text" and not each.codec.equal
     ]
-    known = [_param(database, board.column, value) for value in values if value is not None]
+    known = [param(database, board.column, value) for value in values if value is not None]
     tests = [f"{names[0]} IN ({', '.join(['%s'] * len(known))})"] * bool(known)
     tests += [f"{names[0]} IS NULL"] * (len(known) < len(values))
     select, params = table.select
@@ -57,12 +56,3 @@ def _bytewise(database: Database, column: Column) -> str:
     if database.connection.vendor == "mysql":
         return f"CAST(c{column.position} AS BINARY)"
     return f"c{column.position} COLLATE {database.quote(database.binary_collation)}"
-
-
-def _param(database: Database, column: Column, value: Any) -> Any:
-    connection = database.connection
-    if column.codec.kind == "duration" and not connection.features.has_native_duration_field:
-        return value // timedelta(microseconds=1)
-    if column.codec.kind == "time":
-        return connection.ops.adapt_timefield_value(value)
-    return column.codec.param(value)

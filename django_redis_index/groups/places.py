@@ -3,10 +3,11 @@
 from functools import lru_cache
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import DEFAULT_DB_ALIAS, Error, connections
 
 from django_redis_index._orm import connections as orm
 from django_redis_index.capture.writes import writes_of
+from django_redis_index.database.base import Database
 from django_redis_index.database.vendors import VENDORS, database_of
 from django_redis_index.exceptions import NotServed, unsupported
 from django_redis_index.models import Feed
@@ -35,7 +36,18 @@ def base_of(name: str) -> str:
 def _base(name: str, alias: str, database: object, current: Transport) -> str:
     """Kept per transport, because a change of settings or a fork makes a new one."""
     # With no schema: tenants have their own entries, but a shared table must expire those of them all.
-    return key_base(f"@{name}", database_of(connections[alias]), "")
+    return key_base(f"@{name}", database_of(connections[alias]), "", None)
+
+
+def origin_of(database: Database) -> list[str]:
+    """What keeps the entries of two sites apart. They share expiries, which is safe and needs no query."""
+    try:
+        origin = locate(_ANY_TABLE, database).site.origin
+    except (NotServed, AssertionError):  # it is not migrated, or a SimpleTestCase forbids queries
+        origin = None
+    except Error as error:
+        raise NotServed("database", f"The database failed: {error}") from error
+    return [origin] if origin else []
 
 
 def open_transactions() -> list[Any]:

@@ -90,6 +90,7 @@ class Slot:
                 raise NotServed("transaction", "This transaction has expired a group.")
         trackers = [leases.readable(each, write_alias(each.model)) for each in self.tracking.declarations]
         tenant = [values.version(), str(database.scope()), *(each.store.base for each in trackers)]
+        tenant += places.origin_of(database)
         keys = [entries.entry_key(base, [tenant, self.path, self.key])]
         keys += (entries.generation_key(base, self.path[:length]) for length in range(len(self.path) + 1))
         if len(self.path) < len(self.tracking.fields):

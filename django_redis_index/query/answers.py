@@ -13,7 +13,6 @@ from django_redis_index.query import grouping, results, rows, simple
 from django_redis_index.query.driving import Steps, together
 from django_redis_index.query.predicates import Predicate
 from django_redis_index.query.rows import Read
-from django_redis_index.query.translation import is_unique_pair
 from django_redis_index.schema.codecs import sqlite_decimal
 from django_redis_index.schema.columns import Board
 from django_redis_index.schema.declaration import comparisons
@@ -88,7 +87,7 @@ def _board(mirror: Mirror, reading: Reading) -> Board:
     board = grouping.board_for(mirror, reading.grouping)
     for hop in reading.grouping.path:
         shared = any(hop in test.path for test in comparisons(reading.where))
-        if shared or hop.inner or not is_unique_pair(hop.field, reading.grouping.field):
+        if shared or hop.inner or not mirror.layout.dialect.is_unique(hop.field, reading.grouping.field):
             raise unsupported("grouping by the many-to-many links that the query also filters")
     if board.summed and board.summed.codec.kind == "decimal" and mirror.layout.dialect.vendor == "sqlite":
         raise unsupported("SQLite's Sum of decimals, which adds floats", "Use redis_top().")
@@ -150,8 +149,9 @@ def _aggregate(read: Read, reading: Reading, function: Any, using: str) -> Steps
         or (len(fields) > 1 and type(function) is not Count)
     ):
         raise unsupported("aggregates other than a plain Min, Max or Count of a column")
-    known = Junction((reading.where, *(Comparison(field, "isnull", False) for field in fields if field.null)))
     mirror = read.mirror(reading.model)
+    nullable = [field for field in fields if mirror.layout.column(field).nullable]
+    known = Junction((reading.where, *(Comparison(field, "isnull", False) for field in nullable)))
     predicate = yield from rows.predicate_of(
         read, mirror, known, reading.distinct or type(function) is not Count
     )

@@ -141,7 +141,7 @@ def _is_ranked(mirror: Mirror, column: Column, order: Sequence[Sort]) -> bool:
     if not order or order[0].field is not None or not order[0].descending:
         return False
     tie = next((term for term in order if term.field is not None), None)
-    return tie is None or (not tie.descending and (_nulls_first(mirror, tie) or not column.field.null))
+    return tie is None or (not tie.descending and (_nulls_first(mirror, tie) or not column.nullable))
 
 
 def _nulls_first(mirror: Mirror, term: Sort) -> bool:

@@ -58,6 +58,8 @@ def session(alias: str) -> Writes:
             raise SynchronousOnlyOperation
     elif writes.connection.in_atomic_block and orm.in_test_case(writes.connection):
         raise NotServed("transaction", "A TestCase never commits, so it reads from SQL.")
+    elif reason := writes.database.elsewhere():
+        raise NotServed("database", reason)
     return writes
 
 
@@ -139,8 +141,8 @@ def ask(
                 words.add(reply[0])
                 if reply[0] == b"moved":
                     store.moved(number, reply[1])
-        # A row that changes partition starts a new epoch. Replies from two might both lack it.
-        if not words and (mirror.layout.partition_by is None or len(set(map(_epoch, replies))) < 2):
+        # A row or a unique value that changes partition starts a new epoch. Replies from two might lack it.
+        if not words and (len(replies) < 2 or len(set(map(_epoch, replies))) < 2):
             if aging and monotonic() >= mirror.next_renewal:
                 mirror.next_renewal = monotonic() + _AGING_PAUSE
                 yield partial(_tend, mirror, False, asked)

@@ -30,6 +30,10 @@ def add_hint(layout: Layout, *indexes: str) -> str:
 
 
 def incomparable(layout: Layout, column: Column, what: str) -> NotServed:
+    if column.foreign_type or (
+        column.codec.kind == "text" and "text" not in layout.dialect.facts(column.field).kinds
+    ):
+        return unsupported(f"{what} {column.field.name!r}, whose column is of another type than the field")
     if column.codec.kind != "text":
         return unsupported(f"{what} {column.field.name!r}, a field of this type")
     reason = f"The collation of {column.field.name!r} is the database's own, so {what} it needs SQL."
@@ -78,7 +82,7 @@ class Lookups:
             given = [test.value] if lookup == "exact" else [each for each in test.value if each is not None]
             if len(given) > MAX_RANGES:
                 raise NotServed("limit", f"`in` has more than {MAX_RANGES} values.")
-            unique = decisive and codec.kind == "text" and column.field.unique
+            unique = decisive and codec.kind == "text" and column.unique
             if not codec.equal and not unique:
                 raise incomparable(self.layout, column, "equality on")
             values = [self.operand(column, each) for each in given]

@@ -10,7 +10,7 @@ from django_redis_index.query.lookups import Lookups, add_hint, incomparable
 from django_redis_index.query.predicates import FALSE, Leaf, Predicate, combine, conjuncts, negate
 from django_redis_index.query.ranges import boxes
 from django_redis_index.schema.columns import Column, Row
-from django_redis_index.schema.declaration import comparisons
+from django_redis_index.schema.declaration import comparisons, has_plain_links, through_keys
 from django_redis_index.schema.layout import Layout
 
 
@@ -86,7 +86,7 @@ class Translator:
             return column
         model = self.layout.declaration.model
         for many in model._meta.many_to_many:
-            if many.remote_field.through is field.model and field.name == many.m2m_reverse_field_name():
+            if has_plain_links(many) and through_keys(many)[1] is field:
                 hint = add_hint(self.layout, f'SetIndex("{many.name}")')
                 raise NotServed("no-index", f"No Redis index covers {many.name!r}.", hint)
         raise unsupported(f"a condition on {field.model._meta.label} through a relation to many rows")
@@ -112,17 +112,18 @@ class Translator:
                 self.column(test.field, test.path)  # without an index, distinct() would not help
                 single = test.lookup == "exact" or (test.lookup == "isnull" and test.value)
                 single = single or (test.lookup == "in" and len(set(test.value)) < 2)
-                if not (single and test is factor and is_unique_pair(test.path[0].field, test.field)):
+                if not (
+                    single
+                    and test is factor
+                    and self.layout.dialect.is_unique(test.path[0].field, test.field)
+                ):
                     raise unsupported("a many-to-many condition that can repeat rows", "Add .distinct().")
 
     def terms(self, order: Iterable[Sort], backwards: bool, predicate: Predicate) -> tuple[Term, ...]:
         """The order, made total by the pk, less the columns that cannot vary."""
         tests = {each.column: each for each in conjuncts(predicate) if type(each) is Leaf}
         settled = {column for column, test in tests.items() if test.finite and len(test.points) == 1}
-        if any(
-            column.field.unique and not column.upper and tests[column].holds(column.null) is False
-            for column in settled
-        ):
+        if any(column.unique and tests[column].holds(column.null) is False for column in settled):
             return ()
         terms, descending = [], backwards
         for field, descending, nulls_first in order:
@@ -132,7 +133,7 @@ class Translator:
             if not column.codec.ordered:
                 raise incomparable(self.layout, column, "ordering by")
             usual = self.layout.dialect.nulls_last == descending
-            nullable = field.null and (column not in tests or tests[column].holds(column.null))
+            nullable = column.nullable and (column not in tests or tests[column].holds(column.null))
             terms.append(Term(column, descending, nullable and nulls_first not in (None, usual)))
             settled.add(column)
         return (*terms, *(Term(column, descending) for column in self.layout.pk if column not in settled))
@@ -173,9 +174,3 @@ def _joins(node: Any) -> set[str]:
     if not node.any and sum(map(len, parts)) > len(aliases):
         raise unsupported("two conditions on one many-to-many link", "Put each in a filter() of its own.")
     return aliases
-
-
-def is_unique_pair(source: Any, target: Any) -> bool:
-    options = source.model._meta
-    groups = [*options.unique_together, *(each.fields for each in options.total_unique_constraints)]
-    return any({options.get_field(name) for name in group} <= {source, target} for group in groups)

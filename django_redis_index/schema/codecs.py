@@ -240,4 +240,6 @@ def codec_for(field: Any, dialect: Dialect, rules: TextRules) -> Codec:
     if kind in _BY_DIALECT:
         return _BY_DIALECT[kind](field, dialect)
     codec = next((each for each in _FIXED if each.kind == kind), Codec("other", Any, (), equal=False))
+    if kind == "boolean" and dialect.vendor == "postgresql":  # Django converts no integer there
+        return replace(codec, accepts=(bool,))
     return replace(codec, load=memoryview) if kind == "binary" and dialect.memoryviews else codec

@@ -33,6 +33,9 @@ class Column:
     rules: TextRules
     null: bytes  # the order key of NULL
     prepares: bool  # a custom field turns a lookup's value into the database's own
+    nullable: bool
+    unique: bool
+    foreign_type: bool  # the column is of another type than its field's, so only SQL can compare it
     position: int = -1  # in a row; -1 if it is not stored
     many: bool = False
     upper: bool = False

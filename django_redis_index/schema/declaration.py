@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from django.core.exceptions import FieldDoesNotExist, FieldError, ValidationError
-from django.db.models import Model, Q, QuerySet
+from django.db.models import ForeignKey, ManyToManyField, Model, Q, QuerySet
 
 from django_redis_index._orm import queries
 from django_redis_index.exceptions import NotServed
@@ -41,6 +41,15 @@ def through_keys(field: Any) -> tuple[Any, Any]:
     """The through table's foreign keys for a many-to-many field: to its model, and to the other."""
     options = field.remote_field.through._meta
     return options.get_field(field.m2m_field_name()), options.get_field(field.m2m_reverse_field_name())
+
+
+def has_plain_links(field: Any) -> bool:
+    """Whether a many-to-many field's links are one table with two plain keys, the first to our pk."""
+    if not isinstance(field, ManyToManyField) or isinstance(field.remote_field.through, str):
+        return False
+    ours, theirs = through_keys(field)
+    plain = isinstance(ours, ForeignKey) and isinstance(theirs, ForeignKey) and ours.model is theirs.model
+    return plain and ours.target_field.primary_key and ours.model is field.remote_field.through
 
 
 def comparisons(node: Any) -> Iterator[queries.Comparison]:
@@ -98,7 +107,16 @@ class Declaration:
 
     @cached_property
     def many_fields(self) -> list[Any]:
-        return [each for each in dict.fromkeys(map(self.field, self._indexed_names)) if each.many_to_many]
+        fields = dict.fromkeys(
+            self.field(name) for name in self._indexed_names if name not in self.unfit_links
+        )
+        return [each for each in fields if each.many_to_many]
+
+    @cached_property
+    def unfit_links(self) -> list[str]:
+        """The indexed many-to-many fields that are left to SQL."""
+        fields = {name: self.field(name) for name in self._indexed_names}
+        return [name for name, field in fields.items() if field.many_to_many and not has_plain_links(field)]
 
     @cached_property
     def own_sources(self) -> list[Source]:

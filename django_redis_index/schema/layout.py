@@ -1,6 +1,6 @@
 """A declaration bound to a dialect: the stored form of its rows, and the fingerprint of that form."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
@@ -17,7 +17,7 @@ from django_redis_index.schema import ordering
 from django_redis_index.schema.codecs import codec_for, overrides, value_field
 from django_redis_index.schema.columns import Board, Column, Facet, Row, Sorted
 from django_redis_index.schema.declaration import Declaration, scale, through_keys
-from django_redis_index.schema.dialect import Dialect, TextRules
+from django_redis_index.schema.dialect import Dialect, TextRules, plain_name
 from django_redis_index.schema.indexes import Leaderboard, Part, SetIndex
 
 FORMAT = 1
@@ -51,9 +51,12 @@ class Layout:
         self.sorted = [self._sorted("the primary key", ())]
         self.sorted += [self._sorted(repr(index), parts) for index, parts in declaration.sorted_parts]
         indexes = declaration.indexes
-        self.facets = [Facet(repr(i), self._named(i.field)) for i in indexes if isinstance(i, SetIndex)]
+        sets = [i for i in indexes if isinstance(i, SetIndex) and i.field not in declaration.unfit_links]
+        self.facets = [Facet(repr(index), self._named(index.field)) for index in sets]
         self.boards = [self._board(index) for index in indexes if isinstance(index, Leaderboard)]
         self.indexes: list[Sorted | Facet | Board] = [*self.sorted, *self.facets, *self.boards]
+        #: The stored columns by which the database finds at most one row, but for the pk.
+        self.unique_keys = list(self._unique_keys())
         self.partitions = declaration.partitions
         by_field = self.partitions > 1 and declaration.partition_by
         self.partition_by = self._named(by_field) if by_field else None
@@ -69,15 +72,40 @@ class Layout:
         self.fingerprint = self._fingerprint()
 
     def _column(self, name: str, field: Any) -> Column:
-        rules = self.dialect.text.get((field.model._meta.db_table, field.column), TextRules())
-        null = ordering.NULL_LAST if self.dialect.nulls_last else ordering.NULL_FIRST
-        prepares = overrides(value_field(field), "get_db_prep_value")
-        return Column(name, field, codec_for(field, self.dialect, rules), rules, null, prepares)
+        facts, null = (
+            self.dialect.facts(field),
+            ordering.NULL_LAST if self.dialect.nulls_last else ordering.NULL_FIRST,
+        )
+        codec = codec_for(field, self.dialect, facts.text)
+        foreign = codec.equal and codec.kind not in facts.kinds
+        return Column(
+            name,
+            field,
+            replace(codec, equal=False, ordered=False) if foreign else codec,
+            TextRules() if foreign else facts.text,
+            null,
+            prepares=overrides(value_field(field), "get_db_prep_value"),
+            nullable=field.null or field.generated or facts.nullable,
+            unique=field.unique and self.dialect.is_unique(field),
+            foreign_type=foreign,
+        )
+
+    def _unique_keys(self) -> Iterator[tuple[Column, ...]]:
+        stored = {
+            (column.field.model._meta.db_table, plain_name(column.field.column)): column
+            for column in self.own
+            if column.codec.equal
+        }
+        for table, keys in self.dialect.unique.items():
+            for key in sorted(map(sorted, keys)):
+                columns = tuple(stored[table, name] for name in key if (table, name) in stored)
+                if len(columns) == len(key) and not {self.column(c.field) for c in columns} >= set(self.pk):
+                    yield columns
 
     def _upper(self, column: Column) -> Column:
         # SQLite's LIKE stops reading at a NUL.
         codec = replace(column.codec, equal=True, ordered=False, store=lambda text: text.partition("\0")[0])
-        return replace(column, name=f"{column.name}__upper", codec=codec, upper=True)
+        return replace(column, name=f"{column.name}__upper", codec=codec, unique=False, upper=True)
 
     def _named(self, name: str) -> Column:
         field = self.declaration.field(name)
@@ -121,6 +149,13 @@ class Layout:
                 sorted(texts) if node.lookup == "in" else texts,
             ]
 
+        def surprises(column: Column) -> list[bool]:
+            field = column.field
+            nulls = column.nullable and not (field.null or field.generated)
+            return [column.foreign_type, nulls, column.unique != field.unique]
+
+        # A process that knew a column before another program changed it must not go on being served.
+        odd = [(column.name, surprises(column)) for column in self.own if any(surprises(column))]
         return digest(
             FORMAT,
             self.dialect.vendor,
@@ -130,6 +165,7 @@ class Layout:
             spell(self.declaration.condition_tree),
             self.partitions,
             self.partition_by and self.partition_by.name,
+            *odd,
         )
 
     def pk_of(self, row: Row) -> Key:

@@ -1,7 +1,7 @@
 """Scripts on Redis Cluster. The nodes work side by side, so many partitions cost one round trip."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 from typing import Any
@@ -77,8 +77,8 @@ class ClusterLines:
 
 
 class AsyncClusterLines:
-    def __init__(self, client: Any) -> None:
-        self._client = client
+    def __init__(self, connect: Callable[[], Any]) -> None:
+        self._connect, self._client = connect, connect()
 
     async def run(self, calls: Sequence[Call]) -> list[Any]:
         replies: list[Any] = []
@@ -96,4 +96,6 @@ class AsyncClusterLines:
             return await self._client.execute_command("EVAL", script.source, len(keys), *keys, *args)
 
     async def close(self) -> None:
-        """The client keeps its own connections, and drops those of a node that failed."""
+        # A new client: before redis-py 7, one forgets for good the address of a node that has failed.
+        failed, self._client = self._client, self._connect()
+        await failed.aclose()

@@ -35,6 +35,14 @@ def sweep(base: str) -> int:
     return removed
 
 
+def homes(prefix: str) -> dict[str, str]:
+    """Per mirror under this KEY_PREFIX, by what its keys start with, the home that it has noted."""
+    with transport().client() as client:
+        heads = client.scan_iter(match=f"{prefix}:{{*:0}}:head", count=1000)
+        found = {head.decode().removesuffix(":0}:head"): client.hget(head, "home") for head in heads}
+    return {base: home.decode() for base, home in found.items() if home}
+
+
 def fingerprints(base: str) -> dict[bytes, list[bytes]]:
     """Per head, the fingerprints that it lists."""
     with transport().client() as client:

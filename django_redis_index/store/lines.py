@@ -99,6 +99,10 @@ class SyncLine(Line):
 class AsyncLine(Line):
     """For one event loop."""
 
+    def __init__(self, client: Any) -> None:
+        super().__init__(client.connection_pool)
+        self._client = client
+
     async def run(self, calls: Sequence[Call]) -> list[Any]:
         try:
             replies = await self._exchange(calls, whole=False)
@@ -133,6 +137,7 @@ class AsyncLine(Line):
     async def close(self) -> None:
         while self.idle:
             await self.idle.pop().disconnect(nowait=True)
+        await self._client.aclose()
 
 
 class _WentStale(ConnectionError):

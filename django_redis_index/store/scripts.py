@@ -22,6 +22,7 @@ class Call(NamedTuple):
 LOOK, RENEW, WRITE, START, SWITCH, CONDEMN, RETIRE = map(
     Script, ("look", "renew", "write", "start", "switch", "condemn", "retire")
 )
+SHAPE = Script("shape")
 TICKET, VOID = (Script(name, "_voiding") for name in ("ticket", "void"))
 FETCH, PAGE, SEARCH, BOARD, VALUES, OVERLAP = (
     Script(name, "_reading") for name in ("fetch", "page", "search", "board", "values", "overlap")

@@ -101,6 +101,9 @@ class Store:
     def condemn(self, generation: Generation, why: str) -> None:
         _one(scripts.CONDEMN, (generation.head,), *generation.args, why)
 
+    def note_shape(self, generation: Generation, shape: str, home: str) -> None:
+        _one(scripts.SHAPE, (generation.head,), *generation.args, shape, home)
+
     def end_turn(self) -> None:
         with transport().client() as client:
             client.hdel(self.live[0].head, b"turn:" + self.fingerprint)

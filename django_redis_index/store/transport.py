@@ -6,7 +6,8 @@ import os
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -22,11 +23,11 @@ from django_redis_index.store.scripts import Call
 
 _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 _SERVER_UNFIT = (exceptions.ReadOnlyError, exceptions.ClusterDownError)
+_PUNCTUAL = 0.01
 
 
 @dataclass
 class _LoopState:
-    client: Any
     route: AsyncLine | AsyncClusterLines
     closer: AsyncIterator[None]
     closings: int
@@ -86,6 +87,9 @@ class Transport:
     def run(self, calls: Sequence[Call]) -> list[Any]:
         """The calls' replies. Calls of different scripts run in order, and the rest share a round trip."""
         self._admit()
+        return self._run(calls)
+
+    def _run(self, calls: Sequence[Call]) -> list[Any]:
         try:
             replies = self._route.run(calls)
         except _FAILURES as error:
@@ -99,9 +103,9 @@ class Transport:
         if loop not in self._loops:
             for closed in [each for each in list(self._loops) if each.is_closed()]:
                 self._loops.pop(closed, None)
-            client = clients.build(self.address, asynchronous=True)
-            route = AsyncClusterLines(client) if self.address.cluster else AsyncLine(client.connection_pool)
-            self._loops[loop] = _LoopState(client, route, self._close_with(loop), self._closings)
+            connect = partial(clients.build, self.address, asynchronous=True)
+            route = AsyncClusterLines(connect) if self.address.cluster else AsyncLine(connect())
+            self._loops[loop] = _LoopState(route, self._close_with(loop), self._closings)
             await anext(self._loops[loop].closer)
         state = self._loops[loop]
         if state.closings != self._closings:  # only the loop itself can close its connections
@@ -114,16 +118,20 @@ class Transport:
         try:
             yield
         finally:
-            state = self._loops.pop(loop)
-            await state.route.close()
-            await state.client.aclose()
+            await self._loops.pop(loop).route.close()
 
     async def arun(self, calls: Sequence[Call]) -> list[Any]:
         self._admit()
+        deadline = inf
         try:
-            replies = await (await self._on_this_loop()).route.run(calls)
+            route = (await self._on_this_loop()).route
+            deadline = monotonic() + conf.settings().timeout
+            replies = await route.run(calls)
         except _FAILURES as error:
-            raise self._failed(error) from None
+            if monotonic() < deadline + _PUNCTUAL:
+                raise self._failed(error) from None
+            # The timeout itself came late, so other work held up the loop. Only a thread can judge Redis.
+            return await asyncio.to_thread(self._run, calls)
         self._succeeded()
         return replies
 

@@ -48,6 +48,12 @@ def condemn(mirror: Mirror, views: list[View], generations: Sequence[Generation]
         logger.warning("The mirror of %s must be rebuilt: %s.", mirror, why)
 
 
+def has_changed(view: View, generation: Generation, head: Head) -> bool:
+    """Whether something has happened to the generation's tables that the triggers may not have seen."""
+    same_shape = view.of(generation, b"shape") in (b"", head.shape.encode())
+    return not same_shape or view.of(generation, b"signature") != head.signature.encode()
+
+
 def examine(mirror: Mirror, views: list[View]) -> Head:
     """The end of the log, read after `views`. Condemns every generation that may have missed a change."""
     head = mirror.log.head(mirror.database)
@@ -56,9 +62,10 @@ def examine(mirror: Mirror, views: list[View]) -> Head:
         why = "a migration is changing its tables" if head and head.paused else "its triggers are missing"
         condemn(mirror, views, sound, why)
         raise not_built(mirror, why)
-    changed = [
-        each for each in sound if views[each.partition].of(each, b"signature") != head.signature.encode()
-    ]
+    changed = [each for each in sound if has_changed(views[each.partition], each, head)]
+    for each in sound:  # a generation has no shape until it is first examined, which is before its first row
+        if each not in changed and not views[each.partition].of(each, b"shape"):
+            mirror.store.note_shape(each, head.shape, mirror.home)
     condemn(mirror, views, changed, "its table, its triggers or the database server changed")
     return head
 

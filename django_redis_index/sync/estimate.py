@@ -22,8 +22,8 @@ class Estimate(NamedTuple):
     memory: dict[str, int]
 
 
-def trial_base(label: str, database: Database, schema: str) -> str:
-    return key_base(f"{label}~trial", database, schema)
+def trial_base(label: str, database: Database, schema: str, origin: str | None) -> str:
+    return key_base(f"{label}~trial", database, schema, origin)
 
 
 def estimate(declaration: Declaration, database: Database) -> Estimate:
@@ -34,7 +34,9 @@ def estimate(declaration: Declaration, database: Database) -> Estimate:
     # In one partition: Redis packs small keys tightly, which would flatter many partitions.
     whole = Declaration(declaration.model, declaration.options | {"partitions": 1}, declaration.group)
     trial = Mirror(whole, database, real.site)
-    trial.store = Store(trial.layout, trial_base(declaration.label, database, real.site.schema))
+    trial.store = Store(
+        trial.layout, trial_base(declaration.label, database, real.site.schema, real.site.origin)
+    )
     rows = real.table.count(database)
     lock = Lock(trial.store.base)
     if not lock.acquire():

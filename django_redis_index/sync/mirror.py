@@ -1,15 +1,18 @@
 """A mirror: one declaration on one database. This module finds it and keeps it."""
 
 from collections.abc import Hashable, Iterable
+from math import inf
 from time import monotonic
 from typing import Any
 
 from django.db import connections, router
 
 from django_redis_index import conf
-from django_redis_index.database.base import Database, Site
+from django_redis_index._logging import FAULTS
+from django_redis_index.database.base import Database
 from django_redis_index.database.log import Log
 from django_redis_index.database.rows import Table
+from django_redis_index.database.site import Site
 from django_redis_index.database.vendors import database_of
 from django_redis_index.exceptions import NotServed
 from django_redis_index.schema import registry
@@ -20,12 +23,19 @@ from django_redis_index.store.state import Store
 _RETRY_SECONDS = 2.0
 
 
-def key_base(name: str, database: Database, schema: str) -> str:
+def key_base(name: str, database: Database, schema: str, origin: str | None) -> str:
     """The start of a key, up to inside its hash tag. Tests, tenants and shards each get their own."""
-    place = digest(
-        database.connection.alias, database.identity(), schema, conf.cache_alias().get("KEY_PREFIX")
-    )
+    place = digest(*_names(database, schema), *filter(None, [origin]))
     return f"{conf.settings().key_prefix}:{{{name}:{place}"
+
+
+def _names(database: Database, schema: str) -> list[object]:
+    return [database.connection.alias, database.identity(), schema, conf.cache_alias().get("KEY_PREFIX")]
+
+
+def home(database: Database, server: str) -> str:
+    """What the mirrors of all schemas of one database have in common."""
+    return digest(*_names(database, ""), server)
 
 
 class Mirror:
@@ -35,7 +45,11 @@ class Mirror:
         self.layout = Layout(declaration, site.dialect)
         self.log = Log(declaration, site)
         self.table = Table(self.layout, site, database)
-        self.store = Store(self.layout, key_base(declaration.label, database, site.schema))
+        self.store = Store(self.layout, key_base(declaration.label, database, site.schema, site.origin))
+        #: Noted in Redis, so that its keys can be found once its schema is gone.
+        self.home = f"{home(database, site.server)} {site.schema}" if site.server else ""
+        #: The catalogue is asked again from this time.
+        self.trusted_until = inf
         #: A write of this process did not reach Redis. Our next read voids the lease first.
         self.owes_void = False
         #: Readers leave upkeep alone until this time, and give this reason meanwhile.
@@ -48,13 +62,17 @@ class Mirror:
     def __str__(self) -> str:
         return self.log.feed + ("" if self.alias == "default" else f" on {self.alias!r}")
 
+    def doubt(self) -> None:
+        """Something has failed that may mean that its tables are not what they were."""
+        self.trusted_until = min(self.trusted_until, monotonic() + _RETRY_SECONDS)
+
     @property
     def database(self) -> Database:
         return database_of(connections[self.alias])
 
 
 _known: dict[tuple[Declaration, str, Hashable], Mirror] = {}
-#: Tables that are missing or unfit are looked at again from this time.
+#: Tables that are missing are looked at again from this time.
 _retry_at: dict[tuple[Declaration, str, Hashable], float] = {}
 
 
@@ -68,7 +86,7 @@ def locate(declaration: Declaration, database: Database, *, afresh: bool = False
     """The mirror for this connection as it is now. Asks the catalogue once per process."""
     key = (declaration, database.connection.alias, database.scope())
     known = _known.get(key)
-    if known and not afresh and (not known.site.refusal or monotonic() < _retry_at.get(key, 0)):
+    if known and not afresh and monotonic() < known.trusted_until:
         return known
     if declaration.faults:
         fault = declaration.faults[0]
@@ -77,14 +95,18 @@ def locate(declaration: Declaration, database: Database, *, afresh: bool = False
     # Without triggers, a write that took the tables for missing would never be logged.
     if afresh or monotonic() >= _retry_at.get(key, 0) or conf.settings().capture == "signals":
         site = database.inspect(declaration)
-        _retry_at[key] = 0 if site and not site.refusal else monotonic() + _RETRY_SECONDS
+        _retry_at[key] = 0 if site else monotonic() + _RETRY_SECONDS
     if site is None:
         _known.pop(key, None)
         reason = f"The tables of {declaration.label} or of django_redis_index are missing on {key[1]!r}."
         raise NotServed("not-built", reason, "Run `manage.py migrate`.")
-    if known and known.site == site:
-        return known
-    mirror = _known[key] = Mirror(declaration, database, site)
+    try:
+        mirror = _known[key] = known if known and known.site == site else Mirror(declaration, database, site)
+    except FAULTS as error:
+        raise NotServed("unsupported", f"{declaration.label} cannot be mirrored: {error!r}") from error
+    mirror.trusted_until = inf
+    if site.refusal or site.origin is None:
+        mirror.doubt()
     return mirror
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from time import monotonic, sleep
 
 from django_redis_index import conf
-from django_redis_index.database.base import Database
-from django_redis_index.database.feeds import DDL_PATIENCE
+from django_redis_index.database import feeds
+from django_redis_index.database.base import DDL_PATIENCE, Database
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store import housekeeping
@@ -35,6 +35,8 @@ def prepare(declaration: Declaration, database: Database) -> Mirror:
     require_autocommit(database, "reindex")
     mirror = locate(declaration, database, afresh=True)
     rebuild.refuse_unfit(mirror)
+    if (head := mirror.log.head(database)) is None or not head.complete:  # as after a schema's renaming
+        feeds.stop_homeless(database)
     mirror.log.install(database, DDL_PATIENCE)
     return mirror
 

@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from django_redis_index.database import feeds
+from django_redis_index import conf
+from django_redis_index.database import feeds, origin
 from django_redis_index.database.base import Database
+from django_redis_index.database.site import FEED
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.schema import registry
 from django_redis_index.store import housekeeping
 from django_redis_index.sync.estimate import trial_base
-from django_redis_index.sync.mirror import Mirror, key_base, locate
+from django_redis_index.sync.mirror import Mirror, home, key_base, locate
 
 
 class Removal(NamedTuple):
@@ -67,7 +69,9 @@ def whole(database: Database, labels: Sequence[str]) -> list[Removal]:
 
 def old(database: Database, labels: Sequence[str]) -> list[Removal]:
     """What only other code uses: other fingerprints, spare triggers and whole feeds."""
-    found = [_whole(database, feed) for feed in unclaimed(database) if _is_named(feed, labels)]
+    left = dict.fromkeys([*unclaimed(database), *feeds.homeless(database)])
+    found = [_whole(database, feed) for feed in left if _is_named(feed, labels)]
+    found += (each for feed, each in _homeless_keys(database) if feed not in left and _is_named(feed, labels))
     for mirror in _located(database):
         if not _is_named(mirror.log.feed, labels):
             continue
@@ -81,6 +85,19 @@ def old(database: Database, labels: Sequence[str]) -> list[Removal]:
     return found
 
 
+def _homeless_keys(database: Database) -> Iterator[tuple[str, Removal]]:
+    """A tenant's own log goes with its schema, and then only Redis knows that it had mirrors."""
+    server = database.server()
+    for base, noted in housekeeping.homes(conf.settings().key_prefix).items() if server else ():
+        place, _, schema = noted.partition(" ")
+        if place == home(database, server) and not database.has_schema(schema):
+            feed = f"{schema}.{base.partition('{')[2].rpartition(':')[0]}"
+            yield (
+                feed,
+                Removal(f"the keys of {feed}, whose schema is gone", partial(housekeeping.erase, base)),
+            )
+
+
 def _drop_spare_triggers(mirror: Mirror) -> int:
     feeds.drop_spare_triggers(mirror.database, mirror.log)
     return 0
@@ -91,14 +108,15 @@ def remove(database: Database, feed: str) -> int:
     feeds.pause(database, feed)
     feeds.empty(database, feed)
     schema, label = feeds.split_name(feed)
+    place = (database, schema, origin.read(database, database.quote(FEED)))
     try:
-        keys = sum(housekeeping.erase(base(label, database, schema)) for base in (key_base, trial_base))
+        keys = sum(housekeeping.erase(base(label, *place)) for base in (key_base, trial_base))
     except NotServed as refusal:
         raise RedisIndexError(
             f"The triggers of {feed} are gone, but its keys are not. {refusal.reason} "
             "Run this again once Redis can be reached."
         ) from refusal
     # A declared model keeps its feed, paused: with CAPTURE "signals" its writers still log, and must prune.
-    if not _is_claimed(feed):
+    if not _is_claimed(feed) or not database.has_schema(schema):
         feeds.remove(database, feed)
     return keys

@@ -130,7 +130,7 @@ def _problem(views: list[View], head: Head | None) -> str:
             return "it is not in Redis"
         if why := view.of(view.live, b"broken"):
             return why.decode()
-        if view.of(view.live, b"signature") != head.signature.encode():
+        if catchup.has_changed(view, view.live, head):
             return "its table, its triggers or the database server changed"
         if not auditing.census(view.live).whole:
             return "a key is missing from Redis"

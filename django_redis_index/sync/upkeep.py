@@ -73,6 +73,7 @@ def tend(mirror: Mirror, *, insist: bool = False) -> None:
         raise
     except _FAILURES as error:
         database.recover()
+        mirror.doubt()
         if database.held_up(error):
             raise NotServed("lease", "Another connection holds a lock that catch-up needs.") from error
         raise _rest(mirror, NotServed("database", f"Catch-up of {mirror} failed: {error}")) from error
@@ -120,12 +121,13 @@ def may_rebuild(mirror: Mirror) -> bool:
 
 def _heal(mirror: Mirror, refusal: NotServed, pages: int) -> bool:
     """Rebuild a part of a small lost mirror. Returns whether it is whole again."""
-    if locate(mirror.declaration, mirror.database, afresh=True) is not mirror:
-        raise refusal  # the tables changed, and the next read finds their new mirror
+    current = locate(mirror.declaration, mirror.database, afresh=True)
     try:
-        rebuild.refuse_unfit(mirror)
+        rebuild.refuse_unfit(current)
     except NotServed as unfit:
-        raise _rest(mirror, unfit) from None
+        raise _rest(current, unfit) from None
+    if current is not mirror:
+        raise refusal  # the tables changed, and the next read finds their new mirror
     limit = conf.settings().auto_rebuild_rows
     if not may_rebuild(mirror) or mirror.table.count(mirror.database, limit + 1) > limit:
         raise _rest(mirror, refusal)
@@ -153,9 +155,11 @@ def after_write(mirror: Mirror, rows: int, tended: bool | None) -> None:
                 break
         if tended is not None:
             catchup.catch_up(mirror, BATCHES, take_turn=True)
-    except NotServed:
-        pass
+    except NotServed as refusal:
+        if refusal.code == "not-built":
+            mirror.doubt()
     except _FAILURES as error:
         database.recover()
+        mirror.doubt()
         if not database.held_up(error):
             report((mirror.log.feed, "trim"), "Could not shorten the log of %s: %s", mirror, error)

@@ -1,4 +1,4 @@
-"""A signal's handler raises at each of our statements and Redis calls in turn, as a task's time limit does."""
+"""A signal's handler raises at each of our statements and Redis calls in turn, as a time limit does."""
 
 import signal
 import sys

@@ -13,12 +13,6 @@ from tests.support import build, make_products, need
 
 
 @pytest.fixture
-def long_lease(configure):
-    """No lease runs out during the test, so only the rule under test can make a read right."""
-    configure(MAX_LAG=600)
-
-
-@pytest.fixture
 def products():
     """The pks of a few mirrored products. List it after any fixture that changes the settings."""
     made = make_products(6)

@@ -14,7 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent.parent
 WRITE, RENEW, READING = (f"store/lua/{name}.lua" for name in ("write", "renew", "_reading"))
 ROWS, CATCH_UP = "sync/rows.py", "sync/catchup.py"
-FETCH = "found = mirror.table.fetch(mirror.database, list(wanted.values()))"
+FETCH = "found = mirror.table.fetch(mirror.database, pks)"
 STEP = 'Step(b"cursor", spell(cursor), spell(batch.after))'
 NEWER = " or (latest and tonumber(latest) > tonumber(ticket))"
 NO_ORDER = (NEWER, "", "digits(tonumber(latest or 0))", "'0'")
@@ -29,8 +29,8 @@ RULES = {
         ROWS,
         FETCH,
         "pass",
-        "    claims = claim(mirror, {each:",
-        f"    {FETCH}\n    claims = claim(mirror, {{each:",
+        "self.claims = claim(",
+        f"{FETCH}; self.claims = claim(",
     ),
     "a changed row is handed back": (
         "changed_since_the_ticket",
@@ -71,7 +71,7 @@ RULES = {
         " or ARGV[4] ~= server()",
         "",
     ),
-    "a move between partitions voids": ("straddle_a_move", ROWS, "if moving or ", "if "),
+    "a move between partitions voids": ("straddle_a_move", ROWS, " or self._changes_partition()", ""),
     "a read's partitions share an epoch": ("straddle_a_move", RENEW, ".. ' ' .. epoch", ".. ' 0'"),
     "the cursor moves in the rows' script": (
         "cursor_goes_back",

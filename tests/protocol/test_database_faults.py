@@ -7,7 +7,7 @@ from django.core.management import call_command
 from django.core.management.color import no_style
 from django.db import connection
 
-from django_redis_index.database.base import trigger_prefix
+from django_redis_index.database.site import trigger_prefix
 from django_redis_index.sync import mirror as mirrors
 from django_redis_index.sync import upkeep
 from example_project.servers import Postgres

@@ -23,7 +23,7 @@ local mirrors = call('HGET', head, 'mirrors') or ''
 if not string.find(mirrors, entry, 1, true) then
   call('HSET', head, 'mirrors', mirrors .. ' ' .. entry, 'void:' .. fingerprint, digits(now()))
 end
-for _, field in ipairs({'cursor:', 'fill:', 'signature:', 'broken:', 'hint:'}) do
+for _, field in ipairs({'cursor:', 'fill:', 'signature:', 'shape:', 'broken:', 'hint:'}) do
   call('HDEL', head, field .. replaced)
 end
 call('HSET', head, 'next:' .. fingerprint, generation, 'cursor:' .. generation, ARGV[5],

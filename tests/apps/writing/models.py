@@ -36,3 +36,19 @@ class Cafe(Place):
 
     class RedisIndex:
         indexes = [SortedIndex("name"), SortedIndex("seats")]
+
+
+class Serial:
+    def __init__(self, number):
+        self.number = number
+
+
+class SerialField(models.BigAutoField):
+    """Loads a value that its own get_prep_value() rejects."""
+
+    def from_db_value(self, value, expression, connection):
+        return Serial(value)
+
+
+class Voucher(RedisIndexMixin, models.Model):
+    id = SerialField(primary_key=True)

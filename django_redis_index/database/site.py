@@ -1,0 +1,72 @@
+"""Where a declaration's tables are and what they really are, as the catalogue tells it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from django_redis_index.models import Batch, Change, Feed
+from django_redis_index.schema.codecs import kind_of
+from django_redis_index.schema.declaration import Declaration, Source
+from django_redis_index.schema.dialect import Dialect, UniqueKeys, plain_name
+from django_redis_index.schema.layout import digest
+
+FEED, CHANGE, BATCH = (model._meta.db_table for model in (Feed, Change, Batch))
+REPLICA = 'This is a replica. Name its primary in REDIS_INDEX["REPLICAS"].'
+
+
+@dataclass(frozen=True)
+class Site:
+    dialect: Dialect
+    schema: str
+    tables: dict[str, str]  # db_table -> its name in SQL, whatever the search path; the log's too
+    origin: str | None  # see `origin.py`
+    refusal: str = ""  # why these tables cannot be mirrored
+    snapshots: bool = False  # the server's default isolation is above READ COMMITTED
+    timeline_sql: str = "''"
+    shapes: dict[str, Any] = field(default_factory=dict)  # db_table -> what else its triggers depend on
+    server: str = ""  # the same after a failover; empty where the database has no such name
+
+    def feed(self, declaration: Declaration) -> str:
+        return f"{self.schema}.{declaration.label}" if self.schema else declaration.label
+
+    def trigger(self, feed: str, source: Source) -> str:
+        """What the names of a table's triggers start with. A changed definition has a new name."""
+        definition = (
+            self.tables[source.table],
+            source.key,
+            self.tables[CHANGE],
+            self.shapes.get(source.table),
+        )
+        return trigger_prefix(feed) + digest(*definition)
+
+
+def trigger_prefix(feed: str) -> str:
+    return f"dri_{digest(feed)}_"
+
+
+def wanted_tables(declaration: Declaration) -> list[str]:
+    return [*(source.table for source in declaration.sources), FEED, CHANGE, BATCH]
+
+
+def unique_keys(rows: Iterable[tuple[Any, ...]]) -> dict[str, UniqueKeys]:
+    """From rows of table, index and column. An index on an expression, whose column is None, is left out."""
+    indexes: dict[tuple[str, object], set[str]] = defaultdict(set)
+    for table, index, column in rows:
+        indexes[table, index].add(plain_name(column or ""))
+    found: dict[str, UniqueKeys] = defaultdict(frozenset)
+    for (table, _), columns in indexes.items():
+        if "" not in columns:
+            found[table] |= {frozenset(columns)}
+    return dict(found)
+
+
+def key_refusal(declaration: Declaration, dialect: Dialect) -> str:
+    """Why the model's primary key cannot name the rows of its tables, if it cannot."""
+    for model in [declaration.model, *declaration.model._meta.get_parent_list()]:
+        for each in model._meta.concrete_model._meta.pk_fields:
+            facts, kind = dialect.facts(each), kind_of(each)
+            if facts.nullable or (kind != "text" and kind not in facts.kinds):
+                name = f"{model._meta.db_table}.{each.column}"
+                return f"The primary key {name} is missing, allows NULL or is of another type than its field."
+    return ""
