@@ -7,14 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from django_redis_index.exceptions import NotServed, RedisIndexError
-from django_redis_index.schema.indexes import Leaderboard, SetIndex, SortedIndex, UniqueIndex
+from django_redis_index.indexes import Leaderboard, SetIndex, SortedIndex, UniqueIndex
 
 if TYPE_CHECKING:
     from django_redis_index.capture.delivery import bulk_writes
+    from django_redis_index.drift import DriftReport, check_drift
     from django_redis_index.groups.group import CacheGroup
     from django_redis_index.mirrored import RedisIndexMixin, register
     from django_redis_index.query.queryset import RedisIndexManager, RedisIndexQuerySet
-    from django_redis_index.sync.drift import DriftReport, check_drift
 
 __all__ = [
     "CacheGroup",
@@ -36,12 +36,12 @@ __all__ = [
 # These define or use models, which cannot be imported while Django is still loading this app.
 _LATER = {
     "CacheGroup": "groups.group",
-    "DriftReport": "sync.drift",
+    "DriftReport": "drift",
     "RedisIndexManager": "query.queryset",
     "RedisIndexMixin": "mirrored",
     "RedisIndexQuerySet": "query.queryset",
     "bulk_writes": "capture.delivery",
-    "check_drift": "sync.drift",
+    "check_drift": "drift",
     "register": "mirrored",
 }
 

@@ -15,10 +15,12 @@ class RedisIndexConfig(AppConfig):
 
     def ready(self) -> None:
         from django_redis_index import checks
+        from django_redis_index._orm.compilers import hook_every_connection
         from django_redis_index._orm.connections import receive_first
         from django_redis_index.capture import migrating
 
         checks.install()
+        hook_every_connection()
         # First: we must see a project's own receiver set the search path or the isolation level.
         receive_first(connection_created, _connected, None)
         for connection in connections.all(initialized_only=True):

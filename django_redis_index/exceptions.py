@@ -19,5 +19,65 @@ class NotServed(RedisIndexError):
         return f"{self.reason}\n{self.hint}" if self.hint else self.reason
 
 
-def unsupported(what: str, hint: str = "") -> NotServed:
-    return NotServed("unsupported", f"Redis does not serve {what}.", hint)
+class Refusal(NotServed):
+    """The package raises and catches the kinds below. They are private: users go by `code`."""
+
+    def __init__(self, reason: str, hint: str = "") -> None:
+        super().__init__(self.code, reason, hint)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _restored, (type(self), self.args)
+
+
+def _restored(kind: type[Refusal], args: tuple[str, str, str]) -> Refusal:
+    refusal = kind.__new__(kind)
+    NotServed.__init__(refusal, *args)
+    return refusal
+
+
+class AboutTheQuery(Refusal):
+    """The same query would be refused again, however healthy the mirror is."""
+
+
+class Unsupported(AboutTheQuery):
+    code = "unsupported"
+
+
+class NoIndex(AboutTheQuery):
+    code = "no-index"
+
+
+class PastLimit(AboutTheQuery):
+    code = "limit"
+
+
+class NoLease(Refusal):
+    code = "lease"
+
+
+class NotBuilt(Refusal):
+    code = "not-built"
+
+
+class InTransaction(Refusal):
+    code = "transaction"
+
+
+class DatabaseUnfit(Refusal):
+    code = "database"
+
+
+class RedisAway(Refusal):
+    code = "redis-away"
+
+
+class RedisRefused(Refusal):
+    code = "redis-error"
+
+
+class Disabled(Refusal):
+    code = "disabled"
+
+
+def unsupported(what: str, hint: str = "") -> Unsupported:
+    return Unsupported(f"Redis does not serve {what}.", hint)

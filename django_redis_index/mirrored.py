@@ -7,9 +7,9 @@ from django.db import models, router
 from django.db.models.signals import class_prepared, post_save
 
 from django_redis_index._orm.connections import receive_first
-from django_redis_index._orm.models import supply_objects
+from django_redis_index._orm.instances import supply_objects
 from django_redis_index.capture import inserts
-from django_redis_index.query.queryset import RedisIndexManager
+from django_redis_index.query.queryset import RedisIndexManager, RegisteredManager
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
 
@@ -40,7 +40,7 @@ def register(model: type[models.Model], **options: Any) -> RedisIndexManager:
     if not (isinstance(model, type) and issubclass(model, models.Model)) or model._meta.abstract:
         raise TypeError(f"register() takes a concrete model class, not {model!r}.")
     registry.add(Declaration(model, options))
-    manager = RedisIndexManager()
+    manager = RegisteredManager()
     manager.model, manager.name = model, "objects"
     return manager
 

@@ -3,7 +3,7 @@
 from django.db import models
 from django.utils.translation import gettext_lazy
 
-from django_redis_index._orm.models import NeverSaved
+from django_redis_index._orm.instances import NeverSaved
 
 
 class _Unlisted(models.Manager[models.Model]):

@@ -5,16 +5,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from django_redis_index.database import feeds
+from django_redis_index.drift import check_drift
+from django_redis_index.drift.checking import label_of
 from django_redis_index.exceptions import NotServed
-from django_redis_index.query import answers, serving
+from django_redis_index.query import explaining
 from django_redis_index.query.queryset import RedisIndexQuerySet
 from django_redis_index.store import housekeeping
 from django_redis_index.store.transport import transport
 from django_redis_index.sync import mirror as mirrors
-from django_redis_index.sync.drift import check_drift
-from django_redis_index.sync.drift.checking import label_of
 from django_redis_index.sync.mirror import Mirror
-from django_redis_index.sync.reindex import prepare, reindex
+from django_redis_index.sync.rebuild import prepare, reindex
 
 __all__ = ["assert_in_sync", "assert_served", "live_mirrors", "redis_away"]
 
@@ -28,13 +28,12 @@ def assert_served(queryset: Any, *, count: bool = False) -> str:
     still send a query to SQL.
     """
     __tracebackhide__ = True
-    if not (isinstance(queryset, RedisIndexQuerySet) and queryset._reads_redis()):
+    if not (isinstance(queryset, RedisIndexQuerySet) and queryset._redis):
         raise AssertionError(
             f"This {type(queryset).__name__} never asks Redis. Pass a queryset made by redis_filter()."
         )
-    question = answers.count if count else answers.all_results
     try:
-        return serving.plan_only(queryset, lambda read: question(read, queryset))
+        return explaining.explain_plan(queryset, explaining.request_of(queryset, count))
     except NotServed as refusal:
         raise AssertionError(f"SQL would answer this query. {refusal}") from None
 

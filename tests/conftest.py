@@ -8,10 +8,10 @@ from django.db import connections, transaction
 
 from django_redis_index import _logging, signals
 from django_redis_index.capture import migrating
-from django_redis_index.sync import mirror, upkeep
+from django_redis_index.sync import mirror, trimming, upkeep
 from example_project.servers import Redis
 from tests import support
-from tests.scratch import Scratch
+from tests.support.scratch import Scratch
 
 _KEPT = ("auth.Permission", "contenttypes.ContentType", "django_redis_index.Feed")
 
@@ -53,6 +53,7 @@ def clean_slate(django_db_setup, django_db_blocker, shared_redis):
         for alias in ("default", "other"):
             _empty(connections[alias])
     mirror.forget()
+    trimming.forget()
     _logging.forget()
     upkeep.allowance.paid_until = 0
 

@@ -20,7 +20,7 @@ WRITERS, READERS = 3, 2
 CALM = 0.15  # of the run has no faults. There, a write through Django must be visible at once.
 WORKER = """
 import json, logging
-from tests.protocol.history import History, traffic
+from tests.support.history import History, traffic
 logging.getLogger("django_redis_index").setLevel(logging.CRITICAL)
 history = History({path!r})
 with traffic(history, writer={writer}, writers={writers}, readers={readers}, pause={pause}):
@@ -73,8 +73,8 @@ def faults(fleet, random):
     from django.core.management import CommandError
 
     from tests.apps.store.models import Product
-    from tests.protocol.outages import OUTAGES
     from tests.support import build
+    from tests.support.outages import OUTAGES
 
     @contextmanager
     def key_evicted(server):
@@ -101,9 +101,9 @@ def soak(server, seconds, random):
 
     from django_redis_index import check_drift
     from tests.apps.store.models import Product
-    from tests.protocol.history import History
-    from tests.protocol.staging import right
     from tests.support import VENDOR, build, eventually
+    from tests.support.history import History
+    from tests.support.staging import right
 
     call_command("migrate", run_syncdb=True, verbosity=0, skip_checks=True)
     history = History.begin(server.directory / "history")

@@ -5,8 +5,9 @@ from django.db import transaction
 
 from django_redis_index import CacheGroup, NotServed, bulk_writes, check_drift, signals
 from tests.apps.store.models import Category, Product
-from tests.operating import live, run
-from tests.support import build, child, eventually, make_products, same
+from tests.support import build, child, eventually, make_products
+from tests.support.judge import same
+from tests.support.operating import live, run
 
 
 def test_switched_off_nothing_connects_and_sql_answers(own_redis, configure, reads):

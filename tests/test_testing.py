@@ -15,8 +15,9 @@ from django_redis_index import NotServed, testing
 from example_project.servers import Redis
 from example_project.servers.base import free_port
 from tests.apps.store.models import Category, Product
-from tests.operating import contents, unseen
-from tests.support import ROOT, VENDOR, build, make_products, outside, same
+from tests.support import ROOT, VENDOR, build, make_products, outside
+from tests.support.judge import same
+from tests.support.operating import contents, unseen
 
 
 def test_assert_served_needs_no_redis_and_names_the_missing_index(configure, django_assert_num_queries):

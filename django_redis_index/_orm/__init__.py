@@ -1,1 +1,1 @@
-"""Every use of private Django. `tests/test_private_django.py` fails when Django changes one."""
+"""Every use of private Django. `tests/orm/test_private_django.py` fails when Django changes one."""

@@ -1,10 +1,9 @@
-"""The inside of `QuerySet`: its result cache, its clones, and building its `Query` only when needed."""
+"""The inside of `QuerySet`: its clones, its result cache, and the classes of other people's."""
 
-from collections.abc import Iterator
-from functools import lru_cache
-from typing import Any, NamedTuple, Self, TypeVar
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
-from django.db.models import Model, Q, QuerySet
+from django.db.models import Manager, Model, QuerySet
 from django.db.models.query import (
     MAX_GET_RESULTS,
     FlatValuesListIterable,
@@ -13,97 +12,61 @@ from django.db.models.query import (
     ValuesIterable,
     ValuesListIterable,
 )
-from django.db.models.sql import Query
-from django.db.models.utils import create_namedtuple_class
 
-from django_redis_index._orm.queries import Comparison, Sort
-from django_redis_index.exceptions import unsupported
+from django_redis_index._orm import lazy_query
+from django_redis_index._orm.lazy_query import LazyQuery
+from django_redis_index._orm.shapes import Request
 
 M = TypeVar("M", bound=Model)
-_UNBUILT: Any = ...  # in place of a `Query`. It is true, so Django does not build one.
-_BYPASSED = (
-    *("__init__", "__getitem__", "_clone", "_chain", "_fetch_all", "query"),
-    *("all", "filter", "_filter_or_exclude", "_filter_or_exclude_inplace", "order_by", "get", "redis_filter"),
+AnyQuerySet: TypeAlias = "QuerySet[Any, Any]"
+Mode = Literal["", "try", "required"]  # SQL only; Redis where it can; Redis or an error
+_VALUES = (ValuesIterable, ValuesListIterable, FlatValuesListIterable, NamedValuesListIterable)
+_WAY_OF_GET = (
+    "__init__",
+    "get",
+    "filter",
+    "order_by",
+    "__len__",
+    "_fetch_all",
+    "_chain",
+    "_clone",
+    "query",
+    "_filter_or_exclude",
+    "_filter_or_exclude_inplace",
+    "redis_filter",
 )
-_STATE = {*vars(QuerySet(query=_UNBUILT)), "_shorthand", "_unasked", "_redis", "_any_order"}
-
-
-class Shorthand(NamedTuple):
-    """Simple filters, order and slice, already checked. Building a `Query` costs more than a read."""
-
-    filters: tuple[dict[str, Any], ...] = ()
-    tests: tuple[Comparison, ...] = ()
-    ordering: tuple[str, ...] | None = None  # None: the model's
-    order: tuple[Sort, ...] = ()
-    start: int = 0
-    stop: int | None = None
-    keys: tuple[str, ...] = ()  # of the filters, one per test
-
-
-@lru_cache(maxsize=256)
-def _is_unchanged(kind: type) -> bool:
-    """Whether no subclass overrides a method that the shorthand would bypass."""
-    foreign = [base for base in kind.__mro__[:-1] if not base.__module__.startswith("django_redis_index.")]
-    return not any(name in vars(base) for base in foreign if base is not QuerySet for name in _BYPASSED)
 
 
 class BaseQuerySet(QuerySet[M]):
-    """Gives a subclass `_rows()` to fill the result cache, and attributes that survive cloning."""
+    """Carries the mode from clone to clone, and lets a subclass fill the result cache. Pickles name these."""
 
-    _shorthand: Shorthand | None = None
-    _unasked = False  # nobody has asked for the query, so it is empty
-    #: "" for SQL only, "try" for Redis where it can, "required" for Redis or an error.
-    _redis = ""
+    _redis: Mode = ""
     _any_order = False
+    #: No subclass has a say in what `get()` does.
+    _gets_plainly: ClassVar[bool] = True
 
-    def __init__(self, model: Any = None, query: Any = None, using: Any = None, hints: Any = None) -> None:
-        self._unasked = query is None and _is_unchanged(type(self))
-        super().__init__(model, query, using, hints)
+    if TYPE_CHECKING:
+        _query: Any
+        _db: str | None
+        _hints: dict[str, Model]
+        _prefetch_related_lookups: tuple[Any, ...]
+        _known_related_objects: dict[Any, dict[object, Model]]
+        _deferred_filter: object
+        _iterable_class: Any
 
-    @property
-    def _untouched(self) -> bool:
-        return self._unasked and self._is_ordinary()
+        def _chain(self) -> Self: ...
 
-    def _is_ordinary(self) -> bool:
-        """Whether it has no state but Django's usual. django-money, for one, binds methods to each."""
-        state = vars(self)
-        return (
-            state.keys() <= _STATE
-            and state.get("_cloning_enabled", True)
-            and not (
-                state["_defer_next_filter"] or state["_sticky_filter"] or state["_known_related_objects"]
-            )
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        foreign = [each for each in cls.__mro__[:-1] if not each.__module__.startswith("django_redis_index.")]
+        cls._gets_plainly = not any(
+            name in vars(each) for each in foreign if each is not QuerySet for name in _WAY_OF_GET
         )
 
-    @property
-    def query(self) -> Any:
-        if (short := self._shorthand) is not None:
-            query = Query(self.model)
-            for lookups in short.filters:
-                query.add_q(Q(**lookups))
-            if short.ordering is not None:
-                query.add_ordering(*short.ordering)
-            query.set_limits(short.start, short.stop)
-            self._query, self._shorthand = query, None
-        self._unasked = False
-        return super().query
-
-    @query.setter
-    def query(self, value: Any) -> None:
-        self._shorthand, self._unasked = None, False
-        QuerySet.query.fset(self, value)  # type: ignore[attr-defined]
-
-    def _with_shorthand(self, short: Shorthand) -> Self:
-        clone = type(self)(self.model, _UNBUILT, *routing(self))
-        clone._shorthand, clone._redis, clone._any_order = short, self._redis, self._any_order
-        if mode := fetch_mode(self):
-            vars(clone)["_fetch_mode"] = mode
-        return clone
-
-    @property
-    def _extendable(self) -> Shorthand | None:
-        """The shorthand, if a clone needs nothing else."""
-        return self._shorthand if self._shorthand and self._is_ordinary() else None
+    def __init__(self, model: Any = None, query: Any = None, *args: Any, **kwargs: Any) -> None:
+        # A foreign base class may want to supply a Query of its own.
+        query = query or (LazyQuery(model) if self._gets_plainly else None)
+        super().__init__(model, query, *args, **kwargs)
 
     def _clone(self) -> Self:
         clone: Self = super()._clone()  # type: ignore[misc]
@@ -111,17 +74,20 @@ class BaseQuerySet(QuerySet[M]):
             clone._redis, clone._any_order = self._redis, self._any_order
         return clone
 
-    def _copy(self, **attributes: Any) -> Self:
-        clone = self._with_shorthand(short) if (short := self._extendable) else self._clone()
-        vars(clone).update(attributes)
+    def _in_mode(self, mode: Mode, any_order: bool = False) -> Self:
+        clone = self._clone()
+        clone._redis, clone._any_order = mode, any_order
         return clone
 
-    def __getstate__(self) -> dict[str, Any]:
-        self.query  # noqa: B018
-        return super().__getstate__()
+    def _marked(self, mode: Mode, args: tuple[object, ...], kwargs: dict[str, object]) -> Self:
+        """`filter()`, in this mode."""
+        lazy_query.take_down_calls(self._query)
+        clone = self.filter(*args, **kwargs)
+        clone._redis = mode
+        return clone
 
-    def _reads_redis(self) -> bool:
-        return bool(self._redis)
+    def _for_sql(self) -> Self:
+        return self._in_mode("") if self._redis else self
 
     # These read rows in order to write, so they must find them in the database.
 
@@ -138,80 +104,106 @@ class BaseQuerySet(QuerySet[M]):
 
     delete.queryset_only = True  # type: ignore[attr-defined]
 
-    def _for_sql(self) -> "BaseQuerySet[M]":
-        return self._copy(_redis="") if self._redis else self
+    def _is_unfetched(self) -> bool:
+        """Whether a read of it is still to come, and may ask Redis."""
+        return bool(self._redis) and self._result_cache is None
 
-    def _unfetched(self) -> bool:
-        return self._result_cache is None
-
-    def _rows(self) -> list[Any]:
+    def _results(self) -> list[Any]:
         raise NotImplementedError
 
     def _fetch_all(self) -> None:
         if self._redis and self._result_cache is None:
-            self._result_cache = self._rows()
+            self._result_cache = self._results()
         super()._fetch_all()
 
+    def _iterate_all(self) -> list[Any]:
+        return list(self._iterable_class(self))
 
-def sql_rows(queryset: Any) -> list[Any]:
-    """The results by SQL, without prefetching."""
-    return list(queryset._iterable_class(queryset))
+    def _prefetches(self) -> bool:
+        return bool(self._prefetch_related_lookups)
+
+    def _has_foreign_values(self) -> bool:
+        """Whether it makes something of its own from `values()`, for which it may consult the compiler."""
+        return not self.query.default_cols and self._iterable_class not in _VALUES
+
+    def _lazy_request(self) -> Request | None:
+        """For instances, if they need neither a `Query` nor an iterable of Django's."""
+        if self._iterable_class is not ModelIterable:
+            return None
+        return lazy_query.request_of(self.query, "instances", self._any_order)
+
+    def _lazy_get_request(self, lookups: dict[str, object]) -> Request | None:
+        """What `get(**lookups)` would come to, if nothing of anyone else's is on its way."""
+        ordinary = (
+            self._gets_plainly and vars(self).keys() <= _STATE and self._iterable_class is ModelIterable
+        )
+        if (
+            not ordinary
+            or self._deferred_filter
+            or self._prefetch_related_lookups
+            or self._known_related_objects
+        ):
+            return None
+        return lazy_query.get_request(self._query, lookups, MAX_GET_RESULTS)
+
+    def _link_known_objects(self, instances: list[M]) -> None:
+        """As a related manager does: `author.posts` gives posts whose author is that very object."""
+        for field, known in self._known_related_objects.items():
+            for instance in instances:
+                if (
+                    not field.is_cached(instance)
+                    and (owner := known.get(vars(instance).get(field.attname))) is not None
+                ):
+                    setattr(instance, field.name, owner)
+
+    def _fetch_mode_if_any(self) -> object:
+        return vars(self).get("_fetch_mode")
 
 
-def routing(queryset: Any) -> tuple[str | None, dict[str, Any]]:
+_STATE = {*vars(QuerySet()), "_redis", "_any_order"}
+
+
+def routing(queryset: Any) -> tuple[str | None, dict[str, Model]]:
     """The alias that `using()` named, and the hints for routers."""
     return queryset._db, queryset._hints
 
 
-def prefetches(queryset: Any) -> tuple[Any, ...]:
-    return tuple(queryset._prefetch_related_lookups)
+def queryset_class(manager: type[Manager[Any]]) -> type[AnyQuerySet]:
+    """The one that the manager would have if ours were not among its bases."""
+    classes: list[Any] = [
+        vars(each)["_queryset_class"] for each in manager.__mro__ if "_queryset_class" in vars(each)
+    ]
+    foreign: type[AnyQuerySet] = next(
+        each for each in classes if not each.__module__.startswith("django_redis_index.")
+    )
+    return foreign
 
 
-def fetch_mode(queryset: Any) -> Any:
-    return getattr(queryset, "_fetch_mode", None)
+def set_queryset_class(manager: Any, kind: type[AnyQuerySet]) -> None:
+    manager._queryset_class = kind
 
 
-def check_shape(queryset: Any, values: bool) -> None:
-    known = (ValuesIterable, ValuesListIterable, FlatValuesListIterable, NamedValuesListIterable)
-    if queryset._iterable_class not in (known if values else (ModelIterable,)):
-        raise unsupported("a queryset that builds its results in its own way")
+@cache
+def combined(theirs: type[AnyQuerySet], ours: type[AnyQuerySet]) -> type[AnyQuerySet]:
+    """A class with the methods of both. Theirs come first, and reach ours through `super()`."""
+    if issubclass(theirs, ours) or issubclass(ours, theirs):
+        return theirs if issubclass(theirs, ours) else ours
+
+    def reduce(self: AnyQuerySet) -> tuple[object, ...]:
+        return _new_combined, (theirs, ours), self.__getstate__()
+
+    return type(theirs.__name__, (theirs, ours), {"__module__": theirs.__module__, "__reduce__": reduce})
 
 
-def shape_values(queryset: Any, names: list[str], rows: Any) -> list[Any]:
-    """Rows in the form that `values()` or `values_list()` asked for. Rows may run on past `names`."""
-    kind, width = queryset._iterable_class, len(names)
-    if kind is ValuesIterable:
-        return [dict(zip(names, row, strict=False)) for row in rows]
-    if kind is FlatValuesListIterable:
-        return [row[0] for row in rows]
-    if kind is NamedValuesListIterable:
-        if len(queryset._fields or names) != width:
-            raise unsupported("named values with an annotation that is not listed")
-        named = create_namedtuple_class(*names)
-        return [named(*row[:width]) for row in rows]
-    return [tuple(row[:width]) for row in rows]
+def _new_combined(theirs: type[AnyQuerySet], ours: type[AnyQuerySet]) -> object:
+    return object.__new__(combined(theirs, ours))
 
 
-def link_known_objects(queryset: Any, instances: list[Any]) -> None:
-    """As a related manager does: `author.posts` gives posts whose author is that very object."""
-    for field, known in queryset._known_related_objects.items():
-        for instance in _loaded(field, instances):
-            if (
-                not field.is_cached(instance)
-                and (owner := known.get(vars(instance)[field.attname])) is not None
-            ):
-                setattr(instance, field.name, owner)
-
-
-def _loaded(field: Any, instances: list[Any]) -> Iterator[Any]:
-    return (instance for instance in instances if field.attname in vars(instance))
-
-
-def get_error(model: Any, found: int) -> Exception:
+def get_error(model: type[Model], found: int) -> Exception:
     """What `get()` raises."""
     name = model._meta.object_name
     if not found:
-        return model.DoesNotExist(f"{name} matching query does not exist.")  # type: ignore[no-any-return]
+        return model.DoesNotExist(f"{name} matching query does not exist.")
     number = found if found < MAX_GET_RESULTS else f"more than {MAX_GET_RESULTS - 1}"
     message = f"get() returned more than one {name} -- it returned {number}!"
-    return model.MultipleObjectsReturned(message)  # type: ignore[no-any-return]
+    return model.MultipleObjectsReturned(message)

@@ -6,11 +6,11 @@ from django.contrib.admin.utils import flatten_fieldsets, unquote
 from django.http import Http404, HttpResponse
 from django.utils.translation import gettext
 
+from django_redis_index import drift
 from django_redis_index.admin import access
 from django_redis_index.admin.tasks import mirror_of
 from django_redis_index.exceptions import RedisIndexError
-from django_redis_index.schema.layout import encode
-from django_redis_index.sync import drift
+from django_redis_index.schema.stored_rows import encode
 
 
 def view(model_admin: Any, request: Any, object_id: str) -> HttpResponse:

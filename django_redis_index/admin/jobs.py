@@ -12,9 +12,9 @@ from django.utils.translation import get_language, gettext, override
 
 from django_redis_index._logging import logger
 from django_redis_index.admin.tasks import Progress, Work
+from django_redis_index.drift import Report
 from django_redis_index.exceptions import NotServed, RedisIndexError
-from django_redis_index.store.jobs import JobSlot
-from django_redis_index.sync.drift import Report
+from django_redis_index.store.job_records import JobSlot
 from django_redis_index.sync.mirror import Mirror, locate
 
 _REPORT_SECONDS = 0.5

@@ -13,7 +13,7 @@ from django.utils.translation import gettext
 from django.views.decorators.http import require_POST, require_safe
 
 from django_redis_index.admin import access, jobs, tasks, wording
-from django_redis_index.database.base import Database
+from django_redis_index.database.connection import Database
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.models import Feed
 from django_redis_index.schema.declaration import Declaration

@@ -9,20 +9,19 @@ from django.db import connections
 from django.utils.translation import gettext
 from msgspec import DecodeError
 
+from django_redis_index import drift
 from django_redis_index.database.log import BATCH_ROWS
 from django_redis_index.database.vendors import database_of
+from django_redis_index.drift.report import Report, add_example
+from django_redis_index.drift.row_checks import key_of
 from django_redis_index.exceptions import RedisIndexError
-from django_redis_index.query import fallback
-from django_redis_index.query.leases import declaration_of
+from django_redis_index.query.planning.planner import declaration_of
 from django_redis_index.query.queryset import RedisIndexQuerySet
 from django_redis_index.query.serving import mirror_alias
-from django_redis_index.sync import drift
-from django_redis_index.sync.drift.report import Report, add_example
-from django_redis_index.sync.drift.rows import key_of
 from django_redis_index.sync.mirror import Mirror, locate
-from django_redis_index.sync.reindex import prepare, reindex, require_autocommit
-from django_redis_index.sync.rows import sync
+from django_redis_index.sync.rebuild import prepare, reindex, require_autocommit
 from django_redis_index.sync.status import status
+from django_redis_index.sync.syncing import sync
 
 PAGE_ROWS = 2000
 _COUNTS = ("checked", "missing", "stale", "orphaned", "index_faults")
@@ -64,9 +63,7 @@ class Selection:
 
     def pks(self) -> Any:
         # From SQL, or a row that Redis lacks could not be chosen.
-        rows = (
-            fallback.as_sql(self.queryset) if isinstance(self.queryset, RedisIndexQuerySet) else self.queryset
-        )
+        rows = self.queryset._for_sql() if isinstance(self.queryset, RedisIndexQuerySet) else self.queryset
         return (
             rows.using(self.mirror.alias).prefetch_related(None).order_by("pk").values_list("pk", flat=True)
         )

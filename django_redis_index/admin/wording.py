@@ -4,7 +4,7 @@ from django.utils.formats import number_format
 from django.utils.translation import gettext, gettext_lazy, ngettext
 
 from django_redis_index.admin.jobs import Job
-from django_redis_index.sync.drift import Report
+from django_redis_index.drift import Report
 
 STATES = {
     "ready": gettext_lazy("Ready"),

@@ -9,9 +9,9 @@ from django_redis_index._logging import FAULTS, report
 from django_redis_index.database.log import BATCH_ROWS
 from django_redis_index.exceptions import NotServed
 from django_redis_index.schema.layout import Key
-from django_redis_index.sync import upkeep
+from django_redis_index.sync import trimming
 from django_redis_index.sync.mirror import Mirror
-from django_redis_index.sync.rows import sync
+from django_redis_index.sync.syncing import sync
 
 #: Inside `bulk_writes()`: the mirrors that were written.
 postponed: ContextVar[set[Mirror] | None] = ContextVar("postponed", default=None)
@@ -36,20 +36,21 @@ def bulk_writes() -> Iterator[None]:
 
 def deliver(mirror: Mirror, pks: Sequence[Key] | None, rows: int, holder: str = "") -> None:
     """Sync the rows if they are known, or else void the lease."""
-    tended: bool | None = None
+    caught_up: bool | None = None
     if (written := postponed.get()) is not None:
         written.add(mirror)
     else:
-        tended = _sync(mirror, pks) if pks and not holder and mirror.database.sees_only_commits() else None
-        if tended is None and void(mirror, holder=holder):
-            tended = False
+        caught_up = _sync(mirror, pks) if pks and not holder and mirror.database.sees_only_commits() else None
+        if caught_up is None and void(mirror, holder=holder):
+            caught_up = False
     if rows:
-        upkeep.after_write(mirror, rows, tended)
+        trimming.count_rows(mirror, rows)
+        trimming.after_write(mirror, caught_up)
 
 
-def tend_early(mirror: Mirror) -> None:
+def trim_early(mirror: Mirror) -> None:
     """A writer's upkeep of the log, before its write."""
-    upkeep.after_write(mirror, 0, False if postponed.get() is None else None)
+    trimming.after_write(mirror, False if postponed.get() is None else None)
 
 
 def _sync(mirror: Mirror, pks: Sequence[Key]) -> bool | None:
@@ -67,12 +68,11 @@ def _sync(mirror: Mirror, pks: Sequence[Key]) -> bool | None:
         mirror.database.recover()
         mirror.doubt()
         return None
-    return claims[0].idle < upkeep.TRIM_SECONDS
+    return claims[0].idle < trimming.TRIM_SECONDS
 
 
 def void(mirror: Mirror, *, holder: str = "", seconds: float = 0) -> bool:
     """Returns whether Redis answered and has a mirror of this model."""
     with suppress(NotServed):
-        return mirror.store.void(holder=holder, seconds=seconds) > 0
-    mirror.owes_void = True
+        return mirror.lease.void(holder=holder, seconds=seconds)
     return False

@@ -9,12 +9,12 @@ from django.db import connections, migrations, router
 from django_redis_index._logging import FAULTS, logger
 from django_redis_index.capture import delivery, statements
 from django_redis_index.capture.writes import writes_of
+from django_redis_index.columns.dialect import plain_name
 from django_redis_index.database import feeds, origin
-from django_redis_index.database.base import DDL_PATIENCE, Database
+from django_redis_index.database.connection import DDL_PATIENCE, Database
 from django_redis_index.database.vendors import VENDORS, database_of
 from django_redis_index.exceptions import NotServed
 from django_redis_index.schema import registry
-from django_redis_index.schema.dialect import plain_name
 from django_redis_index.sync import catchup
 from django_redis_index.sync import mirror as mirrors
 
@@ -105,7 +105,7 @@ def before_migrate(using: str, plan: list[tuple[Any, bool]], apps: Any, **kwargs
         with suppress(NotServed):
             mirror = mirrors.locate(declaration, database)
             if mirror.log.feed in paused and delivery.void(mirror):
-                # This condemns the mirror, so that no write is synced from a half-migrated table.
+                # This marks the mirror as broken, so that no write is synced from a half-migrated table.
                 catchup.catch_up(mirror, 0)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from django_redis_index._logging import FAULTS
 from django_redis_index.capture import statements
 from django_redis_index.capture.statements import Keys, Statement
-from django_redis_index.database.base import Database
+from django_redis_index.database.connection import Database
 from django_redis_index.exceptions import NotServed
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration, Source

@@ -8,11 +8,12 @@ from typing import Any
 from django_redis_index.capture import parameters
 from django_redis_index.capture.statements import Keys, Statement, mentions
 from django_redis_index.capture.targets import Target, parse_pks
-from django_redis_index.database.base import Database
+from django_redis_index.database.connection import Database
 from django_redis_index.database.site import CHANGE
 from django_redis_index.exceptions import NotServed
 from django_redis_index.schema.declaration import Source
-from django_redis_index.schema.layout import Key, encode
+from django_redis_index.schema.layout import Key
+from django_redis_index.schema.stored_rows import encode
 from django_redis_index.sync.mirror import Mirror
 
 
@@ -23,7 +24,7 @@ def record(database: Database, mirror: Mirror, row_keys: list[str | None]) -> No
         with suppress(NotServed):
             for view in mirror.store.look():
                 for generation in filter(None, (view.live, view.next)):
-                    mirror.store.condemn(generation, "a write could not be logged")
+                    mirror.store.mark_broken(generation, "a write could not be logged")
 
 
 def run_logged(

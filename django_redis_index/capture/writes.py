@@ -19,6 +19,7 @@ from django_redis_index.capture.targets import Target, concerns_mirrors, parse_p
 from django_redis_index.capture.untriggered import record, run_logged
 from django_redis_index.database.vendors import database_of
 from django_redis_index.schema.layout import Key
+from django_redis_index.sync import trimming
 from django_redis_index.sync.mirror import Mirror
 
 MAX_PENDING = 1000  # rows per mirror and transaction; past that, voiding the lease is cheaper
@@ -107,7 +108,7 @@ class Writes:
             self.expectation or self.wrote
         )
         for mirror, _ in targets if early else ():
-            delivery.tend_early(mirror)
+            delivery.trim_early(mirror)
         for mirror, _ in targets if logged and blocking else ():
             record(database, mirror, [None])
         found: list[list[Key] | None] = [None] * len(targets)
@@ -120,7 +121,7 @@ class Writes:
                 found = [parse_pks(each.mirror, each.keys(statement, params)) for each in targets]
             rows = max(1, cursor.rowcount or 0)
             for mirror, _ in targets if early else ():
-                mirror.untrimmed += rows
+                trimming.count_rows(mirror, rows)
         except Error:  # after any other exception, such as a time limit's, it may have been committed
             if not raw and params is not None:
                 targets, found = [], []  # one plain statement fails as a whole
@@ -193,7 +194,7 @@ class Writes:
                         delivery.deliver(mirror, list(pks) if pks else None, rows, holder)
             except BaseException:  # interrupted: this process at least must still read its writes
                 for mirror in pending:
-                    mirror.owes_void = True
+                    mirror.lease.owes_void = True
                 raise
 
     def has_written(self, mirror: Mirror) -> bool:

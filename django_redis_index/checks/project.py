@@ -77,8 +77,8 @@ def _about_class(model: Any) -> Iterator[CheckMessage]:
             yield warning(2, message, "Declare these indexes there.", model)
     if mixed_in and not any(map(_offers_redis, model._meta.managers)):
         hint = (
-            "Derive your manager from RedisIndexManager too, or its queryset from RedisIndexQuerySet: "
-            "class Manager(RedisIndexManager, UserManager). Or add one: redis = RedisIndexManager()."
+            "Derive a manager from the model's own and from RedisIndexManager, and put it in that one's "
+            "place: class Manager(UserManager, RedisIndexManager), then objects = Manager()."
         )
         yield warning(3, "None of the model's managers has redis_filter().", hint, model)
 

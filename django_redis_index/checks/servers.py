@@ -9,7 +9,7 @@ from django.db import Error, connections, router
 from django_redis_index import conf
 from django_redis_index.checks.project import AppConfigs, declarations, warning
 from django_redis_index.database import privileges
-from django_redis_index.database.base import Database
+from django_redis_index.database.connection import Database
 from django_redis_index.database.mysql import MySQL
 from django_redis_index.database.vendors import VENDORS, database_of
 from django_redis_index.exceptions import NotServed

@@ -5,7 +5,7 @@ import re
 from functools import partial
 from typing import NamedTuple
 
-from django_redis_index.database.base import Database
+from django_redis_index.database.connection import Database
 from django_redis_index.database.log import Cursor, Log
 from django_redis_index.database.site import BATCH, CHANGE, FEED, trigger_prefix
 

@@ -7,7 +7,7 @@ from secrets import token_hex
 from typing import NamedTuple
 
 from django_redis_index import conf
-from django_redis_index.database.base import Database
+from django_redis_index.database.connection import Database
 from django_redis_index.database.site import BATCH, CHANGE, FEED, Site
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.schema.layout import digest

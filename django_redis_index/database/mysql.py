@@ -7,8 +7,9 @@ from math import ceil
 from django.conf import settings
 from django.db import Error, OperationalError
 
+from django_redis_index.columns.dialect import ColumnFacts, Dialect, TextRules, plain_name
 from django_redis_index.database import origin
-from django_redis_index.database.base import Database, Enclosure, Watch, literal
+from django_redis_index.database.connection import Database, Enclosure, Watch, literal
 from django_redis_index.database.side_effects import Link
 from django_redis_index.database.site import (
     CHANGE,
@@ -19,9 +20,8 @@ from django_redis_index.database.site import (
     unique_keys,
     wanted_tables,
 )
-from django_redis_index.exceptions import NotServed, RedisIndexError
+from django_redis_index.exceptions import DatabaseUnfit, RedisIndexError
 from django_redis_index.schema.declaration import Declaration, Source
-from django_redis_index.schema.dialect import ColumnFacts, Dialect, TextRules, plain_name
 
 _BEGINS = re.compile(r"\s*(BEGIN\s*(WORK\s*)?;?\s*$|START\s+TRANSACTION)", re.IGNORECASE)
 _ENDS = re.compile(r"\s*(COMMIT|ROLLBACK(?!\s+(WORK\s+)?TO))\b", re.IGNORECASE)
@@ -126,7 +126,7 @@ class MySQL(Database):
 
     def inspect(self, declaration: Declaration) -> Site | None:
         if reason := self.elsewhere():
-            raise NotServed("database", reason)
+            raise DatabaseUnfit(reason)
         wanted = wanted_tables(declaration)
         spelled, within = {table.lower(): table for table in wanted}, _within(wanted)
         listed = self.execute(f"SELECT table_name, engine FROM information_schema.tables {within}")

@@ -6,7 +6,7 @@ keeps it as the name of an index on the log. There any role can read it, and `fl
 
 from secrets import token_hex
 
-from django_redis_index.database.base import Database
+from django_redis_index.database.connection import Database
 from django_redis_index.database.site import FEED
 
 _PREFIX = "dri_origin_"

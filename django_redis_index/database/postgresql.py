@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from django_redis_index._orm import connections as orm
 from django_redis_index.database import postgresql_catalogue as catalogue
 from django_redis_index.database import postgresql_triggers as triggers
-from django_redis_index.database.base import Database, Enclosure, Watch
+from django_redis_index.database.connection import Database, Enclosure, Watch
 from django_redis_index.database.side_effects import Link
 from django_redis_index.database.site import Site, wanted_tables
 from django_redis_index.schema.declaration import Declaration, Source

@@ -5,12 +5,12 @@ from typing import Any
 
 from django.conf import settings
 
+from django_redis_index.columns.dialect import ColumnFacts, Dialect, TextRules, plain_name
 from django_redis_index.database import origin
-from django_redis_index.database.base import Database
+from django_redis_index.database.connection import Database
 from django_redis_index.database.side_effects import Link
 from django_redis_index.database.site import FEED, REPLICA, Site, key_refusal, unique_keys, wanted_tables
 from django_redis_index.schema.declaration import Declaration
-from django_redis_index.schema.dialect import ColumnFacts, Dialect, TextRules, plain_name
 
 _KINDS = {
     **dict.fromkeys(("int2", "int4", "int8"), "integer"),

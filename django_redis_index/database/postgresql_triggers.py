@@ -1,6 +1,6 @@
 """PostgreSQL's triggers, and how a reader tells that they have missed nothing."""
 
-from django_redis_index.database.base import Database, Watch, literal
+from django_redis_index.database.connection import Database, Watch, literal
 from django_redis_index.database.site import CHANGE, Site, trigger_prefix
 from django_redis_index.schema.declaration import Declaration, Source
 

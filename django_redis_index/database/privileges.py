@@ -2,7 +2,7 @@
 
 import re
 
-from django_redis_index.database.base import Database
+from django_redis_index.database.connection import Database
 from django_redis_index.database.site import BATCH, CHANGE, FEED, Site
 from django_redis_index.schema.declaration import Declaration
 

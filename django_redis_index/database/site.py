@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from django_redis_index.columns.codecs import kind_of
+from django_redis_index.columns.dialect import Dialect, UniqueKeys, plain_name
 from django_redis_index.models import Batch, Change, Feed
-from django_redis_index.schema.codecs import kind_of
 from django_redis_index.schema.declaration import Declaration, Source
-from django_redis_index.schema.dialect import Dialect, UniqueKeys, plain_name
 from django_redis_index.schema.layout import digest
 
 FEED, CHANGE, BATCH = (model._meta.db_table for model in (Feed, Change, Batch))
@@ -53,7 +53,7 @@ def unique_keys(rows: Iterable[tuple[Any, ...]]) -> dict[str, UniqueKeys]:
     """From rows of table, index and column. An index on an expression, whose column is None, is left out."""
     indexes: dict[tuple[str, object], set[str]] = defaultdict(set)
     for table, index, column in rows:
-        indexes[table, index].add(plain_name(column or ""))
+        indexes[table, index].add(plain_name(column))
     found: dict[str, UniqueKeys] = defaultdict(frozenset)
     for (table, _), columns in indexes.items():
         if "" not in columns:

@@ -11,12 +11,12 @@ from django.conf import settings
 from django.db import Error, OperationalError
 
 from django_redis_index._orm import connections as orm
+from django_redis_index.columns.dialect import ColumnFacts, Dialect, TextRules, plain_name
 from django_redis_index.database import origin
-from django_redis_index.database.base import Database, Enclosure, T, Watch, literal
+from django_redis_index.database.connection import Database, Enclosure, T, Watch, literal
 from django_redis_index.database.side_effects import Link
 from django_redis_index.database.site import CHANGE, FEED, Site, key_refusal, unique_keys, wanted_tables
 from django_redis_index.schema.declaration import Declaration, Source
-from django_redis_index.schema.dialect import ColumnFacts, Dialect, TextRules, plain_name
 
 _THIS_RUN = token_hex(4)
 _BEGIN = re.compile(r"\bBEGIN\b", re.IGNORECASE)

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
-from django_redis_index.database.base import Database
-from django_redis_index.database.rows import Table, param
-from django_redis_index.schema.columns import Board, Column
+from django_redis_index.columns.column import Column
+from django_redis_index.database.connection import Database
+from django_redis_index.database.table import Table, param
+from django_redis_index.indexes.leaderboards import Board
 
 _SPLIT = 10**9
 

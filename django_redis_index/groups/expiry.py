@@ -12,9 +12,9 @@ from django_redis_index import conf
 from django_redis_index._logging import report
 from django_redis_index._orm import connections as orm
 from django_redis_index.capture.writes import HOLD_SECONDS
-from django_redis_index.exceptions import NotServed
+from django_redis_index.exceptions import Disabled, NotServed
 from django_redis_index.groups import places
-from django_redis_index.store import entries
+from django_redis_index.store import group_entries
 from django_redis_index.store.transport import transport
 
 MAX_WAITING = 1000  # groups per cache group; past that, the whole of it is expired
@@ -28,7 +28,7 @@ class Backlog:
         self._changing = Lock()
 
     def add(self, base: str, keys: Iterable[bytes]) -> None:
-        root = entries.generation_key(base, ())
+        root = group_entries.generation_key(base, ())
         with self._changing:
             merged = frozenset([*self.keys.get(base, ()), *keys])
             self.keys[base] = frozenset([root]) if root in merged or len(merged) > MAX_WAITING else merged
@@ -47,7 +47,7 @@ class _Debts(Backlog):
 
     def pay(self) -> None:
         for base, keys in self.keys.copy().items():
-            transport().run(entries.expire_calls(keys))
+            transport().run(group_entries.expire_calls(keys))
             self.remove(base, keys)
 
     def pay_later(self) -> None:
@@ -76,12 +76,13 @@ def debts() -> _Debts:
 
 def _send(base: str, keys: Iterable[bytes], hold: float = 0) -> bool:
     try:
-        transport().run(entries.expire_calls(keys, hold))
+        transport().run(group_entries.expire_calls(keys, hold))
+    except Disabled:
+        return False
     except NotServed as refusal:
-        if refusal.code != "disabled":
-            report((base, "expire"), "A cache group was not expired, and will be retried. %s", refusal.reason)
-            debts().add(base, keys)
-            debts().pay_later()
+        report((base, "expire"), "A cache group was not expired, and will be retried. %s", refusal.reason)
+        debts().add(base, keys)
+        debts().pay_later()
         return False
     return True
 

@@ -20,9 +20,9 @@ from django_redis_index.groups.decorating import decorate
 from django_redis_index.groups.slot import Found, Slot
 from django_redis_index.groups.tracking import ExpireOn, Tracking
 from django_redis_index.groups.waiting import Patience
-from django_redis_index.query import freshness
-from django_redis_index.query.driving import Steps, adrive, drive
-from django_redis_index.store.entries import generation_key
+from django_redis_index.query.execution.steps import Steps, adrive, drive
+from django_redis_index.store.group_entries import generation_key
+from django_redis_index.sync import lease
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -176,7 +176,7 @@ def _value_or(default: Any, slot: Slot, found: Found) -> Any:
 
 def _computing(found: Found) -> AbstractContextManager[None]:
     """A value that will be stored must not come from a mirror or a cache group that still lags."""
-    return freshness.from_now_on() if found.stamp else nullcontext()
+    return lease.from_now_on() if found.stamp else nullcontext()
 
 
 async def _computed(compute: Callable[[], Any]) -> Any:

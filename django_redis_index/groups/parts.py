@@ -13,7 +13,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import Model
 from django.utils.functional import Promise
 
-from django_redis_index.schema.codecs import value_field
+from django_redis_index.columns.codecs import value_field
 
 MAX_PARTS = 16
 Path = tuple[Any, ...]  # spelled parts

@@ -7,9 +7,9 @@ from django.db import DEFAULT_DB_ALIAS, Error, connections
 
 from django_redis_index._orm import connections as orm
 from django_redis_index.capture.writes import writes_of
-from django_redis_index.database.base import Database
+from django_redis_index.database.connection import Database
 from django_redis_index.database.vendors import VENDORS, database_of
-from django_redis_index.exceptions import NotServed, unsupported
+from django_redis_index.exceptions import DatabaseUnfit, InTransaction, NotServed, unsupported
 from django_redis_index.models import Feed
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store.transport import Transport, transport
@@ -46,7 +46,7 @@ def origin_of(database: Database) -> list[str]:
     except (NotServed, AssertionError):  # it is not migrated, or a SimpleTestCase forbids queries
         origin = None
     except Error as error:
-        raise NotServed("database", f"The database failed: {error}") from error
+        raise DatabaseUnfit(f"The database failed: {error}") from error
     return [origin] if origin else []
 
 
@@ -65,17 +65,17 @@ def require_no_open_cursor() -> None:
         if connection.vendor in VENDORS and connection.connection is not None:
             database = writes_of(connection).database
             if not (database.in_transaction() or database.sees_only_commits()):
-                raise NotServed("transaction", "An open iterator() keeps this connection on a snapshot.")
+                raise InTransaction("An open iterator() keeps this connection on a snapshot.")
 
 
 def require_commits_only(connection: Any) -> None:
     """Refuse a transaction in which a computation would see something else than what is committed now."""
     writes = writes_of(connection)
     if orm.in_test_case(connection) or connection.needs_rollback:
-        raise NotServed("transaction", "This transaction will never commit.")
+        raise InTransaction("This transaction will never commit.")
     if writes.wrote:
         writes.settle()  # forgets the writes of an earlier transaction that was rolled back
     if writes.wrote:
-        raise NotServed("transaction", "This transaction has written rows that others cannot see yet.")
+        raise InTransaction("This transaction has written rows that others cannot see yet.")
     if writes.database.keeps_snapshot(locate(_ANY_TABLE, writes.database).site):
-        raise NotServed("transaction", "This transaction reads from a snapshot.")
+        raise InTransaction("This transaction reads from a snapshot.")

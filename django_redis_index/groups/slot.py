@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from django_redis_index._logging import report
-from django_redis_index.exceptions import NotServed
+from django_redis_index.exceptions import InTransaction, NoLease, NotServed
 from django_redis_index.groups import expiry, places, values
 from django_redis_index.groups.misses import UNSTORABLE
 from django_redis_index.groups.parts import Path
 from django_redis_index.groups.tracking import Tracking
-from django_redis_index.query import leases
-from django_redis_index.query.driving import Steps, together
-from django_redis_index.store import entries, searching
-from django_redis_index.store.entries import Entry, Turn
+from django_redis_index.query.execution import asking
+from django_redis_index.query.execution.steps import Steps, together
+from django_redis_index.store import group_entries, searching
+from django_redis_index.store.group_entries import Entry
 from django_redis_index.store.keys import Generation
+from django_redis_index.store.locks import Lock
 from django_redis_index.store.scripts import Call
 from django_redis_index.store.transport import transport
 from django_redis_index.sync import upkeep
@@ -26,7 +27,7 @@ class Found(NamedTuple):
     stamp: bytes = UNSTORABLE
     hit: bool = False
     value: Any = None
-    turn: Turn | None = None  # held by the caller, who is to compute
+    turn: Lock | None = None  # held by the caller, who is to compute
     busy: bool = False  # someone else is computing
     renewing: bool = False  # a tracker has no lease yet, but is likely to get one soon
 
@@ -51,7 +52,7 @@ def _under_leases(entry: Entry, trackers: Sequence[Mirror]) -> Steps[list[bytes]
     def check(tracker: Mirror) -> Steps[NotServed | None]:
         # A refusal waits for the other trackers, so that one transaction's end renews all their leases.
         try:
-            yield from leases.ask(tracker, [0], lease_call, False)
+            yield from asking.ask(tracker, [0], lease_call, False)
         except NotServed as refusal:
             return refusal
         return None
@@ -83,18 +84,20 @@ class Slot:
     def _open(self) -> Steps[tuple[Entry, list[Mirror]]]:
         """Raises NotServed unless this connection may use the cache now."""
         transport()
-        database, base = leases.session(places.home()).database, places.base_of(self.tracking.name)
+        database, base = asking.session(places.home()).database, places.base_of(self.tracking.name)
         for connection in places.open_transactions():
             places.require_commits_only(connection)
             if expiry.awaits_commit(connection, base):
-                raise NotServed("transaction", "This transaction has expired a group.")
-        trackers = [leases.readable(each, write_alias(each.model)) for each in self.tracking.declarations]
+                raise InTransaction("This transaction has expired a group.")
+        trackers = [asking.readable(each, write_alias(each.model)) for each in self.tracking.declarations]
         tenant = [values.version(), str(database.scope()), *(each.store.base for each in trackers)]
         tenant += places.origin_of(database)
-        keys = [entries.entry_key(base, [tenant, self.path, self.key])]
-        keys += (entries.generation_key(base, self.path[:length]) for length in range(len(self.path) + 1))
+        keys = [group_entries.entry_key(base, [tenant, self.path, self.key])]
+        keys += (
+            group_entries.generation_key(base, self.path[:length]) for length in range(len(self.path) + 1)
+        )
         if len(self.path) < len(self.tracking.fields):
-            keys.append(entries.own_generation_key(base, self.path))
+            keys.append(group_entries.own_generation_key(base, self.path))
         if (debts := expiry.debts()).keys:
             yield debts.pay
         timeout = int(self.timeout * 1000)
@@ -119,14 +122,14 @@ class Slot:
         entry, trackers = yield from self._open()
         try:
             found = yield from self._read(entry, trackers)
-        except NotServed as refusal:
+        except NoLease:
             # One caller catches up. If the others did not wait for it, every write would cause a stampede.
-            if refusal.code == "lease" and _may_renew(trackers):
+            if _may_renew(trackers):
                 return Found(renewing=True)
             raise
         if found.hit or not found.stamp:
             return found
-        turn = Turn(entry, found.stamp, self.lock_timeout)
+        turn = group_entries.turn_to_compute(entry, found.stamp, self.lock_timeout)
         return found._replace(turn=turn) if (yield turn.take) else found._replace(busy=True)
 
     def set(self, stamp: bytes | None, value: Any) -> Steps[bool]:

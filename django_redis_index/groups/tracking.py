@@ -8,13 +8,13 @@ from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 from django.db.models import Model
 
-from django_redis_index._orm.labels import when_loaded
+from django_redis_index._orm.instances import when_loaded
+from django_redis_index.columns.column import Row
 from django_redis_index.groups import parts, places
-from django_redis_index.query import results
+from django_redis_index.query.planning.loading import Loader
 from django_redis_index.schema import registry
-from django_redis_index.schema.columns import Row
 from django_redis_index.schema.declaration import Declaration
-from django_redis_index.store import entries
+from django_redis_index.store import group_entries
 from django_redis_index.store.transport import transport
 from django_redis_index.sync.mirror import Mirror
 
@@ -81,11 +81,11 @@ class Tracking:
         """Runs before a sync writes, with the old and the new rows. If it fails, so does the sync."""
         base, keys = places.base_of(self.name), set()
         for path in self._paths(mirror, rows):
-            keys.add(entries.generation_key(base, path))
+            keys.add(group_entries.generation_key(base, path))
             # A value of a shorter group, such as a therapist's whole month, depends on the row too.
-            keys.update(entries.own_generation_key(base, path[:length]) for length in range(len(path)))
+            keys.update(group_entries.own_generation_key(base, path[:length]) for length in range(len(path)))
         if keys:
-            transport().run(entries.expire_calls(keys))
+            transport().run(group_entries.expire_calls(keys))
 
     def _paths(self, mirror: Mirror, rows: Sequence[Row]) -> list[parts.Path]:
         declaration, columns = mirror.declaration, []
@@ -94,7 +94,7 @@ class Tracking:
             if not column.codec.equal:  # the database finds this row under other spellings as well
                 break
             columns.append(column)
-        loaded = results.loader(mirror.layout, tuple(columns), mirror.alias)(rows, mirror.alias)
+        loaded = Loader(mirror.layout, tuple(columns), mirror.alias)(rows, mirror.alias)
         try:
             return [parts.path_of(row[: len(columns)], self.fields) for row in loaded]
         except (ValueError, ImproperlyConfigured):  # expiring too much is always safe

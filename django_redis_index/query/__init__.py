@@ -1,1 +1,1 @@
-"""Querysets, the planner, and turning Redis's replies into results. Private."""
+"""A read: `queryset` offers it, `serving` answers or falls back, by way of `planning` and `execution`."""

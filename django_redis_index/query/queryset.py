@@ -1,72 +1,71 @@
-"""The queryset and the manager."""
+"""The queryset and the manager. Users' migrations and pickles name this module."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from copy import copy
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
+from asgiref.sync import sync_to_async
 from django.db import router
-from django.db.models import Manager, Model, QuerySet, prefetch_related_objects
-from django.db.models.query import MAX_GET_RESULTS
+from django.db.models import Manager, Model, Q, QuerySet
 
 from django_redis_index._orm import querysets
-from django_redis_index._orm.querysets import BaseQuerySet
+from django_redis_index._orm.querysets import AnyQuerySet, BaseQuerySet
 from django_redis_index.capture import inserts
-from django_redis_index.query import answers, direct, fallback, shorthand, simple
-from django_redis_index.query.driving import on_loop
-from django_redis_index.query.leaders import Ranking
-from django_redis_index.query.serving import explain, serve
+from django_redis_index.query import explaining, serving
+from django_redis_index.query.execution.steps import is_on_loop, on_loop
+from django_redis_index.query.rankings import Leaders
 
 M = TypeVar("M", bound=Model)
-_EVERYTHING = querysets.Shorthand()
 
 
-def _threadless(name: str) -> Any:
+def _threadless(name: str) -> Callable[..., object]:
     """The async form of a method. It needs no thread while Redis answers."""
 
     @wraps(getattr(QuerySet, f"a{name}"))
-    async def method(self: "RedisIndexQuerySet[Any]", *args: Any, **kwargs: Any) -> Any:
-        if not self._reads_redis() or querysets.prefetches(self):
+    async def method(self: "RedisIndexQuerySet[Model]", *args: object, **kwargs: object) -> object:
+        if not self._redis or self._prefetches():
             return await getattr(super(RedisIndexQuerySet, self), f"a{name}")(*args, **kwargs)
-        args = tuple(map(_replayable, args))
-        return await on_loop(
-            partial(getattr(self, name), *args, **{k: _replayable(v) for k, v in kwargs.items()})
-        )
+        kwargs = {key: _repeatable(value) for key, value in kwargs.items()}
+        return await on_loop(partial(getattr(self, name), *map(_repeatable, args), **kwargs))
 
     return method
 
 
-def _replayable(argument: Any) -> Any:
+def _repeatable(argument: object) -> object:
+    """The method may run more than once, and a generator would be empty the second time."""
+    if isinstance(argument, Q):
+        argument = copy(argument)
+        argument.children = [
+            (child[0], _repeatable(child[1])) if isinstance(child, tuple) else _repeatable(child)  # type: ignore[misc]
+            for child in argument.children
+        ]
     return list(argument) if isinstance(argument, Iterator) else argument
 
 
 class RedisIndexQuerySet(BaseQuerySet[M]):
     """A queryset like any other until `redis_filter()`. From there on, Redis answers what it can."""
 
-    def redis_filter(self, *args: Any, **kwargs: Any) -> Self:
+    def redis_filter(self, *args: object, **kwargs: object) -> Self:
         """Like `filter()`, with the same results. What Redis cannot answer exactly runs as SQL."""
-        short = self._extendable or (shorthand.empty(self.model) if self._untouched else None)
-        short = None if args or short is None else shorthand.filtered(self.model, short, kwargs)
-        clone = self._with_shorthand(short) if short else self.filter(*args, **kwargs)
-        clone._redis = self._redis or "try"
-        return clone
+        return self._marked(self._redis or "try", args, kwargs)
 
-    def redis_get(self, *args: Any, **kwargs: Any) -> M:
-        if self._untouched and not args and (short := shorthand.filtered(self.model, _EVERYTHING, kwargs)):
-            return self._with_shorthand(short)._only(short)
+    def redis_get(self, *args: object, **kwargs: object) -> M:
+        if not args and (request := self._lazy_get_request(kwargs)):
+            return cast(M, serving.only_instance(self, request, kwargs))
         return self.redis_filter(*args, **kwargs).get()
 
-    async def aredis_get(self, *args: Any, **kwargs: Any) -> M:
+    async def aredis_get(self, *args: object, **kwargs: object) -> M:
         return await self.redis_filter(*args, **kwargs).aget()
 
     def redis_required(self) -> Self:
         """The same query, raising `NotServed` where it would use SQL. It waits for catch-up if need be."""
-        clone = self.redis_filter()
-        clone._redis = "required"
-        return clone
+        return self._marked("required", (), {})
 
     def redis_explain(self) -> str:
         """Run the query on Redis only. Returns the plan, or why SQL would answer and what would help."""
-        return explain(self, lambda read: answers.all_results(read, self))
+        return explaining.explain(self)
 
     def redis_top(
         self,
@@ -83,122 +82,67 @@ class RedisIndexQuerySet(BaseQuerySet[M]):
         """
         if type(n) is not int or type(offset) is not int or n < 0 or offset < 0:
             raise ValueError(f"n and offset must be whole numbers, 0 or more, not {n!r} and {offset!r}.")
-        ranking, window = Ranking(self, field, sum, using), (offset, offset + n)
-        return serve(
-            ranking.queryset, lambda read: ranking.top(read, *window), partial(ranking.top_by_sql, *window)
-        )
+        return Leaders(self, field, sum, using).top(offset, offset + n)
 
     def redis_rank(
-        self, field: str, value: Any, *, sum: str | None = None, using: Sequence[str] | None = None
+        self, field: str, value: object, *, sum: str | None = None, using: Sequence[str] | None = None
     ) -> int | None:
         """The place of `value` in `redis_top()`: 1 for the leader, None if no row has it."""
-        ranking = Ranking(self, field, sum, using)
-        value = ranking.prepare(value)
-        return serve(
-            ranking.queryset, lambda read: ranking.rank(read, value), partial(ranking.rank_by_sql, value)
-        )
+        return Leaders(self, field, sum, using).rank(value)
 
     async def aredis_top(self, field: str, n: int = 10, **options: Any) -> list[tuple[Any, Any]]:
         return await on_loop(partial(self.redis_top, field, n, **options))
 
-    async def aredis_rank(self, field: str, value: Any, **options: Any) -> int | None:
+    async def aredis_rank(self, field: str, value: object, **options: Any) -> int | None:
         return await on_loop(partial(self.redis_rank, field, value, **options))
 
-    def all(self) -> Self:
-        return self._with_shorthand(self._extendable) if self._extendable else super().all()
+    def _results(self) -> list[M]:
+        return serving.results(self)
 
-    def filter(self, *args: Any, **kwargs: Any) -> Self:
-        short = (
-            None if args or not self._extendable else shorthand.filtered(self.model, self._extendable, kwargs)
-        )
-        return self._with_shorthand(short) if short else super().filter(*args, **kwargs)
-
-    def order_by(self, *field_names: Any) -> Self:
-        short = self._extendable and shorthand.ordered(self.model, self._extendable, field_names)
-        return self._with_shorthand(short) if short else super().order_by(*field_names)
-
-    def __getitem__(self, k: Any) -> Any:
-        short = shorthand.sliced(self._extendable, k) if self._extendable and self._unfetched() else None
-        return self._with_shorthand(short) if short else super().__getitem__(k)
-
-    def _rows(self) -> list[Any]:
-        def by_sql() -> list[Any]:
-            return querysets.sql_rows(fallback.with_ties_broken(self))
-
-        shortcut = self._extendable and partial(direct.instances, self, self._extendable, not self._any_order)
-        return serve(self, lambda read: answers.all_results(read, self), by_sql, shortcut)
-
-    def get(self, *args: Any, **kwargs: Any) -> M:
-        if not self._reads_redis() or fallback.is_sliced(self):
+    def get(self, *args: object, **kwargs: object) -> M:
+        if not self._redis or self.query.is_sliced:
             return super().get(*args, **kwargs)
-        short = (
-            None if args or not self._extendable else shorthand.filtered(self.model, self._extendable, kwargs)
-        )
-        if short is None:
-            return super(RedisIndexQuerySet, self._copy(_any_order=True)).get(*args, **kwargs)
-        return self._with_shorthand(short)._only(short)
-
-    def _only(self, short: querysets.Shorthand) -> M:
-        first = querysets.Shorthand(short.filters, short.tests, (), (), 0, MAX_GET_RESULTS, short.keys)
-        found: list[M] = serve(
-            self,
-            lambda read: simple.instances(read, self, first, False),
-            lambda: querysets.sql_rows(fallback.as_sql(self._with_shorthand(first))),
-            partial(direct.instances, self, first, False),
-        )
-        if len(found) != 1:
-            raise querysets.get_error(self.model, len(found))
-        return found[0]
+        if not args and (request := self._lazy_get_request(kwargs)):
+            return cast(M, serving.only_instance(self, request, kwargs))
+        return super(RedisIndexQuerySet, self._in_mode(self._redis, any_order=True)).get(*args, **kwargs)
 
     def count(self) -> int:
-        if self._reads_redis() and self._unfetched():
-            return serve(self, lambda read: answers.count(read, self), super().count)
-        return super().count()
+        return serving.count(self, super().count) if self._is_unfetched() else super().count()
 
     def exists(self) -> bool:
-        if self._reads_redis() and self._unfetched():
-            return serve(self, lambda read: answers.exists(read, self), super().exists)
-        return super().exists()
+        return serving.offer(self, super().exists, single=True) if self._is_unfetched() else super().exists()
 
     def aggregate(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        by_sql = partial(super().aggregate, *args, **kwargs)
-        try:
-            named = kwargs | {each.default_alias: each for each in args}
-        except (AttributeError, TypeError):
-            return by_sql()  # for Django's own error
-        return (
-            serve(self, lambda read: answers.aggregate(read, self, named), by_sql)
-            if self._reads_redis()
-            else by_sql()
-        )
-
-    def _whole(self) -> list[Any] | None:
-        """Every result if Redis has them. None leaves SQL to stream them."""
-        return serve(self, lambda read: answers.all_results(read, self), lambda: None)
+        by_django = partial(super().aggregate, *args, **kwargs)
+        return serving.offer(self, by_django, single=True) if self._redis else by_django()
 
     def iterator(self, chunk_size: int | None = None) -> Iterator[M]:
-        if not self._reads_redis():
-            return super().iterator(chunk_size)
-        return self._iterate(fallback.with_ties_broken(self).iterator(chunk_size))
+        results = super().iterator(chunk_size)
+        return self._offering_first(results) if self._redis else results
 
-    def _iterate(self, by_sql: Iterable[M]) -> Iterator[M]:
-        found = self._whole()
-        if found:
-            prefetch_related_objects(found, *querysets.prefetches(self))
-        yield from by_sql if found is None else found
+    def _offering_first(self, results: Iterator[M]) -> Iterator[M]:
+        yield from serving.offer(self, lambda: list(islice(results, 1)))
+        yield from results
 
     async def aiterator(self, chunk_size: int = 2000) -> AsyncIterator[M]:
-        threadless = self._reads_redis() and chunk_size > 0 and not querysets.prefetches(self)
-        found = await on_loop(self._whole) if threadless else None
-        if found is None:
-            plain: Any = fallback.with_ties_broken(self) if self._reads_redis() else self
-            async for item in super(RedisIndexQuerySet, plain).aiterator(chunk_size):
+        if not self._redis or chunk_size <= 0:
+            async for item in super().aiterator(chunk_size):
                 yield item
-        for item in found or ():
-            yield item
+            return
+
+        def begin() -> tuple[list[M], Iterator[M] | None]:
+            results = self.iterator(chunk_size)
+            # On the loop, only Redis can have answered, and it gave every row at once.
+            return (list(results), None) if is_on_loop() else (list(islice(results, chunk_size)), results)
+
+        chunk, rest = await (sync_to_async(begin)() if self._prefetches() else on_loop(begin))
+        while chunk:
+            for item in chunk:
+                yield item
+            chunk = await sync_to_async(lambda: list(islice(rest or (), chunk_size)))() if rest else []
 
     def __aiter__(self) -> AsyncIterator[M]:
-        if not self._reads_redis() or querysets.prefetches(self):
+        if not self._redis or self._prefetches():
             return super().__aiter__()
 
         async def results() -> AsyncIterator[M]:
@@ -222,5 +166,44 @@ class RedisIndexQuerySet(BaseQuerySet[M]):
         return created
 
 
+def _with_redis(queryset: AnyQuerySet) -> RedisIndexQuerySet[Any]:
+    """The same queryset, with all its class and state, and our methods too."""
+    if not isinstance(queryset, RedisIndexQuerySet):
+        queryset.__class__ = querysets.combined(type(queryset), RedisIndexQuerySet)
+    return cast(RedisIndexQuerySet[Any], queryset)
+
+
+def _on_queryset(name: str) -> Callable[..., object]:
+    @wraps(getattr(RedisIndexQuerySet, name))
+    def method(self: Manager[Model], *args: object, **kwargs: object) -> object:
+        return getattr(_with_redis(self.get_queryset()), name)(*args, **kwargs)
+
+    return method
+
+
 class RedisIndexManager(Manager.from_queryset(RedisIndexQuerySet)):  # type: ignore[misc]
-    """The manager that `RedisIndexMixin` brings. Subclass it, or use `from_queryset()`, to add your own."""
+    """The manager that `RedisIndexMixin` brings. Subclass it, or use `from_queryset()`, to add your own.
+
+    As a further base of another manager, it keeps that one's queryset, whichever of the two comes first.
+    """
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        querysets.set_queryset_class(
+            cls, querysets.combined(querysets.queryset_class(cls), RedisIndexQuerySet)
+        )
+
+
+for _name in filter(lambda name: "redis_" in name, vars(RedisIndexQuerySet)):
+    setattr(RedisIndexManager, _name, _on_queryset(_name))
+
+
+class RegisteredManager(RedisIndexManager):
+    """What `register()` returns: the rows of the model's own manager, in its order."""
+
+    def get_queryset(self) -> RedisIndexQuerySet[Any]:
+        options = self.model._meta
+        own = options.managers_map.get("objects") or options.default_manager
+        if type(own) is Manager:
+            return cast(RedisIndexQuerySet[Any], super().get_queryset())
+        return _with_redis(own.db_manager(*querysets.routing(self)).get_queryset())

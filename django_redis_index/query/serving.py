@@ -1,97 +1,167 @@
-"""Answers a question from Redis or else from SQL, and tells whoever listens."""
+"""Answers a read from Redis or else from SQL, and tells whoever listens."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any, TypeVar
 
-from django.db import router
-from msgspec import DecodeError
+from django.db.models import Model
 
 from django_redis_index import signals
 from django_redis_index._logging import report
-from django_redis_index._orm import querysets
-from django_redis_index.exceptions import NotServed
-from django_redis_index.query import driving
-from django_redis_index.query.driving import Steps
-from django_redis_index.query.rows import Read
+from django_redis_index._orm import compilers, lazy_query, querysets, shapes
+from django_redis_index._orm.compilers import Statement
+from django_redis_index._orm.instances import build_instances
+from django_redis_index._orm.querysets import BaseQuerySet
+from django_redis_index._orm.shapes import Request
+from django_redis_index.columns.column import Row
+from django_redis_index.exceptions import AboutTheQuery, NoIndex, NotServed, Unsupported, unsupported
+from django_redis_index.query import fallback
+from django_redis_index.query.execution import asking, executor, steps
+from django_redis_index.query.execution.steps import Steps
+from django_redis_index.query.planning.plan import Binding, Plan, Project
+from django_redis_index.query.planning.planner import declaration_of, plan_for
+from django_redis_index.schema import registry
 from django_redis_index.sync import trimming
-from django_redis_index.sync.mirror import primary
-from django_redis_index.sync.rebuild import refuse_unfit
+from django_redis_index.sync.mirror import write_alias
 
 T = TypeVar("T")
-Question = Callable[[Read], Steps[T]]
-#: Given the mirror's database, the same answer as the question's by a shorter way, or None.
-Shortcut = Callable[[str], T | None]
-_ABOUT_THE_QUERY = ("unsupported", "no-index", "limit")
+Offered = BaseQuerySet[Any]
+Answer = tuple[Plan, Sequence[Row]]
 
 
-def mirror_alias(queryset: Any) -> str:
-    """A mirror follows the database that is written, even where reads go to a replica."""
-    named, hints = querysets.routing(queryset)
-    return primary(named or router.db_for_write(queryset.model, **hints))
+def readable_plan(request: Request, alias: str) -> Plan:
+    """The plan, if this connection may read every mirror in it."""
+    shape = request.shape
+    plan = plan_for(asking.readable(declaration_of(shape.model), alias), shape)
+    for other in plan.others:
+        if asking.readable(declaration_of(other.declaration.model), alias) is not other:
+            plan_for.cache_clear()  # a related table has changed, or this is another tenant's
+            return readable_plan(request, alias)
+    return plan
 
 
-def _announced(queryset: Any, question: Question[T], started: float) -> Steps[T]:
-    read = Read(mirror_alias(queryset), queryset._redis == "required")
-    try:
-        result = yield from question(read)
-    except DecodeError as error:
-        report(
-            ("decode", queryset.model),
-            "A stored row of %s is damaged. Run `manage.py check_drift --repair`.",
-            queryset.model._meta.label,
-        )
-        raise NotServed(
-            "not-built", "A stored row is damaged.", "Run `manage.py check_drift --repair`."
-        ) from error
+def from_redis(
+    queryset: Offered, request: Request, using: str, planner: Callable[[Request, str], Plan] = readable_plan
+) -> Steps[Answer]:
+    started, alias = perf_counter(), mirror_alias(queryset)
+    plan, binding = planner(request, alias), Binding(request.values, queryset._redis == "required")
+    rows = yield from executor.execute(plan.root, binding, request.start, request.stop, using)
     if signals.read_served.receivers:
-        duration = perf_counter() - started
-        signals.read_served.send_robust(
-            queryset.model, queryset=queryset, using=read.alias, plan=read.describe(), duration=duration
-        )
-    return result
+        _announce(queryset, alias, started, partial(plan.explain, binding))
+    return plan, rows
 
 
-def serve(
-    queryset: Any, question: Question[T], by_sql: Callable[[], T], shortcut: Shortcut[T] | None = None
-) -> T:
-    started, found = perf_counter(), None
-    try:
-        if shortcut and not signals.read_served.receivers and driving.may_block():
-            found = shortcut(mirror_alias(queryset))
-        if found is not None:
-            return found
-        return driving.run(_announced(queryset, question, started))
-    except NotServed as refusal:
-        if queryset._redis == "required":
-            raise
-        code, reason, hint = refusal.args
-    driving.before_sql()
-    result = by_sql()
-    if code in trimming.UNATTENDED:
-        trimming.after_fallback(queryset.model, mirror_alias(queryset), code)
-    label, level = queryset.model._meta.label, logging.INFO if code in _ABOUT_THE_QUERY else logging.DEBUG
-    report((label, reason), "SQL answered a read of %s. %s %s", label, reason, hint, level=level)
+def _announce(queryset: Offered, alias: str, started: float, explain: Callable[[], str]) -> None:
+    details = {"duration": perf_counter() - started, "plan": explain()}
+    signals.read_served.send_robust(queryset.model, queryset=queryset, using=alias, **details)
+
+
+def mirror_alias(queryset: Offered) -> str:
+    named, hints = querysets.routing(queryset)
+    return write_alias(queryset.model, named, hints)
+
+
+def from_sql(queryset: Offered, refusal: NotServed, started: float, by_sql: Callable[[], T]) -> T:
+    if queryset._redis == "required":
+        raise refusal
+    steps.before_sql()
+    result, model, (code, reason, hint) = by_sql(), queryset.model, refusal.args
+    if declaration := registry.find(model):
+        trimming.after_fallback(declaration, mirror_alias(queryset), refusal)
+    level = logging.INFO if isinstance(refusal, AboutTheQuery) else logging.DEBUG
+    report((model, reason), "SQL answered a read of %s. %s %s", model._meta.label, reason, hint, level=level)
     if signals.read_fell_back.receivers:
         details = {"code": code, "reason": reason, "hint": hint, "duration": perf_counter() - started}
-        signals.read_fell_back.send_robust(queryset.model, queryset=queryset, using=queryset.db, **details)
+        signals.read_fell_back.send_robust(model, queryset=queryset, using=queryset.db, **details)
     return result
 
 
-def plan_only(queryset: Any, question: Question[Any]) -> str:
-    """The plan, given a healthy mirror and few enough rows. Raises NotServed if there is none."""
-    read = Read(mirror_alias(queryset), dry=True)
-    refuse_unfit(read.mirror(queryset.model))
-    driving.drive(question(read))
-    return read.describe()
+def offer(queryset: Offered, read: Callable[[], T], single: bool = False) -> T:
+    """Let Django run `read`, and answer its statement. `single`: that is a count or the like."""
+    query = None if single else queryset.query
+    return compilers.offering(queryset.model, query, partial(_answer, queryset, None, perf_counter()), read)
 
 
-def explain(queryset: Any, question: Question[Any]) -> str:
+def _answer(queryset: Offered, refusal: NotServed | None, started: float, statement: Statement) -> object:
+    if refusal is None:
+        if statement.needs_no_database():
+            _announce(queryset, mirror_alias(queryset), started, lambda: "no row can match")
+            return statement.by_sql()
+        try:
+            if not statement.single and queryset._has_foreign_values():
+                raise unsupported("a queryset that builds its values in its own way")
+            request = statement.request(queryset._any_order)
+            plan, rows = steps.run(from_redis(queryset, request, statement.using))
+        except NotServed as error:
+            refusal = error
+        else:
+            if type(plan.root) is Project and request.shape.question == "values":
+                rows = [row[: len(plan.root.loader.columns)] for row in rows]
+            return statement.answer(rows, plan.selection)
+    return from_sql(queryset, refusal, started, partial(_by_sql, queryset, refusal, statement))
+
+
+def _by_sql(queryset: Offered, refusal: NotServed, statement: Statement) -> object:
+    """Ties go as in Redis wherever the query has an order, or Redis might answer the next time."""
+    never_served = isinstance(refusal, Unsupported | NoIndex)
+    if statement.single or queryset._any_order or (never_served and not shapes.ordering(statement.query)):
+        return statement.by_sql()
+    return statement.by_sql(fallback.with_ties_broken(statement.query, statement.using))
+
+
+def results(queryset: Offered) -> list[Any]:
+    started, request = perf_counter(), queryset._lazy_request()
+    if request is None:
+        return offer(queryset, queryset._iterate_all)
     try:
-        plan_only(queryset, question)  # first, because a fault of the query outlasts any other
-        read = Read(mirror_alias(queryset), insist=True)
-        driving.drive(question(read))
+        return _instances(queryset, request)
     except NotServed as refusal:
-        return f"SQL: {refusal}"
-    return f"Redis: {read.describe()}."
+        return _refused(queryset, refusal, started)
+
+
+def only_instance(queryset: Offered, request: Request, lookups: dict[str, object]) -> Model:
+    """What `get(**lookups)` does, without its three clones."""
+    started = perf_counter()
+
+    def asked() -> Offered:
+        filtered = queryset._marked(queryset._redis or "try", (), lookups)
+        filtered._any_order = True
+        return filtered
+
+    try:
+        found = _instances(asked() if signals.read_served.receivers else queryset, request)
+    except NotServed as refusal:
+        found = _refused(asked().order_by()[: request.stop], refusal, started)
+    if len(found) != 1:
+        raise querysets.get_error(queryset.model, len(found))
+    return found[0]
+
+
+def _refused(queryset: Offered, refusal: NotServed, started: float) -> list[Model]:
+    answer = partial(_answer, queryset, refusal, started)
+    return compilers.offering(queryset.model, queryset.query, answer, queryset._iterate_all)
+
+
+def _instances(queryset: Offered, request: Request) -> list[Model]:
+    """The way past `Query` and the compiler, for a request that needed neither."""
+    using = queryset.db
+    plan, rows = steps.run(from_redis(queryset, request, using))
+    assert type(plan.root) is Project
+    found = build_instances(
+        queryset.model, using, plan.root.loader.names, rows, queryset._fetch_mode_if_any()
+    )
+    queryset._link_known_objects(found)
+    return found
+
+
+def count(queryset: Offered, by_django: Callable[[], int]) -> int:
+    request = lazy_query.request_of(queryset.query, "count")
+    if request is None:
+        return offer(queryset, by_django, single=True)
+    started = perf_counter()
+    try:
+        return int(steps.run(from_redis(queryset, request, queryset.db))[1][0][0])
+    except NotServed as refusal:
+        return from_sql(queryset, refusal, started, by_django)

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from django.core.exceptions import FieldDoesNotExist, FieldError, ValidationError
 from django.db.models import ForeignKey, ManyToManyField, Model, Q, QuerySet
 
-from django_redis_index._orm import queries
+from django_redis_index._orm import shapes
+from django_redis_index._orm.shapes import comparisons
+from django_redis_index.columns.codecs import KEY_KINDS, UNINDEXED_KINDS, kind_of
 from django_redis_index.exceptions import NotServed
-from django_redis_index.schema.codecs import KEY_KINDS, UNINDEXED_KINDS, kind_of, value_field
-from django_redis_index.schema.indexes import Index, Leaderboard, Part, SetIndex, SortedIndex
+from django_redis_index.indexes import Index
 
 OPTIONS = ("indexes", "defer", "include", "condition", "partitions", "partition_by")
 MAX_PARTITIONS = 256
@@ -34,7 +35,7 @@ class Source(NamedTuple):
 def is_secret(field: Any) -> bool:
     """A password hash, or a field that decrypts on load, going by its name, class or SQL."""
     classes = " ".join(f"{base.__module__}.{base.__name__}" for base in type(field).__mro__)
-    return field.name == "password" or bool(_SECRET.search(classes)) or not queries.is_plain_column(field)
+    return field.name == "password" or bool(_SECRET.search(classes)) or not shapes.is_plain_column(field)
 
 
 def through_keys(field: Any) -> tuple[Any, Any]:
@@ -50,14 +51,6 @@ def has_plain_links(field: Any) -> bool:
     ours, theirs = through_keys(field)
     plain = isinstance(ours, ForeignKey) and isinstance(theirs, ForeignKey) and ours.model is theirs.model
     return plain and ours.target_field.primary_key and ours.model is field.remote_field.through
-
-
-def comparisons(node: Any) -> Iterator[queries.Comparison]:
-    if isinstance(node, queries.Junction):
-        for child in node.children:
-            yield from comparisons(child)
-    else:
-        yield node.comparison if isinstance(node, queries.Linked) else node
 
 
 class Declaration:
@@ -79,17 +72,8 @@ class Declaration:
         return self.model._meta.pk if name == "pk" else self.model._meta.get_field(name)
 
     @cached_property
-    def sorted_parts(self) -> list[tuple[SortedIndex, tuple[Part, ...]]]:
-        return [(index, index._parts) for index in self.indexes if isinstance(index, SortedIndex)]
-
-    @cached_property
     def _indexed_names(self) -> list[str]:
-        names = [part.name for _, parts in self.sorted_parts for part in parts]
-        for index in self.indexes:
-            if isinstance(index, SetIndex):
-                names.append(index.field)
-            elif isinstance(index, Leaderboard):
-                names += filter(None, (index.field, index.sum, index.within))
+        names = [name for index in self.indexes for name in index._names]
         return names + ([self.partition_by] if self.partition_by else [])
 
     @cached_property
@@ -131,8 +115,8 @@ class Declaration:
         return self.own_sources + [Source(link.model._meta.db_table, (link.column,)) for link in links]
 
     @cached_property
-    def condition_tree(self) -> queries.Junction:
-        return queries.read(QuerySet(self.model).filter(self.condition or Q()).order_by().query).where
+    def condition_tree(self) -> shapes.Junction:
+        return shapes.conditions_of(QuerySet(self.model).filter(self.condition or Q()).query)
 
     @cached_property
     def faults(self) -> list[Fault]:
@@ -162,7 +146,7 @@ class Declaration:
 
     def _name_faults(self) -> Iterator[Fault]:
         options = self.model._meta
-        in_sets = {index.field for index in self.indexes if isinstance(index, SetIndex)}
+        in_sets = {name for index in self.indexes if index._takes_links for name in index._names}
         for name in [*self._indexed_names, *self.options.get("defer", []), *self.options.get("include", [])]:
             try:
                 field = self.field(name)
@@ -198,13 +182,8 @@ class Declaration:
         for name in self._indexed_names:
             if not self.field(name).many_to_many and kind_of(self.field(name)) in UNINDEXED_KINDS:
                 yield Fault("E005", f"{name!r} cannot be indexed.", "Index a GeneratedField made from it.")
-        for index, parts in self.sorted_parts:
-            if any(part.upper and kind_of(self.field(part.name)) != "text" for part in parts):
-                yield Fault("E005", f"{index!r} applies Upper() to a field that is not text.", "Remove it.")
-        for board in self.indexes:
-            if isinstance(board, Leaderboard) and board.sum and scale(self.field(board.sum)) is None:
-                hint = "Sum an integer field, or a DecimalField with decimal_places."
-                yield Fault("E005", f"{board!r} cannot keep an exact total of {board.sum!r}.", hint)
+        for index in self.indexes:
+            yield from (Fault("E005", *fault) for fault in index._faults(self.field))
 
     def _key_faults(self) -> Iterator[Fault]:
         options = self.model._meta
@@ -216,11 +195,3 @@ class Declaration:
             if any(link and not link.primary_key for link in model._meta.parents.values()):
                 message = "A parent table has a primary key that the model does not share."
                 yield Fault("E006", message, "Mirror the parents instead.")
-
-
-def scale(field: Any) -> int | None:
-    """The decimal places of a field that can be summed exactly; None for any other."""
-    if field.is_relation:
-        return None
-    kind = kind_of(field)
-    return 0 if kind == "integer" else value_field(field).decimal_places if kind == "decimal" else None

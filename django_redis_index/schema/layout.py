@@ -1,29 +1,30 @@
 """A declaration bound to a dialect: the stored form of its rows, and the fingerprint of that form."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 from hashlib import sha256
-from types import GenericAlias
 from typing import Any
 from zlib import crc32
 
 import msgspec
 from django.utils import timezone
 
+from django_redis_index.columns import ordering
+from django_redis_index.columns.codecs import codec_for, overrides, value_field
+from django_redis_index.columns.column import Column, Row
+from django_redis_index.columns.dialect import Dialect, TextRules, plain_name
 from django_redis_index.exceptions import RedisIndexError
-from django_redis_index.schema import ordering
-from django_redis_index.schema.codecs import codec_for, overrides, value_field
-from django_redis_index.schema.columns import Board, Column, Facet, Row, Sorted
-from django_redis_index.schema.declaration import Declaration, scale, through_keys
-from django_redis_index.schema.dialect import Dialect, TextRules, plain_name
-from django_redis_index.schema.indexes import Leaderboard, Part, SetIndex
+from django_redis_index.indexes.kind import Structure
+from django_redis_index.indexes.leaderboards import Board
+from django_redis_index.indexes.sets import Facet
+from django_redis_index.indexes.sorted import Sorted, by_primary_key
+from django_redis_index.schema.declaration import Declaration, through_keys
+from django_redis_index.schema.stored_rows import RowFormat, encode
 
 FORMAT = 1
 Key = tuple[Any, ...]  # the stored values of a pk
-
-encode = msgspec.json.Encoder().encode
 
 
 def digest(*parts: object) -> str:
@@ -37,8 +38,8 @@ class Layout:
         self.by_field = {field: self._column(field.attname, field) for field in options.concrete_fields}
         self.own = [self.by_field[field] for field in declaration.stored_fields]
         self.pk = tuple(self.by_field[field] for field in options.pk_fields)
-        uppers = [part.name for _, parts in declaration.sorted_parts for part in parts if part.upper]
-        self.upper = {column: self._upper(column) for column in map(self._named, uppers)}
+        uppers = [self.named(name) for index in declaration.indexes for name in index._upper_names]
+        self.upper = {column: self._upper(column) for column in uppers}
         #: By the through table's two foreign keys.
         self.many = {
             through_keys(field): replace(self._column(field.name, through_keys(field)[1]), many=True)
@@ -48,25 +49,21 @@ class Layout:
         for position, column in enumerate(self.columns):
             column.position = position
 
-        self.sorted = [self._sorted("the primary key", ())]
-        self.sorted += [self._sorted(repr(index), parts) for index, parts in declaration.sorted_parts]
-        indexes = declaration.indexes
-        sets = [i for i in indexes if isinstance(i, SetIndex) and i.field not in declaration.unfit_links]
-        self.facets = [Facet(repr(index), self._named(index.field)) for index in sets]
-        self.boards = [self._board(index) for index in indexes if isinstance(index, Leaderboard)]
-        self.indexes: list[Sorted | Facet | Board] = [*self.sorted, *self.facets, *self.boards]
+        fit = [
+            index for index in declaration.indexes if set(index._names).isdisjoint(declaration.unfit_links)
+        ]
+        bound = [by_primary_key(self), *(index._bind(self) for index in fit)]
+        self.sorted = [each for each in bound if isinstance(each, Sorted)]
+        self.facets = [each for each in bound if isinstance(each, Facet)]
+        self.boards = [each for each in bound if isinstance(each, Board)]
+        self.indexes: list[Structure] = [*self.sorted, *self.facets, *self.boards]
         #: The stored columns by which the database finds at most one row, but for the pk.
         self.unique_keys = list(self._unique_keys())
         self.partitions = declaration.partitions
         by_field = self.partitions > 1 and declaration.partition_by
-        self.partition_by = self._named(by_field) if by_field else None
+        self.partition_by = self.named(by_field) if by_field else None
 
-        types = [(list[c.codec.stored] if c.many else c.codec.stored | None) for c in self.columns]  # type: ignore[name-defined]
-        row = GenericAlias(tuple, (*types, int, int))
-        #: A JSON array of stored rows -> rows.
-        self.decode: Callable[[bytes], list[Row]] = msgspec.json.Decoder(
-            GenericAlias(list, row), strict=False
-        ).decode
+        self.rows = RowFormat(self.columns)
         self._pk_positions = [column.position for column in self.pk]
         self._integer_pk = [column.codec.kind for column in self.pk] == ["integer"]
         self.fingerprint = self._fingerprint()
@@ -107,29 +104,14 @@ class Layout:
         codec = replace(column.codec, equal=True, ordered=False, store=lambda text: text.partition("\0")[0])
         return replace(column, name=f"{column.name}__upper", codec=codec, unique=False, upper=True)
 
-    def _named(self, name: str) -> Column:
+    def named(self, name: str, upper: bool = False) -> Column:
         field = self.declaration.field(name)
-        return self.many[through_keys(field)] if field.many_to_many else self.column(field)
+        column = self.many[through_keys(field)] if field.many_to_many else self.column(field)
+        return self.upper[column] if upper else column
 
     def column(self, field: Any) -> Column:
         """The column of one of the model's fields. A parent's pk is the child's pk."""
         return self.pk[0] if field.primary_key else self.by_field[field]
-
-    def _sorted(self, name: str, parts: Sequence[Part]) -> Sorted:
-        directions = {
-            self.upper[self._named(part.name)] if part.upper else self._named(part.name): part.descending
-            for part in parts
-        }
-        declared = len([column for column in directions if column not in self.pk])
-        for column in self.pk:
-            directions.setdefault(column, parts[-1].descending if parts else False)
-        flip = next(iter(directions.values()))  # a sorted set reads as well backwards
-        return Sorted(name, tuple(directions), tuple(each != flip for each in directions.values()), declared)
-
-    def _board(self, index: Leaderboard) -> Board:
-        summed, within = (self._named(name) if name else None for name in (index.sum, index.within))
-        places = scale(summed.field) or 0 if summed else 0
-        return Board(repr(index), self._named(index.field), summed, within, places)
 
     def _fingerprint(self) -> str:
         def describe(column: Column) -> list[object]:

@@ -5,8 +5,9 @@ from itertools import islice
 from struct import pack
 from typing import Any, NamedTuple, TypeVar
 
-from django_redis_index.exceptions import NotServed
-from django_redis_index.schema.columns import Board, Facet
+from django_redis_index.exceptions import NotBuilt
+from django_redis_index.indexes.leaderboards import Board
+from django_redis_index.indexes.sets import Facet
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call, Script
 from django_redis_index.store.transport import transport
@@ -22,13 +23,11 @@ _BITMAPS_PER_CALL = 50
 _TYPES = {"h": b"hash", "t": b"zset", "z": b"zset", "b": b"string"}
 
 
-class Moved(NotServed):
+class Moved(NotBuilt):
     """The generation stopped serving while it was being read."""
 
     def __init__(self) -> None:
-        super().__init__(
-            "not-built", "The mirror was replaced or lost while it was being read.", "Try again."
-        )
+        super().__init__("The mirror was replaced or lost while it was being read.", "Try again.")
 
 
 class Probe(NamedTuple):
@@ -158,7 +157,7 @@ def scores(generation: Generation, board: Board, groups: Sequence[tuple[bytes, b
     return found
 
 
-def unkept(generation: Generation, board: Board) -> bytes | None:
+def overflowed(generation: Generation, board: Board) -> bytes | None:
     """How many rows have an amount that the board cannot keep exactly."""
     with transport().client() as client:
         count: bytes | None = client.hget(generation.totals[board], b"")

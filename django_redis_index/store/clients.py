@@ -15,7 +15,7 @@ from redis.backoff import NoBackoff
 from redis.connection import parse_url
 
 from django_redis_index import conf
-from django_redis_index.exceptions import NotServed
+from django_redis_index.exceptions import Disabled
 
 _MAX_CONNECTIONS = 10_000  # one per busy thread or task; redis-py's default is 100
 _NOT_BORROWED = ("timeout", "retry_on_timeout", "retry_on_error", "parser_class", "pool_class", "serializer")
@@ -49,8 +49,7 @@ def address() -> Address:
     given, location = alias.get("OPTIONS", {}), alias.get("LOCATION")
     sharded = "Shard" in str(given.get("CLIENT_CLASS"))
     if not issubclass(backend, RedisCache | DjangoCache) or sharded or not location:
-        raise NotServed(
-            "disabled",
+        raise Disabled(
             f"CACHES[{settings.cache!r}] is not one Redis server, so every read uses SQL.",
             'Name a django-redis alias in REDIS_INDEX["CACHE"], or set REDIS_INDEX["URL"].',
         )
@@ -76,9 +75,7 @@ def build(where: Address, asynchronous: bool = False) -> Any:
     try:
         in_url = dict(parse_url(where.url))
     except ValueError:
-        raise NotServed(
-            "disabled", "The Redis URL is not valid.", "Write it as redis://host:6379/0."
-        ) from None
+        raise Disabled("The Redis URL is not valid.", "Write it as redis://host:6379/0.") from None
     options = where.options | in_url | quick
     options |= {"decode_responses": False, "protocol": 2, "max_connections": _MAX_CONNECTIONS}
     for name in ("is_master", *_NOT_BORROWED):
@@ -87,8 +84,7 @@ def build(where: Address, asynchronous: bool = False) -> Any:
         return _client(library, where, options, quick)
     except (TypeError, ValueError) as error:
         # redis-py names the option, and never its value.
-        raise NotServed(
-            "disabled",
+        raise Disabled(
             f"redis-py does not take the connection options ({error}).",
             'Correct the URL, the cache alias or REDIS_INDEX["OPTIONS"].',
         ) from None

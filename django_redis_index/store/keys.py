@@ -1,6 +1,7 @@
 """The names of a mirror's keys. This is part of the stored format."""
 
-from django_redis_index.schema.columns import Board, Facet, Sorted
+from django_redis_index.indexes.kind import Structure
+from django_redis_index.indexes.sets import Facet
 from django_redis_index.schema.layout import Layout
 
 MAX_SCRATCH = 48
@@ -22,7 +23,7 @@ class Generation:
         self.scratch = tuple(shared + b"scratch:%d" % depth for depth in range(MAX_SCRATCH))
         self.rows, self.tombstones = prefix + b"rows", prefix + b"tombstones"
         self.used, self.numbers = prefix + b"used", prefix + b"numbers"
-        self.index: dict[Sorted | Facet | Board, bytes] = {
+        self.index: dict[Structure, bytes] = {
             **{index: prefix + b"sorted:%d" % at for at, index in enumerate(layout.sorted)},
             **{index: prefix + b"set:%d" % at for at, index in enumerate(layout.facets)},
             **{index: prefix + b"board:%d" % at for at, index in enumerate(layout.boards)},
@@ -40,8 +41,6 @@ class Generation:
         )
         #: What the arguments of its scripts start with.
         self.args = (layout.fingerprint.encode(), id)
-        #: Until this time, reads may cite this lease as one that the server has admitted.
-        self.admitted = (0.0, b"")
 
     def facet_value(self, facet: Facet, key: bytes) -> bytes:
         """The rows that have the value with this order key."""

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from redis import exceptions
 
-from django_redis_index.exceptions import NotServed
+from django_redis_index.exceptions import Disabled, NotServed
 from django_redis_index.store import auditing, clients
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.transport import transport
@@ -52,13 +52,13 @@ def check_address() -> None:
     pool = clients.build(replace(where, cluster=False, sentinels=())).connection_pool
     url = urlsplit(where.url)
     if url.scheme != "unix" and "@" in url.path + url.fragment:  # a part of the password would be the host
-        raise NotServed("disabled", "The Redis URL is not valid.", "Percent-encode its password.")
+        raise Disabled("The Redis URL is not valid.", "Percent-encode its password.")
     if not (where.cluster or where.sentinels):
         try:
             pool.make_connection()
         except TypeError as error:
             reason = f"redis-py does not take one of the connection's options: {error}."
-            raise NotServed("disabled", reason, "Remove it from the URL or from OPTIONS.") from None
+            raise Disabled(reason, "Remove it from the URL or from OPTIONS.") from None
 
 
 def servers() -> list[dict[str, Any]]:

@@ -1,23 +1,18 @@
 """Reading a leaderboard."""
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache
-from types import GenericAlias
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import msgspec
-
-from django_redis_index.schema import ordering
-from django_redis_index.schema.columns import Board
+from django_redis_index.columns import ordering
+from django_redis_index.indexes.leaderboards import Board
 from django_redis_index.store import scripts
 from django_redis_index.store.keys import Generation
-from django_redis_index.store.scripts import Call, Script
+from django_redis_index.store.scripts import Call
 from django_redis_index.store.searching import Lag
 from django_redis_index.store.writing import BILLION
 
 Entry = tuple[bytes, int]  # a group and its total
 
-BOARD_TOP = Script("board_top", "_reading")
 _TOTAL_DIGITS = 25
 _TOP = (4 * 10**15 + 1) * BILLION - 1  # a ranking holds this less the total, so that the best come first
 
@@ -50,23 +45,6 @@ def read_standing(reply: list[Any], scope: bytes) -> Standing:
     start, end = len(scope), len(scope) + _TOTAL_DIGITS
     page = [(member[end:], _TOP - int(member[start:end])) for member in members]
     return Standing(size, page, [_TOP - int(each) if each else None for each in totals], ahead)
-
-
-def top_call(generation: Generation, lag: Lag, board: Board, start: int, stop: int) -> Call:
-    keys = (generation.head, generation.index[board], generation.totals[board])
-    return Call(BOARD_TOP, keys, (*generation.args, lag, start + 1, stop))
-
-
-def read_top(reply: list[Any], board: Board) -> list[tuple[Any, int]]:
-    """Stored values and their totals."""
-    labels = b"[%b]" % b",".join([member.rpartition(b"\0")[2] for member in reply[2]])
-    totals = [_TOP - int(member[:_TOTAL_DIGITS]) for member in reply[2]]
-    return list(zip(_values_decoder(board)(labels), totals, strict=True))
-
-
-@lru_cache(maxsize=1024)
-def _values_decoder(board: Board) -> Callable[[bytes], list[Any]]:
-    return msgspec.json.Decoder(GenericAlias(list, board.column.codec.stored | None), strict=False).decode
 
 
 def group_value(board: Board, group: bytes) -> Any:

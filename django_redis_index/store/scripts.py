@@ -4,6 +4,8 @@ from hashlib import sha1
 from importlib.resources import files
 from typing import Any, NamedTuple
 
+Reply = list[Any]  # each script's file says what it holds
+
 
 class Script:
     def __init__(self, name: str, *shared: str) -> None:
@@ -19,8 +21,8 @@ class Call(NamedTuple):
     args: tuple[Any, ...]  # bytes, str and int
 
 
-LOOK, RENEW, WRITE, START, SWITCH, CONDEMN, RETIRE = map(
-    Script, ("look", "renew", "write", "start", "switch", "condemn", "retire")
+LOOK, RENEW, WRITE, START, SWITCH, MARK_BROKEN, RETIRE = map(
+    Script, ("look", "renew", "write", "start", "switch", "mark_broken", "retire")
 )
 SHAPE = Script("shape")
 TICKET, VOID = (Script(name, "_voiding") for name in ("ticket", "void"))

@@ -1,11 +1,12 @@
-"""What a read asks of Redis, and the script calls that ask it."""
+"""The script calls of a read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from django_redis_index.schema.columns import Facet, Sorted
-from django_redis_index.schema.layout import encode
+from django_redis_index.indexes.filters import MAX_FACET_VALUES, Combined, Filter, Members, Scan, depth
+from django_redis_index.indexes.sets import Facet
+from django_redis_index.indexes.sorted import Sorted
+from django_redis_index.schema.stored_rows import encode
 from django_redis_index.store import scripts
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call
@@ -15,61 +16,11 @@ MAX_ROWS = 1000  # returned
 FEW_ROWS = 500  # returned for Python to filter or sort
 MAX_STEPS = 6000  # index entries looked at; putting one in a bitmap counts three times
 MAX_BITMAP_BYTES = 16_000_000
-MAX_RANGES = 1000
-MAX_FACET_VALUES = 200
 
 #: What `_reading.lua` judges the lease by.
 Lag = bytes
 
 _FLAG = (b"0", b"1")
-
-
-class Range(NamedTuple):
-    """The members from `low` up to but not including `high`. All start with the keys in `fixed`."""
-
-    low: bytes
-    high: bytes
-    fixed: tuple[bytes, ...] = ()
-
-
-@dataclass(slots=True)
-class Scan:
-    """Ranges of a sorted index, in the order of reading.
-
-    `mode`: "plain" reads one after the other. "merge" interleaves them by what follows their first
-    `shared` columns. "ties" returns whole groups of equal values, for Python to order within.
-    """
-
-    index: Sorted
-    ranges: list[Range]
-    backwards: bool = False
-    mode: str = "plain"
-    shared: int = 0
-    whole: bool = False
-
-
-class Members(NamedTuple):
-    """The rows that have any of these values, given as order keys."""
-
-    facet: Facet
-    keys: tuple[bytes, ...]
-
-
-class Combined(NamedTuple):
-    operator: str  # "all", "any", or "but" with one operand
-    operands: tuple["Filter", ...]
-
-
-Filter = Members | Scan | Combined
-
-
-def depth(node: Filter | None) -> int:
-    """How many scratch keys `search.lua` needs for it."""
-    if not isinstance(node, Combined):
-        return 1
-    if node.operator == "but":
-        return depth(node.operands[0])
-    return max(position + depth(each) for position, each in enumerate(node.operands, 1))
 
 
 def fetch_call(generation: Generation, lag: Lag, names: Sequence[bytes]) -> Call:
@@ -81,13 +32,6 @@ def page_call(scan: Scan, offset: int, limit: int, unbounded: bool, generation: 
     keys = (generation.head, generation.rows, generation.index[scan.index])
     page = (b"[" + low, b"(" + high, _FLAG[scan.backwards], offset, limit, _FLAG[unbounded])
     return Call(scripts.PAGE, keys, (*generation.args, lag, *page))
-
-
-def single_values(node: Filter | None) -> Sequence[Members]:
-    """The operands, if the filter asks for nothing but one value of each of some facets."""
-    operands = node.operands if isinstance(node, Combined) and node.operator == "all" else (node,)
-    singles = [each for each in operands if isinstance(each, Members) and len(each.keys) == 1]
-    return singles if len(singles) == len(operands) else ()
 
 
 def overlap_call(values: Sequence[Members], generation: Generation, lag: Lag) -> Call:

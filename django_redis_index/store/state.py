@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from secrets import token_hex
 from typing import Any
 
-from django_redis_index.schema.layout import Layout, digest, encode
+from django_redis_index.schema.layout import Layout, digest
 from django_redis_index.store import scripts
 from django_redis_index.store.keys import Generation, head_prefix
 from django_redis_index.store.scripts import Call
@@ -98,8 +98,8 @@ class Store:
             send(range(known, widest))
         return widest
 
-    def condemn(self, generation: Generation, why: str) -> None:
-        _one(scripts.CONDEMN, (generation.head,), *generation.args, why)
+    def mark_broken(self, generation: Generation, why: str) -> None:
+        _one(scripts.MARK_BROKEN, (generation.head,), *generation.args, why)
 
     def note_shape(self, generation: Generation, shape: str, home: str) -> None:
         _one(scripts.SHAPE, (generation.head,), *generation.args, shape, home)
@@ -111,7 +111,7 @@ class Store:
     def start(self, partition: int, view: View, cursor: bytes, signature: str) -> bool:
         """Begin a generation, unless another was begun or went live since `view`."""
         new, replaced = self.generation(partition, token_hex(4).encode()), view.next
-        columns = encode([column.name for column in self.layout.columns] + ["(ticket)", "(number)"])
+        columns = self.layout.rows.header
         args = (replaced.id if replaced else b"", len(self.live), cursor, signature, columns, new.forms)
         live = view.live.id if view.live else b""
         started: bool = _one(scripts.START, new.fixed, *new.args, *args, live)[0] == b"ok"

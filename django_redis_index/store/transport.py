@@ -15,7 +15,7 @@ from redis import exceptions
 
 from django_redis_index import conf
 from django_redis_index._logging import logger, report
-from django_redis_index.exceptions import NotServed
+from django_redis_index.exceptions import Disabled, NotServed, RedisAway, RedisRefused
 from django_redis_index.store import clients
 from django_redis_index.store.cluster import AsyncClusterLines, ClusterLines
 from django_redis_index.store.lines import AsyncLine, SyncLine
@@ -52,7 +52,7 @@ class Transport:
     def _admit(self) -> None:
         if self._away_until:
             if monotonic() < self._away_until:
-                raise NotServed("redis-away", "Redis failed a moment ago, and is left alone for a cool-down.")
+                raise RedisAway("Redis failed a moment ago, and is left alone for a cool-down.")
             # One caller tries again. The others keep to SQL until it has an answer.
             self._away_until = monotonic() + 2 * conf.settings().timeout
 
@@ -67,12 +67,12 @@ class Transport:
         if refused and not str(error).startswith(("BUSY", "MASTERDOWN")) and "READONLY" not in str(error):
             self._succeeded()
             report(type(error), "Redis refused a command (%s).", cause, level=logging.ERROR)
-            return NotServed("redis-error", f"Redis refused a command ({cause}).")
+            return RedisRefused(f"Redis refused a command ({cause}).")
         if not self._away_until:
             logger.warning("Redis is away (%s). Reads use SQL until it answers again.", cause)
         self._away_until = monotonic() + conf.settings().cool_down
         self.close()  # after a failover, idle connections lead to the wrong server
-        return NotServed("redis-away", f"Redis is away ({cause}).")
+        return RedisAway(f"Redis is away ({cause}).")
 
     @contextmanager
     def client(self) -> Iterator[Any]:
@@ -144,7 +144,7 @@ class Transport:
 @cache
 def _transport_of(process: int) -> Transport:
     if not conf.settings().enabled:
-        raise NotServed("disabled", 'REDIS_INDEX["ENABLED"] is False.')
+        raise Disabled('REDIS_INDEX["ENABLED"] is False.')
     return Transport()
 
 

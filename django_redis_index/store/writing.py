@@ -6,17 +6,15 @@ from itertools import compress, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-import msgspec
-
-from django_redis_index.schema.columns import Board, Column, Facet, Row
-from django_redis_index.schema.layout import encode
+from django_redis_index.columns.column import Column, Row
+from django_redis_index.indexes.leaderboards import Board
+from django_redis_index.indexes.sets import Facet
+from django_redis_index.schema.stored_rows import encode, open_ended, ticket_of
 from django_redis_index.store import scripts
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call
 
 BILLION = 10**9
-
-_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Ticket(NamedTuple):
@@ -71,7 +69,7 @@ def write_call(generation: Generation, ticket: Ticket, changes: Changes, step: S
 
     names, olds, news = changes
     section(names)
-    section([b"%d" % old[-2] if old else b"" for old in olds] if any(olds) else ())
+    section([ticket_of(old) if old else b"" for old in olds] if any(olds) else ())
     before, after = _Side(names, olds), _Side(names, news)
     section(after.bodies())
 
@@ -107,8 +105,8 @@ def write_call(generation: Generation, ticket: Ticket, changes: Changes, step: S
     boards = [b for b in layout.boards if not steady.issuperset(filter(None, (b.column, b.summed, b.within)))]
     section([len(boards)])
     for board in boards:
-        unkept, groups = _board_moves(board, before.rows, after.rows)
-        section([place[generation.index[board]], place[generation.totals[board]], unkept])
+        overflowed, groups = _board_moves(board, before.rows, after.rows)
+        section([place[generation.index[board]], place[generation.totals[board]], overflowed])
         section([scope for scope, _ in groups])
         section([name for _, name in groups])
         section([rows for rows, _ in groups.values()])
@@ -143,8 +141,7 @@ class _Side:
         return self._keys[column]
 
     def bodies(self) -> list[bytes]:
-        # JSON has no line break of its own.
-        return self._spread(_encode_lines(self.rows).replace(b"]\n", b",\n").split(b"\n")[:-1])
+        return self._spread(open_ended(self.rows))
 
     def members(self, index: Any) -> list[bytes]:
         return self._spread(index.members(self.keys, self.names) if self.rows else [])
@@ -163,18 +160,15 @@ def _facet_moves(
 ) -> dict[bytes, tuple[bytes, list[int], list[int]]]:
     """Per value: its JSON, and the positions of the rows that leave it and that join it."""
     column = facet.column
-    at, many = column.position, column.many
+    at, values_of = column.position, facet.values
     by_key: dict[bytes, tuple[bytes, list[int], list[int]]] = {}
     for joins, rows, others in ((False, olds, news), (True, news, olds)):
         moves: dict[Any, list[int]] = defaultdict(list)
         for position, row in enumerate(rows):
             if not row or ((other := others[position]) and other[at] == row[at]):
                 continue
-            if many:
-                for value in row[at] or (None,):
-                    moves[value].append(position)
-            else:
-                moves[row[at]].append(position)
+            for value in values_of(row):
+                moves[value].append(position)
         for value, positions in moves.items():  # NaN is not equal to itself, but its key is
             _, leaving, joining = by_key.setdefault(column.key(value), (encode(value), [], []))
             (joining if joins else leaving).extend(positions)
@@ -188,7 +182,7 @@ def _board_moves(
     board: Board, olds: Sequence[Row], news: Sequence[Row]
 ) -> tuple[int, dict[tuple[bytes, bytes], list[int]]]:
     """The change in rows that have no exact amount, and per scope and group that in rows and total."""
-    unkept, value_of = 0, itemgetter(board.column.position)
+    overflowed, value_of = 0, itemgetter(board.column.position)
     groups: dict[tuple[bytes, bytes], list[int]] = defaultdict(lambda: [0, 0])
     for sign, rows in ((-1, olds), (1, news)):
         scopes = map(board.scope, rows) if board.within else repeat(b"")
@@ -198,7 +192,7 @@ def _board_moves(
             group = groups[scope, group_name(board, value)]
             group[0] += sign * count
             if amount is None:
-                unkept += sign * count
+                overflowed += sign * count
             else:
                 group[1] += sign * count * amount
-    return unkept, {key: move for key, move in groups.items() if move[0] or move[1]}
+    return overflowed, {key: move for key, move in groups.items() if move[0] or move[1]}

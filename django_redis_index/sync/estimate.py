@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
-from django_redis_index.database.base import Database
+from django_redis_index.database.connection import Database
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store import housekeeping, measuring
-from django_redis_index.store.locks import Lock
+from django_redis_index.store.locks import Lock, rebuild_lock
 from django_redis_index.store.state import FILLED, Store
 from django_redis_index.sync import rebuild
 from django_redis_index.sync.mirror import Mirror, key_base, locate
-from django_redis_index.sync.reindex import AlreadyRunning, require_autocommit
+from django_redis_index.sync.rebuild import AlreadyRunning, keep, require_autocommit
 
 #: Weighed at this many rows and at twice as many, where Redis's hash tables are equally full.
 STAGE_ROWS = 6000
@@ -38,8 +38,8 @@ def estimate(declaration: Declaration, database: Database) -> Estimate:
         trial.layout, trial_base(declaration.label, database, real.site.schema, real.site.origin)
     )
     rows = real.table.count(database)
-    lock = Lock(trial.store.base)
-    if not lock.acquire():
+    lock = rebuild_lock(trial.store.base)
+    if not lock.take_unless_alive():
         raise AlreadyRunning(f"{real} is being estimated by another process. Wait for it.")
     try:
         try:
@@ -66,6 +66,6 @@ def _weigh(trial: Mirror, lock: Lock) -> list[tuple[int, dict[str, int]]]:
     while position != FILLED and len(stages) < 2:
         for _ in range(STAGE_ROWS // rebuild.PAGE_ROWS):
             if position != FILLED:
-                position = rebuild.fill_page(trial, copy, position, lambda rows: lock.extend())
+                position = rebuild.fill_page(trial, copy, position, lambda rows: keep(lock))
         stages.append((store.rows(copy), measuring.memory(copy)))
     return stages

@@ -6,9 +6,10 @@ from decimal import Decimal
 from functools import partial
 from typing import Any, NamedTuple
 
+from django_redis_index.columns.column import Row
 from django_redis_index.database.log import BATCH_ROWS
-from django_redis_index.schema.columns import Row
-from django_redis_index.schema.layout import Layout, encode
+from django_redis_index.schema.layout import Layout
+from django_redis_index.schema.stored_rows import encode
 from django_redis_index.store.ahead import run_during
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call
@@ -16,7 +17,7 @@ from django_redis_index.store.state import FILLED
 from django_redis_index.store.transport import transport
 from django_redis_index.store.writing import Step, write_call
 from django_redis_index.sync.mirror import Mirror
-from django_redis_index.sync.rows import Claim, belongs, changes_of, claim, write
+from django_redis_index.sync.syncing import Claim, belongs, changes_of, claim, write
 
 SCRIPT_ENTRIES = 250  # rows times indexes: about a millisecond of Redis's time
 

@@ -3,22 +3,23 @@
 from collections.abc import Hashable, Iterable
 from math import inf
 from time import monotonic
-from typing import Any
 
 from django.db import connections, router
+from django.db.models import Model
 
 from django_redis_index import conf
 from django_redis_index._logging import FAULTS
-from django_redis_index.database.base import Database
+from django_redis_index.database.connection import Database
 from django_redis_index.database.log import Log
-from django_redis_index.database.rows import Table
 from django_redis_index.database.site import Site
+from django_redis_index.database.table import Table
 from django_redis_index.database.vendors import database_of
-from django_redis_index.exceptions import NotServed
+from django_redis_index.exceptions import NotBuilt, Unsupported
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.schema.layout import Layout, digest
 from django_redis_index.store.state import Store
+from django_redis_index.sync.lease import Lease
 
 _RETRY_SECONDS = 2.0
 
@@ -50,14 +51,7 @@ class Mirror:
         self.home = f"{home(database, site.server)} {site.schema}" if site.server else ""
         #: The catalogue is asked again from this time.
         self.trusted_until = inf
-        #: A write of this process did not reach Redis. Our next read voids the lease first.
-        self.owes_void = False
-        #: Readers leave upkeep alone until this time, and give this reason meanwhile.
-        self.resting: tuple[float, NotServed | None] = (0.0, None)
-        self.renewed = 0.0  # when a reader of this process began the last renewal that succeeded
-        self.next_renewal = 0.0  # of a lease that is still valid
-        #: When a writer next looks after the log, and the rows that this process wrote until then.
-        self.next_trim, self.untrimmed = 0.0, 0
+        self.lease = Lease(self.store)
 
     def __str__(self) -> str:
         return self.log.feed + ("" if self.alias == "default" else f" on {self.alias!r}")
@@ -90,7 +84,7 @@ def locate(declaration: Declaration, database: Database, *, afresh: bool = False
         return known
     if declaration.faults:
         fault = declaration.faults[0]
-        raise NotServed("unsupported", f"{declaration.label}: {fault.message}", fault.hint)
+        raise Unsupported(f"{declaration.label}: {fault.message}", fault.hint)
     site = None
     # Without triggers, a write that took the tables for missing would never be logged.
     if afresh or monotonic() >= _retry_at.get(key, 0) or conf.settings().capture == "signals":
@@ -99,11 +93,11 @@ def locate(declaration: Declaration, database: Database, *, afresh: bool = False
     if site is None:
         _known.pop(key, None)
         reason = f"The tables of {declaration.label} or of django_redis_index are missing on {key[1]!r}."
-        raise NotServed("not-built", reason, "Run `manage.py migrate`.")
+        raise NotBuilt(reason, "Run `manage.py migrate`.")
     try:
         mirror = _known[key] = known if known and known.site == site else Mirror(declaration, database, site)
     except FAULTS as error:
-        raise NotServed("unsupported", f"{declaration.label} cannot be mirrored: {error!r}") from error
+        raise Unsupported(f"{declaration.label} cannot be mirrored: {error!r}") from error
     mirror.trusted_until = inf
     if site.refusal or site.origin is None:
         mirror.doubt()
@@ -116,8 +110,13 @@ def forget() -> None:
     _retry_at.clear()
 
 
-def write_alias(model: Any, using: str | None = None) -> str:
-    return primary(using or router.db_for_write(model))
+def write_alias(model: type[Model], using: str | None = None, hints: dict[str, Model] | None = None) -> str:
+    """A mirror follows the database that is written, even where reads go to a replica."""
+    try:
+        chosen = using or router.db_for_write(model, **hints or {})
+    except Exception:  # a router may forbid writing, as in a GET
+        chosen = router.db_for_read(model, **hints or {})
+    return primary(chosen)
 
 
 def select(labels: Iterable[str] = (), using: str | None = None) -> list[tuple[Declaration, Database]]:

@@ -5,14 +5,28 @@ Every step is a compare-and-set in Redis, so any process may take the next one, 
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from time import monotonic, sleep
 
-from django_redis_index import signals
+from django_redis_index import conf, signals
 from django_redis_index._logging import logger
-from django_redis_index.exceptions import NotServed
+from django_redis_index.database import feeds
+from django_redis_index.database.connection import DDL_PATIENCE, Database
+from django_redis_index.exceptions import (
+    DatabaseUnfit,
+    InTransaction,
+    NoLease,
+    NotBuilt,
+    RedisAway,
+    RedisIndexError,
+)
+from django_redis_index.schema.declaration import Declaration
+from django_redis_index.store import housekeeping
 from django_redis_index.store.keys import Generation
+from django_redis_index.store.locks import Lock, rebuild_lock
 from django_redis_index.store.state import FILLED, View
 from django_redis_index.sync import catchup, filling
-from django_redis_index.sync.mirror import Mirror
+from django_redis_index.sync.mirror import Mirror, locate
 
 PAGE_ROWS = 1000
 Progress = Callable[[int], object]
@@ -72,4 +86,97 @@ def fill_page(mirror: Mirror, group: list[Generation], position: bytes, progress
 
 def refuse_unfit(mirror: Mirror) -> None:
     if mirror.site.refusal:
-        raise NotServed("database", f"{mirror} cannot be mirrored. {mirror.site.refusal}")
+        raise DatabaseUnfit(f"{mirror} cannot be mirrored. {mirror.site.refusal}")
+
+
+_RESTARTS = 3
+_STALL_SECONDS = 60
+_COOL_DOWNS = 4  # how long a run waits for a Redis that went away
+
+
+class AlreadyRunning(RedisIndexError):
+    pass
+
+
+def keep(lock: Lock) -> None:
+    if not lock.extend():
+        raise RedisIndexError("Another process took over this rebuild.")
+
+
+def require_autocommit(database: Database, what: str) -> None:
+    if not database.sees_only_commits():
+        raise RedisIndexError(
+            f"{what} cannot run inside a transaction or an open iterator(): it must see every commit and "
+            "nothing else. In tests, use TransactionTestCase or django_db(transaction=True)."
+        )
+
+
+def prepare(declaration: Declaration, database: Database) -> Mirror:
+    """The mirror, with its triggers in place."""
+    require_autocommit(database, "reindex")
+    mirror = locate(declaration, database, afresh=True)
+    refuse_unfit(mirror)
+    if (head := mirror.log.head(database)) is None or not head.complete:  # as after a schema's renaming
+        feeds.stop_homeless(database)
+    mirror.log.install(database, DDL_PATIENCE)
+    return mirror
+
+
+def reindex(mirror: Mirror, progress: Callable[[int], object] = lambda rows: None) -> int:
+    """Build a new generation, or finish an interrupted one. Returns the number of rows.
+
+    `progress` is told the rows done so far. It may raise to stop, and the next run resumes.
+    """
+    lock = rebuild_lock(mirror.store.base)
+    if not lock.take_unless_alive():
+        raise AlreadyRunning(f"{mirror} is being rebuilt by another process. Wait for it, or stop it.")
+    try:
+        mirror.log.want(mirror.database)
+        for restarts_left in reversed(range(_RESTARTS)):
+            try:
+                _build(mirror, lock, progress)
+                break
+            except NotBuilt:
+                if not restarts_left:
+                    raise
+                if (head := mirror.log.head(mirror.database)) and not head.paused:
+                    mirror.log.install(mirror.database, DDL_PATIENCE)
+        housekeeping.sweep(mirror.store.base)
+    finally:
+        lock.release()
+    mirror.lease.rest(None)
+    return mirror.store.rows(mirror.store.live)
+
+
+def _build(mirror: Mirror, lock: Lock, progress: Callable[[int], object]) -> None:
+    store, done, moved = mirror.store, 0, monotonic()
+
+    def advanced(rows: int) -> None:
+        nonlocal done, moved
+        done, moved = done + rows, monotonic()
+        keep(lock)
+        progress(done)
+
+    replaced: list[bytes] | None = None
+    finished = False
+    while not finished:
+        try:
+            keep(lock)
+            if replaced is None:
+                views = store.look()
+                begin(mirror, views, range(len(views)))
+                done = store.rows(view.next for view in store.look())
+                replaced = [view.live.id for view in views if view.live]
+            finished = advance(mirror, 20, advanced)
+        except (RedisAway, NoLease) as refusal:
+            away = isinstance(refusal, RedisAway)
+            patience = _COOL_DOWNS * conf.settings().cool_down if away else _STALL_SECONDS
+            if monotonic() - moved > patience:
+                raise
+            if away:
+                progress(done)  # the caller's chance to stop
+            sleep(0.1 if away else 0.02)
+    if any(view.live and view.live.id in (replaced or ()) for view in store.look()):
+        raise catchup.not_built(mirror, "Redis lost the new generation")
+    with suppress(NoLease, InTransaction):  # busy writers do not undo a rebuild
+        catchup.wait_for_lease(mirror, 2)

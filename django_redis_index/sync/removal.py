@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from django_redis_index import conf
 from django_redis_index.database import feeds, origin
-from django_redis_index.database.base import Database
+from django_redis_index.database.connection import Database
 from django_redis_index.database.site import FEED
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.schema import registry

@@ -8,12 +8,12 @@ import msgspec
 from django.db import Error
 
 from django_redis_index.database import feeds
-from django_redis_index.database.base import Database
+from django_redis_index.database.connection import Database
 from django_redis_index.database.log import Head
-from django_redis_index.exceptions import NotServed
+from django_redis_index.exceptions import DatabaseUnfit, NotServed
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store import auditing, housekeeping, measuring
-from django_redis_index.store.locks import Lock
+from django_redis_index.store.locks import rebuild_lock
 from django_redis_index.store.state import View
 from django_redis_index.sync import catchup, rebuild
 from django_redis_index.sync.mirror import Mirror, locate
@@ -59,7 +59,7 @@ class Status:
 
 def refused(name: str, refusal: NotServed) -> Status:
     """The status of a mirror that cannot even be looked at."""
-    state = "unsupported" if refusal.code == "database" else refusal.code
+    state = "unsupported" if isinstance(refusal, DatabaseUnfit) else refusal.code
     return Status(name, state, False, f"{refusal.reason} {refusal.hint}".strip())
 
 
@@ -97,7 +97,7 @@ def _status(mirror: Mirror, memory: bool) -> Status:
         found = _unusable(mirror, "broken" if live else "not-built", problem)
     else:
         found = _following(mirror, views, found)
-    if unfinished and Lock(store.base).held():
+    if unfinished and rebuild_lock(store.base).held():
         if found.lag is None:
             found = replace(found, state="building", detail="Reads use SQL until the rebuild has ended.")
     elif unfinished and found.healthy:

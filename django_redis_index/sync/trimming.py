@@ -1,62 +1,110 @@
-"""Keeping the log short where no catch-up does: other programs write, and Redis is of no use just now."""
+"""Keeping the log short where no catch-up does: by writers, by readers that used SQL, and by the worker.
 
+Sealing needs no Redis, and prunes old batches.
+"""
+
+from collections import defaultdict
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from time import monotonic
-from typing import Any
 
-from django.db import Error, connections
+from django.db import connections
 
-from django_redis_index._logging import report
+from django_redis_index._logging import FAULTS, report
 from django_redis_index._orm import connections as orm
+from django_redis_index.database.log import SEAL_ROWS
 from django_redis_index.database.vendors import database_of
-from django_redis_index.exceptions import NotServed
-from django_redis_index.schema import registry
+from django_redis_index.exceptions import Disabled, NoLease, NotBuilt, NotServed, RedisAway, RedisRefused
 from django_redis_index.schema.declaration import Declaration
-from django_redis_index.sync import upkeep
+from django_redis_index.sync import catchup, upkeep
 from django_redis_index.sync.mirror import Mirror, locate
 
+TRIM_SECONDS = 5.0
+_SEALS = 2  # per reader or writer
 #: The reasons for reading from SQL that may leave the log unattended.
-UNATTENDED = ("not-built", "disabled", "redis-away", "redis-error", "lease")
-_SEALS = 2  # per reader
+_UNATTENDED = (NotBuilt, Disabled, RedisAway, RedisRefused, NoLease)
 
-_due: dict[tuple[Any, str], float] = {}
+
+@dataclass
+class _Turn:
+    due: float = 0.0
+    rows: int = 0  # that this process has written since its last turn
+
+
+#: Writers go by the mirror. Readers go by declaration and alias, since finding the mirror may take a query.
+_turns: dict[Mirror | tuple[Declaration, str], _Turn] = defaultdict(_Turn)
+
+
+def forget() -> None:
+    """Make every turn due."""
+    _turns.clear()
 
 
 def shorten(mirror: Mirror, seals: int) -> bool:
-    """Seal, which needs no Redis and prunes old batches. Returns whether changes are left over."""
+    """Returns whether changes are left over."""
     head = mirror.log.head(mirror.database)  # with an empty log, we only read
-    for _ in range(seals if head and head.unsealed else 0):
-        sealed = mirror.log.seal(mirror.database)
-        if sealed is None or sealed[1]:
-            return False
-    return bool(head and head.unsealed)
+    return bool(head and head.unsealed) and _seal(mirror, seals)
 
 
-def after_fallback(model: Any, alias: str, code: str) -> None:
+def _seal(mirror: Mirror, times: int) -> bool:
+    return not any((catchup.seal(mirror) or (None, True))[1] for _ in range(times))
+
+
+def count_rows(mirror: Mirror, rows: int) -> None:
+    _turns[mirror].rows += rows
+
+
+def after_write(mirror: Mirror, caught_up: bool | None) -> None:
+    """`caught_up`: whether someone has caught up lately; None if there is no mirror to ask."""
+    turn = _turns[mirror]
+    if monotonic() < turn.due:
+        return
+    rows, turn.rows, turn.due = turn.rows, 0, monotonic() + TRIM_SECONDS
+    if caught_up or not mirror.database.sees_only_commits():
+        return
+    try:
+        _seal(mirror, _SEALS + rows // SEAL_ROWS)  # it must keep pace with what we write
+        if caught_up is not None:
+            catchup.catch_up(mirror, upkeep.BATCHES, take_turn=True)
+    except NotBuilt:
+        mirror.doubt()
+    except NotServed:
+        pass
+    except FAULTS as error:
+        mirror.doubt()
+        _failed(mirror.declaration, mirror.alias, error)
+
+
+def after_fallback(declaration: Declaration, alias: str, refusal: NotServed) -> None:
     """A reader's share, every few seconds. Inside a transaction it waits for the commit."""
-    if monotonic() < _due.get((model, alias), 0) or upkeep.allowance.spent():
+    turn = _turns[declaration, alias]
+    if not isinstance(refusal, _UNATTENDED) or monotonic() < turn.due or upkeep.allowance.spent():
         return
     connection = connections[alias]
-    if code == "lease" and not connection.in_atomic_block:  # only there can it hide "not-built"
+    if isinstance(refusal, NoLease) and not connection.in_atomic_block:  # only there can it hide NotBuilt
         return
-    _due[model, alias] = monotonic() + upkeep.TRIM_SECONDS
-    if (declaration := registry.find(model)) and not orm.in_test_case(connection):
-        if connection.in_atomic_block:
-            connection.on_commit(partial(_trim, declaration, model, alias))
-        else:
-            _trim(declaration, model, alias)
+    turn.due = monotonic() + TRIM_SECONDS
+    if not connection.in_atomic_block:
+        _trim(declaration, alias)
+    elif not orm.in_test_case(connection):
+        connection.on_commit(partial(_trim, declaration, alias))
 
 
-def _trim(declaration: Declaration, model: Any, alias: str) -> None:
+def _trim(declaration: Declaration, alias: str) -> None:
     started = monotonic()
-    with suppress(NotServed):
-        database = database_of(connections[alias])
-        try:
+    try:
+        with suppress(NotServed):
+            database = database_of(connections[alias])
             if database.sees_only_commits() and shorten(locate(declaration, database), _SEALS):
-                _due[model, alias] = 0
-        except Error as error:
-            database.recover()
-            if not database.held_up(error):
-                report((declaration, "trim"), "Could not shorten the log of %s: %s", declaration.label, error)
+                _turns[declaration, alias].due = 0
+    except FAULTS as error:
+        _failed(declaration, alias, error)
     upkeep.allowance.charge(started)
+
+
+def _failed(declaration: Declaration, alias: str, error: Exception) -> None:
+    database = database_of(connections[alias])
+    database.recover()
+    if not database.held_up(error):
+        report((declaration, "trim"), "Could not shorten the log of %s: %s", declaration.label, error)

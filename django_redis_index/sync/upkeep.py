@@ -1,4 +1,4 @@
-"""The bounded work that readers and writers do on the side, so that no worker is needed."""
+"""The bounded work that readers do on the side, so that no worker is needed."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,16 +9,13 @@ from django.db import Error
 from django_redis_index import conf
 from django_redis_index._logging import report
 from django_redis_index._orm import connections as orm
-from django_redis_index.database.log import SEAL_ROWS
-from django_redis_index.exceptions import NotServed, RedisIndexError
+from django_redis_index.exceptions import DatabaseUnfit, NoLease, NotBuilt, NotServed, RedisIndexError
 from django_redis_index.sync import catchup, rebuild
 from django_redis_index.sync.mirror import Mirror, locate
 
 BATCHES = 10  # per reader
 PAGES = 2
-TRIM_SECONDS = 5.0
-REST_SECONDS = 2.0  # after finding that only an operator can help
-_INSIST_SECONDS = 5.0
+_WAIT_SECONDS = 5.0
 _TRIGGER_PATIENCE = 0.1
 _FAILURES = (Error, RedisIndexError, ValueError)
 
@@ -47,61 +44,54 @@ class _AfterCommit:
 
     def __call__(self) -> None:
         with suppress(NotServed):
-            tend(self.mirror)
+            renew(self.mirror)
 
 
-def tend(mirror: Mirror, *, insist: bool = False) -> None:
+def renew(mirror: Mirror, *, wait: bool = False) -> None:
     """Get the mirror a lease, within a reader's means. Raises NotServed if there is none yet."""
     database = mirror.database
     if not database.sees_only_commits():
         connection = database.connection
         if connection.in_atomic_block and not orm.has_hook(connection, _AfterCommit(mirror)):
             connection.on_commit(_AfterCommit(mirror))
-        raise NotServed(
-            "lease", "The lease has run out, and is renewed only once this transaction has ended."
-        )
+        raise NoLease("The lease has run out, and is renewed only once this transaction has ended.")
     started = monotonic()
-    until, reason = mirror.resting
-    if not insist and (allowance.spent() or started < until):
-        raise (
-            NotServed(*reason.args) if reason else NotServed("lease", "This process is pausing its catch-up.")
-        )
-    mirror.resting = (0, None)
+    if not wait and ((reason := mirror.lease.resting()) or allowance.spent()):
+        raise reason or NoLease("This process is pausing its catch-up.")
+    mirror.lease.rest(None)
     try:
-        _renew(mirror, insist)
+        _catch_up_or_heal(mirror, wait)
     except NotServed:
         raise
     except _FAILURES as error:
         database.recover()
         mirror.doubt()
         if database.held_up(error):
-            raise NotServed("lease", "Another connection holds a lock that catch-up needs.") from error
-        raise _rest(mirror, NotServed("database", f"Catch-up of {mirror} failed: {error}")) from error
+            raise NoLease("Another connection holds a lock that catch-up needs.") from error
+        raise _rest(mirror, DatabaseUnfit(f"Catch-up of {mirror} failed: {error}")) from error
     finally:
-        if not insist:
+        if not wait:
             allowance.charge(started)
 
 
 def _rest(mirror: Mirror, reason: NotServed) -> NotServed:
     report((mirror.log.feed, reason.code), "%s Reads use SQL. %s", reason.reason, reason.hint)
-    mirror.resting = (monotonic() + REST_SECONDS, NotServed(*reason.args))
+    mirror.lease.rest(reason)
     return reason
 
 
-def _renew(mirror: Mirror, insist: bool) -> None:
+def _catch_up_or_heal(mirror: Mirror, wait: bool) -> None:
     def attempt() -> None:
-        if insist:
-            catchup.insist(mirror, _INSIST_SECONDS)
+        if wait:
+            catchup.wait_for_lease(mirror, _WAIT_SECONDS)
         else:
             catchup.catch_up(mirror, BATCHES, take_turn=True)
 
     try:
         attempt()
-    except NotServed as refusal:
-        if refusal.code != "not-built":
-            raise
-        if not _heal(mirror, refusal, 10**6 if insist else PAGES):
-            raise NotServed("not-built", f"The mirror of {mirror} is being rebuilt.") from None
+    except NotBuilt as refusal:
+        if not _heal(mirror, refusal, 10**6 if wait else PAGES):
+            raise NotBuilt(f"The mirror of {mirror} is being rebuilt.") from None
         attempt()
 
 
@@ -137,29 +127,3 @@ def _heal(mirror: Mirror, refusal: NotServed, pages: int) -> bool:
         mirror, views, [n for n, view in enumerate(views) if view.next or not view.sound(view.live)]
     )
     return rebuild.advance(mirror, min(pages, limit // rebuild.PAGE_ROWS + 2))
-
-
-def after_write(mirror: Mirror, rows: int, tended: bool | None) -> None:
-    """Keep the log short. `tended`: whether someone caught up lately; None if there is no mirror to ask."""
-    mirror.untrimmed += rows
-    if monotonic() < mirror.next_trim:
-        return
-    backlog, mirror.untrimmed, mirror.next_trim = mirror.untrimmed, 0, monotonic() + TRIM_SECONDS
-    database = mirror.database
-    if tended or not database.sees_only_commits():
-        return
-    try:
-        # Sealing needs no Redis, and prunes old batches. It must keep pace with what we write.
-        for _ in range(2 + backlog // SEAL_ROWS):
-            if (catchup.seal(mirror) or (None, True))[1]:
-                break
-        if tended is not None:
-            catchup.catch_up(mirror, BATCHES, take_turn=True)
-    except NotServed as refusal:
-        if refusal.code == "not-built":
-            mirror.doubt()
-    except _FAILURES as error:
-        database.recover()
-        mirror.doubt()
-        if not database.held_up(error):
-            report((mirror.log.feed, "trim"), "Could not shorten the log of %s: %s", mirror, error)

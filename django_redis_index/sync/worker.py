@@ -8,14 +8,20 @@ from time import monotonic, sleep
 from django.db import Error
 
 from django_redis_index import conf
-from django_redis_index.database.base import Database
-from django_redis_index.exceptions import NotServed, RedisIndexError
+from django_redis_index.database.connection import Database
+from django_redis_index.exceptions import (
+    InTransaction,
+    NoLease,
+    NotBuilt,
+    NotServed,
+    RedisAway,
+    RedisIndexError,
+)
 from django_redis_index.schema.declaration import Declaration
-from django_redis_index.store.locks import Lock
+from django_redis_index.store.locks import rebuild_lock
 from django_redis_index.sync import catchup, rebuild, trimming, upkeep
-from django_redis_index.sync.drift.audit import follow
 from django_redis_index.sync.mirror import locate
-from django_redis_index.sync.reindex import AlreadyRunning, reindex, require_autocommit
+from django_redis_index.sync.rebuild import AlreadyRunning, reindex, require_autocommit
 
 REST_SECONDS = 1.0  # after a failure
 REBUILD_REST_SECONDS = 10.0  # after a rebuild that failed: another at once would only load the database
@@ -72,7 +78,7 @@ class Worker:
             if charge is not self._rebuilding and monotonic() >= charge.due:
                 charge.due = monotonic() + self._interval
                 try:
-                    self._tend(charge)
+                    self._attend(charge)
                 except _FAILURES as error:
                     self._failed(charge, error)
 
@@ -81,18 +87,18 @@ class Worker:
             charge.news = topic or news
             self._say(f"{charge.declaration.label}: {news}")
 
-    def _tend(self, charge: _Charge) -> None:
+    def _attend(self, charge: _Charge) -> None:
         mirror = locate(charge.declaration, charge.database)
         try:
             if self._once:
-                follow(mirror)
+                catchup.follow(mirror)
             catchup.catch_up(mirror, _BATCHES, take_turn=True)
+        except (NoLease, InTransaction) as refusal:  # a backlog, or another process is at it
+            charge.due = monotonic() + (0.02 if isinstance(refusal, NoLease) else self._interval)
+            return
         except NotServed as refusal:
-            if refusal.code in ("lease", "transaction"):  # a backlog, or another process is at it
-                charge.due = monotonic() + (0.02 if refusal.code == "lease" else self._interval)
-                return
             trimming.shorten(mirror, _SEALS)
-            if refusal.code != "not-built" or not self._rebuild(charge):
+            if not isinstance(refusal, NotBuilt) or not self._rebuild(charge):
                 raise
         self._tell(charge, "following the log")
 
@@ -101,14 +107,14 @@ class Worker:
         rebuild.refuse_unfit(mirror)
         if self._rebuilding or monotonic() < charge.may_rebuild_from or not upkeep.may_rebuild(mirror):
             return False
-        if Lock(mirror.store.base).held():
+        if rebuild_lock(mirror.store.base).held():
             raise AlreadyRunning("Another process is rebuilding it.")
         self._rebuilding = charge
         try:
             self._tell(charge, "rebuilding")
             rows = reindex(mirror, lambda done: self._between_pages())
         except _FAILURES as error:
-            if not isinstance(error, AlreadyRunning) and getattr(error, "code", "") != "redis-away":
+            if not isinstance(error, AlreadyRunning | RedisAway):
                 charge.may_rebuild_from = monotonic() + REBUILD_REST_SECONDS
             raise
         finally:

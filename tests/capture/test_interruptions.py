@@ -8,9 +8,9 @@ from itertools import count
 import pytest
 from django.db import connection, transaction
 
-from tests.aliases import run
 from tests.apps.store.models import Product, Tag
 from tests.support import VENDOR, build, mirror_of, outside
+from tests.support.aliases import run
 
 #: A signal is sent on the way into and out of each of these: ours, the drivers' and redis-py's.
 STEPS = {"execute", "_execute_on", "wait", "send_packed_command", "read_response", "__enter__", "__exit__"}

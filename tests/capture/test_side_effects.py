@@ -3,9 +3,9 @@
 import pytest
 from django.db import connection, transaction
 
-from tests.aliases import run
 from tests.apps.store.models import Category, Product, Tag
 from tests.support import VENDOR, build, outside
+from tests.support.aliases import run
 
 pytestmark = pytest.mark.usefixtures("long_lease")
 

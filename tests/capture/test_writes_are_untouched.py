@@ -8,11 +8,12 @@ from django.core import checks
 from django.core.management import call_command
 from django.db import connection, transaction
 
+from django_redis_index.sync import trimming
 from example_project.servers import Postgres
-from tests.aliases import LOG, STORE, alias, create_tables, run, skus
 from tests.apps.store.models import Category, Product, Tag
 from tests.apps.writing.models import Voucher
 from tests.support import VENDOR, build, eventually, expire_lease, mirror_of, need, outside
+from tests.support.aliases import LOG, STORE, alias, create_tables, run, skus
 
 pytestmark = pytest.mark.usefixtures("long_lease")
 CHANGE = "django_redis_index_change"
@@ -198,7 +199,7 @@ def test_locked_tables_stay_locked():
     run(connection, "FLUSH TABLES")  # or MariaDB fails any trigger whose target was opened before
     run(connection, "LOCK TABLES store_product WRITE, django_redis_index_feed WRITE")
     try:
-        mirror_of(Product).next_trim = 0
+        trimming.forget()
         Product.objects.update(stock=1)
         assert shown() == ["A"]
         assert outside("SHOW OPEN TABLES WHERE In_use > 0 AND `Table` = 'store_product'")

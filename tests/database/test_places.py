@@ -7,10 +7,10 @@ from django.db import connection
 
 from example_project.servers import MySQL, Postgres
 from example_project.servers.databases import PgBouncer
-from tests.aliases import LOG, STORE, alias, create_tables, run, skus
 from tests.apps.store.models import Product
-from tests.operating import run as command
 from tests.support import VENDOR, build, child, child_environment, need, outside
+from tests.support.aliases import LOG, STORE, alias, create_tables, run, skus
+from tests.support.operating import run as command
 
 pytestmark = pytest.mark.usefixtures("long_lease")
 

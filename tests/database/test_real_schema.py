@@ -8,7 +8,8 @@ from django.db.models import Count, F, Max, QuerySet
 
 from django_redis_index import SetIndex, SortedIndex, UniqueIndex
 from django_redis_index.sync import rebuild
-from tests.support import VENDOR, build, expire_lease, outside, same
+from tests.support import VENDOR, build, expire_lease, outside
+from tests.support.judge import same
 
 pytestmark = pytest.mark.usefixtures("long_lease")
 

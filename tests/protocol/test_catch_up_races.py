@@ -12,7 +12,9 @@ from django_redis_index.database.log import Log
 from django_redis_index.store.transport import Transport
 from django_redis_index.sync import catchup, upkeep
 from tests.apps.store.models import Product
-from tests.protocol.staging import (
+from tests.support import build, mirror_of, outside, redis_client
+from tests.support.judge import Rows, same
+from tests.support.staging import (
     TABLE,
     agrees,
     drain,
@@ -25,7 +27,6 @@ from tests.protocol.staging import (
     try_catch_up,
     write_outside,
 )
-from tests.support import build, mirror_of, outside, redis_client, same
 
 pytestmark = pytest.mark.usefixtures("long_lease")
 
@@ -278,7 +279,7 @@ def test_a_cursor_behind_the_oldest_batch_means_a_rebuild(products):
     write_outside(products[1], name="kept")
     seal()
     void()
-    assert same(Product.objects.redis_filter(pk=products[0]))[0].name == "pruned"
+    assert same(Rows(Product).filter(pk=products[0]))[0].name == "pruned"
     assert live().id != generation
 
 

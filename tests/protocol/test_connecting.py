@@ -14,9 +14,9 @@ from django_redis_index import CacheGroup, check_drift
 from example_project.servers import Redis, RedisCluster
 from example_project.servers.redis import RedisSentinel
 from tests.apps.store.models import Product
-from tests.protocol.staging import agrees, drain, live, right, save, shown, write_in_every_way
 from tests.protocol.test_redis_faults import every_index
 from tests.support import ROOT, build, eventually, make_products
+from tests.support.staging import agrees, drain, live, right, save, shown, write_in_every_way
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("only_our_servers", "long_lease")]
 

@@ -12,7 +12,8 @@ from django_redis_index.sync import mirror as mirrors
 from django_redis_index.sync import upkeep
 from example_project.servers import Postgres
 from tests.apps.store.models import Product
-from tests.protocol.staging import (
+from tests.support import build, make_products, mirror_of, outside
+from tests.support.staging import (
     TABLE,
     live,
     recovers,
@@ -21,7 +22,6 @@ from tests.protocol.staging import (
     write_in_every_way,
     write_outside,
 )
-from tests.support import build, make_products, mirror_of, outside
 
 pytestmark = pytest.mark.usefixtures("short_waits")
 

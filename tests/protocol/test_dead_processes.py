@@ -6,16 +6,18 @@ from itertools import count
 import pytest
 
 from django_redis_index.sync import rebuild, upkeep
-from django_redis_index.sync.reindex import reindex
+from django_redis_index.sync.rebuild import reindex
 from tests.apps.store.models import Category, Product
-from tests.protocol.staging import agrees, drain, live, recovers, right, write_outside
-from tests.support import build, eventually, mirror_of, outside, redis_client, same, spawn
+from tests.support import build, eventually, mirror_of, outside, redis_client, spawn
+from tests.support.judge import same
+from tests.support.staging import agrees, drain, live, recovers, right, write_outside
 
 IMPORTS = """
 from django.db import transaction
-from django_redis_index.sync.reindex import reindex
+from django_redis_index.sync.rebuild import reindex
 from tests.apps.store.models import *
-from tests.protocol import staging, victim
+from tests.support import victim
+from tests.support import staging
 from tests.support import *
 """
 
@@ -149,13 +151,13 @@ def test_a_deploy_adds_a_column_while_old_code_still_runs(long_lease):
     first = Category.objects.create(name="first")
     build(Category)
     outside("ALTER TABLE store_category ADD COLUMN weight integer")
-    rows = "[(c.name, c.weight) for c in same(Category.objects.redis_filter().order_by('pk'))]"
+    rows = "[(c.name, c.weight) for c in same(Category.objects.all().order_by('pk'))]"
     try:
         with talking_to(NEW_RELEASE) as new:
             assert new(rows) == "[('first', None)]"
-            same(Category.objects.redis_filter())
+            same(Category.objects.all())
             assert new("Category.objects.create(name='second', weight=2).name") == "second"
-            assert [each.name for each in same(Category.objects.redis_filter().order_by("pk"))] == [
+            assert [each.name for each in same(Category.objects.all().order_by("pk"))] == [
                 "first",
                 "second",
             ]

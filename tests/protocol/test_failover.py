@@ -8,9 +8,9 @@ from redis.crc import key_slot
 from example_project.servers import RedisCluster
 from example_project.servers.redis import RedisSentinel
 from tests.apps.store.models import Product
-from tests.protocol.history import History, traffic, values
-from tests.protocol.staging import agrees, declared, drain, live
 from tests.support import build, eventually, mirror_of, spawn
+from tests.support.history import History, traffic, values
+from tests.support.staging import agrees, declared, drain, live
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("only_our_servers")]
 
@@ -160,7 +160,7 @@ def test_a_write_that_ends_a_key_in_a_migrating_slot(configure, rows, change, fo
 
 
 OLD_RELEASE = """
-from tests.protocol.history import History, traffic
+from tests.support.history import History, traffic
 from tests.support import eventually
 history = History({path!r})
 with traffic(history, writer=1, writers=2, pause=0.03):

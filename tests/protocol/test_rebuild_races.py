@@ -7,12 +7,14 @@ import pytest
 from django.db import connections
 
 from django_redis_index import NotServed, SortedIndex
-from django_redis_index.store.locks import Lock
+from django_redis_index.store.locks import rebuild_lock
 from django_redis_index.sync import catchup, filling, rebuild
-from django_redis_index.sync.reindex import AlreadyRunning, reindex
+from django_redis_index.sync.rebuild import AlreadyRunning, reindex
 from tests.apps.kinds.models import Item
 from tests.apps.store.models import Product
-from tests.protocol.staging import (
+from tests.support import build, make_products, mirror_of, redis_client
+from tests.support.judge import Rows, same
+from tests.support.staging import (
     agrees,
     declared,
     drain,
@@ -23,7 +25,6 @@ from tests.protocol.staging import (
     stopped,
     write_outside,
 )
-from tests.support import build, make_products, mirror_of, redis_client, same
 
 pytestmark = pytest.mark.usefixtures("long_lease")
 
@@ -152,13 +153,13 @@ def test_a_slow_beginner_does_not_follow_a_whole_rebuild_with_another(products):
 
 
 def test_a_second_reindex_is_refused_while_the_first_is_alive(products):
-    lock, done = Lock(mirror_of(Product).store.base), threading.Event()
+    lock, done = rebuild_lock(mirror_of(Product).store.base), threading.Event()
 
     def keep():
         while not done.wait(0.02):
             lock.extend()
 
-    assert lock.acquire()
+    assert lock.take_unless_alive()
     holder = threading.Thread(target=keep)
     holder.start()
     try:
@@ -236,7 +237,7 @@ def test_a_lost_partition_is_rebuilt_beside_a_spoilt_rebuild_of_another(products
         build(Product)
         begin()
         store = mirror_of(Product).store
-        store.condemn(store.look()[0].next, "it was left for too long")
+        store.mark_broken(store.look()[0].next, "it was left for too long")
         client.delete(live(partition=1).rows)
         assert len(agrees()) == len(products)
 
@@ -251,11 +252,11 @@ def test_old_and_new_declarations_see_each_others_writes_at_once(products, parti
     for pk in products:
         save(pk, name="by the old code")
         with declared(Product, **NEW, partitions=partitions):
-            assert same(Product.objects.redis_filter(pk=pk))[0].name == "by the old code"
+            assert same(Rows(Product).filter(pk=pk))[0].name == "by the old code"
         drain()
         with declared(Product, **NEW, partitions=partitions):
             save(pk, name="by the new code")
-        assert same(Product.objects.redis_filter(pk=pk))[0].name == "by the new code"
+        assert same(Rows(Product).filter(pk=pk))[0].name == "by the new code"
 
 
 def test_old_and_new_declarations_each_follow_the_log(pk):

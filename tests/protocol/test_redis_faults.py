@@ -9,12 +9,12 @@ from asgiref.sync import async_to_sync
 from django.db.models import Count, Sum
 
 from django_redis_index import NotServed
-from django_redis_index.database.base import Database
+from django_redis_index.database.connection import Database
 from django_redis_index.sync import catchup, rebuild, upkeep
-from django_redis_index.sync.reindex import reindex
+from django_redis_index.sync.rebuild import reindex
 from tests.apps.store.models import Category, Product, Seller, Tag
-from tests.protocol import outages
-from tests.protocol.staging import (
+from tests.support import COLORS, build, eventually, make_products, mirror_of, outages, redis_client
+from tests.support.staging import (
     QUERIES,
     agrees,
     drain,
@@ -27,7 +27,6 @@ from tests.protocol.staging import (
     snapshot,
     write_in_every_way,
 )
-from tests.support import COLORS, build, eventually, make_products, mirror_of, redis_client
 
 
 @pytest.fixture
@@ -56,7 +55,7 @@ def test_an_outage_during_writes(server, products, outage, configure):
 @pytest.mark.parametrize("outage", [each for each in outages.OUTAGES if each is not outages.full])
 def test_reindex_goes_on_after_an_outage(server, products, outage, monkeypatch, configure):
     monkeypatch.setattr(rebuild, "PAGE_ROWS", 2)
-    monkeypatch.setattr("django_redis_index.sync.reindex._COOL_DOWNS", 600)
+    monkeypatch.setattr("django_redis_index.sync.rebuild._COOL_DOWNS", 600)
     if outage is outages.silent:
         configure(TIMEOUT=1.5)  # for the whole run, so long enough for a busy machine
     old, calls = live().id, []
@@ -133,7 +132,7 @@ def test_a_full_redis_still_answers_and_still_hears_of_writes(own_redis, long_le
         mirror_of(Product).store.void()
         assert right()
         save(pk, name="new")
-        mirror_of(Product).owes_void = False  # as in any other process
+        mirror_of(Product).lease.owes_void = False  # as in any other process
         assert shown(pk) == "new"
 
 

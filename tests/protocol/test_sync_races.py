@@ -1,4 +1,4 @@
-"""Writers may reach Redis in any order. `python -m tests.protocol.rules` removes each rule in turn."""
+"""Writers may reach Redis in any order. `python -m tests.rules` removes each rule in turn."""
 
 from contextlib import ExitStack
 
@@ -6,10 +6,12 @@ import pytest
 
 from django_redis_index import Leaderboard, NotServed
 from django_redis_index.store.transport import Transport
-from django_redis_index.sync.rows import sync
+from django_redis_index.sync.syncing import sync
 from tests.apps.kinds.models import Grouped, Item, Listed
 from tests.apps.store.models import Product
-from tests.protocol.staging import (
+from tests.support import VENDOR, build, mirror_of, redis_client
+from tests.support.judge import Rows, same
+from tests.support.staging import (
     agrees,
     declared,
     drain,
@@ -20,7 +22,6 @@ from tests.protocol.staging import (
     snapshot,
     stopped,
 )
-from tests.support import VENDOR, build, mirror_of, redis_client, same
 
 pytestmark = pytest.mark.usefixtures("long_lease")
 
@@ -44,8 +45,8 @@ def test_a_row_that_changed_since_the_ticket_leaves_no_index_entry_behind(pk):
         first.enter_context(stopped(saving(pk, color="first", price=11), before="write"))
         with stopped(saving(pk, color="second", price=12), before="write"):
             first.close()
-    assert same(Product.objects.redis_filter(color="first")) == []
-    assert [each.pk for each in same(Product.objects.redis_filter(price__gt=10))] == [pk]
+    assert same(Rows(Product).filter(color="first")) == []
+    assert [each.pk for each in same(Rows(Product).filter(price__gt=10))] == [pk]
     agrees()
 
 
@@ -69,7 +70,7 @@ def test_a_slow_insert_does_not_bring_in_a_row_that_left_the_condition():
     with stopped(lambda: Listed.objects.create(pk=1, rest=5), before="write"):
         Listed.objects.filter(pk=1).update(rest=0)
         drain(Listed)
-    assert same(Listed.objects.redis_filter(rest__gte=2)) == []
+    assert same(Rows(Listed).filter(rest__gte=2)) == []
 
 
 def test_a_slow_delete_does_not_remove_a_row_that_was_made_again(pk):
@@ -142,7 +143,7 @@ def test_two_rows_trade_a_unique_value_and_sync_in_either_order(products):
     save(first, sku="spare")
     with stopped(saving(second, sku="A-0"), before="ticket"):
         save(first, sku="A-1")
-    assert [same(Product.objects.redis_filter(sku=sku))[0].pk for sku in ("A-0", "A-1")] == [second, first]
+    assert [same(Rows(Product).filter(sku=sku))[0].pk for sku in ("A-0", "A-1")] == [second, first]
 
 
 def test_a_writer_follows_a_switch_of_generation(pk):

@@ -7,11 +7,11 @@ from typing import Any
 from django.core.management.base import CommandError
 from django.db import Error
 
-from django_redis_index.database.base import Database
+from django_redis_index import drift
+from django_redis_index.database.connection import Database
 from django_redis_index.exceptions import RedisIndexError
-from django_redis_index.management.base import MirrorCommand
+from django_redis_index.management.mirror_command import MirrorCommand
 from django_redis_index.schema.declaration import Declaration
-from django_redis_index.sync import drift
 from django_redis_index.sync import mirror as mirrors
 
 DRIFT, UNCHECKED = 1, 2

@@ -5,10 +5,10 @@ from django.core.management.base import CommandError
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from django_redis_index.database.vendors import database_of
-from django_redis_index.management.base import MirrorCommand, plural
+from django_redis_index.management.mirror_command import MirrorCommand, plural
 from django_redis_index.sync import mirror as mirrors
 from django_redis_index.sync import removal
-from django_redis_index.sync.reindex import require_autocommit
+from django_redis_index.sync.rebuild import require_autocommit
 
 
 class Command(MirrorCommand):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from django_redis_index.management.base import MirrorCommand
+from django_redis_index.management.mirror_command import MirrorCommand
 from django_redis_index.sync.worker import Worker
 
 

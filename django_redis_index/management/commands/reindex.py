@@ -6,12 +6,12 @@ from typing import Any
 from django.core.management.base import CommandError
 from django.db import Error
 
-from django_redis_index.database.base import Database
+from django_redis_index.database.connection import Database
 from django_redis_index.exceptions import RedisIndexError
-from django_redis_index.management.base import MirrorCommand, memory_lines, plural, size
+from django_redis_index.management.mirror_command import MirrorCommand, memory_lines, plural, size
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.sync.estimate import estimate
-from django_redis_index.sync.reindex import prepare, reindex
+from django_redis_index.sync.rebuild import prepare, reindex
 
 
 class Command(MirrorCommand):

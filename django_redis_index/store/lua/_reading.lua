@@ -1,5 +1,5 @@
--- Put in front of every read script. ARGV[3] is MAX_LAG in microseconds. It may go on with a lease that
--- the caller saw this server admit a moment ago, which spares asking the server who it is.
+-- Put in front of every read script. ARGV[3] is MAX_LAG in microseconds. It may go on with a lease that the
+-- caller saw this server accept a moment ago, which spares the checks of its age and of its server.
 local MAX_BYTES, byte, sub = 4000000, string.byte, string.sub
 
 -- Returns a refusal; or nil and the start of a reply: {1 if the lease is half spent else 0, the lease}.
@@ -12,17 +12,21 @@ local function admit(fixed_keys)
   elseif not state[3] then
     return {'lease'}
   end
-  local lease = state[3]
-  local age, max_lag = now() - string.match(lease, '%d+'), tonumber(string.match(ARGV[3], '%d+'))
-  if age < 0 or age >= max_lag then
-    return {'lease'}
-  -- Another server's clock says nothing about this lease's age.
-  elseif not string.find(ARGV[3], lease, 1, true) and string.match(lease, ' (%S+)') ~= server() then
-    return {'lease'}
-  elseif not whole(fixed_keys) then
+  local lease, aging = state[3], 0
+  if not string.find(ARGV[3], lease, 1, true) then
+    local age, max_lag = now() - string.match(lease, '%d+'), tonumber(string.match(ARGV[3], '%d+'))
+    if age < 0 or age >= max_lag then
+      return {'lease'}
+    -- Another server's clock says nothing about this lease's age.
+    elseif string.match(lease, ' (%S+)') ~= server() then
+      return {'lease'}
+    end
+    aging = age * 2 > max_lag and 1 or 0
+  end
+  if fixed_keys and not whole(fixed_keys) then
     return lose()
   end
-  return nil, {age * 2 > max_lag and 1 or 0, lease}
+  return nil, {aging, lease}
 end
 
 -- A member of a sorted index ends with: the row's name, that name's length (2 bytes), its number (4).

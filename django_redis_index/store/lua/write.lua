@@ -193,8 +193,8 @@ local function rank(scope, high, low, group) -- in pieces that fit %d, which is 
 end
 
 for _ = 1, section()[1] do
-  local ranking, totals, unkept = unpack(section())
-  ranking, totals, unkept = KEYS[tonumber(ranking)], KEYS[tonumber(totals)], tonumber(unkept)
+  local ranking, totals, overflowed = unpack(section())
+  ranking, totals, overflowed = KEYS[tonumber(ranking)], KEYS[tonumber(totals)], tonumber(overflowed)
   local fields, scopes, groups, more, more_high, more_low = {}, section(), section(), section(), section(), section()
   for i = 1, #groups do
     fields[i] = scopes[i] .. groups[i]
@@ -210,7 +210,7 @@ for _ = 1, section()[1] do
     size, low = size + more[i], low + more_low[i]
     high, low = high + more_high[i] + (low >= BILLION and 1 or 0), low % BILLION
     if math.abs(high) >= TOP then -- beyond what a ranking can spell: SQL answers for this board until a rebuild
-      unkept = unkept + 1
+      overflowed = overflowed + 1
     end
     if size > 0 then
       kept[count + 1], kept[count + 2] = fields[i], format('%d %s %d', size, high == 0 and '0' or digits(high), low)
@@ -223,8 +223,8 @@ for _ = 1, section()[1] do
   send('ZADD', ranking, added)
   send('HSET', totals, kept)
   send('HDEL', totals, emptied)
-  if unkept ~= 0 then
-    call('HINCRBY', totals, '', unkept) -- rows whose amount cannot be kept
+  if overflowed ~= 0 then
+    call('HINCRBY', totals, '', overflowed) -- rows whose amount cannot be kept
   end
 end
 

@@ -1,0 +1,105 @@
+"""The inside of a model: building its instances, giving it a manager, and waiting for it to be defined."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from inspect import getattr_static
+from typing import Any
+from weakref import ref
+
+from django.apps import apps
+from django.db.models import Manager, Model
+from django.db.models.base import ModelState
+from django.db.models.fields.files import FileDescriptor
+from django.db.models.fields.related_descriptors import ForeignKeyDeferredAttribute
+from django.db.models.query_utils import DeferredAttribute
+from django.db.models.signals import post_init, pre_init
+
+_PLAIN_DESCRIPTORS = (DeferredAttribute, ForeignKeyDeferredAttribute, FileDescriptor)
+
+
+@lru_cache(maxsize=1024)
+def _only_assigns(model: type[Model]) -> bool:
+    """Whether `from_db()` would do nothing but fill the instance's dict."""
+    hooks = ("__new__", "__init__", "__setattr__", "from_db")
+    bases = [base for base in model.__mro__ if base not in (Model, object)]
+    return not any(hook in vars(base) for base in bases for hook in hooks) and all(
+        type(getattr_static(model, field.attname)) in _PLAIN_DESCRIPTORS
+        for field in model._meta.concrete_fields
+    )
+
+
+@lru_cache(maxsize=1024)
+def _dict_maker(names: tuple[str, ...]) -> Callable[[Sequence[Any], Any], dict[str, Any]]:
+    """A dict display is twice as quick as `dict(zip())`. Only field names go into it, as string literals."""
+    items = "".join(f"{name!r}: row[{at}], " for at, name in enumerate(names))
+    return eval(f"lambda row, state: {{'_state': state, {items}}}")  # type: ignore[no-any-return]
+
+
+def build_instances(
+    model: type[Model], using: str, names: tuple[str, ...], rows: Iterable[Sequence[Any]], fetch_mode: Any
+) -> list[Any]:
+    """What the ORM would build from these rows. Values beyond `names` are ignored."""
+    heard = (pre_init.receivers and pre_init.has_listeners(model)) or (
+        post_init.receivers and post_init.has_listeners(model)
+    )
+    if _only_assigns(model) and not heard:
+        instances: list[Any] = []
+        new, as_dict = object.__new__, _dict_maker(names)
+        for row in rows:
+            instance, state = new(model), new(ModelState)
+            state.adding = False
+            state.db = using
+            instance.__dict__ = as_dict(row, state)
+            instances.append(instance)
+    else:
+        instances = [model.from_db(using, names, row[: len(names)]) for row in rows]
+    if fetch_mode is not None:
+        peers = [ref(instance) for instance in instances] if fetch_mode.track_peers else None
+        for instance in instances:
+            instance._state.fetch_mode = fetch_mode
+            if peers:
+                instance._state.peers = peers
+    return instances
+
+
+def value_converter(field: Any, connection: Any) -> Callable[[Any, Any], Any] | None:
+    """The field's own conversion on load (`from_db_value`), as a function of value and connection."""
+    column = field.get_col(field.model._meta.db_table)
+    # DurationField lists the backend's converter as its own, and the codec has done that one's work.
+    converters = [
+        each
+        for each in column.get_db_converters(connection)
+        if each != connection.ops.convert_durationfield_value
+    ]
+
+    def convert(value: Any, connection: Any) -> Any:
+        for converter in converters:
+            value = converter(value, column, connection)
+        return value
+
+    return convert if converters else None
+
+
+def supply_objects(model: Any, manager: Manager[Any]) -> None:
+    """Add `objects`, unless the model has one of its own. The default manager stays the default."""
+    options = model._meta
+    present = options.managers_map.get("objects")
+    if present is not None and not present.auto_created:
+        return
+    if options.default_manager.name != "objects":
+        options.default_manager_name = options.default_manager.name
+    options.local_managers = [each for each in options.local_managers if each.name != "objects"]
+    model.add_to_class("objects", manager)
+
+
+class NeverSaved:
+    """A model's base that makes saving do nothing, even for `loaddata`, which skips `save()`."""
+
+    def _save_table(self, *args: Any, **kwargs: Any) -> bool:
+        return True
+
+
+def when_loaded(label: str, function: Callable[[Any], None]) -> None:
+    """Call `function` with the model, now or once it is defined. Django's checks report one that never is."""
+    app_label, model_name = label.split(".")
+    apps.lazy_model_operation(function, (app_label, model_name.lower()))

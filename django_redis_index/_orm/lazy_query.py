@@ -1,0 +1,285 @@
+"""A stand-in for a `Query` that has only simple filters, an order and a slice.
+
+Building a `Query` costs more than a read. This takes down only arguments that Django would accept with no
+warning or error, and yields the shape that the real one would. On anything else, from anyone, it becomes that
+`Query`. So SQL and writes never see it.
+"""
+
+from collections.abc import Callable
+from datetime import date, datetime
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+from django.db.models import Model, Q
+from django.db.models.sql import Query
+
+from django_redis_index._orm import shapes
+from django_redis_index._orm.shapes import Comparison, Grouping, Junction, Request, Shape, Sort
+from django_redis_index.columns.codecs import ModelField, kind_of, overrides, value_field
+
+_REFUSED = object()
+_Accept = Callable[[Any], object]  # a value as Django would prepare it, or _REFUSED
+#: Filter keys, their values, the order (None: the model's), and the slice. Plain, as it stays in pickles.
+_Calls = tuple[tuple[str, ...], tuple[object, ...], tuple[str, ...] | None, int, int | None]
+_NO_CALLS: _Calls = ((), (), None, 0, None)
+_CALLS = "_redis_index_calls"
+
+
+class _Plain:
+    pass
+
+
+# LazyQuery hides these two from everyone else.
+_state, _set_class = vars(_Plain)["__dict__"].__get__, vars(object)["__class__"].__set__
+
+
+class LazyQuery(_Plain):
+    combinator, distinct_fields, select_for_update = None, (), False
+    default_cols, distinct, group_by = True, False, None
+    model: type[Model]
+    #: None until `redis_filter()`: a plain queryset's first call builds its `Query`.
+    _redis_index_calls: _Calls | None
+
+    def __init__(self, model: type[Model], calls: _Calls | None = None) -> None:
+        state = _state(self)
+        state["model"], state[_CALLS] = model, calls
+
+    def built(self) -> Any:
+        """Turn into the real `Query`, in place."""
+        query = Query(self.model)
+        keys, values, order, start, stop = self._redis_index_calls or _NO_CALLS
+        if keys:
+            query.add_q(Q(*zip(keys, values, strict=True)))
+        if order is not None:
+            query.add_ordering(*order)
+        query.set_limits(start, stop)
+        _state(self).update(vars(query) | _state(self))  # another thread may have got here first
+        _set_class(self, Query)
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(LazyQuery.built(self), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(LazyQuery.built(self), name, value)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return Query
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        state: dict[str, Any] = vars(LazyQuery.built(self))
+        return state
+
+    def __str__(self) -> str:
+        return str(LazyQuery.built(self))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return LazyQuery.built(self).__reduce_ex__(protocol)
+
+    @property
+    def is_sliced(self) -> bool:
+        calls = self._redis_index_calls
+        return calls is not None and calls[4] is not None
+
+    def can_filter(self) -> bool:
+        return not self.is_sliced
+
+    def chain(self, klass: type[Query] | None = None) -> Any:
+        return LazyQuery.built(self).chain(klass) if klass else LazyQuery(self.model, self._redis_index_calls)
+
+    def add_q(self, q: Q, *args: bool, **kwargs: bool) -> None:
+        calls = self._redis_index_calls
+        if calls and not (args or kwargs) and (more := _tests(self.model, q)):
+            _state(self)[_CALLS] = (calls[0] + more[0], calls[1] + more[1], *calls[2:])
+        else:
+            LazyQuery.built(self).add_q(q, *args, **kwargs)
+
+    def clear_ordering(self, force: bool = False, clear_default: bool = True) -> None:
+        calls = self._redis_index_calls
+        if calls and force and not clear_default and calls[2] != ():  # as order_by() begins
+            _state(self)[_CALLS] = (calls[0], calls[1], None, *calls[3:])
+        elif not (calls and force and calls[2] == ()):
+            LazyQuery.built(self).clear_ordering(force, clear_default)
+
+    def add_ordering(self, *names: Any) -> None:
+        calls = self._redis_index_calls
+        plain = calls and calls[2] is None and all(type(name) is str for name in names)
+        if calls and plain and _order(self.model, names) is not None:
+            _state(self)[_CALLS] = (calls[0], calls[1], names, *calls[3:])
+        elif names or not (calls and calls[2] == ()):
+            LazyQuery.built(self).add_ordering(*names)
+
+    def set_limits(self, low: int | None = None, high: int | None = None) -> None:
+        calls = self._redis_index_calls
+        if calls and calls[4] is None and high is not None and (low or 0) < high:
+            _state(self)[_CALLS] = (*calls[:3], low or 0, high)
+        else:
+            LazyQuery.built(self).set_limits(low, high)
+
+
+def take_down_calls(query: object) -> None:
+    if type(query) is LazyQuery and query._redis_index_calls is None:
+        _state(query)[_CALLS] = _NO_CALLS
+
+
+def request_of(
+    query: Any, question: str, any_order: bool = False, grouping: Grouping | None = None
+) -> Request | None:
+    """None if it takes the real `Query`."""
+    if type(query) is not LazyQuery:
+        return None
+    return _request(query.model, query._redis_index_calls or _NO_CALLS, question, any_order, grouping)
+
+
+def _request(
+    model: type[Model], calls: _Calls, question: str, any_order: bool, grouping: Grouping | None
+) -> Request | None:
+    keys, values, order, start, stop = calls
+    paged = shapes.is_page(start, stop)
+    shape = _shape(model, question, keys, () if any_order else order, any_order, paged, grouping)
+    return shape and Request(shape, values, start, stop)
+
+
+def get_request(query: Any, lookups: dict[str, object], limit: int) -> Request | None:
+    """As `request_of`, after the calls that `get(**lookups)` would make."""
+    if type(query) is not LazyQuery:
+        return None
+    keys, values, _, _, stop = query._redis_index_calls or _NO_CALLS
+    more = _tests_of(query.model, sorted(lookups.items())) if stop is None else None
+    return more and _request(
+        query.model, (keys + more[0], values + more[1], (), 0, limit), "instances", True, None
+    )
+
+
+@lru_cache(maxsize=4096)
+def _shape(
+    model: type[Model],
+    question: Any,
+    keys: tuple[str, ...],
+    names: tuple[str, ...] | None,
+    any_order: bool,
+    paged: bool,
+    grouping: Grouping | None,
+) -> Shape | None:
+    arguments = filter(None, (_argument(model, key) for key in keys))
+    where = Junction(tuple(Comparison(field, lookup, at) for at, (field, lookup, _) in enumerate(arguments)))
+    if question != "instances":
+        return None if paged else Shape(question, model, where, None if grouping else (), grouping=grouping)
+    order = _order(model, tuple(model._meta.ordering or ()) if names is None else names)
+    return None if order is None else Shape(question, model, where, None if any_order else order, paged=paged)
+
+
+def _tests(model: type[Model], q: Q) -> tuple[tuple[str, ...], tuple[object, ...]] | None:
+    if type(q) is not Q or q.negated or (q.connector != Q.AND and len(q.children) > 1):
+        return None
+    return _tests_of(model, q.children)
+
+
+def _tests_of(model: type[Model], children: list[Any]) -> tuple[tuple[str, ...], tuple[object, ...]] | None:
+    keys: tuple[str, ...] = ()
+    values: tuple[object, ...] = ()
+    for child in children:
+        if type(child) is tuple and len(child) == 2 and type(child[0]) is str:
+            argument = _argument(model, child[0])
+            if argument is None or (value := argument[2](child[1])) is _REFUSED:
+                return None
+            keys, values = (*keys, child[0]), (*values, value)
+        elif more := _tests(model, child):
+            keys, values = keys + more[0], values + more[1]
+        else:
+            return None
+    return keys, values
+
+
+@lru_cache(maxsize=4096)
+def _order(model: type[Model], names: tuple[str, ...]) -> tuple[Sort, ...] | None:
+    order: list[Sort] = []
+    for name in names:
+        fields = shapes.sort_fields(model, name.removeprefix("-")) if type(name) is str else None
+        if fields is None:
+            return None
+        order += (Sort(field, name.startswith("-")) for field in fields)
+    return tuple(order)
+
+
+def _integer(value: object) -> object:
+    if type(value) is str and value.isascii() and value.isdigit() and len(value) < 19:  # as a URL gives it
+        return int(value)
+    return value if type(value) is int else _REFUSED
+
+
+def _of_type(kind: type) -> _Accept:
+    return lambda value: value if type(value) is kind else _REFUSED
+
+
+def _datetime(value: object) -> object:
+    return (
+        value if type(value) is datetime and (value.utcoffset() is not None) == settings.USE_TZ else _REFUSED
+    )
+
+
+def _decimal(value: object) -> object:
+    if type(value) is int:
+        return Decimal(value)
+    return value if type(value) is Decimal and value.is_finite() else _REFUSED
+
+
+_ACCEPT: dict[str | None, _Accept] = {
+    "integer": _integer,
+    "text": _of_type(str),
+    "boolean": _of_type(bool),
+    "float": _of_type(float),
+    "date": _of_type(date),
+    "uuid": _of_type(UUID),
+    "datetime": _datetime,
+    "decimal": _decimal,
+}
+
+
+def _or_instance(field: Any, accept: _Accept) -> _Accept:
+    model, target = field.related_model, field.target_field.attname
+    return lambda value: accept(vars(value).get(target) if type(value) is model else value)
+
+
+def _each(accept: _Accept, sizes: range) -> _Accept:
+    def accept_all(values: Any) -> Any:
+        if type(values) not in (list, tuple, set) or len(values) not in sizes:
+            return _REFUSED
+        accepted = [accept(value) for value in values]
+        return _REFUSED if any(value is _REFUSED for value in accepted) else accepted
+
+    return accept_all
+
+
+@lru_cache(maxsize=4096)
+def _argument(model: type[Model], key: str) -> tuple[ModelField, str, _Accept] | None:
+    name, separator, lookup = key.partition("__")
+    lookup, options = lookup if separator else "exact", model._meta
+    named = (each for each in options.concrete_fields if name in (each.name, each.attname))
+    field = options.pk if name == "pk" else next(named, None)
+    if field is None or field.column is None or field.generated or not shapes.is_plain_column(field):
+        return None
+    hooks = ("get_prep_value", "to_python", "get_lookup")
+    custom = overrides(field, *hooks) or overrides(value_field(field), *hooks)
+    if (
+        field.related_model
+        and separator
+        and any(each.name == lookup for each in field.related_model._meta.get_fields())
+    ):
+        return None
+    accept = _ACCEPT.get(kind_of(field))
+    if custom or not accept or not shapes.is_standard_lookup(field.get_lookup(lookup)):
+        return None
+    accept = _or_instance(field, accept) if field.is_relation else accept
+    ways = {
+        **dict.fromkeys(("exact", "gt", "gte", "lt", "lte"), accept),
+        "in": _each(accept, range(1, 1000)),
+        "range": _each(accept, range(2, 3)),
+        "isnull": _of_type(bool),
+    }
+    return (field, lookup, ways[lookup]) if lookup in ways else None

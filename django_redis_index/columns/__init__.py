@@ -1,0 +1,1 @@
+"""One column's values: how they are stored, compared and sorted. No I/O. Private."""

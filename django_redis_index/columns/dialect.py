@@ -1,0 +1,53 @@
+"""The facts about one database that decide how its values compare."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from typing import Any, NamedTuple
+
+UniqueKeys = frozenset[frozenset[str]]
+
+
+class TextRules(NamedTuple):
+    """Which comparisons on a text column are provably those of its UTF-8 bytes."""
+
+    equal: bool = False
+    ordered: bool = False
+    prefix: bool = False  # startswith
+    upper: bool = False  # iexact and istartswith, on the database's own UPPER() of the column
+
+
+class ColumnFacts(NamedTuple):
+    """What a column really is, whatever its field says."""
+
+    kinds: tuple[str, ...] = ()  # the codecs that compare as its type does
+    nullable: bool = True
+    text: TextRules = TextRules()
+
+
+def plain_name(column: str | None) -> str:
+    return (column or "").strip('"`').lower()
+
+
+@dataclass(frozen=True)
+class Dialect:
+    vendor: str
+    zone: tzinfo | None = None  # the connection's time zone; None without USE_TZ
+    native_uuid: bool = False
+    memoryviews: bool = False  # psycopg2 returns binary values as memoryview
+    columns: Mapping[tuple[str, str], ColumnFacts] = field(default_factory=dict)  # by table and plain name
+    unique: Mapping[str, UniqueKeys] = field(default_factory=dict)  # by table
+
+    def facts(self, model_field: Any) -> ColumnFacts:
+        return self.columns.get(
+            (model_field.model._meta.db_table, plain_name(model_field.column)), ColumnFacts()
+        )
+
+    def is_unique(self, *fields: Any) -> bool:
+        """Whether the database keeps two rows from having the same values in these fields of one table."""
+        columns = {plain_name(each.column) for each in fields}
+        return any(key <= columns for key in self.unique.get(fields[0].model._meta.db_table, ()))
+
+    @property
+    def nulls_last(self) -> bool:
+        return self.vendor == "postgresql"

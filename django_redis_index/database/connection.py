@@ -1,0 +1,277 @@
+"""One Django connection, as this package uses it. Subclasses hold what differs per database."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import closing, suppress
+from time import monotonic
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+from django.db import Error
+
+from django_redis_index._orm import connections as orm
+from django_redis_index.columns.dialect import plain_name
+from django_redis_index.database.side_effects import Link, SideEffects
+from django_redis_index.database.site import CHANGE, Site
+from django_redis_index.schema import registry
+from django_redis_index.schema.declaration import Declaration, Source
+
+T = TypeVar("T")
+DDL_PATIENCE = 10.0
+_DEFINES = re.compile(r"\b(?:CREATE|ALTER|DROP)\b", re.IGNORECASE)
+_TEMPORARY = re.compile(
+    r"\bCREATE\s+(?:\w+\s+)*?TEMP(?:ORARY)?\s+(?:TABLE|VIEW)\s+(?:IF NOT EXISTS\s+)?([^\s(]+)", re.IGNORECASE
+)
+_ISOLATES = re.compile(
+    r"(?:\b(?:SET|BEGIN|START)\b[^;]*|set_config\W*\w*)ISOLATION(?!\W*(?:LEVEL\W*|TO\W*)?READ.COMMITTED)",
+    re.IGNORECASE,
+)
+
+
+class Enclosure(NamedTuple):
+    """The statements around a piece of work. Those of `undo` and `always` must be safe to repeat."""
+
+    begin: Sequence[str]
+    end: Sequence[str] = ("COMMIT",)
+    undo: Sequence[str] = ("ROLLBACK",)
+    always: Sequence[str] = ()
+
+
+class Watch(NamedTuple):
+    """Expressions in SQL: how many triggers work, and two texts that change with whatever they cannot see."""
+
+    working: str
+    signature: str  # part of format 1, where every release must compute the same
+    shape: str = "''"
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+class Database(ABC):
+    begin_sql = "BEGIN"
+    now_sql: str
+    lock_sql = " FOR UPDATE SKIP LOCKED"
+    for_update_sql = " FOR UPDATE"
+    binary_collation: str
+    triggers_per_table = 3
+    has_arrays = False
+    #: A write can still be uncommitted when its `execute()` returns.
+    commits_late = False
+
+    #: Aliases on which this process has seen a name come to mean another table.
+    _roaming: ClassVar[set[str]] = set()
+    _side_effects: ClassVar[dict[tuple[str, str], SideEffects]] = {}
+
+    def __init__(self, connection: Any) -> None:
+        self.connection = connection
+        self.quote = connection.ops.quote_name
+        self._asked_for_snapshots = False
+        self._shadowed = ""
+
+    def execute(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
+        with closing(orm.driver_cursor(self.connection)) as cursor:
+            return self._execute_on(cursor, sql, params)
+
+    def _execute_on(self, cursor: Any, sql: str, params: Sequence[Any]) -> list[Any]:
+        try:
+            with self.connection.wrap_database_errors:
+                cursor.execute(sql, params or None)
+                return list(cursor.fetchall()) if cursor.description else []
+        except Error:
+            raise
+        except BaseException:  # from a signal's handler, such as a task's time limit
+            self._finish_statement()
+            raise
+
+    def _finish_statement(self) -> None:
+        """Make the connection usable after a statement that was interrupted."""
+        self.recover()
+
+    def lookup(self, sql: str, params: Sequence[Any]) -> list[Any]:
+        """Run a short SELECT that is run often, and names its tables in full."""
+        return self.execute(sql, params)
+
+    def atomically(self, work: Callable[[], T], patience: float | None = None) -> T:
+        """Run `work` in a short transaction of our own, or in the caller's if one is open.
+
+        Our own waits for locks no longer than `patience`. Django's state is not involved.
+        """
+        return work() if self.in_transaction() else self._enclosed(self.own_transaction(patience), work)
+
+    def with_a_write(self, work: Callable[[], T]) -> T:
+        """Like `atomically`, for work that includes the application's statement. It keeps its isolation."""
+        return work() if self.in_transaction() else self._enclosed(Enclosure([self.begin_sql]), work)
+
+    def change_schema(self, work: Callable[[], T], patience: float = DDL_PATIENCE) -> T:
+        """Like `atomically`, for work that may well be refused. That leaves a caller's transaction usable."""
+        if self.in_transaction() and self.connection.features.can_rollback_ddl:
+            savepoint = Enclosure(
+                ["SAVEPOINT dri_schema"], (), ["ROLLBACK TO dri_schema"], ["RELEASE dri_schema"]
+            )
+            return self._enclosed(savepoint, work)
+        return self.atomically(work, patience)
+
+    def _enclosed(self, enclosure: Enclosure, work: Callable[[], T]) -> T:
+        # Not a context manager: a signal can strike between its __enter__ and the block, and nothing would
+        # clean up. A transaction left open would take the application's next writes with it.
+        left = [*enclosure.undo, *enclosure.always]
+        try:
+            try:
+                for statement in enclosure.begin:
+                    self.execute(statement)
+                result = work()
+                for statement in enclosure.end:
+                    self.execute(statement)
+                left = list(enclosure.always)
+                return result
+            finally:
+                self._clean_up(left)
+        except BaseException:
+            self._clean_up(left)  # the signal may have struck the first attempt
+            raise
+
+    def _clean_up(self, left: list[str]) -> None:
+        while left:
+            with suppress(Error):
+                self.execute(left[0])
+            del left[0]
+
+    @abstractmethod
+    def own_transaction(self, patience: float | None) -> Enclosure: ...
+
+    def held_up(self, error: Exception) -> bool:
+        """Whether the error only says that another connection has a lock, which will pass."""
+        return False
+
+    def recover(self) -> None:
+        """After an error: drop a dead connection, so that the next query opens a new one."""
+        connection = self.connection
+        if connection.connection is not None and connection.autocommit and not connection.is_usable():
+            connection.close()
+
+    def in_transaction(self) -> bool:
+        connection = self.connection
+        return connection.connection is not None and (not connection.autocommit or self._driver_busy())
+
+    def sees_only_commits(self) -> bool:
+        """Whether a query would now see every commit, and nothing else. Only then may we sync."""
+        return self.connection.settings_dict["AUTOCOMMIT"] and not (self.in_transaction() or self.elsewhere())
+
+    def elsewhere(self) -> str:
+        """Why the names of mirrored tables mean other tables on this connection, if they do."""
+        return self._shadowed and f"A temporary table of this connection hides {self._shadowed}."
+
+    def keeps_snapshot(self, site: Site | None) -> bool:
+        """Whether a transaction may not see others' commits, which Redis would show."""
+        return self._asked_for_snapshots or bool(site and site.snapshots)
+
+    def observe(self, sql: str) -> None:
+        """Note a statement that may have changed the session."""
+        if _ISOLATES.search(sql):
+            self._asked_for_snapshots = True
+        if _DEFINES.search(sql):
+            self._side_effects.clear()
+            for name in _TEMPORARY.findall(sql):
+                if plain_name(name) in map(plain_name, registry.feeds()):
+                    self._shadowed = name
+                    self._roaming.add(self.connection.alias)
+
+    def observe_rewritten(self, given: str, sent: str) -> None:
+        """Note that another execute wrapper has changed a statement."""
+        self.observe(sent)
+
+    def connected(self) -> None:
+        self._asked_for_snapshots, self._shadowed = False, ""
+
+    def side_effects(self) -> SideEffects:
+        key = (self.connection.alias, self.connection.settings_dict["NAME"])
+        known = self._side_effects.get(key)
+        if known is None or monotonic() > known.expires:
+            try:
+                known = self._side_effects[key] = SideEffects(self.links())
+            except Error:  # the application's own statement will say what is wrong with the connection
+                return known or SideEffects(())
+        return known
+
+    def write(self, run: Callable[[], T]) -> T:
+        """Run a statement of the application's that fires our triggers."""
+        return run()
+
+    def try_log(self, table: str, record: Callable[[], None]) -> bool:
+        """Write the log in the application's transaction, unless it is gone or closed to us."""
+        try:
+            record()
+        except Error as error:
+            if not self._lacks_log(error):
+                raise
+            return False
+        return True
+
+    def _lacks_log(self, error: Error) -> bool:
+        return False
+
+    def scope(self) -> Hashable:
+        """Differs whenever the same table name could mean another table."""
+        name: str = self.connection.settings_dict["NAME"]
+        return name
+
+    def scope_is_per_thread(self) -> bool:
+        return self.connection.alias in self._roaming
+
+    def server(self) -> str:
+        """A name for the server that its replicas share, where there is one."""
+        return ""
+
+    def identity(self) -> str:
+        return str(self.connection.settings_dict["NAME"])
+
+    def has_log(self) -> bool:
+        return CHANGE in self.connection.introspection.table_names()
+
+    def escapes_triggers(self, sql: str) -> bool:
+        """Whether the statement may change rows without a trace in the log or the signature."""
+        return False
+
+    def leaves_results(self, sql: str) -> bool:
+        """Whether the connection may take no other statement until this one's results have been read."""
+        return False
+
+    def schema_of(self, table: str) -> str:
+        """The schema that the name now leads to, where there are schemas."""
+        return ""
+
+    def has_schema(self, schema: str) -> bool:
+        return True
+
+    def delete_changes_sql(self, table: str) -> str:
+        return f"DELETE FROM {table}"
+
+    @abstractmethod
+    def _driver_busy(self) -> bool:
+        """Whether a transaction was begun by raw SQL."""
+
+    @abstractmethod
+    def inspect(self, declaration: Declaration) -> Site | None:
+        """None while one of the tables is missing. Never fails inside a caller's transaction."""
+
+    @abstractmethod
+    def index_names(self, feed_table: str) -> list[str]: ...
+
+    @abstractmethod
+    def links(self) -> list[Link]:
+        """Every way in which a write to one table of this database leads to another."""
+
+    @abstractmethod
+    def watch(self, site: Site, declaration: Declaration, names: list[str]) -> Watch: ...
+
+    @abstractmethod
+    def create_triggers(self, site: Site, feed: str, source: Source) -> None: ...
+
+    def update_triggers(self, site: Site, feed: str, source: Source) -> bool:
+        """Bring working triggers up to date. Returns whether changes may have been missed meanwhile."""
+        return False
+
+    @abstractmethod
+    def drop_triggers(self, prefix: str) -> None: ...

@@ -1,0 +1,171 @@
+"""Reads a mirror's rows from the database, in their stored form."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import QuerySet
+from django.db.models.functions import Upper
+
+from django_redis_index._orm import sql_queries
+from django_redis_index.columns.column import Column, Row
+from django_redis_index.database.connection import Database
+from django_redis_index.database.site import Site
+from django_redis_index.exceptions import RedisIndexError
+from django_redis_index.schema.layout import Key, Layout
+
+#: A unique key, and a row's stored values in it.
+UniqueValue = tuple[tuple[Column, ...], tuple[Any, ...]]
+
+
+def param(database: Database, column: Column, value: Any) -> Any:
+    """A stored value as the driver takes it."""
+    connection = database.connection
+    if column.codec.kind == "duration" and not connection.features.has_native_duration_field:
+        return value // timedelta(microseconds=1)
+    if column.codec.kind == "time":
+        return connection.ops.adapt_timefield_value(value)
+    return column.codec.param(value)
+
+
+def _is_among(columns: str, width: int, count: int) -> str:
+    mark = f"({', '.join(['%s'] * width)})" if width > 1 else "%s"
+    return f"({columns}) IN ({', '.join([mark] * count)})"
+
+
+class Table:
+    def __init__(self, layout: Layout, site: Site, database: Database) -> None:
+        self.layout, self.site = layout, site
+        declaration = layout.declaration
+        rows: QuerySet[Any] = QuerySet(declaration.model).order_by()
+        if declaration.condition:
+            rows = rows.filter(declaration.condition)
+        self.columns = [*layout.own, *layout.upper.values()]
+        selected = [Upper(column.field.attname) if column.upper else column.name for column in self.columns]
+        self.select = self._compile(database, rows.values_list(*selected))
+        self.select_keys = self._compile(database, rows.values_list(*(column.name for column in layout.pk)))
+        self.glue = " AND " if " WHERE " in self.select_keys[0] else " WHERE "
+        table = self._name(declaration.model._meta.db_table)
+        self.key = ", ".join(f"{table}.{database.quote(column.field.column)}" for column in layout.pk)
+        self.marks = ", ".join(["%s"] * len(layout.pk))
+        # As arrays, many-to-many links come with their row and save a round trip.
+        kinds = {column.codec.kind for column in layout.many.values()}
+        self._inline = database.has_arrays and kinds <= {"integer", "uuid"}
+        arrays = [
+            f", ARRAY({self._links(database, keys, keys[1:])} = {self.key})"
+            for keys in (layout.many if self._inline else ())
+        ]
+        self._whole = self.select[0].replace(f" FROM {table}", f"{''.join(arrays)} FROM {table}", 1)
+        models = [declaration.model, *declaration.model._meta.get_parent_list()]
+        #: As in a partitioned table, whose real key has a further column.
+        self._may_repeat = not all(layout.dialect.is_unique(*each._meta.pk_fields) for each in models)
+        self._one = self._whole + self._among(1)
+
+    def _links(self, database: Database, keys: tuple[Any, Any], wanted: Sequence[Any]) -> str:
+        """A SELECT on a through table, up to the comparison of its column for our pk."""
+        ours, theirs = (f"link.{database.quote(key.column)}" for key in keys)
+        columns = ", ".join(f"link.{database.quote(key.column)}" for key in wanted)
+        through = self._name(keys[0].model._meta.db_table)
+        return f"SELECT {columns} FROM {through} link WHERE {theirs} IS NOT NULL AND {ours}"
+
+    def _name(self, table: str) -> str:
+        return self.site.tables[table].replace("%", "%%")
+
+    def _compile(self, database: Database, rows: QuerySet[Any, Any]) -> tuple[str, tuple[Any, ...]]:
+        # Qualified, because the search path may have moved to another tenant by the time we sync.
+        sql, params = sql_queries.select_sql(rows, database.connection)
+        names = {
+            database.quote(each.table): self._name(each.table) for each in self.layout.declaration.sources
+        }
+        pattern = f"(?<= FROM | JOIN )({'|'.join(map(re.escape, names))})(?= |$)"
+        return re.sub(pattern, lambda match: names[match[0]], sql), params
+
+    def _params(self, pks: Sequence[Key]) -> list[Any]:
+        return [
+            column.codec.param(value) for pk in pks for column, value in zip(self.layout.pk, pk, strict=True)
+        ]
+
+    def _among(self, count: int) -> str:
+        return self.glue + _is_among(self.key, len(self.layout.pk), count)
+
+    def fetch(self, database: Database, pks: Sequence[Key]) -> list[Row]:
+        """The rows that exist and meet the condition."""
+        if len(pks) == 1:
+            return self._stored(database, database.lookup(self._one, [*self.select[1], *self._params(pks)]))
+        return self._read(database, self._among(len(pks)), pks) if pks else []
+
+    def holding(
+        self, database: Database, values: Collection[UniqueValue], pks: Sequence[Key] = ()
+    ) -> list[Row]:
+        """The rows that have one of these unique values or pks, in one snapshot."""
+        by_key = defaultdict(list)
+        for key, value in values:
+            by_key[key].append(value)
+        tests, params = [_is_among(self.key, len(self.layout.pk), len(pks))] * bool(pks), self._params(pks)
+        for key, wanted in by_key.items():
+            names = (
+                f"{self._name(c.field.model._meta.db_table)}.{database.quote(c.field.column)}" for c in key
+            )
+            tests.append(_is_among(", ".join(names), len(key), len(wanted)))
+            params += (param(database, *pair) for value in wanted for pair in zip(key, value, strict=True))
+        found = database.execute(
+            f"{self._whole}{self.glue}({' OR '.join(tests)})", [*self.select[1], *params]
+        )
+        return self._stored(database, found)
+
+    def page(self, database: Database, after: Key | None, size: int) -> list[Row]:
+        where = f"{self.glue}({self.key}) > ({self.marks})" if after else ""
+        limit = size + self._may_repeat  # or the next page would begin after a repeated pk
+        return self._read(database, f"{where} ORDER BY {self.key} LIMIT {limit}", [after] if after else [])[
+            :size
+        ]
+
+    def existing(self, database: Database, pks: Sequence[Key]) -> list[Row]:
+        """Those of the pks that `fetch` would find."""
+        sql, params = self.select_keys
+        found = database.execute(sql + self._among(len(pks)), [*params, *self._params(pks)]) if pks else []
+        return self.layout.from_driver(self.layout.pk, found)
+
+    def count(self, database: Database, limit: int | None = None) -> int:
+        sql, params = self.select_keys
+        bound = "" if limit is None else f" LIMIT {limit}"
+        return int(database.execute(f"SELECT count(*), %s FROM ({sql}{bound}) counted", [0, *params])[0][0])
+
+    def _read(self, database: Database, rest: str, pks: Sequence[Key]) -> list[Row]:
+        found = database.execute(self._whole + rest, [*self.select[1], *self._params(pks)])
+        return self._stored(database, found)
+
+    def _stored(self, database: Database, found: list[Row]) -> list[Row]:
+        rows = self._with_links(database, found)
+        if self._may_repeat:
+            for pk, times in Counter(map(self.layout.pk_of, rows)).most_common(1):
+                if times > 1:
+                    raise RedisIndexError(
+                        f"{times} rows of {self.layout.declaration.label} have the primary key {list(pk)}. "
+                        "Give the model a primary key that is unique, such as a CompositePrimaryKey."
+                    )
+        return rows
+
+    def _with_links(self, database: Database, found: list[Row]) -> list[Row]:
+        if not (found and self.layout.many):
+            return self.layout.from_driver(self.columns, found)
+        width = len(self.columns)
+        rows = self.layout.from_driver(self.columns, [row[:width] for row in found])
+        if self._inline:
+            return [
+                (*row, *(sorted(set(links)) for links in whole[width:]))
+                for row, whole in zip(rows, found, strict=True)
+            ]
+        owners = [self.layout.pk_of(row) for row in rows]
+        for keys, column in self.layout.many.items():
+            marks = ", ".join(["%s"] * len(owners))
+            links = database.execute(
+                f"{self._links(database, keys, keys)} IN ({marks})", self._params(owners)
+            )
+            linked = defaultdict(set)
+            for owner, value in self.layout.from_driver((*self.layout.pk, column), links):
+                linked[owner].add(value)
+            rows = [(*row, sorted(linked[owner])) for row, (owner,) in zip(rows, owners, strict=True)]
+        return rows

@@ -1,0 +1,85 @@
+"""What the commands share: their arguments, their errors and their progress."""
+
+from argparse import ArgumentParser
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import monotonic
+from typing import Any
+
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management.base import BaseCommand, CommandError, SystemCheckError
+from django.db import Error, connections
+from tqdm import tqdm
+
+from django_redis_index.database.connection import Database
+from django_redis_index.exceptions import RedisIndexError
+from django_redis_index.schema.declaration import Declaration
+from django_redis_index.sync import mirror as mirrors
+
+_LINE_SECONDS = 5
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def size(count: int) -> str:
+    return str(tqdm.format_sizeof(count, "B")) if count >= 1000 else f"{count}B"
+
+
+def memory_lines(memory: dict[str, int]) -> list[str]:
+    parts = [*memory.items(), ("in all", sum(memory.values()))] if memory else []
+    return [f"{size(count):>8}  {name}" for name, count in parts]
+
+
+class MirrorCommand(BaseCommand):
+    #: The exit code when the command cannot do its job.
+    failure = 1
+    labels_help = "Default: every mirrored model."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("labels", nargs="*", metavar="app[.Model]", help=self.labels_help)
+        parser.add_argument(
+            "--database", choices=tuple(connections), help="Default: the one that each model is written to."
+        )
+
+    def execute(self, *args: Any, **options: Any) -> Any:
+        self.verbosity = options["verbosity"]
+        try:
+            return super().execute(*args, **options)
+        except (RedisIndexError, Error, ImproperlyConfigured, SystemCheckError) as error:
+            raise CommandError(str(error), returncode=self.failure) from error
+
+    def select(
+        self, labels: list[str], using: str | None, quiet: bool = False
+    ) -> list[tuple[Declaration, Database]]:
+        chosen = mirrors.select(labels, using)
+        if not chosen and not quiet:
+            self.say("No model is mirrored. Add RedisIndexMixin to one.")
+        return chosen
+
+    def say(self, line: str) -> None:
+        if self.verbosity:
+            self.stdout.write(line)
+            self.stdout.flush()
+
+    @contextmanager
+    def progress(
+        self, name: str, total: Callable[[], int], quiet: bool = False
+    ) -> Iterator[Callable[[int], object]]:
+        """Yields a function that takes the rows done so far. A bar on a terminal, plain lines elsewhere."""
+        if quiet or not self.verbosity:
+            yield lambda done: None
+        elif self.stdout.isatty():
+            with tqdm(desc=name, total=total(), unit=" rows", leave=False) as bar:
+                yield lambda done: bar.update(done - bar.n)
+        else:
+            started = last = monotonic()
+
+            def line(done: int) -> None:
+                nonlocal last
+                if monotonic() - last >= _LINE_SECONDS:
+                    last = monotonic()
+                    self.say(f"{name}: {done:,} rows so far, {done / (last - started):,.0f} a second")
+
+            yield line

@@ -1,0 +1,133 @@
+"""Asking a mirror: whether this connection may, and under which lease."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from functools import partial
+from time import monotonic
+
+from django.core.exceptions import SynchronousOnlyOperation
+from django.db import connections
+
+from django_redis_index._orm import connections as orm
+from django_redis_index.capture.writes import Writes, transaction_in_context, writes_of
+from django_redis_index.exceptions import (
+    DatabaseUnfit,
+    InTransaction,
+    NoLease,
+    NotServed,
+    PastLimit,
+)
+from django_redis_index.indexes.filters import MAX_FACET_VALUES
+from django_redis_index.query.execution.steps import Steps
+from django_redis_index.schema.declaration import Declaration
+from django_redis_index.store import searching
+from django_redis_index.store.keys import Generation
+from django_redis_index.store.scripts import Call, Reply
+from django_redis_index.store.searching import Lag
+from django_redis_index.store.transport import transport
+from django_redis_index.sync import upkeep
+from django_redis_index.sync.mirror import Mirror, locate
+from django_redis_index.sync.rebuild import refuse_unfit
+
+_LIMITS = {
+    b"rows": f"The query returns more than {searching.MAX_ROWS} rows.",
+    b"bytes": "The rows are more than 4 MB together.",
+    b"steps": "The indexes leave too many rows to look through.",
+    b"values": f"The field has more than {MAX_FACET_VALUES} values.",
+    b"changed": "The field's values changed during the read.",
+    b"amounts": "A summed value is too large or too precise for an exact total.",
+}
+
+
+def session(alias: str) -> Writes:
+    """The connection whose transaction a read belongs to."""
+    writes = writes_of(connections[alias])
+    if writes.connection.connection is None:
+        # On an event loop this is a stand-in, and the connection that counts lives in a thread.
+        if (
+            transaction_in_context() or writes.database.scope_is_per_thread()
+        ) and asyncio._get_running_loop():
+            raise SynchronousOnlyOperation
+    elif writes.connection.in_atomic_block and orm.in_test_case(writes.connection):
+        raise InTransaction("A TestCase never commits, so it reads from SQL.")
+    elif reason := writes.database.elsewhere():
+        raise DatabaseUnfit(reason)
+    return writes
+
+
+def readable(declaration: Declaration, alias: str) -> Mirror:
+    """The mirror, unless this connection would see something else than it holds."""
+    transport()
+    writes = session(alias)
+    database = writes.database
+    if writes.connection.needs_rollback:
+        raise InTransaction("This transaction has failed.")
+    mirror = locate(declaration, database)
+    if mirror.site.refusal:  # others may keep a lease on what this connection must not see
+        refuse_unfit(mirror)
+    if writes.has_written(mirror):
+        raise InTransaction(f"This transaction has written {declaration.label}, so it reads it from SQL.")
+    if database.in_transaction() and database.keeps_snapshot(mirror.site):
+        hint = 'Set OPTIONS["transaction_mode"] to "IMMEDIATE".' if database.commits_late else ""
+        raise InTransaction("This transaction reads from a snapshot, which Redis does not have.", hint)
+    return mirror
+
+
+def renew(mirror: Mirror, wait: bool, asked: float) -> NotServed | None:
+    try:
+        if wait or mirror.lease.renewed <= asked:  # tasks that find no lease together queue for one thread
+            started = monotonic()
+            upkeep.renew(mirror, wait=wait)
+            mirror.lease.renewed = started
+    except NotServed as refusal:
+        return refusal
+    return None
+
+
+def _epoch(reply: Reply) -> object:
+    return reply[1].rpartition(b" ")[2]
+
+
+def ask(
+    mirror: Mirror, partitions: Sequence[int], build: Callable[[Generation, Lag], Call], wait: bool
+) -> Steps[list[Reply]]:
+    """One reply per partition, each given under a lease. Catches up first if it has to."""
+    lease, live = mirror.lease, mirror.store.live
+    if lease.owes_void:
+        yield lease.void
+    renewals = 3 if wait else 1
+    for _ in range(7):
+        asked, calls, unchecked = monotonic(), [], {}
+        for number in partitions:
+            generation = live[number]
+            if not (proof := lease.recently_checked(generation, asked)):
+                proof, unchecked[number] = lease.longest_age(asked), generation
+            calls.append(build(generation, proof))
+        replies: list[Reply] = yield calls
+        if len(replies) == 1 and replies[0][0] == 0 and not unchecked:
+            return replies
+        aging, words = False, set()
+        for number, reply in zip(partitions, replies, strict=True):
+            if reply[0] == 0:
+                if number in unchecked:
+                    lease.accepted(unchecked[number], reply[1], asked)
+            elif reply[0] == 1:
+                aging = True
+            elif reply[0] == b"limit":
+                raise PastLimit(_LIMITS[reply[1]])
+            else:
+                words.add(reply[0])
+                if reply[0] == b"moved":
+                    mirror.store.moved(number, reply[1])
+        # A row or a unique value that changes partition starts a new epoch. Replies from two might lack it.
+        if not words and len(set(map(_epoch, replies))) < 2:
+            if aging and lease.take_renewal():
+                yield partial(renew, mirror, False, asked)
+            return replies
+        if words != {b"moved"}:
+            if not renewals:
+                break
+            renewals -= 1
+            if refusal := (yield partial(renew, mirror, wait, asked)):
+                raise refusal
+    raise NoLease("Writes keep voiding the lease.")

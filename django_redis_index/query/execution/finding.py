@@ -1,0 +1,165 @@
+"""Runs a `Find`: its stored rows, or their number."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from django_redis_index.columns.column import Row
+from django_redis_index.exceptions import NoLease, PastLimit, Unsupported
+from django_redis_index.indexes.filters import single_values
+from django_redis_index.indexes.predicates import Leaf, select, sort
+from django_redis_index.query.execution.asking import ask
+from django_redis_index.query.execution.steps import Steps, together
+from django_redis_index.query.planning import advice
+from django_redis_index.query.planning.access import Access
+from django_redis_index.query.planning.plan import Binding, Find, Semijoin
+from django_redis_index.store import searching
+from django_redis_index.store.keys import Generation
+from django_redis_index.store.scripts import Call, Reply
+from django_redis_index.store.searching import MAX_ROWS, Lag, SearchCall
+from django_redis_index.sync.mirror import Mirror
+
+MAX_JOINED = 100
+MAX_OFFSET = 2**31
+
+
+class Repeated(NoLease):
+    """A new row has reached Redis before the removal of the one whose unique value it took."""
+
+    mirror: Mirror
+
+
+def _repeated(mirror: Mirror) -> Repeated:
+    refusal = Repeated("Two rows have one unique value until the mirror has caught up.")
+    refusal.mirror = mirror
+    return refusal
+
+
+def join_keys(find: Find, binding: Binding) -> Steps[None]:
+    yield from together([_keys(each, binding) for each in find.semijoins if each not in binding.keys])
+
+
+def _keys(semijoin: Semijoin, binding: Binding) -> Steps[None]:
+    found, at = (yield from rows(semijoin.source, binding, 0, MAX_JOINED + 1)), semijoin.target.position
+    if len(found) > MAX_JOINED:
+        raise PastLimit(f"More than {MAX_JOINED} rows of {semijoin.source.mirror.declaration.label} match.")
+    values = [row[at] for row in found if row[at] is not None]
+    binding.keys[semijoin] = Leaf(semijoin.column, {semijoin.column.key(value): value for value in values})
+
+
+def rows(find: Find, binding: Binding, start: int, stop: int | None) -> Steps[list[Row]]:
+    if find.semijoins:
+        yield from join_keys(find, binding)
+    access, mirror = find.access(binding), find.mirror
+    if access.names is not None or access.probes:
+        return sort((yield from _all_rows(find, binding, access)), access.terms)[start:stop]
+    # Each partition gives its best rows up to the end of the page, and the page is cut from them all.
+    alone = len(access.partitions) == 1
+    offset = start if alone else 0
+    unbounded = stop is None or stop - offset > MAX_ROWS
+    if start >= MAX_OFFSET or (unbounded and offset < start and start >= MAX_ROWS):
+        raise PastLimit("The page is too far from the start.", "Page by a key instead of an offset.")
+    limit = MAX_ROWS if stop is None or unbounded else stop - offset
+    try:
+        replies = yield from _ask(mirror, access, offset, limit, unbounded, binding.wait)
+    except PastLimit as refusal:
+        raise _with_hint(refusal, find, binding, unbounded) from None
+    found, skipped, in_order = [], offset, access.in_order and alone
+    for reply in replies:
+        part = mirror.layout.rows.decode(reply[-1])
+        if len(reply) > 3 and reply[2] == b"candidates":
+            part, skipped, in_order = select(find.predicate(binding), part), 0, False
+        elif len(reply) > 3 and reply[2] == b"ties":
+            skipped, in_order = reply[3], False
+        found += part
+    if unbounded and len(found) > MAX_ROWS:
+        raise PastLimit(f"The query returns more than {MAX_ROWS} rows.", "Slice it.")
+    if access.unique and len(found) > 1:
+        values = set(zip(*(column.keys(found) for column in access.unique[0]), strict=True))
+        if len(values) < len(found):
+            raise _repeated(mirror)
+    if in_order:
+        return found
+    return sort(found, access.terms)[start - skipped : None if stop is None else stop - skipped]
+
+
+def count(find: Find, binding: Binding) -> Steps[int]:
+    if find.semijoins:
+        yield from join_keys(find, binding)
+    access, mirror = find.access(binding), find.mirror
+    if access.names is not None or access.probes:
+        return len((yield from _all_rows(find, binding, access)))
+    try:
+        if access.scan and access.scan.whole and (values := single_values(access.filter)):
+            replies = yield from ask(
+                mirror, access.partitions, partial(searching.overlap_call, values), binding.wait
+            )
+        else:
+            replies = yield from _ask(mirror, access, 0, 0, False, binding.wait)
+    except PastLimit as refusal:
+        raise _with_hint(refusal, find, binding, False) from None
+    total = 0
+    for reply in replies:
+        if reply[2] == b"candidates":
+            total += len(select(find.predicate(binding), mirror.layout.rows.decode(reply[-1])))
+        else:
+            total += reply[-1]
+    if access.unique and total > access.unique[1]:
+        raise _repeated(mirror)
+    return total
+
+
+def _ask(
+    mirror: Mirror, access: Access, offset: int, limit: int, unbounded: bool, wait: bool
+) -> Steps[list[Reply]]:
+    """Each reply ends with its rows, or with a `limit` of 0 with their number."""
+    scan = access.scan
+    if scan and not access.filter and scan.mode == "plain" and len(scan.ranges) == 1:
+        return ask(
+            mirror, access.partitions, partial(searching.page_call, scan, offset, limit, unbounded), wait
+        )
+
+    def search(generation: Generation, lag: Lag) -> Call:
+        page = {"offset": offset, "limit": limit + unbounded, "unbounded": unbounded}
+        return SearchCall(generation, lag).build(scan, access.filter, access.sources, None, **page)
+
+    return ask(mirror, access.partitions, search, wait)
+
+
+def _with_hint(refusal: PastLimit, find: Find, binding: Binding, unbounded: bool) -> PastLimit:
+    access = binding.chosen[find]
+    if access.scan and (unbounded or not (access.filter or access.sources)):
+        return PastLimit(refusal.reason, "Slice it.")
+    return PastLimit(
+        refusal.reason, advice.suggestion(find.mirror.layout, find.predicate(binding), access.terms)
+    )
+
+
+def fetch(mirror: Mirror, names: list[bytes], partitions: Sequence[int], wait: bool) -> Steps[list[Row]]:
+    """The rows with these names, in any order."""
+    layout = mirror.layout
+    if not names:
+        return []
+    shares: dict[int, list[bytes]] = dict.fromkeys(partitions, names)
+    if layout.partitions > 1 and layout.partition_by is None:
+        shares = {}
+        for name in names:
+            shares.setdefault(layout.partition(name), []).append(name)
+
+    def build(generation: Generation, lag: Lag) -> Call:
+        return searching.fetch_call(generation, lag, shares[generation.partition])
+
+    replies = yield from ask(mirror, list(shares), build, wait)
+    return [row for reply in replies for row in layout.rows.decode(reply[2])]
+
+
+def _all_rows(find: Find, binding: Binding, access: Access) -> Steps[list[Row]]:
+    mirror = find.mirror
+    if access.names is not None:
+        found = yield from fetch(mirror, access.names, access.partitions, binding.wait)
+    else:
+        replies = yield from _ask(mirror, access, 0, MAX_ROWS, True, binding.wait)
+        found = [row for reply in replies for row in mirror.layout.rows.decode(reply[-1])]
+        spellings = {key for each in filter(None, [access.scan]) for key in each.index.columns[0].keys(found)}
+        if not len(found) == len(spellings) == access.probes:
+            raise Unsupported("No row is spelled exactly so, and the database's collation may match others.")
+    return select(find.predicate(binding), found) if access.tested else found

@@ -1,0 +1,90 @@
+"""Why no index serves a query, and the declaration that would."""
+
+from collections.abc import Sequence
+
+from django_redis_index.columns.column import Column
+from django_redis_index.exceptions import NoIndex, Unsupported, unsupported
+from django_redis_index.indexes import KINDS, Index
+from django_redis_index.indexes.kind import Wish
+from django_redis_index.indexes.leaderboards import Board
+from django_redis_index.indexes.predicates import Leaf, Predicate, Term, conjuncts, leaves
+from django_redis_index.schema.layout import Layout
+
+_BINARY = {
+    "postgresql": '"C"',
+    "sqlite": '"BINARY"',
+    "mysql": '"utf8mb4_0900_bin" ("utf8mb4_nopad_bin" on MariaDB)',
+}
+
+
+def add_hint(layout: Layout, *indexes: Index) -> str:
+    return (
+        f"Add {' and '.join(map(repr, indexes))} to {layout.declaration.model.__name__}.RedisIndex.indexes."
+    )
+
+
+def _hint(layout: Layout, wish: Wish) -> str:
+    """What the first kind of index that can help says. Empty if there is none to add."""
+    for kind in KINDS:
+        if wanted := {repr(index): index for index in kind._advise(wish)}:
+            missing = [wanted[name] for name in wanted if name not in [each.name for each in layout.indexes]]
+            return add_hint(layout, *missing) if missing else ""
+    return ""
+
+
+def suggestion(layout: Layout, predicate: Predicate, terms: Sequence[Term]) -> str:
+    tests = [each for each in conjuncts(predicate) if isinstance(each, Leaf) and not each.column.many]
+    if hint := _hint(layout, Wish(layout.pk, layout.indexes, predicate, terms)):
+        return hint
+    if tests and terms and all(term.column in layout.pk for term in terms):
+        return (
+            f"Order by {min(tests, key=lambda test: test.finite).column.field.name!r}, or narrow the query."
+        )
+    return ""
+
+
+def no_index(layout: Layout, predicate: Predicate, terms: Sequence[Term]) -> NoIndex:
+    def names(columns: list[Column]) -> str:
+        return ", ".join(dict.fromkeys(repr(column.field.name) for column in columns))
+
+    tested = names([leaf.column for leaf in leaves(predicate)])
+    ordered = names([term.column for term in terms if term.column not in layout.pk])
+    wishes = " and ".join(
+        filter(None, (tested and f"finds rows by {tested}", ordered and f"orders by {ordered}"))
+    )
+    reason = f"{layout.declaration.label}: no Redis index {wishes or 'has this order'}."
+    return NoIndex(reason, suggestion(layout, predicate, terms))
+
+
+def no_board(layout: Layout, wanted: Board, predicate: Predicate) -> NoIndex:
+    wish = Wish(layout.pk, layout.indexes, predicate, grouped=wanted.column, summed=wanted.summed)
+    usual = "A leaderboard ranks one column, over all rows or over those with one value of another column."
+    return NoIndex(
+        f"{layout.declaration.label}: no leaderboard ranks these rows.", _hint(layout, wish) or usual
+    )
+
+
+def no_links(layout: Layout, name: str) -> NoIndex:
+    return NoIndex(
+        f"No Redis index covers {name!r}.", _hint(layout, Wish(layout.pk, layout.indexes, links=name))
+    )
+
+
+def not_stored(layout: Layout, column: Column) -> NoIndex:
+    name, model = column.field.name, layout.declaration.model.__name__
+    deferred = name in layout.declaration.options.get("defer", ())
+    hint = (
+        f"Remove it from {model}.RedisIndex.defer." if deferred else f"List it in {model}.RedisIndex.include."
+    )
+    return NoIndex(f"{layout.declaration.label}: {name!r} is kept out of Redis.", hint)
+
+
+def incomparable(layout: Layout, column: Column, what: str) -> Unsupported:
+    if column.foreign_type or (
+        column.codec.kind == "text" and "text" not in layout.dialect.facts(column.field).kinds
+    ):
+        return unsupported(f"{what} {column.field.name!r}, whose column is of another type than the field")
+    if column.codec.kind != "text":
+        return unsupported(f"{what} {column.field.name!r}, a field of this type")
+    reason = f"The collation of {column.field.name!r} is the database's own, so {what} it needs SQL."
+    return Unsupported(reason, f"Give the field the db_collation {_BINARY[layout.dialect.vendor]}.")

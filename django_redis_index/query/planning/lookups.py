@@ -1,0 +1,150 @@
+"""One Django lookup as a predicate, where Redis provably gives the database's answer."""
+
+from datetime import date, datetime, time, timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db import connections
+from django.db.models.functions import Upper
+from django.utils import timezone
+
+from django_redis_index._orm.shapes import Comparison
+from django_redis_index.columns import ordering
+from django_redis_index.columns.codecs import value_field
+from django_redis_index.columns.column import Column
+from django_redis_index.exceptions import NoIndex, PastLimit, unsupported
+from django_redis_index.indexes import SortedIndex
+from django_redis_index.indexes.filters import MAX_RANGES
+from django_redis_index.indexes.predicates import FALSE, TRUE, Leaf, Predicate, Span
+from django_redis_index.query.planning.advice import add_hint, incomparable
+from django_redis_index.schema.layout import Layout
+
+_FIRST, _LAST = ordering.VALUES
+_ASCII_UPPER = str.maketrans("abcdefghijklmnopqrstuvwxyz", "ABCDEFGHIJKLMNOPQRSTUVWXYZ")
+
+
+class Lookups:
+    def __init__(self, layout: Layout, alias: str) -> None:
+        self.layout, self.alias = layout, alias
+
+    def translate(self, column: Column, test: Comparison, negated: bool, decisive: bool) -> Predicate:
+        """`decisive`: every row of the result must pass this test."""
+        if test.lookup == "isnull":
+            if type(test.value) is not bool:
+                raise unsupported("isnull with a value that is not True or False")
+            return Leaf(column, {column.null: None}, negated=test.value == negated)
+        try:
+            leaf = self._by_calendar(column, test) if test.transform else self._leaf(column, test, decisive)
+        except (ValueError, TypeError, ArithmeticError):
+            raise unsupported(
+                f"this value for {column.field.name!r}, which is left to the database"
+            ) from None
+        if test.lookup == "in" and not leaf.points and not leaf.spans:
+            return TRUE if negated else FALSE  # Django drops the test, NULL rows and all
+        if negated:
+            leaf.negated = True
+            if not column.many:
+                leaf.points[column.null] = None  # NOT of unknown is unknown
+        return leaf
+
+    def operand(self, column: Column, value: Any) -> Any:
+        codec = column.codec
+        if column.prepares:
+            value = value_field(column.field).get_db_prep_value(value, connections[self.alias], prepared=True)
+        if type(value) is not codec.native:
+            if not isinstance(value, codec.native or ()) or isinstance(value, datetime):
+                raise TypeError(value)
+            value = str.__str__(value) if isinstance(value, str) else value  # an enum's value
+        return codec.operand(value)
+
+    def _leaf(self, column: Column, test: Comparison, decisive: bool) -> Leaf:
+        lookup, codec = test.lookup, column.codec
+        if lookup in ("exact", "in"):
+            given = [test.value] if lookup == "exact" else [each for each in test.value if each is not None]
+            if len(given) > MAX_RANGES:
+                raise PastLimit(f"`in` has more than {MAX_RANGES} values.")
+            unique = decisive and codec.kind == "text" and column.unique
+            if not codec.equal and not unique:
+                raise incomparable(self.layout, column, "equality on")
+            values = [self.operand(column, each) for each in given]
+            return Leaf(column, {codec.key(each): each for each in values}, unsure=not codec.equal)
+        if column.many:
+            raise unsupported(f"{lookup} on a many-to-many field")
+        if lookup in ("iexact", "startswith", "istartswith"):
+            return self._like(column, lookup, test.value)
+        if not codec.ordered:
+            raise incomparable(self.layout, column, "a range on")
+        low, high = test.value if lookup == "range" else (test.value, test.value)
+        first, last = (codec.key(self.operand(column, each)) for each in (low, high))
+        return Leaf(column, {}, spans_of(lookup, first, ordering.after(last)))
+
+    def _like(self, column: Column, lookup: str, value: Any) -> Leaf:
+        if column.codec.kind != "text" or type(value) is not str or column.prepares:
+            raise TypeError(value)
+        text, sqlite = column.codec.operand(value), self.layout.dialect.vendor == "sqlite"
+        if sqlite and len(text) > 10_000:  # it may refuse a long pattern
+            raise ValueError(value)
+        if lookup != "startswith" or sqlite:  # SQLite's LIKE always ignores the case of ASCII letters
+            name = column.field.name
+            if not column.rules.upper:
+                raise unsupported(f"{lookup} on {name!r}: this database's rules for case are its own")
+            if not sqlite and not text.isascii():
+                raise unsupported(f"{lookup} with letters outside ASCII, whose case depends on the locale")
+            if column not in self.layout.upper:
+                hint = add_hint(self.layout, SortedIndex(Upper(name)))
+                raise NoIndex(f"No Redis index has {name!r} without its case, for {lookup}.", hint)
+            column, text = self.layout.upper[column], text.translate(_ASCII_UPPER)
+        elif not column.rules.prefix:
+            raise incomparable(self.layout, column, "startswith on")
+        if lookup == "iexact":
+            return Leaf(column, {column.key(text): text})
+        stem = ordering.open_binary(text.encode())
+        return Leaf(column, {}, ((stem, ordering.after(stem)),))
+
+    def _by_calendar(self, column: Column, test: Comparison) -> Leaf:
+        """`__date` and `__year`, as ranges in the current time zone."""
+        lookup, by_year = test.lookup, test.transform == "year"
+        known = ("exact", "gt", "gte", "lt", "lte", *(() if by_year else ("range", "in")))
+        if lookup not in known or column.codec.kind not in ("date", "datetime"):
+            raise unsupported(f"__{test.transform}__{lookup}")
+
+        def bounds(value: Any) -> tuple[bytes, bytes]:
+            if type(value) not in [int if by_year else date]:
+                raise TypeError(value)
+            first, last = (date(value, 1, 1), date(value, 12, 31)) if by_year else (value, value)
+            ends = (first, last) if column.codec.kind == "date" else self._day_ends(first, last, by_year)
+            low, high = (column.key(self.operand(column, each)) for each in ends)
+            return low, ordering.after(high)
+
+        if lookup == "in":
+            return Leaf(column, {}, tuple(bounds(each) for each in set(test.value) - {None}))
+        low, high = test.value if lookup == "range" else (test.value, test.value)
+        return Leaf(column, {}, spans_of(lookup, bounds(low)[0], bounds(high)[1]))
+
+    def _day_ends(self, first: date, last: date, by_year: bool) -> list[datetime]:
+        ends = [datetime.combine(first, time.min), datetime.combine(last, time.max)]
+        if not settings.USE_TZ:
+            return ends
+        zone, near = timezone.get_current_timezone(), timedelta(hours=3)
+        if not by_year:  # Django itself makes ranges of years, but the database works out dates
+            # A day is no plain range where the clocks change near midnight, and old offsets are disputed.
+            shifts = any(zone.utcoffset(end - near / 2) != zone.utcoffset(end + near / 2) for end in ends)
+            named = getattr(zone, "key", str(zone))
+            elsewhere = self.layout.dialect.vendor == "mysql" and named != str(self.layout.dialect.zone)
+            if (
+                shifts
+                or first.year < 1980
+                or elsewhere
+                or not ("/" in named or named == "UTC")
+                or "GMT" in named
+            ):
+                raise ValueError(first)
+        return [end.replace(tzinfo=zone) for end in ends]
+
+
+def spans_of(lookup: str, low: bytes, high: bytes) -> tuple[Span, ...]:
+    """`low` and `high` are the bounds around the lookup's value, or around its range."""
+    span = {"gt": (high, _LAST), "gte": (low, _LAST), "lt": (_FIRST, low), "lte": (_FIRST, high)}.get(
+        lookup, (low, high)
+    )
+    return (span,) if span[0] < span[1] else ()

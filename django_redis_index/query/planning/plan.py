@@ -1,0 +1,247 @@
+"""A plan: a small tree that is built from a shape with no I/O, and explains itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from django_redis_index._orm.compilers import NO_SELECTION, Selection
+from django_redis_index._orm.shapes import Condition, Sort, filled
+from django_redis_index.columns.column import Column
+from django_redis_index.exceptions import NoIndex
+from django_redis_index.indexes.filters import Filter
+from django_redis_index.indexes.leaderboards import Board, scope_of
+from django_redis_index.indexes.predicates import TRUE, Leaf, Predicate, combine
+from django_redis_index.indexes.sets import Facet
+from django_redis_index.indexes.sorted import Sorted
+from django_redis_index.query.planning import access, advice, templates
+from django_redis_index.query.planning.access import Access
+from django_redis_index.query.planning.conditions import Translator
+from django_redis_index.query.planning.loading import Loader
+from django_redis_index.sync.mirror import Mirror
+
+
+@dataclass(slots=True)
+class Binding:
+    """The values of one read, and what has been worked out from them so far."""
+
+    values: Sequence[Any]
+    wait: bool = False  # for a lease, rather than leave the read to SQL
+    keys: dict["Semijoin", Leaf] = field(default_factory=dict)
+    chosen: dict["Find", Access] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Find:
+    """One mirror's rows that meet a condition, in an order."""
+
+    mirror: Mirror
+    conditions: tuple[Condition, ...]
+    semijoins: tuple["Semijoin", ...]
+    distinct: bool  # or repeats do not count
+    order: tuple[Sort, ...] | None = None
+    backwards: bool = False
+    paged: bool = False
+    not_null: Column | None = None
+    any_mirrored_row: bool = False  # the query need not imply the declaration's condition
+    _template: templates.Template | None = None
+    _likely: Sorted | None = None
+    _learning: bool = True
+
+    def predicate(self, binding: Binding) -> Predicate:
+        conditions = [filled(each, binding.values) for each in self.conditions]
+        translator = Translator(self.mirror.layout, self.mirror.alias)
+        parts = [translator.predicate(conditions, self.distinct, self.any_mirrored_row)]
+        # Only Redis can supply the keys. Until it has, one stands in for them.
+        parts += (binding.keys.get(each) or Leaf(each.column, {b"\x80": None}) for each in self.semijoins)
+        if self.not_null:
+            parts.append(Leaf(self.not_null, {self.not_null.null: None}, negated=True))
+        return combine(parts) if len(parts) > 1 else parts[0]
+
+    def access(self, binding: Binding) -> Access:
+        try:
+            chosen = self._template(binding.values) if self._template else None
+        except (ValueError, ArithmeticError):  # `_choose` also says why a value is one for SQL
+            chosen = None
+        binding.chosen[self] = chosen = chosen or self._choose(binding)
+        return chosen
+
+    def _choose(self, binding: Binding) -> Access:
+        layout, predicate = self.mirror.layout, self.predicate(binding)
+        translator = Translator(layout, self.mirror.alias)
+        terms = () if self.order is None else translator.terms(self.order, self.backwards, predicate)
+        chosen = access.choose(layout, predicate, terms, self.paged, self._likely)
+        if chosen.scan:
+            self._likely = None if chosen.filter or chosen.scan.whole else chosen.scan.index
+        # Values that contradict each other say nothing about the shape.
+        if self._learning and chosen.names != [] and not (self.semijoins or self.not_null):
+            self._template, self._learning = (
+                templates.learn(layout, self.conditions, binding.values, chosen),
+                False,
+            )
+        return chosen
+
+    def explain(self, binding: Binding, counting: bool = False) -> list[str]:
+        chosen, total = binding.chosen.get(self) or self.access(binding), self.mirror.layout.partitions
+        spread = f" in {len(chosen.partitions)} of {total} partitions" if total > 1 else ""
+        return [
+            *self.explain_joins(binding),
+            f"{chosen.explain(counting)} ({self.mirror.declaration.label}{spread})",
+        ]
+
+    def explain_joins(self, binding: Binding) -> list[str]:
+        return [step for each in self.semijoins for step in each.source.explain(binding)]
+
+
+@dataclass(eq=False)
+class Semijoin:
+    """A condition on a related model, turned into the keys that meet it."""
+
+    column: Column
+    source: Find
+    target: Column
+
+
+@dataclass(eq=False)
+class Join:
+    """A `select_related()`: for each row, the other mirror's row that its foreign key names."""
+
+    link: Column
+    mirror: Mirror
+    loader: Loader
+    joins: tuple["Join", ...]
+
+    @property
+    def width(self) -> int:
+        return len(self.loader.columns) + sum(each.width for each in self.joins)
+
+    def explain(self, binding: Binding) -> list[str]:
+        own = f"fetch each {self.link.field.name} by primary key ({self.mirror.declaration.label})"
+        return [own, *(step for each in self.joins for step in each.explain(binding))]
+
+
+@dataclass(eq=False)
+class Project:
+    """Some columns of the rows, loaded, and after them those of the joined rows."""
+
+    source: Find
+    loader: Loader
+    joins: tuple[Join, ...] = ()
+
+    def explain(self, binding: Binding) -> list[str]:
+        return [
+            *self.source.explain(binding),
+            *(step for each in self.joins for step in each.explain(binding)),
+        ]
+
+
+class Share(NamedTuple):
+    """The part of a ranking that one database's leaderboard holds."""
+
+    mirror: Mirror
+    board: Board
+    scope: bytes
+    partitions: Sequence[int]
+
+
+class Tally(NamedTuple):
+    """The sizes of a facet's sets."""
+
+    facet: Facet
+    among: Filter | None
+
+
+@dataclass(eq=False)
+class Groups:
+    """A count or a total per value. Ties, and groups in no order, go by their value with NULL first."""
+
+    source: Find
+    board: Board  # describes the groups, whether or not one like it is declared
+    order: tuple[Sort, ...]
+    loader: Loader
+    totals: tuple[bool, ...] = (False, True)  # per column of a result, whether it is the total or the value
+
+    def way(self, binding: Binding) -> Share | Tally | Find:
+        """A declared leaderboard, else a facet, else the few rows themselves."""
+        mirror, wanted = self.source.mirror, self.board
+        layout, predicate = mirror.layout, self.source.predicate(binding)
+        if scoped := scope_of(predicate):
+            within, scope = scoped
+            for board in layout.boards:
+                if (board.column, board.summed, board.within) == (wanted.column, wanted.summed, within):
+                    alone = within is not None and within is layout.partition_by
+                    return Share(
+                        mirror, board, scope, [layout.partition(scope)] if alone else range(layout.partitions)
+                    )
+        for facet in () if wanted.summed else layout.facets:
+            if facet.column is wanted.column and facet.whole_values:
+                possible, among = access.tally_filter(layout, predicate)
+                if possible:
+                    return Tally(facet, among)
+        if predicate is TRUE:
+            raise self.no_board(binding)
+        return self.source
+
+    def no_board(self, binding: Binding) -> NoIndex:
+        return advice.no_board(self.source.mirror.layout, self.board, self.source.predicate(binding))
+
+    def explain(self, binding: Binding) -> list[str]:
+        way, label = self.way(binding), self.source.mirror.declaration.label
+        if isinstance(way, Find):
+            try:
+                return [*way.explain(binding), "group them in Python"]
+            except NoIndex:
+                raise self.no_board(binding) from None
+        if isinstance(way, Share):
+            return [*self.source.explain_joins(binding), f"read {way.board.name} ({label})"]
+        among = f" among {way.among}" if way.among else ""
+        return [*self.source.explain_joins(binding), f"count each value of {way.facet.name}{among} ({label})"]
+
+
+@dataclass(eq=False)
+class Count:
+    """The number of rows or groups in the slice. With `any`, only whether there is one."""
+
+    source: Find | Groups
+    any: bool = False
+
+    def explain(self, binding: Binding) -> list[str]:
+        source = self.source
+        return (
+            source.explain(binding, counting=not source.paged)
+            if isinstance(source, Find)
+            else source.explain(binding)
+        )
+
+
+@dataclass(eq=False)
+class Aggregates:
+    """One row: of counts, and of the first value in some order."""
+
+    parts: tuple[Count | Project, ...]
+
+    def explain(self, binding: Binding) -> list[str]:
+        return [step for part in self.parts for step in part.explain(binding)]
+
+
+@dataclass(eq=False)
+class Ranking:
+    """The groups of one or more databases, added up. With `place_of`, only the place of that value."""
+
+    parts: tuple[Groups, ...]
+    place_of: tuple[object] | None = None
+
+    def explain(self, binding: Binding) -> list[str]:
+        return [step for part in self.parts for step in part.explain(binding)]
+
+
+Node = Project | Groups | Count | Aggregates | Ranking
+
+
+class Plan(NamedTuple):
+    root: Node
+    others: tuple[Mirror, ...] = ()  # that it reads besides the model's own
+    selection: Selection = NO_SELECTION
+
+    def explain(self, binding: Binding) -> str:
+        """Raises NotServed if no index serves these values."""
+        return "; then ".join(self.root.explain(binding))

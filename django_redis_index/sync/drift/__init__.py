@@ -1,9 +1,0 @@
-"""The drift check: rows against SQL, index entries against the rows, and scores against SQL."""
-
-from django_redis_index.sync.drift.checking import check, check_drift
-from django_redis_index.sync.drift.report import Report
-from django_redis_index.sync.drift.rows import Comparison, compare
-
-DriftReport = Report  # its public name
-
-__all__ = ["Comparison", "DriftReport", "Report", "check", "check_drift", "compare"]

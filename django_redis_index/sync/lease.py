@@ -1,0 +1,84 @@
+"""What this process knows of one mirror's lease. The lease itself is in Redis, and every read checks it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from copy import copy
+from time import monotonic
+
+from django_redis_index import conf
+from django_redis_index.exceptions import NotServed
+from django_redis_index.store.keys import Generation
+from django_redis_index.store.state import Store
+
+#: For this long after Redis has accepted a lease, reads skip the checks of its age and of Redis's `run_id`.
+CHECKED_SECONDS = 0.05
+_RENEWAL_PAUSE = 0.02
+REST_SECONDS = 2.0  # after finding that only an operator can help
+
+_since: ContextVar[float | None] = ContextVar("fresh_since", default=None)
+
+
+@contextmanager
+def from_now_on() -> Iterator[None]:
+    """Reads in the block show every commit made before it began: they catch up first, or use SQL.
+
+    A value that is cached for an hour cannot rest on rows that lag by a second.
+    """
+    token = _since.set(monotonic())
+    try:
+        yield
+    finally:
+        _since.reset(token)
+
+
+class Lease:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        #: A write of this process did not reach Redis. Our next read voids the lease first.
+        self.owes_void = False
+        self.renewed = 0.0  # when a reader of this process began the last renewal that succeeded
+        self._checked: dict[int, tuple[float, Generation, bytes]] = {}
+        self._next_renewal = 0.0
+        self._resting: tuple[float, NotServed] | None = None
+
+    def recently_checked(self, generation: Generation, now: float) -> bytes:
+        """What spares a read script those checks, if anything does."""
+        checked = self._checked.get(generation.partition)
+        trusted = checked and now < checked[0] and checked[1] is generation and _since.get() is None
+        return checked[2] if checked and trusted else b""
+
+    def longest_age(self, now: float) -> bytes:
+        """What a read script judges the lease by otherwise."""
+        since, max_lag = _since.get(), conf.settings().max_lag
+        return b"%d " % (1e6 * (max_lag if since is None else min(max_lag, now - since)))
+
+    def accepted(self, generation: Generation, lease: bytes, asked: float) -> None:
+        """Redis has checked a lease of which half was left, so it outlives our trust in it."""
+        max_lag = conf.settings().max_lag
+        until = asked + min(CHECKED_SECONDS, max_lag / 4)
+        self._checked[generation.partition] = until, generation, b"%d %b" % (1e6 * max_lag, lease)
+
+    def take_renewal(self) -> bool:
+        """Whether it is for this caller to renew a lease that is half spent."""
+        if _since.get() is not None or monotonic() < self._next_renewal:
+            return False
+        self._next_renewal = monotonic() + _RENEWAL_PAUSE
+        return True
+
+    def void(self, *, holder: str = "", seconds: float = 0) -> bool:
+        """Returns whether Redis has a mirror of this model. If Redis is not reached, the void is owed."""
+        self.owes_void = False
+        try:
+            return self._store.void(holder=holder, seconds=seconds) > 0
+        except BaseException:
+            self.owes_void = True
+            raise
+
+    def rest(self, reason: NotServed | None) -> None:
+        """Have readers leave renewals alone for a while, and give this reason. None ends the rest."""
+        self._resting = (monotonic() + REST_SECONDS, copy(reason)) if reason else None
+
+    def resting(self) -> NotServed | None:
+        resting = self._resting
+        return copy(resting[1]) if resting and monotonic() < resting[0] else None

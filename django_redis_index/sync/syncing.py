@@ -1,0 +1,226 @@
+"""The one write operation: take a ticket, then read committed rows, then write them to Redis."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+
+from msgspec import DecodeError
+
+from django_redis_index import signals
+from django_redis_index.columns.column import Row
+from django_redis_index.database.log import BATCH_ROWS
+from django_redis_index.database.table import UniqueValue
+from django_redis_index.exceptions import NoLease
+from django_redis_index.schema.layout import Key
+from django_redis_index.store.keys import Generation
+from django_redis_index.store.transport import transport
+from django_redis_index.store.writing import Changes, Step, Ticket, ticket_call, write_call
+from django_redis_index.sync.mirror import Mirror
+
+_ATTEMPTS = 8
+_ROUNDS = 5
+NO_STEP = Step()
+
+
+class Refused(NoLease):
+    """Redis turned a sync down, and wrote none of it. `word` is the script's."""
+
+    def __init__(self, word: bytes) -> None:
+        super().__init__(f"Redis turned down a sync ({word.decode()}).")
+        self.word = word
+
+
+@dataclass
+class Claim:
+    """A ticket for one generation, and the rows that it held then."""
+
+    generation: Generation
+    ticket: Ticket
+    stored: dict[bytes, Row | None]
+    others: int  # the most partitions that another fingerprint of the model has
+    idle: float  # seconds since the last catch-up
+
+
+def _decode(mirror: Mirror, generation: Generation, texts: Sequence[bytes | None]) -> list[Row | None]:
+    try:
+        return mirror.layout.rows.decode_each(texts)
+    except DecodeError:
+        # Its index entries can no longer be found, so no sync would ever get past this row.
+        mirror.store.mark_broken(generation, "a stored row is damaged")
+        raise
+
+
+def claim(mirror: Mirror, shares: Mapping[Generation, Sequence[bytes]], writer: bool = False) -> list[Claim]:
+    replies = transport().run([ticket_call(each, names, writer) for each, names in shares.items()])
+    claims = []
+    for (generation, names), reply in zip(shares.items(), replies, strict=True):
+        if reply[0] == b"moved":
+            claims += claim(mirror, {mirror.store.moved(generation.partition, reply[1]): names}, writer)
+        elif reply[0] == b"ok":
+            _, number, server, others, idle, texts = reply
+            stored = dict(zip(names, _decode(mirror, generation, texts), strict=True))
+            claims.append(Claim(generation, Ticket(number, server), stored, others, idle / 1e6))
+        else:
+            raise Refused(reply[0])
+    return claims
+
+
+def belongs(generation: Generation, name: bytes, row: Row) -> bool:
+    layout = generation.layout
+    if layout.partitions == 1:
+        return True
+    column = layout.partition_by
+    return layout.partition(column.key(row[column.position]) if column else name) == generation.partition
+
+
+def changes_of(claim: Claim, rows: Mapping[bytes, Row], names: Sequence[bytes]) -> Changes:
+    generation, news = claim.generation, list(map(rows.get, names))
+    if generation.layout.partitions > 1:
+        news = [
+            row if row and belongs(generation, name, row) else None
+            for name, row in zip(names, news, strict=True)
+        ]
+    return Changes(names, list(map(claim.stored.get, names)), news)
+
+
+def write(
+    mirror: Mirror,
+    claim: Claim,
+    rows: Mapping[bytes, Row],
+    names: Sequence[bytes],
+    step: Step,
+    may_go_on: Callable[[], bool] = lambda: True,
+) -> bool:
+    """Store `rows`, read after the claim was made. A name without a row gets a tombstone.
+
+    If a stored row has changed since the claim, `may_go_on` decides. Returns whether they were stored.
+    """
+    generation, stored = claim.generation, claim.stored
+    for _ in range(_ATTEMPTS):
+        changes = changes_of(claim, rows, names)
+        if mirror.declaration.on_sync and step.field != b"fill":
+            mirror.declaration.on_sync(mirror, [row for row in (*changes.olds, *changes.news) if row])
+        (reply,) = transport().run([write_call(generation, claim.ticket, changes, step)])
+        if reply[0] == b"ok":
+            return True
+        if reply[0] != b"changed":
+            raise Refused(reply[0])
+        changed = [names[position] for position in reply[1][::3]]
+        stored.update(zip(changed, _decode(mirror, generation, reply[1][1::3]), strict=True))
+        # Whoever holds a newer ticket read the row after we did.
+        newer = {
+            n for n, held in zip(changed, reply[1][2::3], strict=True) if int(held) > int(claim.ticket.number)
+        }
+        names = [name for name in names if name not in newer]
+        if not may_go_on():
+            return False
+    raise Refused(b"contended")
+
+
+def sync(
+    mirror: Mirror,
+    generations: Sequence[Generation],
+    pks: Sequence[Key],
+    step: Step = NO_STEP,
+    writer: bool = False,
+) -> list[Claim]:
+    """Copy the rows as they are committed now. Replays and any order of callers are harmless."""
+    started, job = perf_counter(), _Sync(mirror, pks, step, writer)
+    for rounds_left in reversed(range(_ROUNDS)):
+        if job.attempt(generations, last=not rounds_left):
+            break
+    if signals.rows_synced.receivers:
+        model, duration = mirror.declaration.model, perf_counter() - started
+        signals.rows_synced.send_robust(model, using=mirror.alias, rows=len(job.wanted), duration=duration)
+    return job.claims
+
+
+class _Sync:
+    """A unique value that passes from one row to another must never be absent from Redis in between.
+
+    So a sync that would drop such a value takes along the row that has it now.
+    """
+
+    def __init__(self, mirror: Mirror, pks: Sequence[Key], step: Step, writer: bool) -> None:
+        self.mirror, self.layout, self.step, self.writer = mirror, mirror.layout, step, writer
+        self.wanted = {self.layout.name(pk): pk for pk in pks}
+        self.keys = () if mirror.declaration.group else self.layout.unique_keys
+        self.followed: set[UniqueValue] = set()  # whoever has one of these is read too
+        self.claims: list[Claim] = []
+        self.rows: dict[bytes, Row] = {}
+
+    def attempt(self, generations: Sequence[Generation], last: bool) -> bool:
+        """Returns whether it is done. The last attempt always is, and hides what it cannot keep whole."""
+        mirror = self.mirror
+        self._read(generations)
+        left = self._left_by_their_rows()
+        dropped = left - self._holders(self.rows.items()).keys() - self.followed
+        if taken := dropped and mirror.table.holding(mirror.database, dropped):
+            self.followed |= dropped
+            if not last:
+                return False
+        # Readers must not see the middle of what takes several scripts.
+        passed_on = left - dropped and (len(self.claims) > 1 or len(self.wanted) > BATCH_ROWS)
+        # A database that ignores case may have given us a row under a spelling that only the log knows.
+        respelled = self.writer and not self.rows.keys() <= self.wanted.keys()
+        if taken or passed_on or respelled or self._changes_partition():
+            mirror.store.void()
+
+        def may_go_on() -> bool:
+            return last or not (left or self._left_by_their_rows())
+
+        for each in self.claims:
+            names = list(each.stored)
+            for start in range(0, len(names) or 1, BATCH_ROWS):
+                step = self.step if start + BATCH_ROWS >= len(names) else NO_STEP
+                if not write(mirror, each, self.rows, names[start : start + BATCH_ROWS], step, may_go_on):
+                    return False
+        return True
+
+    def _read(self, generations: Sequence[Generation]) -> None:
+        mirror, layout, pks = self.mirror, self.layout, list(self.wanted.values())
+        shares = {each: self._share(each, self.wanted) for each in generations}
+        asked = {each: names for each, names in shares.items() if names or self.step.field or self.followed}
+        self.claims = claim(mirror, asked, self.writer)
+        if self.followed:
+            found = mirror.table.holding(mirror.database, self.followed, pks)
+        else:
+            found = mirror.table.fetch(mirror.database, pks)
+        self.rows = dict(zip(layout.names(found), found, strict=True))
+        if self.followed:
+            heirs = {name: layout.pk_of(row) for name, row in self.rows.items() if name not in self.wanted}
+            self.wanted |= heirs
+            for each in self.claims:  # if Redis has one already, the write hands it back
+                each.stored |= dict.fromkeys(self._share(each.generation, heirs))
+
+    def _share(self, generation: Generation, names: Iterable[bytes]) -> list[bytes]:
+        layout = self.layout
+        if layout.partitions == 1 or layout.partition_by:  # by a field, a row may have been anywhere before
+            return list(names)
+        return [name for name in names if layout.partition(name) == generation.partition]
+
+    def _holders(self, rows: Iterable[tuple[bytes, Row | None]]) -> dict[UniqueValue, bytes]:
+        return {
+            (key, value): name
+            for name, row in rows
+            if row
+            for key in self.keys
+            if None not in (value := tuple([row[column.position] for column in key]))
+        }
+
+    def _left_by_their_rows(self) -> set[UniqueValue]:
+        """The unique values that Redis has in one of our rows, which no longer has them."""
+        if not self.keys:
+            return set()
+        before = self._holders(pair for each in self.claims for pair in each.stored.items())
+        return {value for value, _ in before.items() - self._holders(self.rows.items()).items()}
+
+    def _changes_partition(self) -> bool:
+        return bool(self.layout.partition_by) and (
+            len(self.claims) < self.layout.partitions  # a partition that we did not ask may hold the row
+            or any(
+                old and name in self.rows and not belongs(each.generation, name, self.rows[name])
+                for each in self.claims
+                for name, old in each.stored.items()
+            )
+        )

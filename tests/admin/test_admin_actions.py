@@ -1,0 +1,163 @@
+"""The actions that resync and check selected rows."""
+
+import pytest
+from django.contrib import admin
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from django_redis_index import check_drift
+from django_redis_index.admin import jobs, mixin, tasks
+from django_redis_index.admin.tasks import Selection
+from tests.apps.kinds.models import Grouped, Listed, LoudNote, Note
+from tests.apps.store.models import Product, Tag
+from tests.support import admin_site, build, make_products, mirror_of
+from tests.support.admin_site import (
+    PRODUCTS,
+    STATUS,
+    act,
+    jobs_held,
+    open_site,
+    spoil,
+    staff,
+    text,
+    wait_for_jobs,
+)
+from tests.support.judge import same
+
+
+@pytest.fixture(autouse=True)
+def boss(settings):
+    return open_site(settings)
+
+
+@pytest.fixture
+def products():
+    rows = make_products(30)
+    build(Product)
+    yield rows
+    wait_for_jobs()
+
+
+@pytest.fixture
+def small_pages(monkeypatch):
+    monkeypatch.setattr(mixin, "INLINE_ROWS", 5)
+    monkeypatch.setattr(tasks, "PAGE_ROWS", 4)
+    monkeypatch.setattr(tasks, "BATCH_ROWS", 4)
+
+
+def test_check_finds_drift_and_resync_mends_only_the_selected_rows(boss, products):
+    first, second = products[:2]
+    assert act(boss, "redis_check", products[:3]) == [("success", "Checked 3 rows. No drift.")]
+    spoil(first, "Product 0", "Wrong")
+    spoil(second, "Product 1", "Wrong")
+    assert act(boss, "redis_check", [first, products[2]]) == [
+        ("warning", f"Checked 2 rows. Stale: 1 (pk {first.pk}). It concerns name.")
+    ]
+    assert act(boss, "redis_resync", [first]) == [("success", "Copied 1 row to Redis.")]
+    assert same(Product.objects.filter(pk=first.pk))[0].name == "Product 0"
+    assert check_drift(Product)[0].pks == {"stale": [second.pk]}
+
+
+def test_a_damaged_row_is_found_and_resync_names_the_fix(boss, products):
+    spoil(products[0], "[", "not JSON")
+    ((level, message),) = act(boss, "redis_check", products[:1])
+    assert (level, f"Stale: 1 (pk {products[0].pk})" in message) == ("warning", True)
+    assert act(boss, "redis_resync", products[:1]) == [
+        ("error", "Failed: A stored row is damaged. Repair the mirror.")
+    ]
+
+
+def test_select_all_of_a_large_table_returns_before_the_work_is_done(boss, monkeypatch):
+    Product.objects.bulk_create(Product(sku=f"A-{at}", name="Right") for at in range(mixin.INLINE_ROWS + 1))
+    build(Product)
+    last = Product.objects.latest("pk")
+    spoil(last, "Right", "Wrong")
+    with jobs_held(monkeypatch) as working:
+        ((level, message),) = act(boss, "redis_resync", [last], select_across=1)
+        assert (level, f'<a href="{STATUS}?database=default">' in message) == ("info", True)
+        assert working.wait(30)
+        assert Product.objects.redis_required().get(pk=last.pk).name == "Wrong"
+    assert Product.objects.redis_required().get(pk=last.pk).name == "Right"
+    assert "Copied 1,001 rows to Redis. Resync of selected rows by admin" in text(boss.get(STATUS))
+
+
+def test_select_all_keeps_to_the_filter_and_adds_up_its_pages(boss, products, small_pages):
+    tag = Tag.objects.earliest("pk")
+    tagged = list(tag.products.order_by("pk"))
+    for each in (tagged[0], tagged[-1], Product.objects.exclude(tags=tag).first()):
+        spoil(each, "Product", "Wrong")
+    act(boss, "redis_check", tagged[:1], f"{PRODUCTS}?tags__id__exact={tag.pk}", select_across=1)
+    wait_for_jobs()
+    job = jobs.latest(mirror_of(Product))
+    assert (job.state, job.done, job.total) == ("done", len(tagged), len(tagged))
+    assert (job.report.pks, job.report.fields) == ({"stale": [tagged[0].pk, tagged[-1].pk]}, {"name": 2})
+
+
+def test_a_selection_is_paged_by_key_and_comes_from_sql(products, reads):
+    selection = Selection(mirror_of(Product), Product.objects.redis_filter().order_by("-price"))
+    with CaptureQueriesContext(connection) as queries:
+        pages = list(selection.pages(8))
+    assert [pk for page in pages for pk in page] == [each.pk for each in products]
+    assert [("LIMIT 8" in each["sql"], "OFFSET" in each["sql"]) for each in queries] == [(True, False)] * 5
+    assert reads == []
+
+
+def test_a_site_without_the_status_page_still_runs_the_job(boss, products, small_pages):
+    found = act(boss, "redis_check", products[:1], "/bare/store/product/", select_across=1)
+    assert found == [("info", "That is many rows, so it runs in the background.")]
+    wait_for_jobs()
+    assert jobs.latest(mirror_of(Product)).report.checked == 30
+
+
+@pytest.mark.parametrize(
+    ("model", "rows"),
+    [
+        (Grouped, [{"id": name, "size": size, "rest": 0} for size, name in enumerate(("a/b", "10", "é_?"))]),
+        (Listed, [{"rest": rest} for rest in (1, 2, 3)]),
+        (LoudNote, [{"title": title} for title in "abc"]),
+    ],
+    ids=["text keys in partitions", "a condition", "a proxy"],
+)
+def test_other_kinds_of_model(boss, model, rows):
+    rows = [model.objects.create(**each) for each in rows]
+    build(Note if model is LoudNote else model)
+    url = f"/admin/kinds/{model._meta.model_name}/"
+    assert act(boss, "redis_resync", rows, url) == [("success", "Copied 3 rows to Redis.")]
+    assert act(boss, "redis_check", rows, url) == [("success", "Checked 3 rows. No drift.")]
+
+
+def test_actions_work_under_atomic_requests(boss, products, monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+    spoil(products[0], "Product", "Wrong")
+    assert act(boss, "redis_resync", products[:2]) == [("success", "Copied 2 rows to Redis.")]
+    assert act(boss, "redis_check", products[:2]) == [("success", "Checked 2 rows. No drift.")]
+    assert "as SQL has it" in text(boss.get(f"{PRODUCTS}{products[0].pk}/redis/"))
+
+
+@pytest.mark.parametrize("action", ["redis_resync", "redis_check"])
+def test_a_mirror_that_was_never_built_says_how_to_build_it(boss, action):
+    ((level, message),) = act(boss, action, make_products(1))
+    assert (level, "manage.py reindex store.Product" in message) == ("error", True)
+
+
+def test_actions_need_the_permission_and_a_post(products):
+    spoil(products[0], "Product", "Wrong")
+    editor = staff("change_product", "view_mirrors")
+    assert "redis_resync" not in editor.get(PRODUCTS).text
+    assert act(editor, "redis_resync", products[:1]) == [("warning", "No action selected.")]
+    manager = staff("view_product", "manage_mirrors", username="manager")
+    manager.get(PRODUCTS, {"action": "redis_resync", "_selected_action": products[0].pk})
+    assert check_drift(Product)[0].stale == 1
+    assert act(manager, "redis_resync", products[:1]) == [("success", "Copied 1 row to Redis.")]
+
+
+def test_the_models_own_actions_stay(boss, products):
+    choices = boss.get(PRODUCTS).context["action_form"].fields["action"].choices
+    assert [name for name, _ in choices] == ["", "delete_selected", "restock", "redis_resync", "redis_check"]
+    assert type("Off", (admin_site.PlainAdmin,), {"actions": None})(Product, admin.site).actions is None
+
+
+def test_the_mixin_on_a_model_that_is_not_mirrored_fails_the_system_check():
+    assert admin_site.ProductAdmin(Product, admin_site.site).check() == []
+    (error,) = admin_site.PlainAdmin(Tag, admin_site.site).check()
+    assert (error.id, "store.Tag is not mirrored" in error.msg) == ("django_redis_index.E100", True)

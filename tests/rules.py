@@ -1,0 +1,252 @@
+"""Proves that the protocol's tests can fail: removes each rule from a copy of the package, and runs its test.
+
+    python -m tests.rules [part of a rule's name]
+
+A rule whose test the database in TEST_DATABASE skips is reported as skipped.
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+WRITE, RENEW, READING = (f"store/lua/{name}.lua" for name in ("write", "renew", "_reading"))
+ROWS, CATCH_UP = "sync/rows.py", "sync/catchup.py"
+FETCH = "found = mirror.table.fetch(mirror.database, pks)"
+STEP = 'Step(b"cursor", spell(cursor), spell(batch.after))'
+NEWER = " or (latest and tonumber(latest) > tonumber(ticket))"
+NO_ORDER = (NEWER, "", "digits(tonumber(latest or 0))", "'0'")
+OVERTAKEN = "ARGV[6] ~= '' and state[4] ~= ARGV[7]"
+BEHIND = "tonumber(string.match(state[3], '%d+')) < last"
+
+#: A rule: its test, the file, and pairs of a text and what replaces it.
+RULES = {
+    "a newer ticket wins": ("slow_writer_does_not_overwrite", WRITE, *NO_ORDER),
+    "ticket, then read": (
+        "read_after_the_ticket",
+        ROWS,
+        FETCH,
+        "pass",
+        "self.claims = claim(",
+        f"{FETCH}; self.claims = claim(",
+    ),
+    "a changed row is handed back": (
+        "changed_since_the_ticket",
+        WRITE,
+        "held ~= (expected[i] or '')",
+        "false",
+    ),
+    "an unchanged row stores its ticket": (
+        "goes_a_b_a",
+        ROWS,
+        "changes = changes_of(",
+        "names = [n for n in names if (stored.get(n) or ())[:-2] != rows.get(n)]; changes = changes_of(",
+    ),
+    "a deleted row leaves a tombstone": (
+        "bring_a_deleted_row_back",
+        WRITE,
+        "send('ZADD', tombstones, dead)",
+        "",
+    ),
+    "a row outside the condition leaves one": ("left_the_condition", WRITE, NEWER, ""),
+    "tombstones are pruned": ("old_tombstones", WRITE, "'LIMIT', 0, 200", "'LIMIT', 0, 0"),
+    "an old ticket is refused": ("old_tombstones", WRITE, "tonumber(ticket) < oldest or ", ""),
+    "tickets only rise": (
+        "tickets_rise",
+        "store/lua/ticket.lua",
+        "math.max((state[4] or 0) + 1, time)",
+        "time",
+    ),
+    "a ticket that Redis forgot is refused": (
+        "past_that_redis_lost",
+        WRITE,
+        "tonumber(ticket) > newest or ",
+        "",
+    ),
+    "another server's ticket is refused": (
+        "ticket_from_another_server",
+        WRITE,
+        " or ARGV[4] ~= server()",
+        "",
+    ),
+    "a move between partitions voids": ("straddle_a_move", ROWS, " or self._changes_partition()", ""),
+    "a read's partitions share an epoch": ("straddle_a_move", RENEW, ".. ' ' .. epoch", ".. ' 0'"),
+    "the cursor moves in the rows' script": (
+        "cursor_goes_back",
+        CATCH_UP,
+        f"sync(mirror, group, pks, {STEP})",
+        f"sync(mirror, group, pks); sync(mirror, group, [], {STEP})",
+    ),
+    "the cursor moves by compare-and-set": ("cursor_does_not_step", WRITE, OVERTAKEN, "false"),
+    "a lease needs the last batch": ("batches_are_left", RENEW, BEHIND, "false"),
+    "Redis itself checks that it has the last batch": ("has_lost_the_batches", RENEW, BEHIND, "false"),
+    "a void ends the lease": ("voids_ends_the_lease", "store/lua/_voiding.lua", "'lease:' .. other", "'-'"),
+    "a lease needs the same void counter": ("began_before_a_void", RENEW, "state[4] ~= voids", "false"),
+    "look, then read the log": (
+        "counter_is_noted_before",
+        CATCH_UP,
+        "    views = mirror.store.look(_TURN",
+        "    early = mirror.log.head(mirror.database)\n    views = mirror.store.look(_TURN",
+        "head = examine(mirror, views)",
+        "head = early",
+        "voided = mirror.database.commits_late",
+        "voided = False",
+    ),
+    "a lease runs out": ("a_lease_runs_out", READING, "age >= max_lag", "false"),
+    "a lease dates from the look": (
+        "as_old_as_its_start",
+        RENEW,
+        "lease, since ..",
+        "lease, digits(now()) ..",
+    ),
+    "a lease from the future is void": ("lease_from_the_future", READING, "age < 0", "false"),
+    "a lease is bound to its server": ("lease_from_another_server", READING, "~= server()", "== nil"),
+    "a missed void is owed": ("missed_redis", "capture/delivery.py", "mirror.lease.owes_void = True", "pass"),
+    "sealing deletes by id": (
+        "commits_after_a_later_one",
+        "database/log.py",
+        "WHERE id IN ({ids})",
+        "WHERE id <= {changes[-1][0]}",
+    ),
+    "a failed catch-up gives its turn back": (
+        "gives_the_turn_back",
+        CATCH_UP,
+        "mirror.store.end_turn()",
+        "pass",
+    ),
+    "one reader at a time": ("one_reader_at_a_time", "store/lua/look.lua", "turn = 0", "turn = 1"),
+    "a reader's work is bounded": ("bounded_share", CATCH_UP, "budget - 1", "budget"),
+    "no catch-up inside a transaction": (
+        "waits_for_the_end",
+        "sync/upkeep.py",
+        "    if not database.sees_only_commits():\n        connection",
+        "    if False:\n        connection",
+    ),
+    "a manual transaction holds leases off": ("manual_commit", RENEW, "'+inf') > 0", "'+inf') < 0"),
+    "after a void, SQLite's write lock is taken": (
+        "late_commit",
+        CATCH_UP,
+        "head.unsealed or voided",
+        "head.unsealed",
+    ),
+    "a pruned batch means a rebuild": (
+        "behind_the_oldest_batch",
+        CATCH_UP,
+        " or batches[0].before != cursor",
+        "",
+    ),
+    "a strange token means a rebuild": (
+        "went_back_in_time",
+        CATCH_UP,
+        "cursor != last:",
+        "cursor.number < last.number:",
+        "before != cursor",
+        "before.number != cursor.number",
+    ),
+    "no lease without triggers": (
+        "trigger_is_missing",
+        CATCH_UP,
+        " or not head.complete",
+        "",
+        "sound, why)\n        raise",
+        "[], why)\n        raise",
+        "mark_broken(mirror, views, changed,",
+        "mark_broken(mirror, views, [],",
+    ),
+    "a changed signature means a rebuild": (
+        "off_for_a_moment",
+        CATCH_UP,
+        "mark_broken(mirror, views, changed,",
+        "mark_broken(mirror, views, [],",
+    ),
+    "TRUNCATE means a rebuild": (
+        "truncate_by_another",
+        CATCH_UP,
+        "is None:\n        return None",
+        "is None:\n        return []",
+    ),
+    "a switch ends the lease": (
+        "switch_ends_the_lease",
+        "store/lua/switch.lua",
+        "'lease:' .. fingerprint, ",
+        "",
+    ),
+    "a page is a sync with a ticket": ("slow_page", WRITE, *NO_ORDER),
+    "the fill moves by compare-and-set": ("fill_does_not_step", WRITE, OVERTAKEN, "false"),
+    "only a filled generation goes live": (
+        "does_not_go_live",
+        "store/lua/switch.lua",
+        "state[2] ~= 'done'",
+        "false",
+    ),
+    "a generation begins by compare-and-set": (
+        "share_one_generation",
+        "store/lua/start.lua",
+        "(state[1] or '') ~= replaced",
+        "false",
+    ),
+    "writers void other declarations": (
+        "each_others_writes",
+        "store/lua/ticket.lua",
+        "void(fingerprint) ",
+        "0 ",
+    ),
+    "and do so in every partition": (
+        "each_others_writes",
+        "capture/delivery.py",
+        "mirror.store.void(others_only=True)",
+        "pass",
+    ),
+    "a read proves that its keys exist": (
+        "may_be_evicted and read",
+        READING,
+        "not whole(fixed_keys)",
+        "false",
+    ),
+    "a write proves that its keys exist": (
+        "may_be_evicted and write",
+        WRITE,
+        "not whole(tonumber(ARGV[5]))",
+        "false",
+    ),
+    "a write marks the mirror until it ends": ("stops_halfway", WRITE, "call('HSET', head, broken,", "type("),
+}
+
+
+def outcome(copy, test, name, *edits):
+    path = copy / "django_redis_index" / name
+    source = changed = path.read_text()
+    for old, new in zip(edits[::2], edits[1::2], strict=True):
+        if changed.count(old) != 1:
+            return f"OUT OF DATE: {name} does not have {old!r} once"
+        changed = changed.replace(old, new)
+    path.write_text(changed)
+    command = [sys.executable, "-B", "-m", "pytest", "tests/protocol", "-xq", "--tb=line", "-k", test]
+    run = subprocess.run(command, cwd=copy, capture_output=True, text=True)
+    path.write_text(source)
+    if run.returncode == 0:
+        return "STILL PASSES" if " passed" in run.stdout else "skipped"
+    # A test that breaks for another reason, such as a syntax error, proves nothing.
+    failed = any(word in run.stdout for word in ("AssertionError", "assert ")) and "1 failed" in run.stdout
+    return "fails" if failed else f"BROKEN\n{run.stdout[-1500:]}"
+
+
+def main(*words):
+    good = True
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder)
+        for part in ("django_redis_index", "example_project", "tests"):
+            shutil.copytree(ROOT / part, copy / part, ignore=shutil.ignore_patterns("*.pyc", "*.sqlite3"))
+        shutil.copy(ROOT / "pyproject.toml", copy)
+        for rule, how in RULES.items():
+            if not words or any(word in rule for word in words):
+                result = outcome(copy, *how)
+                good = good and result in ("fails", "skipped")
+                print(f"{rule:50} {result}", flush=True)
+    return 0 if good else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
