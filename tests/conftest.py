@@ -8,6 +8,7 @@ from django.db import connections, transaction
 
 from django_redis_index import _logging, signals
 from django_redis_index.capture import migrating
+from django_redis_index.database.connection import Database
 from django_redis_index.sync import mirror, trimming, upkeep
 from example_project.servers import Redis
 from tests import support
@@ -56,6 +57,7 @@ def clean_slate(django_db_setup, django_db_blocker, shared_redis):
     trimming.forget()
     _logging.forget()
     upkeep.allowance.paid_until = 0
+    Database._roaming.clear()
 
 
 def _empty(connection):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 WRITE, RENEW, READING = (f"store/lua/{name}.lua" for name in ("write", "renew", "_reading"))
-ROWS, CATCH_UP = "sync/rows.py", "sync/catchup.py"
+ROWS, CATCH_UP = "sync/syncing.py", "sync/catchup.py"
 FETCH = "found = mirror.table.fetch(mirror.database, pks)"
 STEP = 'Step(b"cursor", spell(cursor), spell(batch.after))'
 NEWER = " or (latest and tonumber(latest) > tonumber(ticket))"
@@ -89,8 +89,8 @@ RULES = {
         CATCH_UP,
         "    views = mirror.store.look(_TURN",
         "    early = mirror.log.head(mirror.database)\n    views = mirror.store.look(_TURN",
-        "head = examine(mirror, views)",
-        "head = early",
+        "head = examine(mirror, views)\n    # Where",
+        "head = early\n    # Where",
         "voided = mirror.database.commits_late",
         "voided = False",
     ),
@@ -103,7 +103,16 @@ RULES = {
     ),
     "a lease from the future is void": ("lease_from_the_future", READING, "age < 0", "false"),
     "a lease is bound to its server": ("lease_from_another_server", READING, "~= server()", "== nil"),
-    "a missed void is owed": ("missed_redis", "capture/delivery.py", "mirror.lease.owes_void = True", "pass"),
+    "a missed void is owed": ("missed_redis", "sync/lease.py", "self.owes_void = True", "pass"),
+    "a sync follows a unique value": (
+        "takes_along_the_row",
+        ROWS,
+        "if not last:",
+        "if False:",
+        "if taken or ",
+        "if ",
+    ),
+    "a sync of several scripts hides its middle": ("hides_its_middle", ROWS, " or passed_on", ""),
     "sealing deletes by id": (
         "commits_after_a_later_one",
         "database/log.py",
@@ -201,10 +210,13 @@ RULES = {
     ),
     "a read proves that its keys exist": (
         "may_be_evicted and read",
-        READING,
-        "not whole(fixed_keys)",
+        "store/lua/page.lua",
+        "not whole(3)",
         "false",
+        "or whole(3)",
+        "or true",
     ),
+    "and so does a search": ("may_be_evicted and read", READING, "not whole(fixed_keys)", "false"),
     "a write proves that its keys exist": (
         "may_be_evicted and write",
         WRITE,

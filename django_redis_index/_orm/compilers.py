@@ -59,30 +59,32 @@ def selected(model: type[Model], loading: Loading, alias: str) -> Selected:
         query.add_select_related(loading.related)
     compiler = query.get_compiler(using=alias)
     compiler.setup_query()
+    return _part(compiler.select, compiler.klass_info, query.get_select_mask(), loading.deferring)
 
-    def part(info: dict[str, Any], mask: dict[Any, Any]) -> Selected:
-        if info.get("reverse") or info.get("from_parent"):
-            raise unsupported("select_related() of a reverse relation")
-        entries = {compiler.select[at][0].target: compiler.select[at] for at in info["select_fields"]}
-        related = [part(each, mask.get(each["field"], {})) for each in info.get("related_klass_infos", ())]
-        named = bool(mask) and not loading.deferring
-        return Selected(
-            info["model"], info.get("field"), tuple(entries), named, tuple(related), entries, info
-        )
 
-    return part(compiler.klass_info, query.get_select_mask())
+def _part(select: list[Any], info: dict[str, Any], mask: dict[ModelField, Any], deferring: bool) -> Selected:
+    if info.get("reverse") or info.get("from_parent"):
+        raise unsupported("select_related() of a reverse relation")
+    entries = {select[at][0].target: select[at] for at in info["select_fields"]}
+    related = [
+        _part(select, each, mask.get(each["field"], {}), deferring)
+        for each in info.get("related_klass_infos", ())
+    ]
+    named = bool(mask) and not deferring
+    return Selected(info["model"], info.get("field"), tuple(entries), named, tuple(related), entries, info)
 
 
 def selection(root: Selected) -> Selection:
     """For rows that have each model's `fields` in turn, a model's own before those of its related ones."""
     select: list[Any] = []
+    return Selection(select, _add_to(select, root))
 
-    def info(part: Selected) -> dict[str, Any]:
-        positions = list(range(len(select), len(select) + len(part.fields)))
-        select.extend(map(part.entries.get, part.fields))
-        return {**part.info, "select_fields": positions, "related_klass_infos": list(map(info, part.related))}
 
-    return Selection(select, info(root))
+def _add_to(select: list[Any], part: Selected) -> dict[str, Any]:
+    positions = list(range(len(select), len(select) + len(part.fields)))
+    select.extend(map(part.entries.get, part.fields))
+    related = [_add_to(select, each) for each in part.related]
+    return {**part.info, "select_fields": positions, "related_klass_infos": related}
 
 
 class Statement:

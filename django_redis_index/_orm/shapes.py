@@ -225,14 +225,15 @@ def ranking_request(query: Query, grouping: Grouping) -> Request:
     )
 
 
-def _loading(query: Query) -> Loading:
-    def paths(related: dict[str, Any]) -> Iterator[str]:
-        for name, deeper in related.items():
-            yield from [f"{name}__{rest}" for rest in paths(deeper)] or [name]
+def _paths(related: dict[str, Any]) -> Iterator[str]:
+    for name, deeper in related.items():
+        yield from [f"{name}__{rest}" for rest in _paths(deeper)] or [name]
 
+
+def _loading(query: Query) -> Loading:
     (names, deferring), related = query.deferred_loading, query.select_related
     return Loading(
-        frozenset(names), deferring, related if isinstance(related, bool) else tuple(paths(related))
+        frozenset(names), deferring, related if isinstance(related, bool) else tuple(_paths(related))
     )
 
 
@@ -240,7 +241,7 @@ def ordering(query: Any) -> tuple[Any, ...]:
     """The terms that order the query: its own, or else the model's."""
     if query.order_by or not query.default_ordering or query.group_by:
         return tuple(query.order_by)
-    return tuple(query.get_meta().ordering)
+    return tuple(query.get_meta().ordering or ())
 
 
 def sort_fields(model: Any, name: str) -> tuple[Any, ...] | None:

@@ -140,7 +140,6 @@ def test_jobs_work_under_atomic_requests(boss, products, monkeypatch):
 @pytest.mark.only("postgresql")
 def test_a_job_does_not_stray_to_the_tenant_that_a_new_connection_has(boss, products, monkeypatch):
     # Or this process would go on asking for the search path in later tests.
-    monkeypatch.setattr(type(mirror_of(Product).database), "_roaming", set())
     tables = (
         "store_product",
         "store_product_tags",

@@ -330,7 +330,7 @@ def test_without_redis_values_are_computed(group, own_redis):
 def test_an_expiry_that_missed_redis_is_made_up_for(group, own_redis, configure, monkeypatch, caplog, by):
     configure(COOL_DOWN=0.05)
     if by == "next read":
-        monkeypatch.setattr(expiry.debts, "pay_later", lambda: None)
+        monkeypatch.setattr(expiry.debts(), "pay_later", lambda: None)
     group.set(1, "key", "old")
     group.set(2, "key", "kept")
     with own_redis.client() as admin:

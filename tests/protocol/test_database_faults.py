@@ -8,8 +8,8 @@ from django.core.management.color import no_style
 from django.db import connection
 
 from django_redis_index.database.site import trigger_prefix
+from django_redis_index.sync import lease, upkeep
 from django_redis_index.sync import mirror as mirrors
-from django_redis_index.sync import upkeep
 from example_project.servers import Postgres
 from tests.apps.store.models import Product
 from tests.support import build, make_products, mirror_of, outside
@@ -110,7 +110,7 @@ def own_postgres():
 @pytest.mark.slow
 @pytest.mark.only("postgresql")
 def test_a_database_that_crashes_and_restarts(own_postgres, monkeypatch):
-    monkeypatch.setattr(upkeep, "REST_SECONDS", 0.1)
+    monkeypatch.setattr(lease, "REST_SECONDS", 0.1)
     make_products(6)
     build(Product)
     generation = live().id

@@ -138,6 +138,7 @@ def test_reindex_killed_at_every_step_resumes(long_lease, products, monkeypatch)
 NEW_RELEASE = """
 from django.db import models
 from django_redis_index import SortedIndex
+from tests.support.judge import same
 models.IntegerField(null=True).contribute_to_class(Category, "weight")
 with staging.declared(Category, indexes=[SortedIndex("weight")]):
     build(Category)

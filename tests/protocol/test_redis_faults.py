@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 from asgiref.sync import async_to_sync
-from django.db.models import Count, Sum
+from django.db.models import Count, QuerySet, Sum
 
 from django_redis_index import NotServed
 from django_redis_index.database.connection import Database
@@ -178,7 +178,7 @@ def every_index():
     """Between them, these read every key that a query can."""
 
     def best_total(rows):
-        if rows._redis:
+        if type(rows) is not QuerySet:
             return sum(total for _, total in rows.redis_top("seller", 1, sum="price"))
         return round(max(rows.values_list("seller").annotate(n=Sum("price")).values_list("n"))[0], 2)
 

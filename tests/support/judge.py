@@ -25,11 +25,14 @@ class Rows:
         return queryset
 
 
-def facts(value):
+def facts(value, above=()):
     """A result in a form that compares types as well as values."""
     if isinstance(value, Model):
+        if id(value) in above:
+            return "a row that led here"
+        cached, above = value._state.fields_cache, (*above, id(value))
         fields = {name: facts(each) for name, each in vars(value).items() if not name.startswith("_")}
-        related = {name: facts(each) for name, each in value._state.fields_cache.items() if each is not value}
+        related = {name: facts(each, above) for name, each in sorted(cached.items())}
         return type(value), value._state.db, value._state.adding, fields, related
     if isinstance(value, dict):
         return type(value), [(key, facts(each)) for key, each in value.items()]

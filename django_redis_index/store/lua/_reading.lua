@@ -3,6 +3,7 @@
 local MAX_BYTES, byte, sub = 4000000, string.byte, string.sub
 
 -- Returns a refusal; or nil and the start of a reply: {1 if the lease is half spent else 0, the lease}.
+-- Without `fixed_keys`, the caller proves that a key exists before it takes silence for an answer.
 local function admit(fixed_keys)
   local state = call('HMGET', head, 'live:' .. fingerprint, 'broken:' .. generation, 'lease:' .. fingerprint)
   if state[1] ~= generation then
