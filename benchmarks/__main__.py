@@ -16,7 +16,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from benchmarks import chart, estimates, queries
 from benchmarks.report import Report, duration, table
-from benchmarks.sections import commands, groups, growth, reads, traffic, writes
+from benchmarks.sections import commands, groups, growth, reads, spellings, traffic, writes
 from benchmarks.sides import Failed
 from benchmarks.stage import LOGGED_FROM, Stage
 from example_project.flights import data
@@ -25,6 +25,7 @@ from example_project.servers import MissingProgram, Postgres
 # Those that compare answers between sides come before those that write.
 SECTIONS = {
     "reads": reads.reads,
+    "spellings": spellings.spellings,
     "composite": reads.composite,
     "async": reads.asynchronous,
     "commands": commands.commands,

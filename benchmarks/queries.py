@@ -103,7 +103,7 @@ READS = (
     Query(deep_page, "the same at offset {deep_offset:,}", 20, 2, steady=True),
     Query(range_count, "count of a delay range", 20, 2, steady=True),
     Query(facet_count, "count on carrier and origin", 50, 2),
-    Query(facet_page, "carrier and origin, worst 20 delays, with the count", 10),
+    Query(facet_page, "carrier and origin, worst 20 delays, with the count", 10, 2),
     Query(top, "top 10 destinations", 150, 2, steady=True),
 )
 ASYNC_READS = (

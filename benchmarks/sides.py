@@ -21,7 +21,7 @@ _MIRROR = ["django_redis_index", "example_project.flights"]
 _APPS = {INDEX: _MIRROR, BYSTANDER: _MIRROR, ORM: [], CACHEOPS: ["cacheops"], CACHALOT: ["cachalot"]}
 
 #: Inside a side's process. `misses` counts the reads that Redis did not answer.
-here = SimpleNamespace(kind=None, model=None, redis_url=None, misses=0, reason="")
+here = SimpleNamespace(kind=None, model=None, redis_url=None, misses=0, reason="", pause=0)
 
 
 class Failed(Exception):

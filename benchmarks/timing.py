@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import cycle
 from statistics import fmean, median
-from time import perf_counter
+from time import perf_counter, sleep
 
 from django.db.models import Model
 
@@ -110,6 +110,8 @@ def _turn(seconds):
 def _time(seconds):
     taken, deadline = [], perf_counter() + seconds
     for call in here.calls:
+        if here.pause:
+            sleep(here.pause)
         started = perf_counter()
         call()
         taken.append(perf_counter() - started)

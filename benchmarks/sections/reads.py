@@ -86,7 +86,7 @@ def composite(stage, report):
 
 def _limit(stage, report):
     rows, side = [], stage.side(ORM)
-    for title, make in (("through redis-py", _client_get), ("on a bare socket", socket_get)):
+    for title, make in (("through redis-py", client_get), ("on a bare socket", socket_get)):
         side(timing.load, make)
         rows.append(
             (f"`GET` of 150 bytes {title}", spread(timing.interleave({ORM: side}, stage.seconds)[ORM]))
@@ -94,7 +94,7 @@ def _limit(stage, report):
     report.show("limit", table(("The limit: one round trip", "Median / p99"), rows))
 
 
-def _client_get():
+def client_get():
     client = redis.Redis.from_url(here.redis_url)
     client.set("row", b"x" * 150)
     return [partial(client.get, "row")]
