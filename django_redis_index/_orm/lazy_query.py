@@ -1,11 +1,11 @@
-"""A stand-in for a `Query` that has only simple filters, an order and a slice.
+"""A stand-in for a `Query` that has only simple filters, an order, a slice and a choice of columns.
 
 Building a `Query` costs more than a read. This takes down only arguments that Django would accept with no
 warning or error, and yields the shape that the real one would. On anything else, from anyone, it becomes that
 `Query`. So SQL and writes never see it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from functools import lru_cache
@@ -17,14 +17,15 @@ from django.db.models import Model, Q
 from django.db.models.sql import Query
 
 from django_redis_index._orm import shapes
-from django_redis_index._orm.shapes import Comparison, Grouping, Junction, Request, Shape, Sort
+from django_redis_index._orm.shapes import Comparison, Grouping, Junction, Question, Request, Shape, Sort
 from django_redis_index.columns.codecs import ModelField, kind_of, overrides, value_field
 
 _REFUSED = object()
 _Accept = Callable[[Any], object]  # a value as Django would prepare it, or _REFUSED
-#: Filter keys, their values, the order (None: the model's), and the slice. Plain, as it stays in pickles.
-_Calls = tuple[tuple[str, ...], tuple[object, ...], tuple[str, ...] | None, int, int | None]
-_NO_CALLS: _Calls = ((), (), None, 0, None)
+#: Filter keys, their values, the order (None: the model's), the slice, and the names of `values()`.
+#: Plain, as it stays in pickles.
+_Calls = tuple[tuple[str, ...], tuple[object, ...], tuple[str, ...] | None, int, int | None, tuple[str, ...]]
+_NO_CALLS: _Calls = ((), (), None, 0, None, ())
 _CALLS = "_redis_index_calls"
 
 
@@ -38,7 +39,7 @@ _state, _set_class = vars(_Plain)["__dict__"].__get__, vars(object)["__class__"]
 
 class LazyQuery(_Plain):
     combinator, distinct_fields, select_for_update = None, (), False
-    default_cols, distinct, group_by = True, False, None
+    distinct, group_by = False, None
     model: type[Model]
     #: None until `redis_filter()`: a plain queryset's first call builds its `Query`.
     _redis_index_calls: _Calls | None
@@ -50,11 +51,13 @@ class LazyQuery(_Plain):
     def built(self) -> Any:
         """Turn into the real `Query`, in place."""
         query = Query(self.model)
-        keys, values, order, start, stop = self._redis_index_calls or _NO_CALLS
+        keys, values, order, start, stop, names = self._redis_index_calls or _NO_CALLS
         if keys:
             query.add_q(Q(*zip(keys, values, strict=True)))
         if order is not None:
             query.add_ordering(*order)
+        if names:
+            query.set_values(names)
         query.set_limits(start, stop)
         _state(self).update(vars(query) | _state(self))  # another thread may have got here first
         _set_class(self, Query)
@@ -86,6 +89,10 @@ class LazyQuery(_Plain):
         calls = self._redis_index_calls
         return calls is not None and calls[4] is not None
 
+    @property
+    def default_cols(self) -> bool:
+        return not (self._redis_index_calls or _NO_CALLS)[5]
+
     def can_filter(self) -> bool:
         return not self.is_sliced
 
@@ -108,7 +115,7 @@ class LazyQuery(_Plain):
 
     def add_ordering(self, *names: Any) -> None:
         calls = self._redis_index_calls
-        plain = calls and calls[2] is None and all(type(name) is str for name in names)
+        plain = calls and calls[2] is None and set(map(type, names)) <= {str}
         if calls and plain and _order(self.model, names) is not None:
             _state(self)[_CALLS] = (calls[0], calls[1], names, *calls[3:])
         elif names or not (calls and calls[2] == ()):
@@ -117,9 +124,16 @@ class LazyQuery(_Plain):
     def set_limits(self, low: int | None = None, high: int | None = None) -> None:
         calls = self._redis_index_calls
         if calls and calls[4] is None and high is not None and (low or 0) < high:
-            _state(self)[_CALLS] = (*calls[:3], low or 0, high)
+            _state(self)[_CALLS] = (*calls[:3], low or 0, high, calls[5])
         else:
             LazyQuery.built(self).set_limits(low, high)
+
+    def set_values(self, names: Sequence[str]) -> None:
+        calls = self._redis_index_calls
+        if calls and not calls[5] and set(map(type, names)) == {str} and _columns(self.model, tuple(names)):
+            _state(self)[_CALLS] = (*calls[:5], tuple(names))
+        else:
+            LazyQuery.built(self).set_values(names)
 
 
 def take_down_calls(query: object) -> None:
@@ -128,50 +142,56 @@ def take_down_calls(query: object) -> None:
 
 
 def request_of(
-    query: Any, question: str, any_order: bool = False, grouping: Grouping | None = None
+    query: object, question: Question, any_order: bool = False, grouping: Grouping | None = None
 ) -> Request | None:
     """None if it takes the real `Query`."""
     if type(query) is not LazyQuery:
         return None
-    return _request(query.model, query._redis_index_calls or _NO_CALLS, question, any_order, grouping)
-
-
-def _request(
-    model: type[Model], calls: _Calls, question: str, any_order: bool, grouping: Grouping | None
-) -> Request | None:
-    keys, values, order, start, stop = calls
+    keys, values, order, start, stop, names = query._redis_index_calls or _NO_CALLS
     paged = shapes.is_page(start, stop)
-    shape = _shape(model, question, keys, () if any_order else order, any_order, paged, grouping)
+    shape = _shape(query.model, question, keys, () if any_order else order, any_order, paged, names, grouping)
     return shape and Request(shape, values, start, stop)
 
 
-def get_request(query: Any, lookups: dict[str, object], limit: int) -> Request | None:
+def get_request(query: object, lookups: dict[str, object], limit: int) -> Request | None:
     """As `request_of`, after the calls that `get(**lookups)` would make."""
     if type(query) is not LazyQuery:
         return None
-    keys, values, _, _, stop = query._redis_index_calls or _NO_CALLS
-    more = _tests_of(query.model, sorted(lookups.items())) if stop is None else None
-    return more and _request(
-        query.model, (keys + more[0], values + more[1], (), 0, limit), "instances", True, None
-    )
+    keys, values, _, _, stop, names = query._redis_index_calls or _NO_CALLS
+    if stop is not None or not (more := _tests_of(query.model, sorted(lookups.items()))):
+        return None
+    shape = _shape(query.model, "instances", keys + more[0], (), True, True, names, None)
+    return shape and Request(shape, values + more[1], 0, limit)
 
 
 @lru_cache(maxsize=4096)
 def _shape(
     model: type[Model],
-    question: Any,
+    question: Question,
     keys: tuple[str, ...],
-    names: tuple[str, ...] | None,
+    ordering: tuple[str, ...] | None,
     any_order: bool,
     paged: bool,
+    names: tuple[str, ...],
     grouping: Grouping | None,
 ) -> Shape | None:
     arguments = filter(None, (_argument(model, key) for key in keys))
     where = Junction(tuple(Comparison(field, lookup, at) for at, (field, lookup, _) in enumerate(arguments)))
-    if question != "instances":
+    if question not in ("instances", "values"):
         return None if paged else Shape(question, model, where, None if grouping else (), grouping=grouping)
-    order = _order(model, tuple(model._meta.ordering or ()) if names is None else names)
-    return None if order is None else Shape(question, model, where, None if any_order else order, paged=paged)
+    order = _order(model, tuple(model._meta.ordering or ()) if ordering is None else ordering)
+    if order is None or bool(names) != (question == "values"):
+        return None
+    return Shape(
+        question, model, where, None if any_order else order, paged=paged, columns=_columns(model, names)
+    )
+
+
+@lru_cache(maxsize=4096)
+def _columns(model: type[Model], names: tuple[str, ...]) -> tuple[ModelField, ...] | None:
+    """What `values(*names)` selects, if those are different columns of the model's own."""
+    fields = tuple(found[0] for name in names if "__" not in name and (found := _argument(model, name)))
+    return fields if names and len(set(fields)) == len(names) else None
 
 
 def _tests(model: type[Model], q: Q) -> tuple[tuple[str, ...], tuple[object, ...]] | None:

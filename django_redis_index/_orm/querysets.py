@@ -1,5 +1,6 @@
 """The inside of `QuerySet`: its clones, its result cache, and the classes of other people's."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, TypeVar
 
@@ -14,13 +15,15 @@ from django.db.models.query import (
 )
 
 from django_redis_index._orm import lazy_query
+from django_redis_index._orm.instances import build_instances
 from django_redis_index._orm.lazy_query import LazyQuery
-from django_redis_index._orm.shapes import Request
+from django_redis_index._orm.shapes import Question, Request
 
 M = TypeVar("M", bound=Model)
 AnyQuerySet: TypeAlias = "QuerySet[Any, Any]"
 Mode = Literal["", "try", "required"]  # SQL only; Redis where it can; Redis or an error
 _VALUES = (ValuesIterable, ValuesListIterable, FlatValuesListIterable, NamedValuesListIterable)
+_QUESTIONS: dict[type, Question] = {ModelIterable: "instances", **dict.fromkeys(_VALUES[:3], "values")}
 _WAY_OF_GET = (
     "__init__",
     "get",
@@ -52,6 +55,7 @@ class BaseQuerySet(QuerySet[M]):
         _prefetch_related_lookups: tuple[Any, ...]
         _known_related_objects: dict[Any, dict[object, Model]]
         _deferred_filter: object
+        _fields: tuple[str, ...]
         _iterable_class: Any
 
         def _chain(self) -> Self: ...
@@ -85,6 +89,11 @@ class BaseQuerySet(QuerySet[M]):
         clone = self.filter(*args, **kwargs)
         clone._redis = mode
         return clone
+
+    def _for_get(self, lookups: dict[str, object]) -> Self:
+        filtered = self._marked(self._redis or "try", (), lookups)
+        filtered._any_order = True
+        return filtered
 
     def _for_sql(self) -> Self:
         return self._in_mode("") if self._redis else self
@@ -127,10 +136,9 @@ class BaseQuerySet(QuerySet[M]):
         return not self.query.default_cols and self._iterable_class not in _VALUES
 
     def _lazy_request(self) -> Request | None:
-        """For instances, if they need neither a `Query` nor an iterable of Django's."""
-        if self._iterable_class is not ModelIterable:
-            return None
-        return lazy_query.request_of(self.query, "instances", self._any_order)
+        """For results that need neither a `Query` nor an iterable of Django's."""
+        question = _QUESTIONS.get(self._iterable_class)
+        return question and lazy_query.request_of(self.query, question, self._any_order)
 
     def _lazy_get_request(self, lookups: dict[str, object]) -> Request | None:
         """What `get(**lookups)` would come to, if nothing of anyone else's is on its way."""
@@ -146,18 +154,23 @@ class BaseQuerySet(QuerySet[M]):
             return None
         return lazy_query.get_request(self._query, lookups, MAX_GET_RESULTS)
 
-    def _link_known_objects(self, instances: list[M]) -> None:
-        """As a related manager does: `author.posts` gives posts whose author is that very object."""
+    def _made_of(self, rows: Sequence[Sequence[object]], names: tuple[str, ...], using: str) -> list[Any]:
+        """What Django's iterable would make of a lazy request's rows. Those may go on after `names`."""
+        kind = self._iterable_class
+        if kind is ValuesIterable:
+            return [dict(zip(self._fields, row, strict=False)) for row in rows]
+        if kind is ValuesListIterable:
+            return [tuple(row[: len(names)]) for row in rows]
+        if kind is FlatValuesListIterable:
+            return [row[0] for row in rows]
+        instances = build_instances(self.model, using, names, rows, vars(self).get("_fetch_mode"))
+        # As a related manager does: `author.posts` gives posts whose author is that very object.
         for field, known in self._known_related_objects.items():
             for instance in instances:
-                if (
-                    not field.is_cached(instance)
-                    and (owner := known.get(vars(instance).get(field.attname))) is not None
-                ):
+                owner = known.get(vars(instance).get(field.attname))
+                if owner is not None and not field.is_cached(instance):
                     setattr(instance, field.name, owner)
-
-    def _fetch_mode_if_any(self) -> object:
-        return vars(self).get("_fetch_mode")
+        return instances
 
 
 _STATE = {*vars(QuerySet()), "_redis", "_any_order"}

@@ -108,8 +108,11 @@ class Loading(NamedTuple):
     related: bool | tuple[str, ...] = False
 
 
+Question = Literal["instances", "values", "count", "exists", "aggregates", "ranking"]
+
+
 class Shape(NamedTuple):
-    question: Literal["instances", "values", "count", "exists", "aggregates", "ranking"]
+    question: Question
     model: type[Model]
     where: Junction
     order: tuple[Sort, ...] | None = None  # None: any order will do

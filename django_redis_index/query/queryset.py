@@ -53,7 +53,7 @@ class RedisIndexQuerySet(BaseQuerySet[M]):
 
     def redis_get(self, *args: object, **kwargs: object) -> M:
         if not args and (request := self._lazy_get_request(kwargs)):
-            return cast(M, serving.only_instance(self, request, kwargs))
+            return serving.only_instance(self, request, kwargs)
         return self.redis_filter(*args, **kwargs).get()
 
     async def aredis_get(self, *args: object, **kwargs: object) -> M:
@@ -103,7 +103,7 @@ class RedisIndexQuerySet(BaseQuerySet[M]):
         if not self._redis or self.query.is_sliced:
             return super().get(*args, **kwargs)
         if not args and (request := self._lazy_get_request(kwargs)):
-            return cast(M, serving.only_instance(self, request, kwargs))
+            return serving.only_instance(self, request, kwargs)
         return super(RedisIndexQuerySet, self._in_mode(self._redis, any_order=True)).get(*args, **kwargs)
 
     def count(self) -> int:
@@ -170,7 +170,7 @@ def _with_redis(queryset: AnyQuerySet) -> RedisIndexQuerySet[Any]:
     """The same queryset, with all its class and state, and our methods too."""
     if not isinstance(queryset, RedisIndexQuerySet):
         queryset.__class__ = querysets.combined(type(queryset), RedisIndexQuerySet)
-    return cast(RedisIndexQuerySet[Any], queryset)
+    return queryset  # type: ignore[return-value]
 
 
 def _on_queryset(name: str) -> Callable[..., object]:
@@ -205,5 +205,5 @@ class RegisteredManager(RedisIndexManager):
         options = self.model._meta
         own = options.managers_map.get("objects") or options.default_manager
         if type(own) is Manager:
-            return cast(RedisIndexQuerySet[Any], super().get_queryset())
+            return cast("RedisIndexQuerySet[Any]", super().get_queryset())
         return _with_redis(own.db_manager(*querysets.routing(self)).get_queryset())

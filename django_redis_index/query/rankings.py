@@ -103,6 +103,8 @@ class Leaders:
             return serving.from_sql(queryset, refusal, started, partial(by_sql, totals))
 
     def _plan(self, place_of: tuple[object] | None, request: Request, alias: str) -> Plan:
+        if place_of is None and not self.shards[1:]:
+            return serving.readable_plan(request, alias)
         roots = [
             serving.readable_plan(request, each).root for each in [alias, *map(primary, self.shards[1:])]
         ]

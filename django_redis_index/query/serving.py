@@ -12,7 +12,6 @@ from django_redis_index import signals
 from django_redis_index._logging import report
 from django_redis_index._orm import compilers, lazy_query, querysets, shapes
 from django_redis_index._orm.compilers import Statement
-from django_redis_index._orm.instances import build_instances
 from django_redis_index._orm.querysets import BaseQuerySet
 from django_redis_index._orm.shapes import Request
 from django_redis_index.columns.column import Row
@@ -27,6 +26,7 @@ from django_redis_index.sync import trimming
 from django_redis_index.sync.mirror import write_alias
 
 T = TypeVar("T")
+M = TypeVar("M", bound=Model)
 Offered = BaseQuerySet[Any]
 Answer = tuple[Plan, Sequence[Row]]
 
@@ -59,8 +59,7 @@ def _announce(queryset: Offered, alias: str, started: float, explain: Callable[[
 
 
 def mirror_alias(queryset: Offered) -> str:
-    named, hints = querysets.routing(queryset)
-    return write_alias(queryset.model, named, hints)
+    return write_alias(queryset.model, *querysets.routing(queryset))
 
 
 def from_sql(queryset: Offered, refusal: NotServed, started: float, by_sql: Callable[[], T]) -> T:
@@ -116,44 +115,36 @@ def results(queryset: Offered) -> list[Any]:
     if request is None:
         return offer(queryset, queryset._iterate_all)
     try:
-        return _instances(queryset, request)
+        return _lazy_results(queryset, request)
     except NotServed as refusal:
         return _refused(queryset, refusal, started)
 
 
-def only_instance(queryset: Offered, request: Request, lookups: dict[str, object]) -> Model:
+def only_instance(queryset: BaseQuerySet[M], request: Request, lookups: dict[str, object]) -> M:
     """What `get(**lookups)` does, without its three clones."""
     started = perf_counter()
 
-    def asked() -> Offered:
-        filtered = queryset._marked(queryset._redis or "try", (), lookups)
-        filtered._any_order = True
-        return filtered
-
     try:
-        found = _instances(asked() if signals.read_served.receivers else queryset, request)
+        heard = queryset._for_get(lookups) if signals.read_served.receivers else queryset
+        found: list[M] = _lazy_results(heard, request)
     except NotServed as refusal:
-        found = _refused(asked().order_by()[: request.stop], refusal, started)
+        found = _refused(queryset._for_get(lookups).order_by()[: request.stop], refusal, started)
     if len(found) != 1:
         raise querysets.get_error(queryset.model, len(found))
     return found[0]
 
 
-def _refused(queryset: Offered, refusal: NotServed, started: float) -> list[Model]:
+def _refused(queryset: Offered, refusal: NotServed, started: float) -> list[Any]:
     answer = partial(_answer, queryset, refusal, started)
     return compilers.offering(queryset.model, queryset.query, answer, queryset._iterate_all)
 
 
-def _instances(queryset: Offered, request: Request) -> list[Model]:
+def _lazy_results(queryset: Offered, request: Request) -> list[Any]:
     """The way past `Query` and the compiler, for a request that needed neither."""
     using = queryset.db
     plan, rows = steps.run(from_redis(queryset, request, using))
     assert type(plan.root) is Project
-    found = build_instances(
-        queryset.model, using, plan.root.loader.names, rows, queryset._fetch_mode_if_any()
-    )
-    queryset._link_known_objects(found)
-    return found
+    return queryset._made_of(rows, plan.root.loader.names, using)
 
 
 def count(queryset: Offered, by_django: Callable[[], int]) -> int:

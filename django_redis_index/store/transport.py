@@ -86,7 +86,8 @@ class Transport:
 
     def run(self, calls: Sequence[Call]) -> list[Any]:
         """The calls' replies. Calls of different scripts run in order, and the rest share a round trip."""
-        self._admit()
+        if self._away_until:
+            self._admit()
         return self._run(calls)
 
     def _run(self, calls: Sequence[Call]) -> list[Any]:

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 from math import inf
 from time import monotonic
 
-from django.db import connections, router
+from django.db import DEFAULT_DB_ALIAS, connections, router
 from django.db.models import Model
 
 from django_redis_index import conf
@@ -112,6 +112,8 @@ def forget() -> None:
 
 def write_alias(model: type[Model], using: str | None = None, hints: dict[str, Model] | None = None) -> str:
     """A mirror follows the database that is written, even where reads go to a replica."""
+    if not (using or hints or router.routers):
+        return primary(DEFAULT_DB_ALIAS)
     try:
         chosen = using or router.db_for_write(model, **hints or {})
     except Exception:  # a router may forbid writing, as in a GET

@@ -10,7 +10,7 @@ from django.db.models import Q, QuerySet
 from django.db.models.sql import Query
 
 from django_redis_index import NotServed
-from django_redis_index._orm import lazy_query, shapes
+from django_redis_index._orm import shapes
 from tests.apps.store.models import Category, Product
 from tests.support import build, expire_lease, make_products, mirror_of, outside
 from tests.support.judge import Rows, facts, same
@@ -37,10 +37,13 @@ def products(long_lease):
         .filter(price__range=(1, Decimal(2)))
         .order_by("sku")
         .order_by(),
+        Rows(Product).values("category", "pk").filter(stock=1).order_by("sku"),
+        Rows(Product).order_by("-price")[:3].values_list("price", "seller_id"),
+        Rows(Product).values_list("sku", flat=True)[2:5],
     ],
 )
 def test_the_request_is_that_of_the_real_query(rows):
-    request = lazy_query.request_of(rows.on(Product.objects.redis_filter()).query, "instances")
+    request = rows.on(Product.objects.redis_filter())._lazy_request()
     real = shapes.rows_request(rows.on(QuerySet(Product)).query, any_order=False)
     assert request._replace(values=list(request.values)) == real
 

@@ -1,5 +1,7 @@
 """Runs a `Find`: its stored rows, or their number."""
 
+from __future__ import annotations  # or those of inner functions are evaluated on each read
+
 from collections.abc import Sequence
 from functools import partial
 

@@ -1,5 +1,7 @@
 """Runs `Groups` and a `Ranking`: from leaderboards, from a facet, or from a few rows."""
 
+from __future__ import annotations  # or those of inner functions are evaluated on each read
+
 from collections import Counter
 from decimal import Decimal
 from functools import partial

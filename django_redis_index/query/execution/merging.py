@@ -1,5 +1,7 @@
 """Leaderboard pages and ranks, merged exactly over partitions and shards."""
 
+from __future__ import annotations  # or those of inner functions are evaluated on each read
+
 from collections.abc import Sequence
 from functools import partial
 from typing import Any

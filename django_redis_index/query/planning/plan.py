@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from django_redis_index._orm.compilers import NO_SELECTION, Selection
@@ -45,7 +46,8 @@ class Find:
     any_mirrored_row: bool = False  # the query need not imply the declaration's condition
     _template: templates.Template | None = None
     _likely: Sorted | None = None
-    _learning: bool = True
+    _learned: Access | None = None  # what the template was made from. It explains all that that makes.
+    _explained: dict[bool, str] = field(default_factory=dict, init=False)
 
     def predicate(self, binding: Binding) -> Predicate:
         conditions = [filled(each, binding.values) for each in self.conditions]
@@ -58,11 +60,13 @@ class Find:
         return combine(parts) if len(parts) > 1 else parts[0]
 
     def access(self, binding: Binding) -> Access:
-        try:
-            chosen = self._template(binding.values) if self._template else None
-        except (ValueError, ArithmeticError):  # `_choose` also says why a value is one for SQL
-            chosen = None
-        binding.chosen[self] = chosen = chosen or self._choose(binding)
+        if self._template and self._learned:
+            try:
+                binding.chosen[self] = self._learned
+                return self._template(binding.values)
+            except (ValueError, ArithmeticError):
+                del binding.chosen[self]  # `_choose` also says why a value is one for SQL
+        binding.chosen[self] = chosen = self._choose(binding)
         return chosen
 
     def _choose(self, binding: Binding) -> Access:
@@ -73,20 +77,20 @@ class Find:
         if chosen.scan:
             self._likely = None if chosen.filter or chosen.scan.whole else chosen.scan.index
         # Values that contradict each other say nothing about the shape.
-        if self._learning and chosen.names != [] and not (self.semijoins or self.not_null):
-            self._template, self._learning = (
+        if not self._learned and chosen.names != [] and not (self.semijoins or self.not_null):
+            self._template, self._learned = (
                 templates.learn(layout, self.conditions, binding.values, chosen),
-                False,
+                chosen,
             )
         return chosen
 
     def explain(self, binding: Binding, counting: bool = False) -> list[str]:
         chosen, total = binding.chosen.get(self) or self.access(binding), self.mirror.layout.partitions
-        spread = f" in {len(chosen.partitions)} of {total} partitions" if total > 1 else ""
-        return [
-            *self.explain_joins(binding),
-            f"{chosen.explain(counting)} ({self.mirror.declaration.label}{spread})",
-        ]
+        known = self._explained if chosen is self._learned else {}
+        if counting not in known:
+            spread = f" in {len(chosen.partitions)} of {total} partitions" if total > 1 else ""
+            known[counting] = f"{chosen.explain(counting)} ({self.mirror.declaration.label}{spread})"
+        return [*self.explain_joins(binding), known[counting]]
 
     def explain_joins(self, binding: Binding) -> list[str]:
         return [step for each in self.semijoins for step in each.source.explain(binding)]
@@ -162,6 +166,14 @@ class Groups:
 
     def way(self, binding: Binding) -> Share | Tally | Find:
         """A declared leaderboard, else a facet, else the few rows themselves."""
+        constant = not (self.source.conditions or self.source.semijoins)
+        return self._only_way if constant else self._way(binding)
+
+    @cached_property
+    def _only_way(self) -> Share | Tally | Find:
+        return self._way(Binding(()))
+
+    def _way(self, binding: Binding) -> Share | Tally | Find:
         mirror, wanted = self.source.mirror, self.board
         layout, predicate = mirror.layout, self.source.predicate(binding)
         if scoped := scope_of(predicate):
