@@ -41,8 +41,13 @@ jobs:
           - { job: valkey, python: "3.13", conda: valkey-server, variable: VALKEY_BIN }
           - { job: cluster, python: "3.13" }
           - { job: oldest, python: "3.11" }
+          - { job: packages, python: "3.13" }
+          - { job: django-suite, python: "3.13" }
+          - { job: rules, python: "3.13" }
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # a test installs the release from history
       - name: Install Debian's servers and browser
         if: matrix.job != 'lint' && matrix.job != 'types'
         env:
@@ -63,4 +68,7 @@ jobs:
         if: matrix.conda
         run: echo "${{ matrix.variable }}=/opt/micromamba/envs/server/bin" >> "$GITHUB_ENV"
       - run: python -m pip install tox
-      - run: tox run -e ${{ matrix.job }} -- --numprocesses=auto -m ""
+      - run: tox run -e ${{ matrix.job }}
+        env:
+          PYTEST_ADDOPTS: ${{ matrix.job != 'rules' && '--numprocesses=auto' || '' }}
+          TEST_MARKS: slow or not slow
