@@ -16,7 +16,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from benchmarks import chart, estimates, queries
 from benchmarks.report import Report, duration, table
-from benchmarks.sections import commands, groups, growth, reads, spellings, traffic, writes
+from benchmarks.sections import commands, groups, growth, load, reads, spellings, traffic, writes
 from benchmarks.sides import Failed
 from benchmarks.stage import LOGGED_FROM, Stage
 from example_project.flights import data
@@ -34,6 +34,7 @@ SECTIONS = {
     "mixed": traffic.mixed,
     "busy": traffic.busy,
     "groups": groups.groups,
+    "load": load.load,
 }
 _PAGES = ("benchmarks.md", "scaling.md")
 _FEWEST_ROWS = 1000
@@ -142,7 +143,9 @@ def run_sections(stage, report, names):
 def run(options):
     report = Report()
     with ExitStack() as stack:
-        postgres = stack.enter_context(Postgres(shared_buffers="1GB", max_wal_size="4GB"))
+        postgres = stack.enter_context(
+            Postgres(shared_buffers="1GB", max_wal_size="4GB", shared_preload_libraries="pg_stat_statements")
+        )
 
         def prepare(copies):
             announce(f"loading and mirroring {options.rows * copies:,} rows")

@@ -29,13 +29,15 @@ class Failed(Exception):
 
 
 class Side:
-    """Runs module-level functions in its process. A context manager."""
+    """Runs module-level functions in its process. A context manager. `changes` are Django settings."""
 
-    def __init__(self, kind, database, redis_url, profile=False):
+    def __init__(self, kind, database, redis_url, profile=False, **changes):
         self.kind = kind
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, kind, database, redis_url, profile))
+        self._process = context.Process(
+            target=_serve, args=(theirs, kind, database, redis_url, profile, changes)
+        )
         self._process.start()
         theirs.close()
 
@@ -71,9 +73,9 @@ def timed(function):
     return function
 
 
-def _serve(pipe, kind, database, redis_url, profile):
+def _serve(pipe, kind, database, redis_url, profile, changes):
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
-    _set_up(kind, database, redis_url)
+    _set_up(kind, database, redis_url, changes)
     profiler = cProfile.Profile()
     while True:
         try:
@@ -89,19 +91,21 @@ def _serve(pipe, kind, database, redis_url, profile):
         pstats.Stats(profiler).strip_dirs().sort_stats("tottime").print_stats(35)
 
 
-def _set_up(kind, database, redis_url):
-    settings.configure(
-        INSTALLED_APPS=[*_APPS[kind], "benchmarks.plain"],
-        DATABASES={"default": database},
-        CACHES={"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": redis_url}},
-        CACHEOPS_REDIS=redis_url,
-        CACHEOPS={"plain.*": {"ops": "all", "timeout": 3600}},
-        DEFAULT_AUTO_FIELD="django.db.models.BigAutoField",
-        TIME_ZONE="UTC",
-    )
+def _set_up(kind, database, redis_url, changes):
+    usual = {
+        "INSTALLED_APPS": [*_APPS[kind], "benchmarks.plain"],
+        "DATABASES": {"default": database},
+        "CACHES": {"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": redis_url}},
+        "CACHEOPS_REDIS": redis_url,
+        "CACHEOPS": {"plain.*": {"ops": "all", "timeout": 3600}},
+        "DEFAULT_AUTO_FIELD": "django.db.models.BigAutoField",
+        "TIME_ZONE": "UTC",
+    }
+    settings.configure(**usual | changes)
     django.setup()
     here.kind, here.redis_url = kind, redis_url
-    here.model = apps.get_model("flights" if kind == INDEX else "plain", "Flight")
+    if "INSTALLED_APPS" not in changes:
+        here.model = apps.get_model("flights" if kind == INDEX else "plain", "Flight")
     # Neither hook runs while Redis answers, so neither adds to the time of a hit.
     if kind == INDEX:
         from django_redis_index.signals import read_fell_back

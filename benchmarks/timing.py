@@ -67,6 +67,7 @@ def load(make, *arguments):
 
     They are awaited if the name of `make` starts with "async_".
     """
+    here.before_turn = None
     calls = make(*arguments)
     here.calls, here.asynchronous = cycle(calls), make.__name__.startswith("async_")
     return [columns(_loop().run(_awaited(call)) if here.asynchronous else call()) for call in calls]
@@ -102,6 +103,8 @@ def _loop():
 
 @timed
 def _turn(seconds):
+    if here.before_turn:
+        here.before_turn()
     here.misses, here.reason = 0, ""
     taken = _loop().run(_time_async(seconds)) if here.asynchronous else _time(seconds)
     return Times(taken, here.misses, here.reason)

@@ -1,7 +1,7 @@
 from typing import Any
 
 from django.apps import AppConfig
-from django.core.signals import setting_changed
+from django.core.signals import request_finished, setting_changed
 from django.db import connections
 from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate, pre_migrate
@@ -18,8 +18,10 @@ class RedisIndexConfig(AppConfig):
         from django_redis_index._orm.compilers import hook_every_connection
         from django_redis_index._orm.connections import receive_first
         from django_redis_index.capture import migrating
+        from django_redis_index.sync import upkeep
 
         checks.install()
+        receive_first(request_finished, upkeep.after_response, None)  # before Django closes the connections
         hook_every_connection()
         # First: we must see a project's own receiver set the search path or the isolation level.
         receive_first(connection_created, _connected, None)
@@ -41,9 +43,10 @@ def _connected(connection: Any, **kwargs: Any) -> None:
 def _setting_changed(setting: str, **kwargs: Any) -> None:
     from django_redis_index import conf
     from django_redis_index.store import transport
-    from django_redis_index.sync import mirror
+    from django_redis_index.sync import mirror, upkeep
 
     if setting in ("REDIS_INDEX", "CACHES", "USE_TZ", "TIME_ZONE"):
         conf.settings.cache_clear()
         transport.forget()
         mirror.forget()
+        upkeep.forget()

@@ -46,11 +46,11 @@ class Feed(_LogTable):
 
 
 class Change(_LogTable):
-    """A row that was written, recorded in the writer's transaction."""
+    """Rows that were written, recorded in the writer's transaction."""
 
     id = models.BigAutoField(primary_key=True)
     feed = models.CharField(max_length=255)
-    row_key = models.TextField(null=True)  # JSON array of the pk; NULL means "any row": rebuild
+    row_key = models.TextField(null=True)  # pks as JSON arrays, with commas between; NULL: "any row"
 
     class Meta(_LogTable.Meta):
         indexes = (models.Index(fields=["feed", "id"], name="redis_index_change_feed"),)

@@ -56,7 +56,7 @@ def clean_slate(django_db_setup, django_db_blocker, shared_redis):
     mirror.forget()
     trimming.forget()
     _logging.forget()
-    upkeep.allowance.paid_until = 0
+    upkeep.forget()
     Database._roaming.clear()
 
 
@@ -126,3 +126,16 @@ def reads():
     yield found
     for signal in (signals.read_served, signals.read_fell_back):
         signal.disconnect(note)
+
+
+@pytest.fixture
+def statements(monkeypatch):
+    """The package's own statements, which Django's query log does not show."""
+    found, execute = [], Database._execute_on
+
+    def noting(database, cursor, sql, params):
+        found.append(sql)
+        return execute(database, cursor, sql, params)
+
+    monkeypatch.setattr(Database, "_execute_on", noting)
+    return found

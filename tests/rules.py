@@ -13,13 +13,16 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 WRITE, RENEW, READING = (f"store/lua/{name}.lua" for name in ("write", "renew", "_reading"))
-ROWS, CATCH_UP = "sync/syncing.py", "sync/catchup.py"
-FETCH = "found = mirror.table.fetch(mirror.database, pks)"
-STEP = 'Step(b"cursor", spell(cursor), spell(batch.after))'
+ROWS, CATCH_UP, REPLAY, EXAMINE = (
+    f"sync/{name}.py" for name in ("syncing", "catchup", "replaying", "examining")
+)
+TARGETS, PG_LOG = "capture/targets.py", "database/postgresql_log.py"
+FETCH = "found = self._select(partial(mirror.table.fetch, mirror.database, pks)) if pks else []"
+STEP = 'Step(b"cursor", bytes(position), bytes(reached))'
 NEWER = " or (latest and tonumber(latest) > tonumber(ticket))"
 NO_ORDER = (NEWER, "", "digits(tonumber(latest or 0))", "'0'")
 OVERTAKEN = "ARGV[6] ~= '' and state[4] ~= ARGV[7]"
-BEHIND = "tonumber(string.match(state[3], '%d+')) < last"
+BEHIND = "not (state[3] == last or later)"
 
 #: A rule: its test, the file, and pairs of a text and what replaces it.
 RULES = {
@@ -75,24 +78,29 @@ RULES = {
     "a read's partitions share an epoch": ("straddle_a_move", RENEW, ".. ' ' .. epoch", ".. ' 0'"),
     "the cursor moves in the rows' script": (
         "cursor_goes_back",
-        CATCH_UP,
-        f"sync(mirror, group, pks, {STEP})",
-        f"sync(mirror, group, pks); sync(mirror, group, [], {STEP})",
+        REPLAY,
+        f"sync(mirror, group, pks, {STEP}",
+        f"sync(mirror, group, pks); sync(mirror, group, [], {STEP}",
     ),
     "the cursor moves by compare-and-set": ("cursor_does_not_step", WRITE, OVERTAKEN, "false"),
-    "a lease needs the last batch": ("batches_are_left", RENEW, BEHIND, "false"),
+    "a lease needs the last batch": (
+        "batches_are_left",
+        CATCH_UP,
+        "brief=brief):\n        raise Backlog",
+        "brief=brief):\n        goal = position_of(views[0], live[0])",
+    ),
     "Redis itself checks that it has the last batch": ("has_lost_the_batches", RENEW, BEHIND, "false"),
     "a void ends the lease": ("voids_ends_the_lease", "store/lua/_voiding.lua", "'lease:' .. other", "'-'"),
     "a lease needs the same void counter": ("began_before_a_void", RENEW, "state[4] ~= voids", "false"),
     "look, then read the log": (
         "counter_is_noted_before",
         CATCH_UP,
-        "    views = mirror.store.look(_TURN",
-        "    early = mirror.log.head(mirror.database)\n    views = mirror.store.look(_TURN",
-        "head = examine(mirror, views)\n    # Where",
-        "head = early\n    # Where",
-        "voided = mirror.database.commits_late",
-        "voided = False",
+        "    views, *others = state.look(",
+        "    early = mirror.log.poll(mirror.database)\n    views, *others = state.look(",
+        "polls.get(mirror.log.feed), budget",
+        "early, budget",
+        "late = _may_commit_late(mirror, views)",
+        "late = False",
     ),
     "a lease runs out": ("a_lease_runs_out", READING, "age >= max_lag", "false"),
     "a lease dates from the look": (
@@ -112,7 +120,74 @@ RULES = {
         "if taken or ",
         "if ",
     ),
-    "a sync of several scripts hides its middle": ("hides_its_middle", ROWS, " or passed_on", ""),
+    "a sync of several scripts hides its middle": (
+        "scripts_hides_its_middle",
+        ROWS,
+        " or self._is_split(scripts)",
+        "",
+    ),
+    "and so does a replay of several syncs": (
+        "syncs_hides_its_middle",
+        REPLAY,
+        "if reached != goal:",
+        "if False:",
+    ),
+    "a catch-up counts its own void": ("its_own_void", REPLAY, "view.count_void()", "pass"),
+    "only what has every change is renewed unsynced": (
+        "renewed_over_its_changes",
+        CATCH_UP,
+        "positions == {replaying.end_of(poll)}",
+        "True",
+    ),
+    "unsealed changes are told apart by their ids": (
+        "second_change_of_a_row",
+        REPLAY,
+        "frozenset(poll.unsealed)",
+        "frozenset((0, keys) for _, keys in poll.unsealed)",
+    ),
+    "only noted changes are stepped over": (
+        "joins_a_sealing",
+        REPLAY,
+        "if position_of(views[each.partition], each) == before]",
+        "]; before = position_of(views[0], group[0])",
+    ),
+    "the floor stays below open transactions": (
+        "commits_after_a_sealing",
+        PG_LOG,
+        '_NOTE + "{1}"',
+        '_NOTE + "pg_current_xact_id()::text::bigint"',
+    ),
+    "the floor counts only on the sealer's row": ("restored_dump", PG_LOG, "xmin = sealer", "true"),
+    "a reader leaves a backlog alone": (
+        "after_the_response",
+        "sync/upkeep.py",
+        '"all_or_nothing": True',
+        '"all_or_nothing": False',
+    ),
+    "the condition's columns count as stored": (
+        "condition_reads",
+        "schema/layout.py",
+        "comparisons(self.declaration.condition_tree))",
+        "())",
+    ),
+    "a generated column may follow any other": (
+        "feeds_a_generated_one",
+        "schema/layout.py",
+        "each.generated or self.dialect.facts(each).computed",
+        "False",
+    ),
+    "a project's trigger may set any column": (
+        "that_a_trigger_sets",
+        TARGETS,
+        "in mirror.database.side_effects().triggered",
+        "in ()",
+    ),
+    "a unique value names a row only if it stayed": (
+        "moves_on_before_the_sync",
+        ROWS,
+        "if self.values and not",
+        "if False and not",
+    ),
     "sealing deletes by id": (
         "commits_after_a_later_one",
         "database/log.py",
@@ -126,37 +201,42 @@ RULES = {
         "pass",
     ),
     "one reader at a time": ("one_reader_at_a_time", "store/lua/look.lua", "turn = 0", "turn = 1"),
-    "a reader's work is bounded": ("bounded_share", CATCH_UP, "budget - 1", "budget"),
+    "a reader's work is bounded": (
+        "bit_by_bit",
+        "sync/upkeep.py",
+        "_SMALL_BATCHES = 2",
+        "_SMALL_BATCHES = 200",
+    ),
     "no catch-up inside a transaction": (
         "waits_for_the_end",
         "sync/upkeep.py",
-        "    if not database.sees_only_commits():\n        connection",
-        "    if False:\n        connection",
+        "if not mirror.database.sees_only_commits():\n        _in_tr",
+        "if False:\n        _in_tr",
     ),
     "a manual transaction holds leases off": ("manual_commit", RENEW, "'+inf') > 0", "'+inf') < 0"),
     "after a void, SQLite's write lock is taken": (
         "late_commit",
         CATCH_UP,
-        "head.unsealed or voided",
-        "head.unsealed",
+        "late = _may_commit_late(mirror, views)",
+        "late = False",
     ),
     "a pruned batch means a rebuild": (
         "behind_the_oldest_batch",
-        CATCH_UP,
-        " or batches[0].before != cursor",
-        "",
+        REPLAY,
+        "return chained and ",
+        "return ",
     ),
     "a strange token means a rebuild": (
         "went_back_in_time",
-        CATCH_UP,
-        "cursor != last:",
-        "cursor.number < last.number:",
-        "before != cursor",
-        "before.number != cursor.number",
+        REPLAY,
+        "if not _leads_on(position.cursor, batches, goal.cursor):",
+        "if False:",
+        "len(batches) == lacking",
+        "len(batches) >= lacking",
     ),
     "no lease without triggers": (
         "trigger_is_missing",
-        CATCH_UP,
+        EXAMINE,
         " or not head.complete",
         "",
         "sound, why)\n        raise",
@@ -166,15 +246,15 @@ RULES = {
     ),
     "a changed signature means a rebuild": (
         "off_for_a_moment",
-        CATCH_UP,
+        EXAMINE,
         "mark_broken(mirror, views, changed,",
         "mark_broken(mirror, views, [],",
     ),
     "TRUNCATE means a rebuild": (
         "truncate_by_another",
-        CATCH_UP,
-        "is None:\n        return None",
-        "is None:\n        return []",
+        REPLAY,
+        'each or ""',
+        'each or "[]"',
     ),
     "a switch ends the lease": (
         "switch_ends_the_lease",

@@ -34,6 +34,12 @@ def busy(stage, report):
     lines, results = [], _measure(stage, (INDEX, ORM, CACHALOT), cases.values(), turns=2)
     for title, (rates, rows) in zip(cases, results, strict=True):
         _note_loss(report, f"`update()` {title}", rates)
+        if title.endswith("per read"):
+            share = float(rows[0][4].rstrip("%"))
+            fault = f"{share:g}% from Redis" * (share < 95)
+            report.faster(
+                f"`update()` {title}, throughput against the ORM", rates[INDEX] / rates[ORM], 1, fault
+            )
         lines += [(title if row[0] == INDEX else "", *row) for row in rows]
     report.show("busy", table(("`update()`", "Side", *_HEAD), lines))
 

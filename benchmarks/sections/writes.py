@@ -97,6 +97,8 @@ def _saves(rows):
         flight.dep_delay = next(delays) % 293  # a prime, so that every save changes an indexed column
         flight.save()
 
+    # As a site's readers would. Writers do not sync a mirror that nobody reads.
+    here.before_turn = timing.catch_up if here.kind == INDEX else None
     return [partial(save, flight) for flight in here.model.objects.filter(pk__in=_spaced(rows))]
 
 

@@ -46,7 +46,12 @@ def in_test_case(connection: Any) -> bool:
 
 def in_manual_transaction(connection: Any) -> bool:
     """Whether autocommit was turned off by hand. `commit()` then runs no hook."""
-    return not connection.autocommit and not (connection.in_atomic_block and connection.commit_on_exit)
+    return not connection.autocommit and not in_own_atomic_block(connection)
+
+
+def in_own_atomic_block(connection: Any) -> bool:
+    """Whether `atomic()` has begun the transaction, and will commit it."""
+    return bool(connection.in_atomic_block and connection.commit_on_exit)
 
 
 def driver_cursor(connection: Any) -> Any:

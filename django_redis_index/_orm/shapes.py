@@ -144,6 +144,13 @@ def comparisons(node: Condition) -> Iterator[Comparison]:
         yield node.comparison if isinstance(node, Linked) else node
 
 
+def compared_fields(shape: Shape) -> Iterator[ModelField]:
+    yield from (test.field for test in comparisons(shape.where))
+    yield from (term.field for term in shape.order or () if term.field)
+    yield from (field for _, field in shape.aggregates if field)
+    yield from [shape.grouping.field] if shape.grouping else ()
+
+
 def filled(node: Any, values: Sequence[object]) -> Any:
     """A shape's condition with the values in place of their positions."""
     if type(node) is Comparison:

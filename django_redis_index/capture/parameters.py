@@ -16,6 +16,8 @@ _INSERT = re.compile(
 )
 _BARE_ROWS = re.compile(r"(?:\(%s(?:, %s)*+\)(?:, )?)++")
 _ARRAY = re.compile(r"\(%s\)::[\w ]+\[\]")
+_ASSIGNS = re.compile(rf"{NAME} = ")
+_BARE_COMMA = re.compile(r",(?! )")
 _ONE_COLUMN = re.compile(rf"(?:{NAME}\.)?{NAME} (?:= %s|IN \(%s(?:, %s)*+\))")
 _COLUMNS = re.compile(r"""\(((?:["`][^"`]+["`]\.["`][^"`]+["`](?:, )?)+)\) = \(%s(?:, %s)*\)""")
 
@@ -63,6 +65,12 @@ def of_insert(body: str) -> tuple[Places, bool]:
                 places[column].append(at)
             at += count(value)
     return places, False
+
+
+def assigned(body: str) -> tuple[str, ...]:
+    """The columns that an UPDATE sets. Empty unless each is plainly named."""
+    found = [_ASSIGNS.match(part) for part in _split(_COMMAS, body.strip().removeprefix("SET "))]
+    return tuple(each[1] for each in found if each) if all(found) and not _BARE_COMMA.search(body) else ()
 
 
 def of_assignment(body: str, column: str) -> int | None:

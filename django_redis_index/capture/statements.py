@@ -47,6 +47,7 @@ class Statement(NamedTuple):
     arrays: bool = False
     inserts: bool = False
     standalone: bool = False  # it may begin or commit, so no transaction of ours may enclose it
+    columns: tuple[str, ...] = ()  # all that an UPDATE sets, where that is known
 
     def assigns(self, key: tuple[str, ...]) -> bool:
         return self.verb == "update" and bool(_assignment(key).search(self.body))
@@ -111,7 +112,8 @@ def _parse(sql: str) -> Statement | None:
     if "FROM" in clauses:
         return Statement(verb, table, body, returning=end < len(rest))
     places = parameters.of_where(table, where, parameters.count(body))
-    return Statement(verb, table, body, where, returning=end < len(rest), places=places)
+    columns = parameters.assigned(body) if verb == "update" else ()
+    return Statement(verb, table, body, where, returning=end < len(rest), places=places, columns=columns)
 
 
 _parse_short = lru_cache(maxsize=1024)(_parse)

@@ -1,6 +1,6 @@
 """The mirrors that a statement can change, and which of their rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ from django_redis_index._logging import FAULTS
 from django_redis_index.capture import statements
 from django_redis_index.capture.statements import Keys, Statement
 from django_redis_index.database.connection import Database
+from django_redis_index.database.table import UniqueValue
 from django_redis_index.exceptions import NotServed
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration, Source
@@ -15,6 +16,8 @@ from django_redis_index.schema.layout import Key
 from django_redis_index.sync.mirror import Mirror, locate
 
 Fed = Mapping[str, list[tuple[Declaration, Source | None]]]
+#: A row that was written, by its pk or by another unique key.
+Written = Key | UniqueValue
 
 
 class Target(NamedTuple):
@@ -29,6 +32,25 @@ class Target(NamedTuple):
         if statement.verb != "insert" and not all(column.codec.equal for column in self.mirror.layout.pk):
             return None
         return statement.keys(self.source.key, params)
+
+    def written(
+        self, statement: Statement, params: Any, rows: int, pks: Sequence[Key] | None
+    ) -> Sequence[Written] | None:
+        """What is left to sync after a statement that wrote so many rows. None if that is not known."""
+        mirror, source = self
+        if source not in mirror.declaration.own_sources or not statement.columns or mirror.declaration.group:
+            return pks
+        if statement.table.lower() in mirror.database.side_effects().triggered:
+            return pks
+        if not mirror.layout.depends_on(source.table, statement.columns):
+            return []
+        for key in mirror.layout.unique_keys if pks is None else ():
+            own = all(each.field.model._meta.db_table == source.table for each in key)
+            named = statement.keys(tuple(each.field.column or "" for each in key), params) if own else None
+            with suppress(*FAULTS):
+                if named and len(values := {mirror.layout.parse(key, each) for each in named}) == rows:
+                    return [UniqueValue(key, each) for each in values]
+        return pks
 
 
 _fed: tuple[object, Fed] = (None, {})

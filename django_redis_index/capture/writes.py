@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from functools import partial
 from secrets import token_hex
@@ -15,14 +15,13 @@ from django_redis_index import conf
 from django_redis_index._orm import connections as orm
 from django_redis_index.capture import delivery, statements
 from django_redis_index.capture.statements import Statement, plain_table
-from django_redis_index.capture.targets import Target, concerns_mirrors, parse_pks, targets_of
+from django_redis_index.capture.targets import Target, Written, concerns_mirrors, parse_pks, targets_of
 from django_redis_index.capture.untriggered import record, run_logged
 from django_redis_index.database.vendors import database_of
-from django_redis_index.schema.layout import Key
 from django_redis_index.sync import trimming
 from django_redis_index.sync.mirror import Mirror
 
-MAX_PENDING = 1000  # rows per mirror and transaction; past that, voiding the lease is cheaper
+MAX_PENDING = 100  # rows per mirror and transaction; past that, voiding the lease is cheaper
 HOLD_SECONDS = 10.0
 
 #: The connections that began a transaction in this context. Async code has connections of its own,
@@ -44,7 +43,7 @@ class Writes:
 
     def __init__(self, connection: Any) -> None:
         self.connection, self.database = connection, database_of(connection)
-        self.pending: dict[Mirror, set[Key] | None] = {}  # None: rows unknown
+        self.pending: dict[Mirror, set[Written] | None] = {}  # None: rows unknown
         self.rows = 0
         self.wrote = False  # to any table, in this transaction
         self.expectation: Expectation | None = None
@@ -108,18 +107,23 @@ class Writes:
             self.expectation or self.wrote
         )
         for mirror, _ in targets if early else ():
-            delivery.trim_early(mirror)
+            delivery.trim(mirror)
         for mirror, _ in targets if logged and blocking else ():
             record(database, mirror, [None])
-        found: list[list[Key] | None] = [None] * len(targets)
+        found: Sequence[Sequence[Written] | None] = [None] * len(targets)
         rows = 1
         try:
             if logged and not blocking:
-                result, found = run_logged(database, targets, statement, params, cursor, run)
+                result, pks = run_logged(database, targets, statement, params, cursor, run)
             else:
                 result = run()
-                found = [parse_pks(each.mirror, each.keys(statement, params)) for each in targets]
+                pks = [parse_pks(each.mirror, each.keys(statement, params)) for each in targets]
             rows = max(1, cursor.rowcount or 0)
+            found = [
+                each.written(statement, params, rows, own) for each, own in zip(targets, pks, strict=True)
+            ]
+            if cursor.rowcount == 0 and self._wrote_nothing(statement):
+                targets, found = [], []
             for mirror, _ in targets if early else ():
                 trimming.count_rows(mirror, rows)
         except Error:  # after any other exception, such as a time limit's, it may have been committed
@@ -134,8 +138,17 @@ class Writes:
             self._record(statement, targets, found, rows if targets and not early else 0)
         return result
 
+    def _wrote_nothing(self, statement: Statement) -> bool:
+        """Whether a count of no rows is the whole story."""
+        counted = statement.verb in ("update", "delete") and not statement.returning
+        return counted and statement.table.lower() not in self.database.side_effects().triggered
+
     def _record(
-        self, statement: Statement, targets: list[Target], found: list[list[Key] | None], rows: int
+        self,
+        statement: Statement,
+        targets: list[Target],
+        found: Sequence[Sequence[Written] | None],
+        rows: int,
     ) -> None:
         expectation = (
             self.expectation if self.expectation and statement.table in self.expectation.tables else None
@@ -153,12 +166,12 @@ class Writes:
         if not (expectation and (promised or statement.returning)):
             self.settle()
 
-    def note(self, mirror: Mirror, pks: list[Key] | None) -> None:
+    def note(self, mirror: Mirror, pks: Sequence[Written] | None) -> None:
         known = self.pending.setdefault(mirror, set())
-        if known is None or pks is None or len(known) + len(pks) > MAX_PENDING:
-            self.pending[mirror] = None
-        else:
+        if known is not None and pks is not None:
             known.update(pks)
+        if known is None or pks is None or len(known) > MAX_PENDING:
+            self.pending[mirror] = None
         # Django tells nobody of a manual commit. So keep every reader on SQL until it may have happened.
         if orm.in_manual_transaction(self.connection) and monotonic() >= self._holds.get(mirror, 0):
             self._holds[mirror] = monotonic() + HOLD_SECONDS / 10
@@ -188,10 +201,8 @@ class Writes:
             pending, rows, holds = self.pending, self.rows, self._holds
             try:
                 self.pending, self.rows, self._holds, self.wrote = {}, 0, {}, False
-                for mirror, pks in pending.items():
-                    holder = self._holder if mirror in holds else ""
-                    if pks is None or pks or holder:
-                        delivery.deliver(mirror, list(pks) if pks else None, rows, holder)
+                for mirror, written in pending.items():
+                    delivery.deliver(mirror, written, rows, self._holder if mirror in holds else "")
             except BaseException:  # interrupted: this process at least must still read its writes
                 for mirror in pending:
                     mirror.lease.owes_void = True
@@ -202,7 +213,8 @@ class Writes:
         if self.wrote or self.pending:
             self.settle()
         promised = self.expectation.mirrors if self.expectation else ()
-        return mirror in self.pending or mirror in promised or mirror in (delivery.postponed.get() or ())
+        stored = self.pending.get(mirror, set()) != set()
+        return stored or mirror in promised or mirror in (delivery.postponed.get() or ())
 
 
 def _text_of(sql: Any, cursor: Any) -> str:

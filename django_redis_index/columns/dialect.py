@@ -23,6 +23,7 @@ class ColumnFacts(NamedTuple):
     kinds: tuple[str, ...] = ()  # the codecs that compare as its type does
     nullable: bool = True
     text: TextRules = TextRules()
+    computed: bool = False  # an UPDATE may change it without naming it
 
 
 def plain_name(column: str | None) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import closing, suppress
 from time import monotonic
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -12,7 +12,7 @@ from django.db import Error
 from django_redis_index._orm import connections as orm
 from django_redis_index.columns.dialect import plain_name
 from django_redis_index.database.side_effects import Link, SideEffects
-from django_redis_index.database.site import CHANGE, Site
+from django_redis_index.database.site import CHANGE, FEED, Site
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration, Source
 
@@ -38,11 +38,29 @@ class Enclosure(NamedTuple):
 
 
 class Watch(NamedTuple):
-    """Expressions in SQL: how many triggers work, and two texts that change with whatever they cannot see."""
+    """Expressions in SQL: how many triggers work, and a text that changes with whatever they cannot see."""
 
     working: str
-    signature: str  # part of format 1, where every release must compute the same
-    shape: str = "''"
+    signature: str
+
+
+class Polled(NamedTuple):
+    """What one statement has found out about a feed."""
+
+    last_batch: int
+    token: str
+    paused: bool
+    catalogue: str  # cheaper than the signature. It changes whenever that does, and at other times too.
+    changes: list[tuple[int, str | None]]  # the first unsealed ones, as id and row keys
+
+
+class Unsealed(NamedTuple):
+    """SQL for sealing: two values from the feed's row, and templates that take them as {0} and {1}."""
+
+    values: str = "0, 0"
+    among: str = "ORDER BY id"
+    all_sealed: str = ""
+    some_sealed: str = ""
 
 
 def literal(text: str) -> str:
@@ -59,6 +77,9 @@ class Database(ABC):
     has_arrays = False
     #: A write can still be uncommitted when its `execute()` returns.
     commits_late = False
+    #: The signature changes if a trigger is dropped and created again.
+    signs_triggers = False
+    unsealed = Unsealed()
 
     #: Aliases on which this process has seen a name come to mean another table.
     _roaming: ClassVar[set[str]] = set()
@@ -113,6 +134,10 @@ class Database(ABC):
             return self._enclosed(savepoint, work)
         return self.atomically(work, patience)
 
+    def briefly(self, work: Callable[[], T]) -> T:
+        """Run reads that must not wait for a table's lock. They leave a caller's transaction as it was."""
+        return work()
+
     def _enclosed(self, enclosure: Enclosure, work: Callable[[], T]) -> T:
         # Not a context manager: a signal can strike between its __enter__ and the block, and nothing would
         # clean up. A transaction left open would take the application's next writes with it.
@@ -158,6 +183,10 @@ class Database(ABC):
     def sees_only_commits(self) -> bool:
         """Whether a query would now see every commit, and nothing else. Only then may we sync."""
         return self.connection.settings_dict["AUTOCOMMIT"] and not (self.in_transaction() or self.elsewhere())
+
+    def sees_every_commit(self, site: Site) -> bool:
+        """Whether a query in the open transaction would now see every commit, and maybe more."""
+        return not (self.keeps_snapshot(site) or self.elsewhere() or self.connection.needs_rollback)
 
     def elsewhere(self) -> str:
         """Why the names of mirrored tables mean other tables on this connection, if they do."""
@@ -248,6 +277,38 @@ class Database(ABC):
     def delete_changes_sql(self, table: str) -> str:
         return f"DELETE FROM {table}"
 
+    def prepare_log(self, site: Site) -> None:  # noqa: B027
+        """Add to the log's tables what only this database needs."""
+
+    def poll(self, feeds: Mapping[str, tuple[Site, Declaration]], limit: int) -> dict[str, Polled]:
+        """One statement for feeds of one log, with at most `limit` changes of each."""
+        site = next(iter(feeds.values()))[0]
+        table, changes = (site.tables[each].replace("%", "%%") for each in (FEED, CHANGE))
+        cases = "".join(f" WHEN %s THEN {self.catalogue_sql(*each)}" for each in feeds.values())
+        marks = ", ".join(["%s"] * len(feeds))
+        first = (
+            f"SELECT feed, id, row_key, NULL, NULL FROM {changes} WHERE feed = %s ORDER BY id LIMIT {limit}"
+        )
+        rows = self.execute(
+            f"SELECT name, last_batch, token, paused, CASE name{cases} END FROM {table} "
+            + f"WHERE name IN ({marks})"
+            + f" UNION ALL SELECT * FROM ({first}) unsealed" * len(feeds),
+            list(feeds) * 3,
+        )
+        found = {
+            row[0]: Polled(row[1], row[2], bool(row[3]), str(row[4]), [])
+            for row in rows
+            if row[3] is not None
+        }
+        for name, number, row_keys, paused, _ in rows:
+            if paused is None and name in found:
+                found[name].changes.append((number, row_keys))
+        return found
+
+    def catalogue_sql(self, site: Site, declaration: Declaration) -> str:
+        """An expression for `Polled.catalogue`."""
+        raise NotImplementedError
+
     @abstractmethod
     def _driver_busy(self) -> bool:
         """Whether a transaction was begun by raw SQL."""
@@ -264,7 +325,7 @@ class Database(ABC):
         """Every way in which a write to one table of this database leads to another."""
 
     @abstractmethod
-    def watch(self, site: Site, declaration: Declaration, names: list[str]) -> Watch: ...
+    def watch(self, site: Site, declaration: Declaration, names: Mapping[str, Source]) -> Watch: ...
 
     @abstractmethod
     def create_triggers(self, site: Site, feed: str, source: Source) -> None: ...

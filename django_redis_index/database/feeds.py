@@ -30,18 +30,18 @@ def split_name(feed: str) -> tuple[str, str]:
 
 def backlog(database: Database, log: Log, cursor: Cursor) -> Backlog:
     """What the log holds after `cursor`, in one snapshot. It only reads."""
+    keys = "coalesce(sum(1 + coalesce(length({0}) - length(replace({0}, '],[', '][')), 0)), 0)".format
     batches = f"FROM {log.batches} WHERE feed = %s AND number > {cursor.number}"
     changes = f"FROM {log.changes} WHERE feed = %s"
-    ((separators, sealed, unsealed, wholesale, token),) = database.execute(
-        f"SELECT (SELECT sum(length(row_keys) - length(replace(row_keys, '],[', ']['))) {batches}), "
-        f"(SELECT count(*) {batches}), (SELECT count(*) {changes}), "
+    ((sealed, unsealed, wholesale, token),) = database.execute(
+        f"SELECT (SELECT {keys('row_keys')} {batches}), (SELECT {keys('row_key')} {changes}), "
         f"EXISTS (SELECT 1 {batches} AND row_keys IS NULL) "
         f"OR EXISTS (SELECT 1 {changes} AND row_key IS NULL), "
         f"coalesce((SELECT previous {batches} AND number = {cursor.number + 1}), "
         f"(SELECT token FROM {log.feeds} WHERE name = %s))",
-        [log.feed] * 7,
+        [log.feed] * 6,
     )
-    return Backlog(int(separators or 0) + sealed + unsealed, not wholesale and token == cursor.token)
+    return Backlog(int(sealed + unsealed), not wholesale and token == cursor.token)
 
 
 def tables_by_feed(database: Database) -> dict[str, list[str]]:

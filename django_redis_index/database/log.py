@@ -1,7 +1,7 @@
 """One feed of the change log: recording changes, sealing them into batches, and reading those."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from secrets import token_hex
 from typing import NamedTuple
@@ -12,9 +12,14 @@ from django_redis_index.database.site import BATCH, CHANGE, FEED, Site
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.schema.layout import digest
 
-BATCH_ROWS = 100  # one script writes a batch, so this bounds how long Redis is blocked
-SEAL_ROWS = 5000
+BATCH_ROWS = 100
+SEAL_ROWS = 2000  # of the log
 _PRUNE_BATCHES = 500
+_POLLED_FEEDS = 400  # per statement. SQLite takes 500 terms in a UNION.
+_UNSEALED_BYTES = 2000
+
+#: A row of the log: its id, and the keys of some rows as JSON arrays with commas between. None: any row.
+Change = tuple[int, str | None]
 
 
 class Cursor(NamedTuple):
@@ -28,18 +33,73 @@ class Head(NamedTuple):
     """The end of the log and the health of its triggers, in one snapshot."""
 
     last: Cursor
-    unsealed: bool
     wanted: bool
     paused: bool
     complete: bool  # every trigger is there
     signature: str
-    shape: str
+
+
+class Poll(NamedTuple):
+    """The end of the log, in one snapshot."""
+
+    last: Cursor
+    paused: bool
+    catalogue: str  # while this stays the same, so does the `Head`'s health
+    unsealed: list[Change]  # all of them, if they are `few`
+
+    @property
+    def rows(self) -> int:
+        return rows_in(self.unsealed)
+
+    @property
+    def few(self) -> bool:
+        """Whether Redis can note each unsealed change that it has, so that they need no sealing yet."""
+        sizes = [len(keys) if keys else _UNSEALED_BYTES for _, keys in self.unsealed]
+        return self.rows <= BATCH_ROWS and sum(sizes) < _UNSEALED_BYTES
+
+
+class Sealing(NamedTuple):
+    before: Cursor
+    changes: list[Change]
+    last: Cursor
+    whole: bool  # no change was left
+    overdue: int | None  # the oldest batch, if it is well past LOG_RETENTION
 
 
 class Sealed(NamedTuple):
     before: Cursor
     after: Cursor
     row_keys: str | None  # None: any row may have changed
+
+
+def count_keys(row_keys: str | None) -> int:
+    return 1 + (row_keys or "").count("],[")
+
+
+def rows_in(changes: Iterable[Change]) -> int:
+    return sum(count_keys(keys) for _, keys in changes)
+
+
+def poll(database: Database, logs: Sequence["Log"]) -> dict[str, Poll]:
+    """By feed, for feeds of one log. One that was never set up is left out."""
+    found = {}
+    for start in range(0, len(logs), _POLLED_FEEDS):
+        asked = {each.feed: (each.site, each.declaration) for each in logs[start : start + _POLLED_FEEDS]}
+        for feed, (number, token, paused, catalogue, changes) in database.poll(asked, BATCH_ROWS + 1).items():
+            found[feed] = Poll(Cursor(number, token), paused, digest(catalogue), changes)
+    return found
+
+
+def _batched(changes: Iterable[str]) -> Iterator[str]:
+    batch: list[str] = []
+    size = 0
+    for each in changes:
+        if batch and size + count_keys(each) > BATCH_ROWS:
+            yield f"[{','.join(batch)}]"
+            batch, size = [], 0
+        batch.append(each)
+        size += count_keys(each)
+    yield f"[{','.join(batch)}]"
 
 
 class Log:
@@ -54,17 +114,19 @@ class Log:
 
     def head(self, database: Database) -> Head | None:
         """None if the feed was never set up."""
-        expressions = database.watch(self.site, self.declaration, list(self.triggers))
+        expressions = database.watch(self.site, self.declaration, self.triggers)
         rows = database.execute(
-            f"SELECT last_batch, token, (SELECT min(id) FROM {self.changes} WHERE feed = %s), wanted, "
-            f"paused, {', '.join(expressions).replace('%', '%%')} FROM {self.feeds} WHERE name = %s",
-            [self.feed] * 2,
+            f"SELECT last_batch, token, wanted, paused, {', '.join(expressions).replace('%', '%%')} "
+            f"FROM {self.feeds} WHERE name = %s",
+            [self.feed],
         )
-        for number, token, oldest, wanted, paused, triggers, signature, shape in rows:
+        for number, token, wanted, paused, triggers, signature in rows:
             complete = triggers == len(self.triggers) * database.triggers_per_table
-            flags = (oldest is not None, bool(wanted), bool(paused), complete)
-            return Head(Cursor(number, token), *flags, digest(str(signature)), digest(str(shape)))
+            return Head(Cursor(number, token), bool(wanted), bool(paused), complete, digest(str(signature)))
         return None
+
+    def poll(self, database: Database) -> Poll | None:
+        return poll(database, [self]).get(self.feed)
 
     def record(self, database: Database, row_keys: Iterable[str | None]) -> None:
         """Append changes, as a trigger does."""
@@ -76,56 +138,56 @@ class Log:
             params = [value for row in chunk for value in (self.feed, *row)]
             database.execute(f"INSERT INTO {target} VALUES {', '.join([f'({marks})'] * len(chunk))}", params)
 
-    def seal(self, database: Database, limit: int = SEAL_ROWS) -> tuple[Cursor, bool] | None:
-        """Move visible changes into batches. Returns the end of the log, and whether none was left.
+    def seal(self, database: Database) -> Sealing | None:
+        """Move visible changes into batches. None if someone else is sealing. Never waits."""
+        return database.atomically(partial(self._seal, database), patience=0)
 
-        None if someone else is sealing. Never waits.
-        """
-        return database.atomically(partial(self._seal, database, limit), patience=0)
-
-    def _seal(self, database: Database, limit: int) -> tuple[Cursor, bool] | None:
-        lock = f"SELECT last_batch, token FROM {self.feeds} WHERE name = %s{database.lock_sql}"
-        if not (locked := database.execute(lock, [self.feed])):
+    def _seal(self, database: Database) -> Sealing | None:
+        sql, oldest = database.unsealed, f"FROM {self.batches} WHERE feed = name ORDER BY number LIMIT 1"
+        locked = database.execute(
+            f"SELECT last_batch, token, (SELECT number {oldest}), "
+            f"(SELECT {database.now_sql} - sealed {oldest}), {sql.values} "
+            f"FROM {self.feeds} WHERE name = %s{database.lock_sql}",
+            [self.feed],
+        )
+        if not locked:
             return None
-        last = Cursor(*locked[0])
-        oldest = f"SELECT id, row_key FROM {self.changes} WHERE feed = %s ORDER BY id LIMIT {limit}"
-        if changes := database.execute(oldest, [self.feed]):
-            last = self._append(database, last, list(dict.fromkeys(key for _, key in changes)))
+        number, token, first, age, *values = locked[0]
+        among = f"FROM {self.changes} WHERE feed = %s {sql.among.format(*values)}"
+        changes = database.execute(f"SELECT id, row_key {among} LIMIT {SEAL_ROWS}", [self.feed])
+        before = last = Cursor(number, token)
+        whole = len(changes) < SEAL_ROWS
+        if changes:
+            last = self._append(database, last, list(dict.fromkeys(keys for _, keys in changes)))
+            note = (sql.all_sealed if whole else sql.some_sealed).format(*values)
+            update = f"UPDATE {self.feeds} SET last_batch = %s, token = %s{note} WHERE name = %s"
+            database.execute(update, [*last, self.feed])
             # By id, not by range: a lower id may still be uncommitted.
-            ids = ",".join([str(number) for number, _ in changes])
+            ids = ",".join([str(id) for id, _ in changes])
             database.execute(f"{database.delete_changes_sql(self.site.tables[CHANGE])} WHERE id IN ({ids})")
-            self._prune(database)
-        return last, len(changes) < limit
+        overdue = (age or 0) > 1.1 * conf.settings().log_retention
+        return Sealing(before, changes, last, whole, first if overdue else None)
 
     def _append(self, database: Database, last: Cursor, keys: list[str]) -> Cursor:
-        starts = range(0, len(keys), BATCH_ROWS)
-        contents = [None] if None in keys else [f"[{','.join(keys[at : at + BATCH_ROWS])}]" for at in starts]
         # There are some only if the feed was set back, as by loading a dump. Mirrors past it are rebuilt.
         database.execute(
             f"DELETE FROM {self.batches} WHERE feed = %s AND number > %s", [self.feed, last.number]
         )
         rows: list[tuple[object, ...]] = []
-        for content in contents:
+        for content in [None] if None in keys else _batched(keys):
             before, last = last, Cursor(last.number + 1, token_hex(8))
             rows.append((last.number, before.token, last.token, content))
         target = f"{self.batches} (feed, number, previous, token, row_keys, sealed)"
         self._insert(database, target, f"%s, %s, %s, %s, %s, {database.now_sql}", rows)
-        database.execute(
-            f"UPDATE {self.feeds} SET last_batch = %s, token = %s WHERE name = %s", [*last, self.feed]
-        )
         return last
 
-    def _prune(self, database: Database) -> None:
-        ((oldest, age),) = database.execute(
-            f"SELECT number, {database.now_sql} - sealed FROM {self.batches} "
-            "WHERE feed = %s ORDER BY number LIMIT 1",
-            [self.feed],
-        )
-        if age > (retention := conf.settings().log_retention):
-            database.execute(
-                f"DELETE FROM {self.batches} "
-                f"WHERE feed = %s AND number < %s AND sealed < {database.now_sql} - %s",
-                [self.feed, oldest + _PRUNE_BATCHES, retention],
+    def prune(self, database: Database, oldest: int, up_to: int) -> None:
+        """Remove some of the batches from `oldest` to `up_to` that are past LOG_RETENTION."""
+        stale = f"feed = %s AND number <= %s AND sealed < {database.now_sql} - %s"
+        params = [self.feed, min(up_to, oldest + _PRUNE_BATCHES), conf.settings().log_retention]
+        if oldest <= up_to:
+            database.atomically(
+                partial(database.execute, f"DELETE FROM {self.batches} WHERE {stale}", params), 0
             )
 
     def after(self, database: Database, cursor: Cursor, limit: int) -> list[Sealed]:
@@ -135,11 +197,6 @@ class Log:
             [self.feed, cursor.number],
         )
         return [Sealed(Cursor(n - 1, previous), Cursor(n, token), keys) for n, previous, token, keys in rows]
-
-    def unsealed(self, database: Database) -> int:
-        return int(
-            database.execute(f"SELECT count(*) FROM {self.changes} WHERE feed = %s", [self.feed])[0][0]
-        )
 
     def want(self, database: Database) -> None:
         """Allow rebuilds unasked. Until now nobody followed the log, so its backlog can go."""
@@ -154,6 +211,7 @@ class Log:
 
     def install(self, database: Database, patience: float) -> bool:
         """Make sure of the feed and its triggers. Returns whether they had a gap, which forces a rebuild."""
+        database.prepare_log(self.site)
         head = self.head(database)
         if head and head.complete and not head.paused:
             return False
@@ -175,9 +233,9 @@ class Log:
         )
         known = json.loads(found[0][0]) if found else []
         for name, source in self.triggers.items():
-            count = database.watch(self.site, self.declaration, [name]).working
+            count = database.watch(self.site, self.declaration, {name: source}).working
             if database.execute(f"SELECT {count}")[0][0] != database.triggers_per_table:
-                gap = gap or source.table in known
+                gap = gap or (source.table in known and not database.signs_triggers)
                 database.drop_triggers(name)
                 database.create_triggers(self.site, self.feed, source)
         # Tables stay listed: during a deploy, other code may mirror more of them.

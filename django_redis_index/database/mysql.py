@@ -1,7 +1,7 @@
 """MySQL and MariaDB."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from math import ceil
 
 from django.conf import settings
@@ -9,7 +9,7 @@ from django.db import Error, OperationalError
 
 from django_redis_index.columns.dialect import ColumnFacts, Dialect, TextRules, plain_name
 from django_redis_index.database import origin
-from django_redis_index.database.connection import Database, Enclosure, Watch, literal
+from django_redis_index.database.connection import Database, Enclosure, T, Watch, literal
 from django_redis_index.database.side_effects import Link
 from django_redis_index.database.site import (
     CHANGE,
@@ -29,7 +29,8 @@ _UNTRIGGERED = re.compile(r"\bTRUNCATE\b(?!\s*\()|\b(DROP|EXCHANGE)\s+PARTITION\
 _SEVERAL_RESULTS = re.compile(r";\s*\S|^\s*CALL\b", re.IGNORECASE)
 _USES = re.compile(r"(?:^|;)\s*USE\s*(?:`([^`]+)`|\b(\w+))", re.IGNORECASE)
 _LOCKS = re.compile(r"\s*(UN)?LOCK\s+TABLES?\b", re.IGNORECASE)
-_NO_SAVEPOINT, _NO_TABLE = 1305, 1146
+_NO_SAVEPOINT, _NO_TABLE, _WAITED_TOO_LONG = 1305, 1146, 1205
+_COMPUTED = re.compile(r"\bGENERATED|\bon update", re.IGNORECASE)
 _BYTEWISE = ("utf8mb4_0900_bin", "utf8mb4_nopad_bin")  # the other _bin collations ignore trailing spaces
 _NOT_ALLOWED = (1142, 1227, 1419)
 _KINDS: dict[str, tuple[str, ...]] = {
@@ -102,6 +103,32 @@ class MySQL(Database):
     def sees_only_commits(self) -> bool:
         return not self._locked and super().sees_only_commits()  # a transaction of ours would unlock them
 
+    def sees_every_commit(self, site: Site) -> bool:
+        return not self._locked and super().sees_every_commit(site)
+
+    def briefly(self, work: Callable[[], T]) -> T:
+        patient = self.own_transaction(1)  # the server counts in seconds
+        if self.in_transaction():  # going back to a savepoint releases the locks on tables
+            back = ["ROLLBACK TO dri_aside", "RELEASE SAVEPOINT dri_aside", *patient.always]
+            patient = Enclosure(["SAVEPOINT dri_aside", *patient.begin], (), (), back)
+        return self._enclosed(patient, work)
+
+    def held_up(self, error: Exception) -> bool:
+        return error.args[:1] == (_WAITED_TOO_LONG,)
+
+    def catalogue_sql(self, site: Site, declaration: Declaration) -> str:
+        tables = [source.table for source in declaration.sources]
+        # The server looks a single name up, and scans the schema for a list.
+        parts = [
+            "(SELECT sum(crc32(concat(trigger_name, created))) FROM information_schema.triggers "
+            f"WHERE event_object_schema = DATABASE() AND event_object_table = {literal(table)})"
+            for table in tables
+        ]
+        parts += (
+            f"(SELECT create_time FROM information_schema.tables {_within([t])})" for t in (*tables, CHANGE)
+        )
+        return f"concat_ws(' ', {site.timeline_sql}, {', '.join(parts)})".replace("%", "%%")
+
     def elsewhere(self) -> str:
         if self._used not in ("", self.connection.settings_dict["NAME"]):
             return f"This connection has moved to the database {self._used!r} with USE."
@@ -142,14 +169,15 @@ class MySQL(Database):
     def _dialect(self, spelled: dict[str, str]) -> Dialect:
         within, native_uuid = _within(spelled.values()), self.connection.features.has_native_uuid_field
         columns = {}
-        for table, column, type, nullable, collation in self.execute(
-            "SELECT table_name, column_name, data_type, is_nullable, collation_name "
+        for table, column, type, nullable, collation, extra in self.execute(
+            "SELECT table_name, column_name, data_type, is_nullable, collation_name, extra "
             f"FROM information_schema.columns {within}"
         ):
             kinds, bytewise = _KINDS.get(type, ()), collation in _BYTEWISE
             kinds += ("uuid",) * (type in (("uuid",) if native_uuid else ("char", "varchar")))
             rules = TextRules(bytewise, bytewise, str(collation).startswith("utf8mb4"))
-            columns[spelled[table.lower()], plain_name(column)] = ColumnFacts(kinds, nullable == "YES", rules)
+            facts = ColumnFacts(kinds, nullable == "YES", rules, bool(_COMPUTED.search(extra)))
+            columns[spelled[table.lower()], plain_name(column)] = facts
         indexes = self.execute(
             "SELECT table_name, index_name, column_name "
             f"FROM information_schema.statistics {within} AND NOT non_unique"
@@ -179,15 +207,15 @@ class MySQL(Database):
             [] if self.elsewhere() else [Link(name, program=text) for name, text in self.execute(_PROGRAMS)]
         )
 
-    def watch(self, site: Site, declaration: Declaration, names: list[str]) -> Watch:
+    def watch(self, site: Site, declaration: Declaration, names: Mapping[str, Source]) -> Watch:
         ours, within = _triggers(declaration.sources, names), _within(s.table for s in declaration.sources)
         columns = ", ".join(literal(field.column) for field in declaration.stored_fields)
         stored = f"FROM information_schema.columns {within} AND column_name IN ({columns})"
         return Watch(
             f"(SELECT count(*) {ours})",
             f"""concat_ws(' ', {site.timeline_sql}, (SELECT sum(crc32(concat(trigger_name, created))) {ours}),
-                (SELECT sum(crc32(concat_ws(' ', column_name, column_type, collation_name))) {stored}))""",
-            f"""concat_ws(' ', (SELECT count(*) {_cascades_into(declaration)}),
+                (SELECT sum(crc32(concat_ws(' ', column_name, column_type, collation_name))) {stored}),
+                (SELECT count(*) {_cascades_into(declaration)}),
                 (SELECT sum(crc32(concat(column_name, is_nullable))) {stored}),
                 (SELECT sum(crc32(column_name)) FROM information_schema.statistics {within}
                  AND NOT non_unique),

@@ -1,14 +1,15 @@
 """PostgreSQL."""
 
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
 from django_redis_index._orm import connections as orm
 from django_redis_index.database import postgresql_catalogue as catalogue
+from django_redis_index.database import postgresql_log as log
 from django_redis_index.database import postgresql_triggers as triggers
-from django_redis_index.database.connection import Database, Enclosure, Watch
+from django_redis_index.database.connection import Database, Enclosure, Polled, T, Watch
 from django_redis_index.database.side_effects import Link
 from django_redis_index.database.site import Site, wanted_tables
 from django_redis_index.schema.declaration import Declaration, Source
@@ -21,6 +22,8 @@ _MOVES_PATH = re.compile(
 )
 _RESETS = re.compile(r"\s*(RESET|DISCARD)\b", re.IGNORECASE)
 _IDLE = 0
+# Only inside the savepoint: going back to one that is not there would abort the caller's transaction.
+_ASIDE = Enclosure(["SET LOCAL lock_timeout = 1"], (), (), ["ROLLBACK TO dri_aside"])
 _KEPT_CURSORS = 64
 _PATH = "SELECT concat(current_schemas(false), current_user)"
 
@@ -43,7 +46,9 @@ def _moves_path(wrapper: Any) -> bool:
 class PostgreSQL(Database):
     now_sql = "extract(epoch FROM now())::bigint"
     binary_collation = "C"
-    triggers_per_table = 2
+    triggers_per_table = 1  # they are counted as a set
+    signs_triggers = True
+    unsealed = log.UNSEALED
     has_arrays = True
 
     #: Aliases whose statements outside a transaction are above READ COMMITTED.
@@ -77,8 +82,23 @@ class PostgreSQL(Database):
                 pass
 
     def own_transaction(self, patience: float | None) -> Enclosure:
-        limit = [] if patience is None else [f"SET LOCAL lock_timeout = {max(1, int(patience * 1000))}"]
-        return Enclosure(["BEGIN ISOLATION LEVEL READ COMMITTED", *limit])
+        limit = "" if patience is None else f"; SET LOCAL lock_timeout = {max(1, int(patience * 1000))}"
+        return Enclosure([f"BEGIN ISOLATION LEVEL READ COMMITTED{limit}"])
+
+    def briefly(self, work: Callable[[], T]) -> T:
+        if not self.in_transaction():
+            return self.atomically(work, patience=0)
+        self.execute("SAVEPOINT dri_aside")
+        try:
+            return self._enclosed(_ASIDE, work)
+        finally:
+            self._clean_up(["RELEASE dri_aside"])
+
+    def prepare_log(self, site: Site) -> None:
+        log.prepare(self, site)
+
+    def poll(self, feeds: Mapping[str, tuple[Site, Declaration]], limit: int) -> dict[str, Polled]:
+        return log.poll(self, feeds, limit)
 
     def held_up(self, error: Exception) -> bool:
         # VACUUM locks the log for a moment, to shorten its file. psycopg2 calls the state `pgcode`.
@@ -183,7 +203,7 @@ class PostgreSQL(Database):
     def links(self) -> list[Link]:
         return catalogue.links(self)
 
-    def watch(self, site: Site, declaration: Declaration, names: list[str]) -> Watch:
+    def watch(self, site: Site, declaration: Declaration, names: Mapping[str, Source]) -> Watch:
         return triggers.watch(site, declaration, names)
 
     def create_triggers(self, site: Site, feed: str, source: Source) -> None:

@@ -41,7 +41,9 @@ SELECT n.nspname, format('%%I.%%I', n.nspname, c.relname), c.relrowsecurity,
        has_table_privilege(c.oid, 'SELECT'),
        (c.relkind = 'p' OR (c.relkind = 'r' AND NOT c.relhassubclass)) AND 'f' <> ALL (parts.kinds),
        c.relpersistence = 'p' AND 'p' = ALL (parts.persistence),
-       EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = c.oid)
+       EXISTS (SELECT FROM pg_subscription_rel WHERE srrelid = c.oid),
+       CASE WHEN c.relkind = 'p' THEN 'partitioned'
+            WHEN EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid) THEN 'part' ELSE 'alone' END
 FROM unnest(%s::oid[]) WITH ORDINALITY AS wanted (oid, at)
 JOIN pg_class c ON c.oid = wanted.oid
 JOIN pg_namespace n ON n.oid = c.relnamespace,
@@ -60,7 +62,7 @@ SELECT a.attrelid, a.attname, coalesce(base.typname, t.typname), NOT a.attnotnul
                  END
             WHEN l.collprovider = 'b' THEN 'C' WHEN l.collprovider = 'c' THEN l.collcollate
        END IN ('C', 'POSIX') AS bytewise,
-       l.collname ~ '^(tr|az)' AS turkish
+       l.collname ~ '^(tr|az)' AS turkish, a.attgenerated <> ''
 FROM pg_attribute a
 JOIN pg_type t ON t.oid = a.atttypid
 JOIN pg_database d ON d.datname = current_database()
@@ -126,11 +128,12 @@ def site_of(database: Database, declaration: Declaration, oids: list[int]) -> Si
     )
     refusal = next(filter(None, refusals), "") or key_refusal(declaration, dialect)
     mark = origin.read(database, tables[FEED])
-    return Site(dialect, found[0][0], tables, mark, refusal, snapshots, timeline, server=database.server())
+    shapes = {table: row[-1] for table, row in zip(wanted, found, strict=True)}
+    return Site(dialect, found[0][0], tables, mark, refusal, snapshots, timeline, shapes, database.server())
 
 
 def _refusal(row: Sequence[Any], is_log: bool) -> str:
-    _, name, secured, readable, plain, durable, subscribed = row
+    _, name, secured, readable, plain, durable, subscribed, _ = row
     if secured:
         return f"{name} has row-level security, which a shared mirror would bypass."
     if not readable and not is_log:
@@ -145,10 +148,11 @@ def _refusal(row: Sequence[Any], is_log: bool) -> str:
 def _dialect(database: Database, tables: dict[int, str], utf8: bool, plain_upper: bool) -> Dialect:
     columns, connection = {}, database.connection
     kinds = _KINDS if settings.USE_TZ else _KINDS | {"timestamp": "datetime"}
-    for oid, column, type, nullable, exact, bytewise, turkish in database.execute(_COLUMNS, [list(tables)]):
+    found = database.execute(_COLUMNS, [list(tables)])
+    for oid, column, type, nullable, exact, bytewise, turkish, computed in found:
         # Under a Turkish collation of its own, a column's UPPER('i') is not the 'I' of the lookup's value.
         text = TextRules(True, bool(bytewise and utf8), True, plain_upper and not turkish)
-        facts = ColumnFacts((kinds.get(type, ""),), nullable, text if exact else TextRules())
+        facts = ColumnFacts((kinds.get(type, ""),), nullable, text if exact else TextRules(), computed)
         columns[tables[oid], plain_name(column)] = facts
     unique = unique_keys((tables[oid], *rest) for oid, *rest in database.execute(_UNIQUE, [list(tables)]))
     zone = connection.timezone if settings.USE_TZ else None

@@ -34,6 +34,8 @@ class SideEffects:
         self.links: dict[str, list[Link]] = defaultdict(list)
         for link in links:
             self.links[link.source.lower()].append(link)
+        #: The tables on which a statement may do more than it says.
+        self.triggered = {name for name, own in self.links.items() if not all(each.on_delete for each in own)}
         self._reached: dict[tuple[str, bool], list[frozenset[str]]] = {}
 
     def reaches(self, table: str, deleting: bool, other: str) -> bool:

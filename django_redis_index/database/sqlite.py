@@ -3,7 +3,7 @@
 import os
 import re
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from secrets import token_hex
 
@@ -20,6 +20,7 @@ from django_redis_index.schema.declaration import Declaration, Source
 
 _THIS_RUN = token_hex(4)
 _BEGIN = re.compile(r"\bBEGIN\b", re.IGNORECASE)
+_COLUMNS = 'SELECT name, type, "notnull", pk, hidden FROM pragma_table_xinfo(%s)'
 _UNIQUE = """
 SELECT list.name, info.name FROM pragma_index_list(%s) list, pragma_index_info(list.name) info
 WHERE "unique" AND NOT partial UNION ALL SELECT '', name FROM pragma_table_xinfo(%s) WHERE pk
@@ -86,6 +87,13 @@ class SQLite(Database):
     def keeps_snapshot(self, site: Site | None) -> bool:
         return not self.takes_write_lock()  # with the lock held, nobody else commits
 
+    def sees_every_commit(self, site: Site) -> bool:
+        # Only a transaction that Django began is known to hold the write lock.
+        return super().sees_every_commit(site) and orm.in_own_atomic_block(self.connection)
+
+    def catalogue_sql(self, site: Site, declaration: Declaration) -> str:
+        return "(SELECT schema_version FROM pragma_schema_version)"
+
     def identity(self) -> str:
         name = self.connection.settings_dict["NAME"]
         return (
@@ -106,14 +114,16 @@ class SQLite(Database):
         ((plain_like,),) = self.execute("SELECT 'a' LIKE 'A' AND NOT 'é' LIKE 'É' AND upper('é') = 'é'")
         columns = {}
         for table in (source.table for source in declaration.sources):
-            described = self.execute('SELECT name, type, "notnull", pk FROM pragma_table_xinfo(%s)', [table])
+            described = self.execute(_COLUMNS, [table])
             alone = sum(bool(row[3]) for row in described) == 1
-            for name, type, required, in_key in described:
+            for name, type, required, in_key, hidden in described:
                 collation = self._collation(table, name) if "COLLATE" in found[table.lower()][1] else "BINARY"
                 binary = collation.upper() == "BINARY"
                 row_id = alone and in_key and type.upper() == "INTEGER"
                 rules = TextRules(binary, binary, upper=bool(plain_like))
-                columns[table, plain_name(name)] = ColumnFacts(_kinds(type), not (required or row_id), rules)
+                columns[table, plain_name(name)] = ColumnFacts(
+                    _kinds(type), not (required or row_id), rules, bool(hidden)
+                )
         unique = unique_keys(
             (source.table, *row)
             for source in declaration.sources
@@ -158,7 +168,7 @@ class SQLite(Database):
             columns = self.connection.introspection.get_table_description(cursor, table)
         return next((each.collation or "BINARY" for each in columns if each.name == column), "unknown")
 
-    def watch(self, site: Site, declaration: Declaration, names: list[str]) -> Watch:
+    def watch(self, site: Site, declaration: Declaration, names: Mapping[str, Source]) -> Watch:
         ours = " OR ".join(f"name GLOB '{name}_?'" for name in names) or "0"
         tables = ", ".join(literal(source.table.lower()) for source in declaration.sources)
         # A new unique index is in here because the triggers must learn of it: see create_triggers().

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
 from django.db.models.functions import Upper
@@ -16,8 +16,12 @@ from django_redis_index.database.site import Site
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.schema.layout import Key, Layout
 
-#: A unique key, and a row's stored values in it.
-UniqueValue = tuple[tuple[Column, ...], tuple[Any, ...]]
+
+class UniqueValue(NamedTuple):
+    """A unique key, and a row's stored values in it."""
+
+    key: tuple[Column, ...]
+    values: Key
 
 
 def param(database: Database, column: Column, value: Any) -> Any:
@@ -146,7 +150,7 @@ class Table:
                         f"{times} rows of {self.layout.declaration.label} have the primary key {list(pk)}. "
                         "Give the model a primary key that is unique, such as a CompositePrimaryKey."
                     )
-        return rows
+        return rows if self.layout.declaration.group else self.layout.rows.fitted(rows)
 
     def _with_links(self, database: Database, found: list[Row]) -> list[Row]:
         if not (found and self.layout.many):

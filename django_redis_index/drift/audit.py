@@ -13,7 +13,7 @@ from django_redis_index.columns.column import Row
 from django_redis_index.drift.report import Report, add_example, tick
 from django_redis_index.schema.layout import Key, Layout
 from django_redis_index.store import auditing
-from django_redis_index.sync import catchup
+from django_redis_index.sync import catchup, examining
 from django_redis_index.sync.mirror import Mirror
 
 MAX_SYNCED = 10_000  # a repair of more rows than this is a rebuild
@@ -59,7 +59,7 @@ class Audit:
         """Equal at two moments only if no sync began between them."""
         found = [auditing.census(each) for each in self.generations]
         if not all(each.whole for each in found):
-            raise catchup.not_built(self.mirror, "a key is missing from Redis")
+            raise examining.not_built(self.mirror, "a key is missing from Redis")
         return [each.ticket for each in found]
 
     def was_quiet(self) -> bool:

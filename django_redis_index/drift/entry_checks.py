@@ -12,6 +12,7 @@ from operator import add, ge, itemgetter
 from django_redis_index.columns import ordering
 from django_redis_index.columns.column import Column, Row
 from django_redis_index.drift.audit import Audit, decode
+from django_redis_index.exceptions import PastLimit
 from django_redis_index.indexes.sets import Facet
 from django_redis_index.indexes.sorted import Sorted
 from django_redis_index.schema.layout import Layout
@@ -173,7 +174,7 @@ def _walk(audit: Audit, generation: Generation, index: str, key: bytes, test: Te
 
 
 def _decode_all(layout: Layout, texts: Sequence[bytes]) -> Sequence[Row | None]:
-    with suppress(ValueError):
+    with suppress(ValueError, PastLimit):
         if len(rows := layout.rows.decode(b"[%b]" % b",".join(texts))) == len(texts):
             return rows
     return [decode(layout, text) for text in texts]

@@ -14,7 +14,7 @@ from django_redis_index.schema.layout import Key, Layout
 from django_redis_index.schema.stored_rows import number_if_same, number_of
 from django_redis_index.store import auditing
 from django_redis_index.store.keys import Generation
-from django_redis_index.sync import catchup
+from django_redis_index.sync import examining
 from django_redis_index.sync.mirror import Mirror
 
 DAMAGED, MISPLACED = "(damaged)", "(partition)"
@@ -50,7 +50,7 @@ def compare(mirror: Mirror, pk: Any) -> list[Comparison]:
     layout, key, views = mirror.layout, key_of(mirror, pk), mirror.store.look()
     generations = [each for view in views if (each := view.sound(view.live))]
     if len(generations) < len(views):
-        raise catchup.not_built(mirror, "it is not in Redis, or no longer trusted")
+        raise examining.not_built(mirror, "it is not in Redis, or no longer trusted")
     row = next(iter(mirror.table.fetch(mirror.database, [key])), None)
     (copies,) = _copies(generations, [layout.name(layout.pk_of(row) if row else key)])
     text = next((each for each in copies if isinstance(each, bytes)), b"")
@@ -76,7 +76,7 @@ def check_page(audit: Audit, rows: Sequence[Row]) -> None:
     for partition, share in shares.items():
         generation = audit.generations[partition]
         held: list[tuple[bytes, Row, int, bytes]] = []
-        texts = auditing.values(generation.rows, list(share))
+        texts = auditing.values(generation.rows, list(share), auditing.step(generation, len(share)))
         for (name, row), text in zip(share.items(), texts, strict=True):
             if text and (number := number_if_same(name, row, text)) is not None:
                 held.append((name, row, number, text))
@@ -92,7 +92,7 @@ def check_page(audit: Audit, rows: Sequence[Row]) -> None:
 
 def find_orphans(audit: Audit, generation: Generation) -> None:
     layout, table, database = audit.layout, audit.mirror.table, audit.mirror.database
-    for chunk in auditing.chunks(auditing.fields(generation.rows), 1000):
+    for chunk in auditing.chunks(auditing.fields(generation.rows, auditing.step(generation)), 1000):
         named = {}
         for name, text in chunk:
             if pk := pk_named(layout, name, text):

@@ -13,13 +13,13 @@ from django_redis_index.groups.parts import Path
 from django_redis_index.groups.tracking import Tracking
 from django_redis_index.query.execution import asking
 from django_redis_index.query.execution.steps import Steps, together
+from django_redis_index.query.planning.plan import Binding
 from django_redis_index.store import group_entries, searching
 from django_redis_index.store.group_entries import Entry
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.locks import Lock
 from django_redis_index.store.scripts import Call
 from django_redis_index.store.transport import transport
-from django_redis_index.sync import upkeep
 from django_redis_index.sync.mirror import Mirror, write_alias
 
 
@@ -38,7 +38,10 @@ def _salt(trackers: Sequence[Mirror]) -> bytes:
 
 
 def _may_renew(trackers: Sequence[Mirror]) -> bool:
-    return not upkeep.allowance.spent() and all(each.database.sees_only_commits() for each in trackers)
+    return all(
+        each.database.sees_only_commits() and not (each.lease.allowance.spent() or each.lease.resting())
+        for each in trackers
+    )
 
 
 def _under_leases(entry: Entry, trackers: Sequence[Mirror]) -> Steps[list[bytes]]:
@@ -52,7 +55,7 @@ def _under_leases(entry: Entry, trackers: Sequence[Mirror]) -> Steps[list[bytes]
     def check(tracker: Mirror) -> Steps[NotServed | None]:
         # A refusal waits for the other trackers, so that one transaction's end renews all their leases.
         try:
-            yield from asking.ask(tracker, [0], lease_call, False)
+            yield from asking.ask(tracker, [0], lease_call, Binding(()))
         except NotServed as refusal:
             return refusal
         return None

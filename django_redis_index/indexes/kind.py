@@ -23,10 +23,15 @@ class Match(NamedTuple):
 
 
 @dataclass(eq=False)
-class Structure:
+class Structure(ABC):
     """An index over the columns of one mirror."""
 
     name: str
+
+    @property
+    @abstractmethod
+    def uses(self) -> Sequence[Column]:
+        """The columns from which a row's entries follow."""
 
     def match(self, predicate: Predicate) -> Match | None:
         """None if this index does not narrow the predicate down."""

@@ -1,6 +1,6 @@
 """`Leaderboard`: per value, a count or a total, and the values in the order of those."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -18,6 +18,10 @@ class Board(Structure):
     summed: Column | None
     within: Column | None
     places: int  # totals are kept as whole multiples of 10 ** -places
+
+    @property
+    def uses(self) -> Sequence[Column]:
+        return [each for each in (self.column, self.summed, self.within) if each]
 
     def scope(self, row: Row) -> bytes:
         return self.within.key(row[self.within.position]) if self.within else b""

@@ -18,6 +18,10 @@ class Facet(Structure):
     #: Those are the column's own values, so the sizes of the sets are its counts.
     whole_values: ClassVar[bool] = True
 
+    @property
+    def uses(self) -> Sequence[Column]:
+        return (self.column,)
+
     def values(self, row: Row) -> Sequence[Any]:
         """Those under which the row is listed. They follow from its value in the column alone."""
         return self.column.values(row)

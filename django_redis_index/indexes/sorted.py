@@ -24,6 +24,10 @@ class Sorted(Structure):
     descending: tuple[bool, ...]
     declared: int  # how many of the columns come before the pk's
 
+    @property
+    def uses(self) -> Sequence[Column]:
+        return self.columns
+
     def members(self, keys: Callable[[Column], list[bytes]], names: Sequence[bytes]) -> list[bytes]:
         """Per row: its keys, its name unless they end with it, and the name's length in two bytes."""
         parts = [

@@ -52,7 +52,7 @@ def explain_plan(queryset: Offered, request: Request) -> str:
 def run_unannounced(queryset: Offered, request: Request) -> tuple[str, Sequence[Row]]:
     """The plan and its rows, from Redis only, and unheard by signals."""
     plan, binding = readable_plan(request, mirror_alias(queryset)), Binding(request.values, wait=True)
-    rows = steps.drive(executor.execute(plan.root, binding, request.start, request.stop, queryset.db))
+    rows = steps.drive(executor.run(plan, binding, request, queryset.db))
     return plan.explain(binding), rows
 
 

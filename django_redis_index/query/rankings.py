@@ -105,10 +105,8 @@ class Leaders:
     def _plan(self, place_of: tuple[object] | None, request: Request, alias: str) -> Plan:
         if place_of is None and not self.shards[1:]:
             return serving.readable_plan(request, alias)
-        roots = [
-            serving.readable_plan(request, each).root for each in [alias, *map(primary, self.shards[1:])]
-        ]
-        parts = tuple([part for root in roots if isinstance(root, Ranking) for part in root.parts])
+        plans = [serving.readable_plan(request, each) for each in [alias, *map(primary, self.shards[1:])]]
+        parts = tuple([part for plan in plans if isinstance(plan.root, Ranking) for part in plan.root.parts])
         if len({each.source.mirror.layout.fingerprint for each in parts}) > 1:
             raise unsupported("one ranking over databases of different kinds")
-        return Plan(Ranking(parts, place_of))
+        return plans[0]._replace(root=Ranking(parts, place_of))

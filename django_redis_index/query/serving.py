@@ -47,7 +47,7 @@ def from_redis(
 ) -> Steps[Answer]:
     started, alias = perf_counter(), mirror_alias(queryset)
     plan, binding = planner(request, alias), Binding(request.values, queryset._redis == "required")
-    rows = yield from executor.execute(plan.root, binding, request.start, request.stop, using)
+    rows = yield from executor.run(plan, binding, request, using)
     if signals.read_served.receivers:
         _announce(queryset, alias, started, partial(plan.explain, binding))
     return plan, rows

@@ -1,9 +1,10 @@
 """A declaration bound to a dialect: the stored form of its rows, and the fingerprint of that form."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
+from functools import cached_property
 from hashlib import sha256
 from typing import Any
 from zlib import crc32
@@ -11,6 +12,7 @@ from zlib import crc32
 import msgspec
 from django.utils import timezone
 
+from django_redis_index._orm.shapes import comparisons
 from django_redis_index.columns import ordering
 from django_redis_index.columns.codecs import codec_for, overrides, value_field
 from django_redis_index.columns.column import Column, Row
@@ -23,7 +25,7 @@ from django_redis_index.indexes.sorted import Sorted, by_primary_key
 from django_redis_index.schema.declaration import Declaration, through_keys
 from django_redis_index.schema.stored_rows import RowFormat, encode
 
-FORMAT = 1
+FORMAT = 2
 Key = tuple[Any, ...]  # the stored values of a pk
 
 
@@ -63,7 +65,8 @@ class Layout:
         by_field = self.partitions > 1 and declaration.partition_by
         self.partition_by = self.named(by_field) if by_field else None
 
-        self.rows = RowFormat(self.columns)
+        indexed = [column for index in self.indexes for column in index.uses]
+        self.rows = RowFormat(self.columns, self.pk, [*indexed, *filter(None, [self.partition_by])])
         self._pk_positions = [column.position for column in self.pk]
         self._integer_pk = [column.codec.kind for column in self.pk] == ["integer"]
         self.fingerprint = self._fingerprint()
@@ -150,6 +153,20 @@ class Layout:
             *odd,
         )
 
+    def depends_on(self, table: str, columns: Collection[str]) -> bool:
+        """Whether an UPDATE that sets just these columns can change what is stored."""
+        return self._inputs is None or any((table, plain_name(each)) in self._inputs for each in columns)
+
+    @cached_property
+    def _inputs(self) -> set[tuple[str, str]] | None:
+        fields = [
+            *self.declaration.stored_fields,
+            *(c.field for c in comparisons(self.declaration.condition_tree)),
+        ]
+        if any(each.generated or self.dialect.facts(each).computed for each in fields):
+            return None
+        return {(each.model._meta.db_table, plain_name(each.column)) for each in fields}
+
     def pk_of(self, row: Row) -> Key:
         return tuple(row[position] for position in self._pk_positions)
 
@@ -172,7 +189,10 @@ class Layout:
 
     def parse_pk(self, values: Sequence[Any]) -> Key:
         """A pk from the log's JSON or a statement's parameters. Raises ValueError for anything else."""
-        return tuple(self._parse(column, value) for column, value in zip(self.pk, values, strict=True))
+        return self.parse(self.pk, values)
+
+    def parse(self, columns: Sequence[Column], values: Sequence[Any]) -> Key:
+        return tuple([self._parse(column, value) for column, value in zip(columns, values, strict=True)])
 
     def _parse(self, column: Column, value: Any) -> Any:
         codec = column.codec

@@ -18,7 +18,7 @@ STORED, MEMBERS, PROBE, ENTRIES, CENSUS, SCORES = (
     Script(name, "_auditing") for name in ("stored", "members", "probe", "entries", "census", "scores")
 )
 STEP = 250
-_LOOKUPS = 1000  # per call
+_LOOKUPS, _BYTES = 1000, 1_000_000  # per call
 _BITMAPS_PER_CALL = 50
 _TYPES = {"h": b"hash", "t": b"zset", "z": b"zset", "b": b"string"}
 
@@ -53,6 +53,11 @@ def chunks(items: Iterable[T], size: int = STEP) -> Iterator[list[T]]:
         yield chunk
 
 
+def step(generation: Generation, rows: int = STEP) -> int:
+    """How many stored rows one call may return."""
+    return max(1, min(rows, _BYTES // (generation.widest or 1)))
+
+
 def _call(script: Script, generation: Generation, keys: Iterable[bytes], args: Iterable[Any] = ()) -> Call:
     return Call(script, (generation.head, *keys), (*generation.args, *args))
 
@@ -67,15 +72,15 @@ def _run(calls: Sequence[Call]) -> list[list[Any]]:
 def stored(generation: Generation, names: Sequence[bytes]) -> list[bytes | int]:
     """Each row's JSON, or else its tombstone's ticket or 0. Any sync of a row changes its answer."""
     keys = (generation.rows, generation.tombstones)
-    replies = _run([_call(STORED, generation, keys, chunk) for chunk in chunks(names)])
+    replies = _run([_call(STORED, generation, keys, chunk) for chunk in chunks(names, step(generation))])
     return [text for (texts,) in replies for text in texts]
 
 
-def values(key: bytes, fields: Sequence[bytes]) -> list[bytes | None]:
+def values(key: bytes, fields: Sequence[bytes], size: int = _LOOKUPS) -> list[bytes | None]:
     """Fields of a hash. A plain command cannot tell a retired generation from an empty one, so confirm
     with a script whatever it fails to find."""
     with transport().client() as client:
-        return [value for chunk in chunks(fields, _LOOKUPS) for value in client.hmget(key, chunk)]
+        return [value for chunk in chunks(fields, size) for value in client.hmget(key, chunk)]
 
 
 def absent_members(generation: Generation, key: bytes, members: Sequence[bytes]) -> list[int]:
@@ -118,7 +123,7 @@ def entries(generation: Generation, key: bytes) -> Iterator[tuple[list[bytes], l
     cursor = b"0"
     while True:
         keys = (generation.rows, generation.numbers, key)
-        ((cursor, _, found),) = _run([_call(ENTRIES, generation, keys, (cursor,))])
+        ((cursor, _, found),) = _run([_call(ENTRIES, generation, keys, (cursor, step(generation)))])
         yield found[::3], found[1::3], found[2::3]
         if cursor == b"0":
             return
@@ -164,19 +169,25 @@ def overflowed(generation: Generation, board: Board) -> bytes | None:
         return count
 
 
-def fields(key: bytes) -> Iterator[tuple[bytes, bytes]]:
+def fields(key: bytes, size: int = STEP) -> Iterator[tuple[bytes, bytes]]:
     """A hash without its placeholder. A field may come twice while the hash is growing."""
     with transport().client() as client:
-        yield from (pair for pair in client.hscan_iter(key, count=STEP) if pair[0])
+        yield from (pair for pair in client.hscan_iter(key, count=size) if pair[0])
 
 
 def random_rows(generation: Generation, count: int) -> dict[bytes, bytes]:
     found: dict[bytes, bytes] = {}
     with transport().client() as client:
-        for start in range(0, count, STEP):
+        for start in range(0, count, size := step(generation)):
             flat = client.execute_command(
-                "HRANDFIELD", generation.rows, min(STEP, count - start), "WITHVALUES"
+                "HRANDFIELD", generation.rows, min(size, count - start), "WITHVALUES"
             )
             found.update(zip(flat[::2], flat[1::2], strict=True))
     found.pop(b"", None)
     return found
+
+
+def cut_rows(generation: Generation, limit: int) -> list[tuple[bytes, int]]:
+    """The first rows that are past a limit, as their names and the position of a value that they lack."""
+    with transport().client() as client:
+        return [(each[5:], int(each[1:5])) for each in client.zrange(generation.cuts, 1, limit)]

@@ -1,5 +1,6 @@
 """Builds redis-py clients from the settings. They never share django-redis's pools or timeouts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -63,7 +64,7 @@ def address() -> Address:
     )
 
 
-def build(where: Address, asynchronous: bool = False) -> Any:
+def build(where: Address, asynchronous: bool = False, nodes: Sequence[tuple[str, int]] = ()) -> Any:
     library: Any = redis.asyncio if asynchronous else redis
     timeout = conf.settings().timeout
     # No retries: one short timeout is all that an outage may cost.
@@ -80,6 +81,8 @@ def build(where: Address, asynchronous: bool = False) -> Any:
     options |= {"decode_responses": False, "protocol": 2, "max_connections": _MAX_CONNECTIONS}
     for name in ("is_master", *_NOT_BORROWED):
         options.pop(name, None)
+    if nodes:  # the one in the settings may be the one that has failed
+        options["startup_nodes"] = [library.cluster.ClusterNode(*each) for each in nodes]
     try:
         return _client(library, where, options, quick)
     except (TypeError, ValueError) as error:

@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from contextvars import Context
 from itertools import groupby
 from typing import Any
 
 from redis.exceptions import ConnectionError, NoScriptError, RedisClusterException, ResponseError
 
+from django_redis_index.store import lines
 from django_redis_index.store.lines import SyncLine
 from django_redis_index.store.scripts import Call
 
@@ -77,16 +79,37 @@ class ClusterLines:
 
 
 class AsyncClusterLines:
-    def __init__(self, connect: Callable[[], Any]) -> None:
-        self._connect, self._client = connect, connect()
+    """`connect` takes the nodes that are known besides the one in the settings."""
+
+    def __init__(self, connect: Callable[[list[tuple[str, int]]], Any]) -> None:
+        self._connect, self._client = connect, connect([])
+        self._nodes: list[tuple[str, int]] = []
+        self._busy = self._most = self._most_lately = 0  # calls at once, each of which has a connection
 
     async def run(self, calls: Sequence[Call]) -> list[Any]:
         replies: list[Any] = []
-        for wave in _waves(calls):
-            replies += await asyncio.gather(*map(self._by_client, wave), return_exceptions=True)
-            if error := next((each for each in replies if isinstance(each, BaseException)), None):
-                raise error
+        self._busy += len(calls)
+        if self._most <= lines.KEPT_IDLE < self._busy:
+            self._sweep_later()
+        self._most, self._most_lately = max(self._most, self._busy), max(self._most_lately, self._busy)
+        try:
+            for wave in _waves(calls):
+                replies += await asyncio.gather(*map(self._by_client, wave), return_exceptions=True)
+                if error := next((each for each in replies if isinstance(each, BaseException)), None):
+                    raise error
+        finally:
+            self._busy -= len(calls)
         return replies
+
+    def _sweep_later(self) -> None:
+        self._most_lately = 0
+        asyncio.get_running_loop().call_later(lines.IDLE_SECONDS, self._sweep, context=Context())
+
+    def _sweep(self) -> None:
+        if self._busy or 2 * self._most_lately > self._most:
+            self._sweep_later()
+        else:
+            self._most, self._closing = 0, asyncio.ensure_future(self._replace().aclose())
 
     async def _by_client(self, call: Call) -> Any:
         script, keys, args = call
@@ -96,6 +119,10 @@ class AsyncClusterLines:
             return await self._client.execute_command("EVAL", script.source, len(keys), *keys, *args)
 
     async def close(self) -> None:
+        await self._replace().aclose()
+
+    def _replace(self) -> Any:
         # A new client: before redis-py 7, one forgets for good the address of a node that has failed.
-        failed, self._client = self._client, self._connect()
-        await failed.aclose()
+        self._nodes = [(node.host, node.port) for node in self._client.get_nodes()] or self._nodes
+        old, self._client = self._client, self._connect(self._nodes)
+        return old

@@ -23,6 +23,9 @@ class Generation:
         self.scratch = tuple(shared + b"scratch:%d" % depth for depth in range(MAX_SCRATCH))
         self.rows, self.tombstones = prefix + b"rows", prefix + b"tombstones"
         self.used, self.numbers = prefix + b"used", prefix + b"numbers"
+        self.cuts = prefix + b"cuts"
+        #: Our latest knowledge of its largest row's bytes, where that is above 4 KB.
+        self.widest = 0
         self.index: dict[Structure, bytes] = {
             **{index: prefix + b"sorted:%d" % at for at, index in enumerate(layout.sorted)},
             **{index: prefix + b"set:%d" % at for at, index in enumerate(layout.facets)},
@@ -31,13 +34,13 @@ class Generation:
         self.totals = {board: self.index[board] + b":totals" for board in layout.boards}
         #: The keys that always exist, and the type of each after the head, as `start.lua` takes them.
         self.fixed = (
-            *(self.head, self.rows, self.tombstones, self.used, self.numbers),
+            *(self.head, self.rows, self.tombstones, self.used, self.numbers, self.cuts),
             *self.index.values(),
             *self.totals.values(),
         )
         boards = len(layout.boards)
         self.forms = (
-            "htbh" + "z" * len(layout.sorted) + "h" * len(layout.facets) + "z" * boards + "h" * boards
+            "htbhz" + "z" * len(layout.sorted) + "h" * len(layout.facets) + "z" * boards + "h" * boards
         )
         #: What the arguments of its scripts start with.
         self.args = (layout.fingerprint.encode(), id)

@@ -3,14 +3,21 @@
 Every script is safe to run twice, so one whose fate is unknown is simply sent again.
 """
 
-from collections.abc import Callable, Sequence
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from contextvars import Context
+from threading import Timer
 from typing import Any
 
 import hiredis
 from redis.exceptions import ConnectionError, NoScriptError, ResponseError
 
 from django_redis_index.store.scripts import Call
+
+#: But for so many, connections that are unused for this long are closed.
+KEPT_IDLE, IDLE_SECONDS = 2, 5.0
 
 _pack: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command
 
@@ -33,15 +40,40 @@ def _first_unknown(replies: list[Any]) -> int | None:
     return None
 
 
-class Line:
+class Line(ABC):
     """The idle connections to one server. Each is used by one caller at a time."""
 
     def __init__(self, pool: Any) -> None:
         self.pool = pool
         self.idle: list[Any] = []
+        self._sweeping = False
+        self._unused = 0  # how many at the bottom of `idle` nobody has taken since the sweep was planned
+
+    def _put_back(self, connection: Any) -> None:
+        self.idle.append(connection)
+        if len(self.idle) > KEPT_IDLE and not self._sweeping:
+            self._plan_sweep()
+
+    def _plan_sweep(self) -> None:
+        self._sweeping, self._unused = True, len(self.idle)
+        self._sweep_later()
+
+    @abstractmethod
+    def _sweep_later(self) -> None: ...
+
+    def _spare(self) -> Iterator[Any]:
+        """Takes out the connections that are to be closed."""
+        with suppress(IndexError):
+            for _ in range(min(self._unused, len(self.idle) - KEPT_IDLE)):
+                yield self.idle.pop(0)
+        self._sweeping = False
+        if len(self.idle) > KEPT_IDLE:
+            self._plan_sweep()
 
     def _take(self) -> tuple[Any, bool]:
         try:
+            if self._sweeping:
+                self._unused = min(self._unused, len(self.idle) - 1)
             return self.idle.pop(), True
         except IndexError:
             return self.pool.connection_class(**self.pool.connection_kwargs), False
@@ -80,8 +112,14 @@ class SyncLine(Line):
                 replies.append(error)
             except BaseException as error:
                 raise self._dropped(taken, error) from None
-        self.idle.append(taken[0])
+        self._put_back(taken[0])
         return replies
+
+    def _sweep_later(self) -> None:
+        timer = Timer(IDLE_SECONDS, lambda: [each.disconnect() for each in self._spare()])
+        timer.daemon = True
+        with suppress(RuntimeError):  # the process is ending
+            timer.start()
 
     def _dropped(self, taken: tuple[Any, bool], error: BaseException) -> BaseException:
         taken[0].disconnect()  # replies may be left unread
@@ -131,8 +169,16 @@ class AsyncLine(Line):
                 await self.close()
                 raise _WentStale(error) from None
             raise
-        self.idle.append(connection)
+        self._put_back(connection)
         return replies
+
+    def _sweep_later(self) -> None:
+        asyncio.get_running_loop().call_later(IDLE_SECONDS, self._begin_sweep, context=Context())
+
+    def _begin_sweep(self) -> None:
+        self._sweep = asyncio.gather(
+            *(each.disconnect(nowait=True) for each in self._spare()), return_exceptions=True
+        )
 
     async def close(self) -> None:
         while self.idle:

@@ -5,6 +5,7 @@ from time import monotonic, sleep
 
 from redis.exceptions import LockError
 
+from django_redis_index import conf
 from django_redis_index.exceptions import NotServed
 from django_redis_index.store.keys import head_prefix
 from django_redis_index.store.transport import transport
@@ -57,3 +58,9 @@ class Lock:
 def rebuild_lock(base: str) -> Lock:
     """Keeps two rebuilds of one mirror apart."""
     return Lock(head_prefix(base, 0) + b"lock", REBUILD_SECONDS)
+
+
+def renewal_turn(place: str) -> Lock:
+    """Of the processes that see one database's leases age at the same moment, lets one renew them."""
+    settings = conf.settings()
+    return Lock(f"{settings.key_prefix}:turn:{place}".encode(), max(0.001, min(0.1, settings.max_lag / 8)))

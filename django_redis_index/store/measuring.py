@@ -33,7 +33,7 @@ def memory(generations: Iterable[Generation]) -> dict[str, int]:
     with transport().client() as client:
         try:
             for each in generations:
-                used[ROWS] += _usage(client, (each.rows, each.tombstones, each.used, each.numbers))
+                used[ROWS] += _usage(client, (each.rows, each.tombstones, each.used, each.numbers, each.cuts))
                 for index, key in (*each.index.items(), *each.totals.items()):
                     used[index.name] += _usage(client, [key])
                 for facet in each.layout.facets:

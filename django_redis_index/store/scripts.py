@@ -21,11 +21,9 @@ class Call(NamedTuple):
     args: tuple[Any, ...]  # bytes, str and int
 
 
-LOOK, RENEW, WRITE, START, SWITCH, MARK_BROKEN, RETIRE = map(
-    Script, ("look", "renew", "write", "start", "switch", "mark_broken", "retire")
-)
-SHAPE = Script("shape")
-TICKET, VOID = (Script(name, "_voiding") for name in ("ticket", "void"))
+LOOK, RENEW, MARK_BROKEN, EXAMINED = map(Script, ("look", "renew", "mark_broken", "examined"))
+START, SWITCH, RETIRE = (Script(name, "_generations") for name in ("start", "switch", "retire"))
+TICKET, VOID, WRITE = (Script(name, "_voiding") for name in ("ticket", "void", "write"))
 FETCH, PAGE, SEARCH, BOARD, VALUES, OVERLAP = (
     Script(name, "_reading") for name in ("fetch", "page", "search", "board", "values", "overlap")
 )

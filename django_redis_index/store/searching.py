@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from django_redis_index.columns.column import Column
 from django_redis_index.indexes.filters import MAX_FACET_VALUES, Combined, Filter, Members, Scan, depth
 from django_redis_index.indexes.sets import Facet
 from django_redis_index.indexes.sorted import Sorted
+from django_redis_index.schema.layout import Layout
 from django_redis_index.schema.stored_rows import encode
 from django_redis_index.store import scripts
 from django_redis_index.store.keys import Generation
@@ -21,6 +23,11 @@ MAX_BITMAP_BYTES = 16_000_000
 Lag = bytes
 
 _FLAG = (b"0", b"1")
+
+
+def lacking_in(layout: Layout, lease: bytes) -> list[Column]:
+    """The columns in which a value is too large to index. Their indexes have that row in the wrong place."""
+    return [layout.columns[int(position[:4])] for position in lease.split(b"!")[1:]]
 
 
 def fetch_call(generation: Generation, lag: Lag, names: Sequence[bytes]) -> Call:

@@ -1,10 +1,13 @@
 """A mirror's place in Redis, and the heads that say what state its partitions are in."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from math import inf
 from secrets import token_hex
 from typing import Any
 
+from django_redis_index import conf
 from django_redis_index.schema.layout import Layout, digest
 from django_redis_index.store import scripts
 from django_redis_index.store.keys import Generation, head_prefix
@@ -12,6 +15,11 @@ from django_redis_index.store.scripts import Call
 from django_redis_index.store.transport import transport
 
 FILLED = b"done"
+
+
+def unread_after() -> float:
+    """The seconds without a renewal after which writers void a mirror, and leave its rows to catch-up."""
+    return conf.settings().max_lag + 5
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,22 @@ class View:
 
     def sound(self, generation: Generation | None) -> Generation | None:
         return generation if generation and not self.of(generation, b"broken") else None
+
+    @property
+    def lease_age(self) -> float:
+        """In seconds. Infinite if there is none that this server would honour."""
+        since, _, rest = self.own(b"lease").partition(b" ")
+        valid = rest.startswith(self.server + b" ") and int(since) <= self.time
+        return (self.time - int(since)) / 1e6 if valid else inf
+
+    @property
+    def is_unread(self) -> bool:
+        return self.time - int(self.own(b"seen") or 0) > unread_after() * 1e6
+
+    def count_void(self) -> None:
+        """The looker itself has voided the lease since. That must not keep it from getting the next."""
+        if counter := self.own(b"void"):
+            self.fields[b"void:" + self.fingerprint] = b"%d" % (int(counter) + 1)
 
     @property
     def fingerprints(self) -> dict[bytes, int]:
@@ -57,32 +81,24 @@ class Store:
             generation = self.live[partition] = self.generation(partition, id)
         return generation
 
-    def look(self, turn: float = 0) -> list[View]:
-        """Every partition's head. With `turn`, none while someone else is catching up."""
-        hold = int(turn * 1e6)
-        calls = [Call(scripts.LOOK, (g.head,), (*g.args, 0 if g.partition else hold)) for g in self.live]
-        views = []
-        for partition, (time, server, free, flat) in enumerate(transport().run(calls)):
-            if not free:
-                return []
+    def look(self) -> list[View]:
+        """Every partition's head."""
+        return look([self])[0]
+
+    def _views(self, replies: Iterator[scripts.Reply]) -> list[View]:
+        views, free = [], True
+        for partition, (time, server, has_turn, flat) in enumerate(islice(replies, len(self.live))):
+            free = free and has_turn
             fields = dict(zip(flat[::2], flat[1::2], strict=True))
             live, building = (fields.get(role + self.fingerprint) for role in (b"live:", b"next:"))
             generations = (
                 live and self.moved(partition, live),
                 building and self.generation(partition, building),
             )
+            for each in filter(None, generations):
+                each.widest = int(fields.get(b"widest:" + each.id, 0))
             views.append(View(int(time), server, fields, self.fingerprint, *generations))
-        return views
-
-    def renew(self, views: list[View], generations: Iterable[Generation], last_batch: int) -> set[bytes]:
-        """Ask for the lease as of `views`. Returns the outcomes: only b"ok" if all were granted."""
-        epoch = digest([view.own(b"void") for view in views])
-        calls = []
-        for each in generations:
-            view = views[each.partition]
-            args = (*each.args, last_batch, view.time, view.server, view.own(b"void"), epoch)
-            calls.append(Call(scripts.RENEW, (*each.fixed, each.holds), args))
-        return {reply[0] for reply in transport().run(calls)}
+        return views if free else []
 
     def void(self, *, others_only: bool = False, holder: str = "", seconds: float = 0) -> int:
         """Void the leases of the model's mirrors. Returns the most partitions that one has, or 0."""
@@ -101,8 +117,8 @@ class Store:
     def mark_broken(self, generation: Generation, why: str) -> None:
         _one(scripts.MARK_BROKEN, (generation.head,), *generation.args, why)
 
-    def note_shape(self, generation: Generation, shape: str, home: str) -> None:
-        _one(scripts.SHAPE, (generation.head,), *generation.args, shape, home)
+    def note_examined(self, generation: Generation, catalogue: str, home: str) -> None:
+        _one(scripts.EXAMINED, (generation.head,), *generation.args, catalogue, home)
 
     def end_turn(self) -> None:
         with transport().client() as client:
@@ -137,6 +153,34 @@ class Store:
     def rows(self, generations: Iterable[Generation | None]) -> int:
         with transport().client() as client:
             return sum(max(0, client.hlen(each.rows) - 1) for each in generations if each)
+
+
+def look(stores: Sequence[Store], turn: float = 0) -> list[list[View]]:
+    """Each store's heads, in one trip. With `turn`, the first has none while someone else is catching up."""
+    calls = [
+        Call(scripts.LOOK, (each.head,), (*each.args, 0 if at or each.partition else int(turn * 1e6)))
+        for at, store in enumerate(stores)
+        for each in store.live
+    ]
+    replies = iter(transport().run(calls))
+    return [store._views(replies) for store in stores]
+
+
+def renew(asked: Sequence[tuple[list[View], bytes]]) -> list[set[bytes]]:
+    """Ask in one trip for the leases as of these views, each of which needs that cursor.
+
+    Returns the outcomes: only b"ok" where every sound partition got its lease.
+    """
+    calls: list[list[Call]] = []
+    for views, cursor in asked:
+        epoch = digest([view.own(b"void") for view in views])
+        calls.append([])
+        for view in views:
+            if each := view.sound(view.live):
+                args = (*each.args, cursor, view.time, view.server, view.own(b"void"), epoch)
+                calls[-1].append(Call(scripts.RENEW, (*each.fixed, each.holds), args))
+    replies = iter(transport().run([call for own in calls for call in own]) if any(calls) else ())
+    return [{next(replies)[0] for _ in own} for own in calls]
 
 
 def _one(script: scripts.Script, keys: tuple[bytes, ...], *args: Any) -> Any:

@@ -104,7 +104,7 @@ class Transport:
         if loop not in self._loops:
             for closed in [each for each in list(self._loops) if each.is_closed()]:
                 self._loops.pop(closed, None)
-            connect = partial(clients.build, self.address, asynchronous=True)
+            connect = partial(clients.build, self.address, True)
             route = AsyncClusterLines(connect) if self.address.cluster else AsyncLine(connect())
             self._loops[loop] = _LoopState(route, self._close_with(loop), self._closings)
             await anext(self._loops[loop].closer)

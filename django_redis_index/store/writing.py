@@ -9,12 +9,17 @@ from typing import Any, NamedTuple
 from django_redis_index.columns.column import Column, Row
 from django_redis_index.indexes.leaderboards import Board
 from django_redis_index.indexes.sets import Facet
+from django_redis_index.indexes.sorted import Sorted
+from django_redis_index.schema.layout import Layout
 from django_redis_index.schema.stored_rows import encode, open_ended, ticket_of
 from django_redis_index.store import scripts
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call
 
 BILLION = 10**9
+# Limits of one script, which keep it to a few milliseconds. A row that is past one goes alone.
+SCRIPT_ROWS, SCRIPT_ENTRIES, SCRIPT_BYTES = 100, 800, 600_000
+_TICKET_ROWS = 500
 
 
 class Ticket(NamedTuple):
@@ -38,8 +43,36 @@ class Changes(NamedTuple):
     news: Sequence[Row | None]
 
 
-def ticket_call(generation: Generation, names: Sequence[bytes], writer: bool) -> Call:
-    return Call(scripts.TICKET, (generation.head, generation.rows), (*generation.args, int(writer), *names))
+def ticket_call(generation: Generation, names: Sequence[bytes], unread_after: float = 0) -> Call:
+    """A writer gives `unread_after`: with no lease asked for in that many seconds, it gets no ticket."""
+    args = (*generation.args, int(unread_after * 1e6), *names[:_TICKET_ROWS])
+    return Call(scripts.TICKET, (generation.head, generation.rows), args)
+
+
+def pieces(layout: Layout, changes: Changes, entries: int = SCRIPT_ENTRIES) -> list[Sequence[bytes]]:
+    """The names in their order, cut so that no script has too many rows, index entries or bytes."""
+    names, olds, news = changes
+    if len(names) < 2:
+        return [names]
+    size = max(1, min(SCRIPT_ROWS, entries // len(layout.indexes)))
+    growing = layout.rows.growing
+    if not layout.many and (1 + len(growing)) * (len(encode(olds)) + len(encode(news))) <= SCRIPT_BYTES:
+        return [names[start : start + size] for start in range(0, len(names), size)]
+    found: list[list[bytes]] = [[]]
+    share = 0.0
+    for name, old, new in zip(names, olds, news, strict=True):
+        length, links = 0, 0
+        for row in filter(None, (old, new)):
+            length += len(encode(row)) + sum(len(row[c.position] or ()) for c in growing)
+        for column in layout.many.values():
+            links += len(set(old[column.position] if old else ()) ^ set(new[column.position] if new else ()))
+        cost = max(length / SCRIPT_BYTES, (len(layout.indexes) + links) / entries)
+        if found[-1] and (share + cost > 1 or len(found[-1]) == SCRIPT_ROWS):
+            found.append([])
+            share = 0
+        found[-1].append(name)
+        share += cost
+    return list(found)
 
 
 def group_name(board: Board, value: Any) -> bytes:
@@ -54,9 +87,9 @@ def group_name(board: Board, value: Any) -> bytes:
 
 def write_call(generation: Generation, ticket: Ticket, changes: Changes, step: Step) -> Call:
     """The sections, in order: names; the tickets that the stored rows must have; new rows, open-ended;
-    the sorted indexes that change, then per index the members to remove and to add, by row; the number
-    of facet values, then each; the number of boards, then each with its groups in five columns.
-    '' stands for "none".
+    the members of `cuts` to remove and to add; the sorted indexes that change, then per index the members
+    to remove and to add, by row; the number of facet values, then each; the number of boards, then each
+    with its groups in five columns. '' stands for "none".
     """
     layout = generation.layout
     keys = list(generation.fixed)
@@ -72,6 +105,9 @@ def write_call(generation: Generation, ticket: Ticket, changes: Changes, step: S
     section([ticket_of(old) if old else b"" for old in olds] if any(olds) else ())
     before, after = _Side(names, olds), _Side(names, news)
     section(after.bodies())
+    was_cut, is_cut = before.cuts(layout), after.cuts(layout)
+    section([each for each in was_cut if each not in is_cut])
+    section(is_cut)
 
     moves, steady = {}, _steady_columns(layout.columns, olds, news)
     for index in layout.sorted:
@@ -102,7 +138,7 @@ def write_call(generation: Generation, ticket: Ticket, changes: Changes, step: S
         keys.append(generation.facet_value(facet, key))
         section([place[generation.index[facet]], len(keys), key, label, bytes(leaving), bytes(joining)])
 
-    boards = [b for b in layout.boards if not steady.issuperset(filter(None, (b.column, b.summed, b.within)))]
+    boards = [b for b in layout.boards if not steady.issuperset(b.uses)]
     section([len(boards)])
     for board in boards:
         overflowed, groups = _board_moves(board, before.rows, after.rows)
@@ -121,7 +157,7 @@ def _steady_columns(
     """The columns in which no row changes. Most writes change few, so most indexes need no work."""
     if not (all(olds) and all(news)):
         return set()
-    before, after = (zip(*filter(None, rows), strict=True) for rows in (olds, news))
+    before, after = (zip(*filter(None, rows), strict=False) for rows in (olds, news))
     return {column for column, old, new in zip(columns, before, after, strict=False) if old == new}
 
 
@@ -143,7 +179,17 @@ class _Side:
     def bodies(self) -> list[bytes]:
         return self._spread(open_ended(self.rows))
 
-    def members(self, index: Any) -> list[bytes]:
+    def cuts(self, layout: Layout) -> list[bytes]:
+        """Per value that a row lacks: whether it is indexed, its position, and the row's name."""
+        if len(set(map(len, self.rows))) < 2 and not (self.rows and layout.rows.cut_from(self.rows[0])):
+            return []
+        return [
+            b"%b%04d%b" % (b"i" if layout.columns[at] in layout.rows.growing else b"r", at, name)
+            for name, row in zip(self.names, self.rows, strict=True)
+            for at in layout.rows.cut_from(row)
+        ]
+
+    def members(self, index: Sorted) -> list[bytes]:
         return self._spread(index.members(self.keys, self.names) if self.rows else [])
 
     def _spread(self, found: list[bytes]) -> list[bytes]:

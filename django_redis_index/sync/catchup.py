@@ -1,164 +1,212 @@
-"""Catch-up: replay the log into Redis, then grant the lease that lets readers trust the mirror."""
+"""Catch-up: look at Redis, poll the log, replay what is new, then grant the lease that readers trust.
 
-import json
-from collections import defaultdict
-from collections.abc import Sequence
+One look, one poll and one renewal serve all the mirrors of a log.
+"""
+
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from decimal import Decimal
+from functools import partial
+from math import inf
 from time import monotonic, sleep
 
-from django.db import Error, OperationalError
+from django.db import Error
 
 from django_redis_index import conf
-from django_redis_index._logging import logger
-from django_redis_index.database.log import Cursor, Head, Sealed
-from django_redis_index.exceptions import InTransaction, NoLease, NotBuilt, NotServed
-from django_redis_index.schema.layout import Key
+from django_redis_index._logging import FAULTS
+from django_redis_index.database import log
+from django_redis_index.database.log import BATCH_ROWS, Poll
+from django_redis_index.exceptions import InTransaction, NoLease, NotServed
+from django_redis_index.store import state
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.state import View
-from django_redis_index.store.writing import Step
+from django_redis_index.sync import examining, replaying, trimming
+from django_redis_index.sync.examining import not_built, sound_live
 from django_redis_index.sync.mirror import Mirror
-from django_redis_index.sync.syncing import Refused, sync
+from django_redis_index.sync.replaying import SYNC_BATCHES, Position, position_of
+from django_redis_index.sync.syncing import Refused
 
+#: Changes that are few are sealed only once they have waited this long.
+SEAL_SECONDS = 60.0
+#: For mirrors that nobody is waiting for, no further work begins after this long.
+PEER_SECONDS = 0.025
 _TURN_SECONDS = 0.5
 _FOLLOW_SECONDS = 30.0
-_BATCHES_PER_QUERY = 20
+
+Looks = Mapping[Mirror, list[View]]
 
 
-def spell(cursor: Cursor) -> bytes:
-    return f"{cursor.number} {cursor.token}".encode()
+class Backlog(NoLease):
+    def __init__(self) -> None:
+        super().__init__("The mirror is still catching up with recent writes.")
 
 
-def cursor_of(view: View, generation: Generation) -> Cursor:
-    number, token = view.of(generation, b"cursor").split()
-    return Cursor(int(number), token.decode())
+def catch_up(
+    mirror: Mirror,
+    budget: int,
+    *,
+    take_turn: bool = False,
+    all_or_nothing: bool = False,
+    unless_fresh: bool = False,
+    peers: Sequence[Mirror] = (),
+) -> None:
+    """One attempt at the lease, syncing at most `budget` batches. Raises NotServed unless it was granted.
 
-
-def not_built(mirror: Mirror, why: str) -> NotServed:
-    label = mirror.declaration.model._meta.label
-    return NotBuilt(f"The mirror of {mirror} is not usable: {why}.", f"Run `manage.py reindex {label}`.")
-
-
-def mark_broken(mirror: Mirror, views: list[View], generations: Sequence[Generation], why: str) -> None:
-    for each in generations:
-        mirror.store.mark_broken(each, why)
-        views[each.partition].fields[b"broken:" + each.id] = why.encode()
-    if generations:
-        logger.warning("The mirror of %s must be rebuilt: %s.", mirror, why)
-
-
-def has_changed(view: View, generation: Generation, head: Head) -> bool:
-    """Whether something has happened to the generation's tables that the triggers may not have seen."""
-    same_shape = view.of(generation, b"shape") in (b"", head.shape.encode())
-    return not same_shape or view.of(generation, b"signature") != head.signature.encode()
-
-
-def examine(mirror: Mirror, views: list[View]) -> Head:
-    """The end of the log, read after `views`. Marks as broken what may have missed a change."""
-    head = mirror.log.head(mirror.database)
-    sound = [each for view in views for each in (view.sound(view.live), view.sound(view.next)) if each]
-    if head is None or head.paused or not head.complete:
-        why = "a migration is changing its tables" if head and head.paused else "its triggers are missing"
-        mark_broken(mirror, views, sound, why)
-        raise not_built(mirror, why)
-    changed = [each for each in sound if has_changed(views[each.partition], each, head)]
-    for each in sound:  # a generation has no shape until it is first examined, which is before its first row
-        if each not in changed and not views[each.partition].of(each, b"shape"):
-            mirror.store.note_shape(each, head.shape, mirror.home)
-    mark_broken(mirror, views, changed, "its table, its triggers or the database server changed")
-    return head
-
-
-def seal(mirror: Mirror) -> tuple[Cursor, bool] | None:
-    """The end of the log, and whether nothing is left unsealed. None if someone else has the lock."""
-    try:
-        return mirror.log.seal(mirror.database)
-    except OperationalError as error:
-        if not mirror.database.held_up(error):
-            raise
-        return None
-
-
-def seal_all(mirror: Mirror, rounds: int) -> Cursor:
-    """A batch at or after every commit made before this call."""
-    for _ in range(rounds):
-        sealed = seal(mirror)
-        if sealed is None:
-            raise NoLease("Another connection holds the lock of the log.")
-        if sealed[1]:
-            return sealed[0]
-    raise NoLease("The log has a backlog that is still being sealed.")
-
-
-def _pks(mirror: Mirror, batch: Sealed) -> list[Key] | None:
-    if batch.row_keys is None:
-        return None
-    try:
-        keys = json.loads(batch.row_keys, parse_float=Decimal)
-        return [mirror.layout.parse_pk(key) for key in keys if None not in key]
-    except ValueError:
-        return None
-
-
-def replay(
-    mirror: Mirror, views: list[View], generations: Sequence[Generation], last: Cursor, budget: int
-) -> bool:
-    """Sync at most `budget` batches. Returns whether every generation that is still sound reached `last`."""
-    groups: dict[Cursor, list[Generation]] = defaultdict(list)
-    for each in generations:
-        groups[cursor_of(views[each.partition], each)].append(each)
-    for cursor, group in groups.items():
-        while cursor != last:
-            if budget <= 0:
-                return False
-            limit = min(budget, _BATCHES_PER_QUERY, last.number - cursor.number)
-            batches = mirror.log.after(mirror.database, cursor, limit) if limit > 0 else []
-            if not batches or batches[0].before != cursor:
-                mark_broken(mirror, views, group, "the log no longer continues from where the mirror stands")
-                break
-            for batch in batches:
-                if (pks := _pks(mirror, batch)) is None:
-                    mark_broken(mirror, views, group, "its table was emptied, migrated or written unseen")
-                    return replay(mirror, views, [g for g in generations if g not in group], last, 0)
-                sync(mirror, group, pks, Step(b"cursor", spell(cursor), spell(batch.after)))
-                cursor, budget = batch.after, budget - 1
-    return True
-
-
-def catch_up(mirror: Mirror, budget: int, *, take_turn: bool = False) -> None:
-    """One attempt at the lease, syncing at most `budget` batches. Raises NotServed unless it was granted."""
-    views = mirror.store.look(_TURN_SECONDS if take_turn else 0)
+    Those of `peers` that need little work are renewed along with it.
+    """
+    views, *others = state.look([each.store for each in (mirror, *peers)], _TURN_SECONDS * take_turn)
     if not views:
         raise NoLease("Another process is catching up.")
-    if not any(view.live for view in views):
-        raise not_built(mirror, "it is not in Redis")
-    head = examine(mirror, views)
-    # Where a writer may void just before its commit, only the write lock proves that we come after it.
-    voided = mirror.database.commits_late and not all(view.own(b"lease") for view in views)
-
-    def sound() -> list[Generation]:
-        return [each for view in views if (each := view.sound(view.live))]
-
     try:
-        last = seal_all(mirror, 1 + budget // 50) if head.unsealed or voided else head.last
-        replay(mirror, views, sound(), last, budget)
+        if not sound_live(views):
+            examining.require_sound(mirror, views)
+        if unless_fresh and _is_fresh(views):
+            mirror.store.end_turn()
+            return
+        due = _due(dict(zip(peers, others, strict=True)))
+        polls = log.poll(mirror.database, [each.log for each in (mirror, *due)])
+        goal = _bring_up(mirror, views, polls.get(mirror.log.feed), budget, all_or_nothing)
+        outcomes = _renew({mirror: views, **due}, {mirror: goal, **_ready(due, polls, PEER_SECONDS)})[mirror]
+        examining.require_sound(mirror, views)
     except (NotServed, Error):
-        if take_turn:  # or the lease would run out while nobody may renew it
+        if take_turn and views[0].own(b"void"):  # or the lease would run out while nobody may renew it
             with suppress(NotServed):
                 mirror.store.end_turn()
         raise
-    outcomes = mirror.store.renew(views, sound(), last.number)
-    for view in views:
-        if not view.sound(view.live):
-            raise not_built(
-                mirror, view.of(view.live, b"broken").decode() if view.live else "it is not in Redis"
-            )
     if b"broken" in outcomes:
         raise not_built(mirror, "a key is missing from Redis")
     if b"held" in outcomes:
         raise InTransaction("A connection with autocommit turned off is writing this model.")
     if outcomes != {b"ok"}:
-        raise NoLease("The mirror is still catching up with recent writes.")
+        raise NoLease("The mirror was written again while it caught up.")
+
+
+def keep_fresh(mirrors: Sequence[Mirror], seconds: float = PEER_SECONDS) -> list[Mirror]:
+    """Renew those mirrors of one log that need little work, and return the rest.
+
+    In a transaction it only renews what needs none: a row copied there might be rolled back.
+    """
+    database = mirrors[0].database
+    looks = dict(zip(mirrors, state.look([each.store for each in mirrors]), strict=True))
+    left = [each for each, views in looks.items() if not _is_fresh(views)]
+    if not (due := _due(looks)):
+        return left
+    poll = partial(log.poll, database, [each.log for each in due])
+    goals = (
+        _ready(due, poll(), seconds)
+        if database.sees_only_commits()
+        else _ready(due, database.briefly(poll), 0)
+    )
+    outcomes = _renew(due, goals)
+    return [each for each in left if outcomes.get(each) != {b"ok"}]
+
+
+def _is_whole(views: list[View]) -> bool:
+    return len(sound_live(views)) == len(views)
+
+
+def _is_fresh(views: list[View]) -> bool:
+    return _is_whole(views) and max(view.lease_age for view in views) < conf.settings().max_lag / 4
+
+
+def _due(looks: Looks) -> Looks:
+    now = monotonic()
+    for each in looks:
+        each.lease.looked = now
+    return {each: views for each, views in looks.items() if _is_whole(views) and not _is_fresh(views)}
+
+
+def _renew(looks: Looks, goals: Mapping[Mirror, Position]) -> dict[Mirror, set[bytes]]:
+    return dict(zip(goals, state.renew([(looks[each], bytes(goals[each])) for each in goals]), strict=True))
+
+
+def _ready(looks: Looks, polls: Mapping[str, Poll], seconds: float) -> dict[Mirror, Position]:
+    """The mirrors that have every change, after about `seconds` of work on those that do not."""
+    found, deadline = {}, monotonic() + seconds
+    for mirror, views in looks.items():
+        if (poll := polls.get(mirror.log.feed)) is None:
+            continue
+        if monotonic() < deadline:
+            try:
+                found[mirror] = _bring_up(mirror, views, poll, SYNC_BATCHES, True, brief=True)
+            except FAULTS:  # its own readers will meet the fault, and report it
+                mirror.database.recover()
+        elif poll.few and not poll.paused and not _may_commit_late(mirror, views):
+            positions = {position_of(views[each.partition], each) for each in sound_live(views)}
+            if (
+                positions == {replaying.end_of(poll)}
+                and examining.unexamined_for(views, poll.catalogue) < inf
+            ):
+                found[mirror] = positions.pop()
+    return found
+
+
+def _may_commit_late(mirror: Mirror, views: list[View]) -> bool:
+    """Where a writer may void just before its commit, only the write lock proves that we come after it."""
+    database = mirror.database
+    return database.commits_late and not database.in_transaction() and not all(v.own(b"lease") for v in views)
+
+
+def _bring_up(
+    mirror: Mirror,
+    views: list[View],
+    poll: Poll | None,
+    budget: int,
+    all_or_nothing: bool,
+    brief: bool = False,
+) -> Position:
+    """Replay the log, and return the position at which the live generations have every change."""
+    if (
+        poll is None
+        or poll.paused
+        or examining.unexamined_for(views, poll.catalogue) > examining.EXAMINE_SECONDS
+    ):
+        examine = partial(examining.examine, mirror, views)
+        mirror.database.briefly(examine) if brief else examine()
+        if poll is None or poll.paused:
+            raise NoLease("The mirror's triggers were put back a moment ago.")
+        for each in sound_live(views):
+            mirror.store.note_examined(each, poll.catalogue, mirror.home)
+    live, goal = sound_live(views), replaying.end_of(poll)
+    if all_or_nothing and _is_backlog(views, poll, budget):
+        raise Backlog
+    late = _may_commit_late(mirror, views)
+    if not poll.few or late or mirror.lease.unsealed_for(bool(poll.unsealed)) > SEAL_SECONDS:
+        sealing = trimming.seal(mirror)
+        if sealing and sealing.whole:
+            replaying.step_over(mirror, views, live, sealing)
+            goal = Position(sealing.last)
+            mirror.lease.unsealed_for(False)
+            if all_or_nothing and _is_backlog(views, poll._replace(last=sealing.last, unsealed=[]), budget):
+                raise Backlog
+        elif sealing:
+            raise Backlog
+        elif late or not poll.few:
+            raise NoLease("Another connection holds the lock of the log.")
+    if not replaying.replay(mirror, views, live, goal, budget, brief=brief):
+        raise Backlog
+    return goal
+
+
+def _is_backlog(views: list[View], poll: Poll, budget: int) -> bool:
+    live = sound_live(views)
+    cursors = [position_of(views[each.partition], each).cursor.number for each in live]
+    rows = (poll.last.number - min(cursors, default=poll.last.number)) * BATCH_ROWS
+    rows += poll.rows - min(
+        (log.rows_in(position_of(views[g.partition], g).unsealed) for g in live), default=0
+    )
+    return rows > min(budget * BATCH_ROWS, replaying.rows_per_sync(live))
+
+
+def sealed_end(mirror: Mirror, rounds: int = 20) -> Position:
+    """A batch at or after every commit made before this call."""
+    if (poll := mirror.log.poll(mirror.database)) and not poll.unsealed:
+        return Position(poll.last)
+    for _ in range(rounds):
+        if (sealing := trimming.seal(mirror)) is None:
+            raise NoLease("Another connection holds the lock of the log.")
+        if sealing.whole:
+            return Position(sealing.last)
+    raise Backlog
 
 
 def wait_for_lease(mirror: Mirror, seconds: float) -> None:
@@ -171,7 +219,7 @@ def wait_for_lease(mirror: Mirror, seconds: float) -> None:
         except NoLease as refusal:
             if monotonic() > deadline:
                 raise
-            if not isinstance(refusal, Refused):
+            if not isinstance(refusal, Refused | Backlog):
                 sleep(0.005)
         else:
             if monotonic() - started < conf.settings().max_lag / 2 or monotonic() > deadline:
@@ -183,22 +231,18 @@ def follow(mirror: Mirror) -> list[Generation]:
 
     Unlike a reader it needs no lease, so busy writers cannot starve it.
     """
-    deadline, last = monotonic() + _FOLLOW_SECONDS, None
+    deadline, goal = monotonic() + _FOLLOW_SECONDS, None
     while True:
         try:
             views = mirror.store.look()
             if not all(view.live for view in views):
-                raise not_built(mirror, "it is not in Redis")
-            head = examine(mirror, views)
-            last = last or (seal_all(mirror, 20) if head.unsealed else head.last)
-            sound = [each for view in views if (each := view.sound(view.live))]
-            late = [g for g in sound if cursor_of(views[g.partition], g).number < last.number]
-            done = replay(mirror, views, late, last, 100)
-            for view in views:
-                if view.live and not view.sound(view.live):
-                    raise not_built(mirror, view.of(view.live, b"broken").decode())
+                raise not_built(mirror, examining.NOT_IN_REDIS)
+            examining.examine(mirror, views)
+            goal = goal or sealed_end(mirror)
+            done = replaying.replay(mirror, views, replaying.behind(views, goal.cursor), goal, 100)
+            examining.require_sound(mirror, views)
             if done:
-                return sound
+                return sound_live(views)
             deadline = monotonic() + _FOLLOW_SECONDS
         except NoLease:
             if monotonic() > deadline:

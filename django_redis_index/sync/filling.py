@@ -1,21 +1,20 @@
 """Fills a new generation: a sync of rows in the order of their pks, with Python and Redis working at once."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
 from typing import Any, NamedTuple
 
 from django_redis_index.columns.column import Row
 from django_redis_index.database.log import BATCH_ROWS
-from django_redis_index.schema.layout import Layout
 from django_redis_index.schema.stored_rows import encode
 from django_redis_index.store.ahead import run_during
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call
 from django_redis_index.store.state import FILLED
 from django_redis_index.store.transport import transport
-from django_redis_index.store.writing import Step, write_call
+from django_redis_index.store.writing import Step, pieces, write_call
 from django_redis_index.sync.mirror import Mirror
 from django_redis_index.sync.syncing import Claim, belongs, changes_of, claim, write
 
@@ -26,7 +25,7 @@ class _Round(NamedTuple):
     """The rows of one query, and the scripts that store them."""
 
     rows: Mapping[bytes, Row]
-    writes: list[tuple[Claim, list[bytes], Step]]
+    writes: list[tuple[Claim, Sequence[bytes], Step]]
     calls: list[Call]
     position: bytes
     last: bool
@@ -50,14 +49,13 @@ def _settle(mirror: Mirror, sent: _Round, replies: list[Any]) -> int:
     return len(sent.rows)
 
 
-def _script_rows(layout: Layout) -> int:
-    return max(1, min(BATCH_ROWS, SCRIPT_ENTRIES // len(layout.indexes)))
-
-
 def _rounds(mirror: Mirror, claims: list[Claim], position: bytes, limit: int) -> Iterator[_Round]:
     layout = mirror.layout
     while True:
-        size = min(limit, max(BATCH_ROWS, 4 * _script_rows(layout)) * layout.partitions)
+        size = min(
+            limit,
+            max(BATCH_ROWS, 4 * min(BATCH_ROWS, SCRIPT_ENTRIES // len(layout.indexes))) * layout.partitions,
+        )
         after = layout.parse_pk(json.loads(position, parse_float=Decimal)) if position else None
         found = mirror.table.page(mirror.database, after, size)
         rows = dict(zip(layout.names(found), found, strict=True))
@@ -75,15 +73,14 @@ def _rounds(mirror: Mirror, claims: list[Claim], position: bytes, limit: int) ->
 
 def _pieces(
     claim: Claim, rows: Mapping[bytes, Row], position: bytes, reached: bytes
-) -> Iterator[tuple[list[bytes], Step]]:
+) -> Iterator[tuple[Sequence[bytes], Step]]:
     """A partition's share of the rows, by script. Each moves the position, so none can skip another."""
     generation = claim.generation
     own = list(rows)
     if generation.layout.partitions > 1:
         own = [name for name in own if belongs(generation, name, rows[name])]
-    size = _script_rows(generation.layout)
-    for start in range(0, len(own) or 1, size):
-        names, final = own[start : start + size], start + size >= len(own)
-        after = reached if final else encode(generation.layout.pk_of(rows[names[-1]]))
+    scripts = pieces(generation.layout, changes_of(claim, rows, own), SCRIPT_ENTRIES)
+    for names in scripts:
+        after = reached if names is scripts[-1] else encode(generation.layout.pk_of(rows[names[-1]]))
         yield names, Step(b"fill", position, after)
         position = after

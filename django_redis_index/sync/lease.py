@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
+from math import inf
 from time import monotonic
 
 from django_redis_index import conf
@@ -32,12 +33,30 @@ def from_now_on() -> Iterator[None]:
         _since.reset(token)
 
 
+class Allowance:
+    """A mirror's upkeep may take a fifth of a process's time. Beyond that, SQL is the cheaper way."""
+
+    SHARE, BURST = 0.2, 0.5
+
+    def __init__(self) -> None:
+        self.paid_until = 0.0
+
+    def spent(self) -> bool:
+        return self.paid_until - monotonic() > self.BURST / self.SHARE
+
+    def charge(self, since: float) -> None:
+        self.paid_until = max(self.paid_until, since) + (monotonic() - since) / self.SHARE
+
+
 class Lease:
     def __init__(self, store: Store) -> None:
         self._store = store
         #: A write of this process did not reach Redis. Our next read voids the lease first.
         self.owes_void = False
         self.renewed = 0.0  # when a reader of this process began the last renewal that succeeded
+        self.looked = -inf  # when this process last saw whether it needs renewing
+        self.allowance = Allowance()
+        self._unsealed_since = inf
         self._checked: dict[int, tuple[float, Generation, bytes]] = {}
         self._next_renewal = 0.0
         self._resting: tuple[float, NotServed] | None = None
@@ -54,17 +73,22 @@ class Lease:
         return b"%d " % (1e6 * (max_lag if since is None else min(max_lag, now - since)))
 
     def accepted(self, generation: Generation, lease: bytes, asked: float) -> None:
-        """Redis has checked a lease of which half was left, so it outlives our trust in it."""
+        """Redis has checked a lease of which a quarter was left, so it outlives our trust in it."""
         max_lag = conf.settings().max_lag
         until = asked + min(CHECKED_SECONDS, max_lag / 4)
         self._checked[generation.partition] = until, generation, b"%d %b" % (1e6 * max_lag, lease)
 
     def take_renewal(self) -> bool:
-        """Whether it is for this caller to renew a lease that is half spent."""
+        """Whether it is for this caller to renew a lease that is mostly spent."""
         if _since.get() is not None or monotonic() < self._next_renewal:
             return False
         self._next_renewal = monotonic() + _RENEWAL_PAUSE
         return True
+
+    def unsealed_for(self, any_left: bool) -> float:
+        """For how long this process has seen changes that wait to be sealed."""
+        self._unsealed_since = min(self._unsealed_since, monotonic()) if any_left else inf
+        return monotonic() - self._unsealed_since
 
     def void(self, *, holder: str = "", seconds: float = 0) -> bool:
         """Returns whether Redis has a mirror of this model. If Redis is not reached, the void is owed."""

@@ -11,7 +11,7 @@ from django_redis_index import conf
 from django_redis_index._logging import FAULTS
 from django_redis_index.database.connection import Database
 from django_redis_index.database.log import Log
-from django_redis_index.database.site import Site
+from django_redis_index.database.site import FEED, Site
 from django_redis_index.database.table import Table
 from django_redis_index.database.vendors import database_of
 from django_redis_index.exceptions import NotBuilt, Unsupported
@@ -22,6 +22,8 @@ from django_redis_index.store.state import Store
 from django_redis_index.sync.lease import Lease
 
 _RETRY_SECONDS = 2.0
+#: A renewal takes along the mirrors that this process has read within this time.
+READ_LATELY = 60.0
 
 
 def key_base(name: str, database: Database, schema: str, origin: str | None) -> str:
@@ -52,9 +54,29 @@ class Mirror:
         #: The catalogue is asked again from this time.
         self.trusted_until = inf
         self.lease = Lease(self.store)
+        #: What the mirrors have in common that one statement can poll.
+        self.place = digest(*_names(database, site.tables[FEED]), site.origin, str(database.scope()))
+        #: When this process last read each of those.
+        self.neighbours = _read.setdefault(self.place, {})
 
     def __str__(self) -> str:
         return self.log.feed + ("" if self.alias == "default" else f" on {self.alias!r}")
+
+    def stores_like(self, other: "Mirror") -> bool:
+        mine, theirs = (
+            (each.store.base, each.store.fingerprint, each.log.triggers) for each in (self, other)
+        )
+        return mine == theirs
+
+    def peers(self) -> list["Mirror"]:
+        """The mirrors that are worth renewing along with this one."""
+        now, found = monotonic(), []
+        for each, read in self.neighbours.copy().items():
+            if now - read > READ_LATELY:
+                self.neighbours.pop(each, None)
+            elif now - each.lease.looked > conf.settings().max_lag / 4 and not each.lease.resting():
+                found.append(each)
+        return [each for each in found if each.log.feed != self.log.feed]
 
     def doubt(self) -> None:
         """Something has failed that may mean that its tables are not what they were."""
@@ -66,6 +88,7 @@ class Mirror:
 
 
 _known: dict[tuple[Declaration, str, Hashable], Mirror] = {}
+_read: dict[str, dict[Mirror, float]] = {}
 #: Tables that are missing are looked at again from this time.
 _retry_at: dict[tuple[Declaration, str, Hashable], float] = {}
 
@@ -98,6 +121,8 @@ def locate(declaration: Declaration, database: Database, *, afresh: bool = False
         mirror = _known[key] = known if known and known.site == site else Mirror(declaration, database, site)
     except FAULTS as error:
         raise Unsupported(f"{declaration.label} cannot be mirrored: {error!r}") from error
+    if known and mirror is not known:
+        known.neighbours.pop(known, None)
     mirror.trusted_until = inf
     if site.refusal or site.origin is None:
         mirror.doubt()
@@ -107,6 +132,7 @@ def locate(declaration: Declaration, database: Database, *, afresh: bool = False
 def forget() -> None:
     """Ask the catalogue again: after a migration or a change of settings."""
     _known.clear()
+    _read.clear()
     _retry_at.clear()
 
 

@@ -25,8 +25,9 @@ from django_redis_index.store import housekeeping
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.locks import Lock, rebuild_lock
 from django_redis_index.store.state import FILLED, View
-from django_redis_index.sync import catchup, filling
+from django_redis_index.sync import catchup, examining, filling, replaying, trimming
 from django_redis_index.sync.mirror import Mirror, locate
+from django_redis_index.sync.replaying import Position
 
 PAGE_ROWS = 1000
 Progress = Callable[[int], object]
@@ -38,11 +39,11 @@ def _ignore(rows: int) -> None:
 
 def begin(mirror: Mirror, views: list[View], partitions: Sequence[int]) -> None:
     """Give these partitions an unfinished generation, unless they have a sound one."""
-    head = catchup.examine(mirror, views)
+    head = examining.examine(mirror, views)
     lacking = [number for number in partitions if not views[number].sound(views[number].next)]
     # Sealed first, so that the new generation need not replay what its fill is about to read.
-    last = catchup.seal_all(mirror, 20) if lacking and head.unsealed else head.last
-    started = [mirror.store.start(n, views[n], catchup.spell(last), head.signature) for n in lacking]
+    end = bytes(catchup.sealed_end(mirror)) if lacking else b""
+    started = [mirror.store.start(number, views[number], end, head.signature) for number in lacking]
     if any(started):
         logger.info("Rebuilding the mirror of %s.", mirror)
         signals.rebuild_started.send_robust(mirror.declaration.model, using=mirror.alias)
@@ -53,21 +54,23 @@ def advance(mirror: Mirror, pages: int, progress: Progress = _ignore) -> bool:
     views = mirror.store.look()
     if not any(view.next for view in views):
         return True
-    head = catchup.examine(mirror, views)
-    sealed = catchup.seal(mirror) if head.unsealed else None
+    last = examining.examine(mirror, views).last
+    if (poll := mirror.log.poll(mirror.database)) and poll.unsealed and (sealing := trimming.seal(mirror)):
+        last = sealing.last
     building = [each for view in views if (each := view.sound(view.next))]
     # Following the log all along keeps the cursor young, however long the fill takes.
-    near = catchup.replay(mirror, views, building, sealed[0] if sealed else head.last, pages * 10)
+    near = replaying.replay(mirror, views, building, Position(last), pages * 10)
     for view in views:
         if view.next and not view.sound(view.next):
-            raise catchup.not_built(mirror, view.of(view.next, b"broken").decode())
+            raise examining.not_built(mirror, view.of(view.next, b"broken").decode())
     groups: dict[bytes, list[Generation]] = defaultdict(list)
     for each in building:
         groups[views[each.partition].of(each, b"fill")].append(each)
     for position, group in groups.items():
         for _ in range(pages):
-            if position != FILLED:
-                position = fill_page(mirror, group, position, progress)
+            if position == FILLED:
+                break
+            position = fill_page(mirror, group, position, progress)
         near = near and position == FILLED
     if near and sum(map(mirror.store.switch, building)) == len(building):
         rows = mirror.store.rows(building)
@@ -177,6 +180,6 @@ def _build(mirror: Mirror, lock: Lock, progress: Callable[[int], object]) -> Non
                 progress(done)  # the caller's chance to stop
             sleep(0.1 if away else 0.02)
     if any(view.live and view.live.id in (replaced or ()) for view in store.look()):
-        raise catchup.not_built(mirror, "Redis lost the new generation")
+        raise examining.not_built(mirror, "Redis lost the new generation")
     with suppress(NoLease, InTransaction):  # busy writers do not undo a rebuild
         catchup.wait_for_lease(mirror, 2)

@@ -9,13 +9,14 @@ from django.db import Error
 
 from django_redis_index.database import feeds
 from django_redis_index.database.connection import Database
-from django_redis_index.database.log import Head
+from django_redis_index.database.log import Head, rows_in
 from django_redis_index.exceptions import DatabaseUnfit, NotServed
 from django_redis_index.schema.declaration import Declaration
+from django_redis_index.schema.stored_rows import too_large
 from django_redis_index.store import auditing, housekeeping, measuring
 from django_redis_index.store.locks import rebuild_lock
 from django_redis_index.store.state import View
-from django_redis_index.sync import catchup, rebuild
+from django_redis_index.sync import examining, rebuild, replaying
 from django_redis_index.sync.mirror import Mirror, locate
 
 #: A mirror is behind once this many changes wait, and nobody has caught up for this long.
@@ -127,19 +128,20 @@ def _problem(views: list[View], head: Head | None) -> str:
         return "its triggers are missing"
     for view in views:
         if view.live is None:
-            return "it is not in Redis"
+            return examining.NOT_IN_REDIS
         if why := view.of(view.live, b"broken"):
             return why.decode()
-        if catchup.has_changed(view, view.live, head):
-            return "its table, its triggers or the database server changed"
+        if examining.has_changed(view, view.live, head):
+            return examining.CHANGED
         if not auditing.census(view.live).whole:
             return "a key is missing from Redis"
     return ""
 
 
 def _following(mirror: Mirror, views: list[View], ready: Status) -> Status:
-    cursor = min(catchup.cursor_of(view, view.live) for view in views if view.live)
+    cursor, noted = min(replaying.position_of(view, view.live) for view in views if view.live)
     changes, replayable = feeds.backlog(mirror.database, mirror.log, cursor)
+    changes = max(0, changes - rows_in(noted))
     if not replayable:
         return _unusable(mirror, "broken", "the log cannot bring it up to date")
     # An idle mirror's lease runs out, but with nothing to replay it is not late.
@@ -149,7 +151,15 @@ def _following(mirror: Mirror, views: list[View], ready: Status) -> Status:
     if changes >= BEHIND_CHANGES and lag >= BEHIND_SECONDS:
         detail = "Reads use SQL until it has caught up. Run `manage.py redis_index_worker`."
         return replace(ready, state="behind", healthy=False, detail=detail)
-    return ready
+    return replace(ready, detail=_too_large(mirror, views))
+
+
+def _too_large(mirror: Mirror, views: list[View]) -> str:
+    for generation in examining.sound_live(views):
+        for name, position in auditing.cut_rows(generation, 1):
+            refusal = too_large(name.decode(), mirror.layout.columns[position])
+            return f"{refusal.reason} Reads that need it use SQL. {refusal.hint}"
+    return ""
 
 
 def last_check(mirror: Mirror) -> LastCheck | None:

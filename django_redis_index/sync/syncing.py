@@ -1,20 +1,22 @@
 """The one write operation: take a ticket, then read committed rows, then write them to Redis."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from time import perf_counter
 
 from msgspec import DecodeError
 
 from django_redis_index import signals
 from django_redis_index.columns.column import Row
-from django_redis_index.database.log import BATCH_ROWS
 from django_redis_index.database.table import UniqueValue
 from django_redis_index.exceptions import NoLease
 from django_redis_index.schema.layout import Key
+from django_redis_index.schema.stored_rows import encode
 from django_redis_index.store.keys import Generation
+from django_redis_index.store.state import unread_after
 from django_redis_index.store.transport import transport
-from django_redis_index.store.writing import Changes, Step, Ticket, ticket_call, write_call
+from django_redis_index.store.writing import Changes, Step, Ticket, pieces, ticket_call, write_call
 from django_redis_index.sync.mirror import Mirror
 
 _ATTEMPTS = 8
@@ -38,7 +40,6 @@ class Claim:
     ticket: Ticket
     stored: dict[bytes, Row | None]
     others: int  # the most partitions that another fingerprint of the model has
-    idle: float  # seconds since the last catch-up
 
 
 def _decode(mirror: Mirror, generation: Generation, texts: Sequence[bytes | None]) -> list[Row | None]:
@@ -51,17 +52,23 @@ def _decode(mirror: Mirror, generation: Generation, texts: Sequence[bytes | None
 
 
 def claim(mirror: Mirror, shares: Mapping[Generation, Sequence[bytes]], writer: bool = False) -> list[Claim]:
-    replies = transport().run([ticket_call(each, names, writer) for each, names in shares.items()])
+    patience = unread_after() if writer else 0
+    replies = transport().run([ticket_call(each, names, patience) for each, names in shares.items()])
     claims = []
     for (generation, names), reply in zip(shares.items(), replies, strict=True):
         if reply[0] == b"moved":
             claims += claim(mirror, {mirror.store.moved(generation.partition, reply[1]): names}, writer)
-        elif reply[0] == b"ok":
-            _, number, server, others, idle, texts = reply
-            stored = dict(zip(names, _decode(mirror, generation, texts), strict=True))
-            claims.append(Claim(generation, Ticket(number, server), stored, others, idle / 1e6))
-        else:
+            continue
+        first = reply
+        texts: list[bytes | None] = []
+        while reply[0] == b"ok" and len(texts := texts + reply[4]) < len(
+            names
+        ):  # one script gives only so much
+            (reply,) = transport().run([ticket_call(generation, names[len(texts) :])])
+        if reply[0] != b"ok":
             raise Refused(reply[0])
+        stored = dict(zip(names, _decode(mirror, generation, texts), strict=True))
+        claims.append(Claim(generation, Ticket(*first[1:3]), stored, first[3]))
     return claims
 
 
@@ -122,30 +129,50 @@ def sync(
     generations: Sequence[Generation],
     pks: Sequence[Key],
     step: Step = NO_STEP,
+    *,
     writer: bool = False,
+    values: Collection[UniqueValue] = (),
+    brief: bool = False,
+    hide: Callable[[], object] | None = None,
 ) -> list[Claim]:
-    """Copy the rows as they are committed now. Replays and any order of callers are harmless."""
-    started, job = perf_counter(), _Sync(mirror, pks, step, writer)
+    """Copy the rows as they are committed now. Replays and any order of callers are harmless.
+
+    `values` name further rows by a unique key. With `brief`, no lock on the tables is waited for. `hide` is
+    called before writes whose middle readers must not see. It voids the lease.
+    """
+    started, job = (
+        perf_counter(),
+        _Sync(mirror, pks, set(values), step, writer, brief, hide or mirror.store.void),
+    )
     for rounds_left in reversed(range(_ROUNDS)):
         if job.attempt(generations, last=not rounds_left):
             break
-    if signals.rows_synced.receivers:
+    if job.wanted and signals.rows_synced.receivers:
         model, duration = mirror.declaration.model, perf_counter() - started
         signals.rows_synced.send_robust(model, using=mirror.alias, rows=len(job.wanted), duration=duration)
     return job.claims
 
 
+@dataclass
 class _Sync:
     """A unique value that passes from one row to another must never be absent from Redis in between.
 
     So a sync that would drop such a value takes along the row that has it now.
     """
 
-    def __init__(self, mirror: Mirror, pks: Sequence[Key], step: Step, writer: bool) -> None:
-        self.mirror, self.layout, self.step, self.writer = mirror, mirror.layout, step, writer
-        self.wanted = {self.layout.name(pk): pk for pk in pks}
-        self.keys = () if mirror.declaration.group else self.layout.unique_keys
-        self.followed: set[UniqueValue] = set()  # whoever has one of these is read too
+    mirror: Mirror
+    pks: Sequence[Key]
+    values: set[UniqueValue]
+    step: Step
+    writer: bool
+    brief: bool
+    hide: Callable[[], object]
+
+    def __post_init__(self) -> None:
+        self.layout = self.mirror.layout
+        self.wanted = {self.layout.name(pk): pk for pk in self.pks}
+        self.keys = () if self.mirror.declaration.group else self.layout.unique_keys
+        self.followed = set(self.values)  # whoever has one of these is read too
         self.claims: list[Claim] = []
         self.rows: dict[bytes, Row] = {}
 
@@ -154,28 +181,34 @@ class _Sync:
         mirror = self.mirror
         self._read(generations)
         left = self._left_by_their_rows()
-        dropped = left - self._holders(self.rows.items()).keys() - self.followed
-        if taken := dropped and mirror.table.holding(mirror.database, dropped):
+        dropped = left and left - self._holders(self.rows.items()).keys() - self.followed
+        if taken := dropped and self._select(partial(mirror.table.holding, mirror.database, dropped)):
             self.followed |= dropped
             if not last:
                 return False
-        # Readers must not see the middle of what takes several scripts.
-        passed_on = left - dropped and (len(self.claims) > 1 or len(self.wanted) > BATCH_ROWS)
+        scripts = [
+            pieces(self.layout, changes_of(each, self.rows, list(each.stored))) for each in self.claims
+        ]
+        passed_on = left - dropped and len(self.claims) > 1
         # A database that ignores case may have given us a row under a spelling that only the log knows.
         respelled = self.writer and not self.rows.keys() <= self.wanted.keys()
-        if taken or passed_on or respelled or self._changes_partition():
-            mirror.store.void()
+        if taken or passed_on or respelled or self._changes_partition() or self._is_split(scripts):
+            self.hide()
 
         def may_go_on() -> bool:
             return last or not (left or self._left_by_their_rows())
 
-        for each in self.claims:
-            names = list(each.stored)
-            for start in range(0, len(names) or 1, BATCH_ROWS):
-                step = self.step if start + BATCH_ROWS >= len(names) else NO_STEP
-                if not write(mirror, each, self.rows, names[start : start + BATCH_ROWS], step, may_go_on):
+        for each, own in zip(self.claims, scripts, strict=True):
+            for names in own:
+                step = self.step if names is own[-1] else NO_STEP
+                if not write(mirror, each, self.rows, names, step, may_go_on):
                     return False
+        if self.values and not self._kept_their_values():
+            self.hide()  # the row that was written may be another
         return True
+
+    def _select(self, query: Callable[[], list[Row]]) -> list[Row]:
+        return self.mirror.database.briefly(query) if self.brief else query()
 
     def _read(self, generations: Sequence[Generation]) -> None:
         mirror, layout, pks = self.mirror, self.layout, list(self.wanted.values())
@@ -183,15 +216,34 @@ class _Sync:
         asked = {each: names for each, names in shares.items() if names or self.step.field or self.followed}
         self.claims = claim(mirror, asked, self.writer)
         if self.followed:
-            found = mirror.table.holding(mirror.database, self.followed, pks)
+            found = self._select(partial(mirror.table.holding, mirror.database, self.followed, pks))
         else:
-            found = mirror.table.fetch(mirror.database, pks)
+            found = self._select(partial(mirror.table.fetch, mirror.database, pks)) if pks else []
         self.rows = dict(zip(layout.names(found), found, strict=True))
         if self.followed:
             heirs = {name: layout.pk_of(row) for name, row in self.rows.items() if name not in self.wanted}
             self.wanted |= heirs
             for each in self.claims:  # if Redis has one already, the write hands it back
                 each.stored |= dict.fromkeys(self._share(each.generation, heirs))
+
+    def _is_split(self, scripts: Sequence[Sequence[Sequence[bytes]]]) -> bool:
+        """Whether rows of one partition change in more than one script."""
+
+        def changes(claim: Claim, names: Sequence[bytes]) -> bool:
+            _, olds, news = changes_of(claim, self.rows, names)
+            return encode([old and old[:-2] for old in olds]) != encode(news)
+
+        return any(
+            len(own) > 1 and sum(changes(each, names) for names in own) > 1
+            for each, own in zip(self.claims, scripts, strict=True)
+        )
+
+    def _kept_their_values(self) -> bool:
+        """Whether each of `values` is in the row that had it in Redis too."""
+        before = self._holders(pair for each in self.claims for pair in each.stored.items())
+        return self.values <= {
+            value for value, _ in before.items() & self._holders(self.rows.items()).items()
+        }
 
     def _share(self, generation: Generation, names: Iterable[bytes]) -> list[bytes]:
         layout = self.layout
@@ -201,7 +253,7 @@ class _Sync:
 
     def _holders(self, rows: Iterable[tuple[bytes, Row | None]]) -> dict[UniqueValue, bytes]:
         return {
-            (key, value): name
+            UniqueValue(key, value): name
             for name, row in rows
             if row
             for key in self.keys

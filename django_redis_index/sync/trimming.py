@@ -1,7 +1,4 @@
-"""Keeping the log short where no catch-up does: by writers, by readers that used SQL, and by the worker.
-
-Sealing needs no Redis, and prunes old batches.
-"""
+"""Keeping the log short: sealing and pruning, and the share that writers and readers on SQL take in it."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -9,21 +6,58 @@ from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 
-from django.db import connections
+from django.db import OperationalError, connections
 
 from django_redis_index._logging import FAULTS, report
 from django_redis_index._orm import connections as orm
-from django_redis_index.database.log import SEAL_ROWS
+from django_redis_index.database.log import SEAL_ROWS, Sealing
 from django_redis_index.database.vendors import database_of
-from django_redis_index.exceptions import Disabled, NoLease, NotBuilt, NotServed, RedisAway, RedisRefused
+from django_redis_index.exceptions import Disabled, NotBuilt, NotServed, RedisAway, RedisRefused
 from django_redis_index.schema.declaration import Declaration
-from django_redis_index.sync import catchup, upkeep
+from django_redis_index.sync import replaying
 from django_redis_index.sync.mirror import Mirror, locate
+from django_redis_index.sync.replaying import Position
 
-TRIM_SECONDS = 5.0
+#: A writer looks at the log this often, and after so many rows. A reader that used SQL goes by the time.
+TRIM_SECONDS, TRIM_ROWS = 60.0, 1000
+#: Past LOG_RETENTION, so many batches are still kept for a mirror that has not replayed them.
+KEPT_BATCHES = 20_000
 _SEALS = 2  # per reader or writer
-#: The reasons for reading from SQL that may leave the log unattended.
-_UNATTENDED = (NotBuilt, Disabled, RedisAway, RedisRefused, NoLease)
+#: The reasons for reading from SQL that leave the log unattended.
+_UNATTENDED = (NotBuilt, Disabled, RedisAway, RedisRefused)
+
+
+def seal(mirror: Mirror) -> Sealing | None:
+    """Seal the first changes, and prune. None if someone else has the lock. Needs no Redis."""
+    database, sealing = mirror.database, None
+    try:
+        sealing = mirror.log.seal(database)
+        if sealing and sealing.overdue is not None:
+            mirror.log.prune(database, sealing.overdue, _no_longer_needed(mirror, sealing.last.number))
+    except OperationalError as error:
+        if not database.held_up(error):
+            raise
+    return sealing
+
+
+def _no_longer_needed(mirror: Mirror, last: int) -> int:
+    try:
+        views = mirror.store.look()
+    except Disabled:
+        return last
+    except NotServed:
+        return last - KEPT_BATCHES
+    sound = [(view, each) for view in views for each in (view.live, view.next) if each and view.sound(each)]
+    replayed = min((replaying.position_of(*each).cursor.number for each in sound), default=last)
+    return max(replayed, last - KEPT_BATCHES)
+
+
+def shorten(mirror: Mirror, seals: int) -> bool:
+    """Returns whether changes are left over."""
+    poll = mirror.log.poll(mirror.database)
+    if poll is None or poll.few:
+        return False
+    return not any((sealing := seal(mirror)) is None or sealing.whole for _ in range(seals))
 
 
 @dataclass
@@ -41,34 +75,20 @@ def forget() -> None:
     _turns.clear()
 
 
-def shorten(mirror: Mirror, seals: int) -> bool:
-    """Returns whether changes are left over."""
-    head = mirror.log.head(mirror.database)  # with an empty log, we only read
-    return bool(head and head.unsealed) and _seal(mirror, seals)
-
-
-def _seal(mirror: Mirror, times: int) -> bool:
-    return not any((catchup.seal(mirror) or (None, True))[1] for _ in range(times))
-
-
 def count_rows(mirror: Mirror, rows: int) -> None:
     _turns[mirror].rows += rows
 
 
-def after_write(mirror: Mirror, caught_up: bool | None) -> None:
-    """`caught_up`: whether someone has caught up lately; None if there is no mirror to ask."""
+def after_write(mirror: Mirror, *, replay: bool) -> None:
+    """With `replay`, a mirror that nobody reads stays so near that its next reader can catch up."""
     turn = _turns[mirror]
-    if monotonic() < turn.due:
+    if (monotonic() < turn.due and turn.rows < TRIM_ROWS) or not mirror.database.sees_only_commits():
         return
     rows, turn.rows, turn.due = turn.rows, 0, monotonic() + TRIM_SECONDS
-    if caught_up or not mirror.database.sees_only_commits():
-        return
     try:
-        _seal(mirror, _SEALS + rows // SEAL_ROWS)  # it must keep pace with what we write
-        if caught_up is not None:
-            catchup.catch_up(mirror, upkeep.BATCHES, take_turn=True)
-    except NotBuilt:
-        mirror.doubt()
+        shorten(mirror, _SEALS + rows // SEAL_ROWS)  # it must keep pace with what we write
+        if replay:
+            _replay_some(mirror)
     except NotServed:
         pass
     except FAULTS as error:
@@ -76,15 +96,19 @@ def after_write(mirror: Mirror, caught_up: bool | None) -> None:
         _failed(mirror.declaration, mirror.alias, error)
 
 
+def _replay_some(mirror: Mirror) -> None:
+    views = mirror.store.look()
+    if views[0].is_unread and (poll := mirror.log.poll(mirror.database)):
+        late = replaying.behind(views, poll.last)
+        replaying.replay(mirror, views, late, Position(poll.last), replaying.SYNC_BATCHES)
+
+
 def after_fallback(declaration: Declaration, alias: str, refusal: NotServed) -> None:
-    """A reader's share, every few seconds. Inside a transaction it waits for the commit."""
+    """A reader's share. Inside a transaction it waits for the commit."""
     turn = _turns[declaration, alias]
-    if not isinstance(refusal, _UNATTENDED) or monotonic() < turn.due or upkeep.allowance.spent():
+    if not isinstance(refusal, _UNATTENDED) or monotonic() < turn.due:
         return
-    connection = connections[alias]
-    if isinstance(refusal, NoLease) and not connection.in_atomic_block:  # only there can it hide NotBuilt
-        return
-    turn.due = monotonic() + TRIM_SECONDS
+    turn.due, connection = monotonic() + TRIM_SECONDS, connections[alias]
     if not connection.in_atomic_block:
         _trim(declaration, alias)
     elif not orm.in_test_case(connection):
@@ -97,10 +121,9 @@ def _trim(declaration: Declaration, alias: str) -> None:
         with suppress(NotServed):
             database = database_of(connections[alias])
             if database.sees_only_commits() and shorten(locate(declaration, database), _SEALS):
-                _turns[declaration, alias].due = 0
+                _turns[declaration, alias].due = monotonic() + 4 * (monotonic() - started)
     except FAULTS as error:
         _failed(declaration, alias, error)
-    upkeep.allowance.charge(started)
 
 
 def _failed(declaration: Declaration, alias: str, error: Exception) -> None:

@@ -1,7 +1,13 @@
-"""The bounded work that readers do on the side, so that no worker is needed."""
+"""The bounded work that readers do on the side, so that no worker is needed.
 
+A read waits only for work that ends in a lease. Anything longer is done in slices, after responses.
+"""
+
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from math import inf
 from time import monotonic
 
 from django.db import Error
@@ -10,32 +16,30 @@ from django_redis_index import conf
 from django_redis_index._logging import report
 from django_redis_index._orm import connections as orm
 from django_redis_index.exceptions import DatabaseUnfit, NoLease, NotBuilt, NotServed, RedisIndexError
-from django_redis_index.sync import catchup, rebuild
+from django_redis_index.store.locks import rebuild_lock, renewal_turn
+from django_redis_index.store.state import View
+from django_redis_index.sync import catchup, examining, rebuild, trimming
+from django_redis_index.sync.catchup import Backlog
 from django_redis_index.sync.mirror import Mirror, locate
+from django_redis_index.sync.replaying import SYNC_BATCHES
 
-BATCHES = 10  # per reader
-PAGES = 2
+PAGES = 2  # of a rebuild that a read waits for
+SLICE_SECONDS = 0.25
+#: Where no response has taken up a slice for this long, as in a task, each read does a small one.
+OVERDUE_SECONDS = 1.0
+_SMALL_BATCHES = 2
 _WAIT_SECONDS = 5.0
 _TRIGGER_PATIENCE = 0.1
 _FAILURES = (Error, RedisIndexError, ValueError)
+#: An ordinary job can cause these. Redis still holds such a mirror, so it is known to fit.
+_BY_THE_DATABASE = (examining.CHANGED, examining.LEFT_BEHIND, examining.REWRITTEN, examining.MIGRATING)
+
+#: The mirrors with slices left to do, and since when they have waited for the next.
+_unfinished: dict[Mirror, float] = {}
 
 
-class Allowance:
-    """Upkeep may take a fifth of a process's time. Beyond that, reading from SQL is the cheaper way."""
-
-    SHARE, BURST = 0.2, 0.5
-
-    def __init__(self) -> None:
-        self.paid_until = 0.0
-
-    def spent(self) -> bool:
-        return self.paid_until - monotonic() > self.BURST / self.SHARE
-
-    def charge(self, since: float) -> None:
-        self.paid_until = max(self.paid_until, since) + (monotonic() - since) / self.SHARE
-
-
-allowance = Allowance()
+class _Rebuilding(NotBuilt):
+    pass
 
 
 @dataclass(frozen=True)
@@ -43,24 +47,93 @@ class _AfterCommit:
     mirror: Mirror
 
     def __call__(self) -> None:
+        try:
+            if self.mirror.database.sees_only_commits():
+                _within_means(self.mirror, unless_fresh=True)
+        except NotServed as refusal:
+            trimming.after_fallback(self.mirror.declaration, self.mirror.alias, refusal)
+
+
+def renew(mirror: Mirror, *, wait: bool = False, aging: bool = False) -> None:
+    """Get the mirror a lease, within a reader's means. Raises NotServed if there is none yet.
+
+    `aging`: it still has one. Then it is enough that some process of the database renews them.
+    """
+    if aging and not renewal_turn(mirror.place).take():
+        return
+    if not mirror.database.sees_only_commits():
+        _in_transaction(mirror)
+    elif wait:
+        _guarded(
+            mirror, partial(_go_on, mirror, partial(catchup.wait_for_lease, mirror, _WAIT_SECONDS), 10**6)
+        )
+    else:
+        _within_means(mirror, unless_fresh=aging)
+
+
+def _in_transaction(mirror: Mirror) -> None:
+    database, left = mirror.database, [mirror]
+    connection = database.connection
+    known = orm.has_hook(connection, _AfterCommit(mirror)) or mirror.lease.resting()
+    if not known and database.in_transaction() and database.sees_every_commit(mirror.site):
+        with suppress(Error):
+            left = catchup.keep_fresh([mirror, *mirror.peers()])
+    for each in left if connection.in_atomic_block else ():
+        if not orm.has_hook(connection, _AfterCommit(each)):
+            connection.on_commit(_AfterCommit(each))
+    if mirror in left:
+        reason = "The mirror must catch up, which it does only once this transaction has ended."
+        raise mirror.lease.resting() or NoLease(reason)
+
+
+def _within_means(mirror: Mirror, unless_fresh: bool) -> None:
+    lease, started = mirror.lease, monotonic()
+    overdue = started - _unfinished.get(mirror, inf) > OVERDUE_SECONDS
+    if lease.allowance.spent() or (lease.resting() and not overdue):
+        raise lease.resting() or NoLease("This process is pausing its catch-up.")
+    if overdue:
+        attempt = partial(catchup.catch_up, mirror, _SMALL_BATCHES, take_turn=True)
+    else:
+        options = {"take_turn": True, "all_or_nothing": True, "unless_fresh": unless_fresh}
+        attempt = partial(catchup.catch_up, mirror, SYNC_BATCHES, peers=mirror.peers(), **options)
+    try:
+        _guarded(mirror, partial(_go_on, mirror, attempt, int(overdue)))
+    finally:
+        lease.allowance.charge(started)
+
+
+def after_response(**kwargs: object) -> None:
+    """A slice of the work that is left, now that nobody waits for it."""
+    if not _unfinished:
+        return
+    deadline = monotonic() + SLICE_SECONDS
+    for mirror in sorted(_unfinished.copy(), key=lambda each: _unfinished.get(each, 0)):
+        started, attempt = monotonic(), partial(catchup.catch_up, mirror, SYNC_BATCHES, take_turn=True)
+        if started > deadline or mirror.lease.allowance.spent() or not mirror.database.sees_only_commits():
+            continue
         with suppress(NotServed):
-            renew(self.mirror)
+            while mirror in _unfinished and monotonic() < deadline:
+                with suppress(Backlog, _Rebuilding):
+                    _guarded(mirror, partial(_go_on, mirror, attempt, PAGES))
+        mirror.lease.allowance.charge(started)
+        if mirror in _unfinished:
+            _unfinished[mirror] = monotonic()
 
 
-def renew(mirror: Mirror, *, wait: bool = False) -> None:
-    """Get the mirror a lease, within a reader's means. Raises NotServed if there is none yet."""
-    database = mirror.database
-    if not database.sees_only_commits():
-        connection = database.connection
-        if connection.in_atomic_block and not orm.has_hook(connection, _AfterCommit(mirror)):
-            connection.on_commit(_AfterCommit(mirror))
-        raise NoLease("The lease has run out, and is renewed only once this transaction has ended.")
-    started = monotonic()
-    if not wait and ((reason := mirror.lease.resting()) or allowance.spent()):
-        raise reason or NoLease("This process is pausing its catch-up.")
+def forget() -> None:
+    _unfinished.clear()
+
+
+def _guarded(mirror: Mirror, work: Callable[[], None]) -> None:
+    """Raises nothing but NotServed, and notes whether slices are left."""
+    database, since = mirror.database, _unfinished.pop(mirror, monotonic())
     mirror.lease.rest(None)
     try:
-        _catch_up_or_heal(mirror, wait)
+        work()
+    except (Backlog, _Rebuilding) as refusal:
+        _unfinished[mirror] = since
+        mirror.lease.rest(refusal)
+        raise
     except NotServed:
         raise
     except _FAILURES as error:
@@ -69,9 +142,6 @@ def renew(mirror: Mirror, *, wait: bool = False) -> None:
         if database.held_up(error):
             raise NoLease("Another connection holds a lock that catch-up needs.") from error
         raise _rest(mirror, DatabaseUnfit(f"Catch-up of {mirror} failed: {error}")) from error
-    finally:
-        if not wait:
-            allowance.charge(started)
 
 
 def _rest(mirror: Mirror, reason: NotServed) -> NotServed:
@@ -80,18 +150,12 @@ def _rest(mirror: Mirror, reason: NotServed) -> NotServed:
     return reason
 
 
-def _catch_up_or_heal(mirror: Mirror, wait: bool) -> None:
-    def attempt() -> None:
-        if wait:
-            catchup.wait_for_lease(mirror, _WAIT_SECONDS)
-        else:
-            catchup.catch_up(mirror, BATCHES, take_turn=True)
-
+def _go_on(mirror: Mirror, attempt: Callable[[], None], pages: int) -> None:
     try:
         attempt()
     except NotBuilt as refusal:
-        if not _heal(mirror, refusal, 10**6 if wait else PAGES):
-            raise NotBuilt(f"The mirror of {mirror} is being rebuilt.") from None
+        if not _heal(mirror, refusal, pages):
+            raise _Rebuilding(f"The mirror of {mirror} is being rebuilt.") from None
         attempt()
 
 
@@ -110,20 +174,31 @@ def may_rebuild(mirror: Mirror) -> bool:
 
 
 def _heal(mirror: Mirror, refusal: NotServed, pages: int) -> bool:
-    """Rebuild a part of a small lost mirror. Returns whether it is whole again."""
+    """Rebuild so many pages of a lost mirror, or all of a small one. Returns whether it is whole again."""
     current = locate(mirror.declaration, mirror.database, afresh=True)
     try:
         rebuild.refuse_unfit(current)
     except NotServed as unfit:
         raise _rest(current, unfit) from None
-    if current is not mirror:
+    if not current.stores_like(mirror):
         raise refusal  # the tables changed, and the next read finds their new mirror
-    limit = conf.settings().auto_rebuild_rows
-    if not may_rebuild(mirror) or mirror.table.count(mirror.database, limit + 1) > limit:
+    limit, few = conf.settings().auto_rebuild_rows, PAGES * rebuild.PAGE_ROWS
+    if not may_rebuild(mirror):
         raise _rest(mirror, refusal)
     views = mirror.store.look()
+    replacing = (
+        limit > 0 and _was_broken_by_the_database(views) and not rebuild_lock(mirror.store.base).held()
+    )
+    rows = mirror.table.count(mirror.database, (few if replacing else limit) + 1)
+    if rows > limit and not replacing:
+        raise _rest(mirror, refusal)
     # A rebuild ends only with all its generations, so one that an earlier run left behind counts too.
     rebuild.begin(
         mirror, views, [n for n, view in enumerate(views) if view.next or not view.sound(view.live)]
     )
-    return rebuild.advance(mirror, min(pages, limit // rebuild.PAGE_ROWS + 2))
+    pages = max(pages, PAGES + 1) if rows <= few else pages
+    return pages > 0 and rebuild.advance(mirror, pages)
+
+
+def _was_broken_by_the_database(views: Sequence[View]) -> bool:
+    return all(view.live and view.of(view.live, b"broken").decode() in _BY_THE_DATABASE for view in views)

@@ -1,5 +1,6 @@
 """The optional worker: the upkeep that readers and writers do on the side, without their limits."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,10 +21,11 @@ from django_redis_index.exceptions import (
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store.locks import rebuild_lock
 from django_redis_index.sync import catchup, rebuild, trimming, upkeep
-from django_redis_index.sync.mirror import locate
+from django_redis_index.sync.mirror import Mirror, locate
 from django_redis_index.sync.rebuild import AlreadyRunning, reindex, require_autocommit
 
-REST_SECONDS = 1.0  # after a failure
+REST_SECONDS = 1.0  # after a failure, and ever longer while a mirror is not built
+_LONGEST_REST = 30.0
 REBUILD_REST_SECONDS = 10.0  # after a rebuild that failed: another at once would only load the database
 _BATCHES = 50  # per turn, so that one backlog does not starve the other mirrors
 _SEALS = 20
@@ -43,6 +45,7 @@ class _Charge:
     due: float = 0.0
     may_rebuild_from: float = 0.0
     news: str = ""
+    rest: float = 0.0
 
 
 class Worker:
@@ -55,8 +58,8 @@ class Worker:
         self._say = say
         self._rebuilding: _Charge | None = None
         self._once = False
-        # Renewed this often, a lease is never half spent, which is when readers would step in.
-        self._interval = min(1.0, conf.settings().max_lag / 4)
+        # Readers would step in once three quarters of a lease are spent.
+        self._interval = min(1.0, conf.settings().max_lag / 2)
         self.stopping = False
 
     def stop(self) -> None:
@@ -72,19 +75,43 @@ class Worker:
                 self._round()
 
     def _round(self) -> None:
-        for charge in self._charges:
+        if self.stopping:
+            raise _Stopped
+        now = monotonic()
+        due = [each for each in self._charges if each is not self._rebuilding and now >= each.due]
+        for charge in due:
+            charge.due = (now // self._interval + 1) * self._interval  # all in step, so that they share polls
+        for charge in due if self._once else self._renew_together(due):
             if self.stopping:
                 raise _Stopped
-            if charge is not self._rebuilding and monotonic() >= charge.due:
-                charge.due = monotonic() + self._interval
-                try:
-                    self._attend(charge)
-                except _FAILURES as error:
-                    self._failed(charge, error)
+            try:
+                self._attend(charge)
+            except _FAILURES as error:
+                self._failed(charge, error)
+
+    def _renew_together(self, due: list[_Charge]) -> list[_Charge]:
+        """Returns those that need more than that."""
+        places: dict[str, dict[Mirror, _Charge]] = defaultdict(dict)
+        for charge in due:
+            with suppress(*_FAILURES):  # `_attend` meets the same fault, and tells of it
+                mirror = locate(charge.declaration, charge.database)
+                places[mirror.place][mirror] = charge
+        renewed = set()
+        for charges in places.values():
+            try:
+                left = catchup.keep_fresh(list(charges), max(catchup.PEER_SECONDS, self._interval / 4))
+            except _FAILURES as error:
+                left = list(charges)
+                for charge in charges.values() if isinstance(error, RedisAway) else ():
+                    self._failed(charge, error)  # the next attempt would only hear of the cool-down
+            renewed |= {charge for mirror, charge in charges.items() if mirror not in left}
+        for charge in filter(renewed.__contains__, due):
+            self._tell(charge, "following the log")
+        return [charge for charge in due if charge not in renewed]
 
     def _tell(self, charge: _Charge, news: str, topic: str = "") -> None:
         if charge.news != (topic or news):
-            charge.news = topic or news
+            charge.news, charge.rest = topic or news, 0
             self._say(f"{charge.declaration.label}: {news}")
 
     def _attend(self, charge: _Charge) -> None:
@@ -94,7 +121,8 @@ class Worker:
                 catchup.follow(mirror)
             catchup.catch_up(mirror, _BATCHES, take_turn=True)
         except (NoLease, InTransaction) as refusal:  # a backlog, or another process is at it
-            charge.due = monotonic() + (0.02 if isinstance(refusal, NoLease) else self._interval)
+            if isinstance(refusal, NoLease):
+                charge.due = monotonic() + (0 if isinstance(refusal, catchup.Backlog) else 0.02)
             return
         except NotServed as refusal:
             trimming.shorten(mirror, _SEALS)
@@ -133,6 +161,8 @@ class Worker:
             charge.database.recover()
             if charge.database.held_up(error):
                 return
-        charge.due = monotonic() + REST_SECONDS
         topic = error.code if isinstance(error, NotServed) else type(error).__name__
         self._tell(charge, " ".join(str(error).split()), topic)
+        charge.rest = min(_LONGEST_REST, 2 * charge.rest) if isinstance(error, NotBuilt) else 0
+        charge.rest = max(REST_SECONDS, charge.rest)
+        charge.due = monotonic() + charge.rest

@@ -237,12 +237,12 @@ def test_this_machines_clock_does_not_matter(products, elsewhere, monkeypatch):
         assert color in elsewhere()
 
 
-def test_a_long_transaction_is_synced_in_batches(products, scripts):
+def test_a_long_transaction_only_voids(products, scripts):
     with transaction.atomic():
         for number in range(150):
             Product.objects.create(sku=f"new {number}")
         assert scripts == []
-    assert len(scripts) == 4  # a ticket and a write per hundred rows
+    assert [each.script.name for each in scripts] == ["void"]
     assert Product.objects.redis_required().count() == 153
 
 
@@ -301,7 +301,8 @@ def test_a_mirrored_model_makes_no_more_queries_than_before(products, django_ass
 
 @pytest.mark.only("sqlite", "mysql")
 def test_the_last_insert_id_stays_the_callers(products):
-    outside("UPDATE store_product SET stock = 1")
+    for _ in range(40):  # enough for the writer to seal them
+        outside("UPDATE store_product SET stock = 1")
     trimming.forget()
     sql("insert into store_product (sku, name, price, stock, created) values ('new', '', 1, 0, '2024-01-01')")
     with connection.cursor() as cursor:
@@ -314,8 +315,9 @@ def test_inserts_into_a_registered_model_keep_the_log_short():
     build(Guest)
     for _ in range(3):
         trimming.forget()
-        Guest.objects.create(name="new")
-    assert Change._base_manager.count() <= 1
+        for _ in range(60):
+            Guest.objects.create(name="new")
+    assert Change._base_manager.count() == 60
 
 
 def test_reading_raw_sql_is_no_write(products, scripts):

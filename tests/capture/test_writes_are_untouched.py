@@ -6,7 +6,7 @@ from io import StringIO
 import pytest
 from django.core import checks
 from django.core.management import call_command
-from django.db import connection, transaction
+from django.db import OperationalError, connection, transaction
 
 from django_redis_index.sync import trimming
 from example_project.servers import Postgres
@@ -202,7 +202,8 @@ def test_locked_tables_stay_locked():
         trimming.forget()
         Product.objects.update(stock=1)
         assert shown() == ["A"]
-        assert outside("SHOW OPEN TABLES WHERE In_use > 0 AND `Table` = 'store_product'")
+        with pytest.raises(OperationalError, match="was not locked"):
+            run(connection, "SELECT 1 FROM store_tag")
     finally:
         run(connection, "UNLOCK TABLES")
 

@@ -263,7 +263,9 @@ def test_the_documented_privileges_are_enough_for_a_site():
     build(Category)
     with user_with("SELECT, INSERT, UPDATE, DELETE" + ", TRIGGER" * (VENDOR == "mysql")):
         Category.objects.bulk_create([Category(pk=1, name="new")])
-        assert (connecting(), run("reindex", "store.Category").code) == ([], 0)
+        # On MySQL, the triggers still run as the user who migrated.
+        assert {each.id[-4:] for each in connecting()} == ({"W013"} if VENDOR == "mysql" else set())
+        assert run("reindex", "store.Category").code == 0
         assert Category.objects.redis_required().count() == 1
 
 

@@ -288,7 +288,8 @@ def test_a_lock_on_the_log_costs_only_the_reads_that_meet_it(caplog):
     make_products(3)
     build(Product)
     mirror_of(Product).store.void()
-    outside("UPDATE store_product SET stock = 77")
+    for _ in range(40):  # too many to leave unsealed
+        outside("UPDATE store_product SET stock = 77")
     with closing(connections.create_connection("default")) as other, other.cursor() as cursor:
         cursor.execute("BEGIN; LOCK django_redis_index_change IN SHARE MODE")  # as REINDEX does
         with pytest.raises(NotServed) as refusal:

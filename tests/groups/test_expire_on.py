@@ -16,8 +16,9 @@ from django.db.models import F
 from django_redis_index import CacheGroup, NotServed, bulk_writes
 from django_redis_index.groups import waiting
 from django_redis_index.schema import registry
-from django_redis_index.store import group_entries
-from django_redis_index.sync import catchup, upkeep
+from django_redis_index.store import group_entries, state
+from django_redis_index.sync import catchup
+from django_redis_index.sync.lease import Allowance
 from django_redis_index.sync.mirror import locate, select
 from tests.apps.boards.models import Booking, Therapist, diary
 from tests.support import build, child, eventually, group_cases, outside
@@ -53,7 +54,7 @@ def expired(groups=GROUPS):
 
 @pytest.fixture
 def booking(configure, monkeypatch):
-    monkeypatch.setattr(upkeep.allowance, "spent", lambda: False)  # however busy the machine is
+    monkeypatch.setattr(Allowance, "spent", lambda self: False)  # however busy the machine is
     configure(MAX_LAG=60)
     Therapist.objects.bulk_create(Therapist(pk=pk) for pk in (1, 2, 3))
     made = Booking.objects.create(therapist_id=1, cover_id=3, date=MON)
@@ -186,6 +187,7 @@ def test_a_transaction_sees_its_own_writes_and_a_rollback_expires_nothing(bookin
 
 def test_the_end_of_one_transaction_renews_every_lease(booking):
     for model in (Booking, Therapist):
+        tracker(model).log.record(tracker(model).database, ["[99]"])
         tracker(model).store.void()
     for expected in ("computed", "cached"):
         with transaction.atomic():
@@ -212,7 +214,7 @@ def test_a_computation_never_reads_a_mirror_that_lags_behind_the_expiry(booking,
 def someone_catches_up(booking, monkeypatch):
     monkeypatch.setattr(catchup, "_TURN_SECONDS", 60)
     tracker(Booking).store.void()
-    assert tracker(Booking).store.look(turn=60)
+    assert state.look([tracker(Booking).store], turn=60)[0]
 
 
 def test_callers_wait_for_the_one_that_catches_up(someone_catches_up, monkeypatch):

@@ -77,7 +77,7 @@ def test_a_rebuild_starves_no_other_mirror_and_can_be_stopped(product, shared_re
     running, fill, backlogs = make_worker(Product, Category), rebuild.fill_page, []
 
     def page(*args):
-        backlogs.append(log_size(Category)[0])
+        backlogs.append(status(mirror_of(Category)).backlog)
         outside("INSERT INTO store_category (name) VALUES (%s)", [f"new {len(backlogs)}"])
         if len(backlogs) == 3:
             running.stop()
@@ -131,7 +131,8 @@ def test_it_survives_an_outage_and_keeps_the_log_short_meanwhile(own_redis, conf
         await_line(process, "following")
         own_redis.kill()
         await_line(process, "Redis is away")
-        outside("UPDATE store_product SET stock = 50")
+        for _ in range(5):
+            outside("UPDATE store_product SET stock = 50")
         eventually(lambda: log_size(Product)[0] == 0)
         own_redis.start()
         assert not [line for line in await_line(process, "rebuilt") if "Redis is away" in line]

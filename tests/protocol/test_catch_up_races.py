@@ -7,10 +7,10 @@ from contextlib import closing, suppress
 import pytest
 from django.db import connection, connections, transaction
 
-from django_redis_index import NotServed, signals
+from django_redis_index import NotServed
 from django_redis_index.database.log import Log
 from django_redis_index.store.transport import Transport
-from django_redis_index.sync import catchup, upkeep
+from django_redis_index.sync import catchup, replaying
 from tests.apps.store.models import Product
 from tests.support import build, mirror_of, outside, redis_client
 from tests.support.judge import Rows, same
@@ -54,7 +54,8 @@ def test_the_cursor_goes_back_with_the_rows(pk):
     assert agrees()[0].name == "new"
 
 
-def test_the_cursor_does_not_step_over_a_batch_that_redis_lost(products):
+def test_the_cursor_does_not_step_over_a_batch_that_redis_lost(products, monkeypatch):
+    monkeypatch.setattr(replaying, "SYNC_BATCHES", 1)
     for each in products[:2]:
         write_outside(each, name="new")
         seal()
@@ -177,14 +178,15 @@ def test_a_change_that_commits_after_a_later_one_is_not_lost(products, monkeypat
 
 
 def test_a_reader_does_not_wait_for_another_sealer_and_gives_the_turn_back(pk, reads):
-    rename_all("new")
+    for _ in range(20):  # too many to leave unsealed
+        rename_all("new")
     with closing(connections.create_connection("default")) as sealer:
         cursor = sealer.cursor().cursor
         cursor.execute("BEGIN")
         cursor.execute("UPDATE django_redis_index_feed SET last_batch = last_batch")
         assert shown(pk) == "new"
         cursor.execute("ROLLBACK")
-    upkeep.allowance.paid_until = 0
+    mirror_of(Product).lease.allowance.paid_until = 0
     assert (shown(pk), reads) == ("new", ["lease", "redis"])
 
 
@@ -194,21 +196,6 @@ def test_one_reader_at_a_time_catches_up(pk, reads, monkeypatch):
     with stopped(lambda: shown(pk), before="renew"):
         assert (shown(pk), reads) == ("new", ["lease"])
     assert reads == ["lease", "redis"]
-
-
-def test_a_reader_does_a_bounded_share_of_a_backlog(pk, reads, monkeypatch):
-    monkeypatch.setattr(upkeep, "BATCHES", 2)
-    for number in range(3):
-        write_outside(pk, name=str(number))
-        seal()
-    void()
-    synced = []
-
-    def note(rows, **details):
-        synced.append(rows)
-
-    signals.rows_synced.connect(note)
-    assert (shown(pk), reads, synced) == ("2", ["lease"], [1, 1])
 
 
 def test_catch_up_waits_for_the_end_of_a_transaction(pk):
@@ -224,7 +211,7 @@ def test_catch_up_waits_for_the_end_of_a_transaction(pk):
 
 
 def test_a_transaction_that_found_no_lease_gets_one_when_it_commits(pk, reads):
-    void()
+    rename_all("new")
     for _ in range(2):
         with transaction.atomic():
             shown(pk)
@@ -275,7 +262,7 @@ def test_a_cursor_behind_the_oldest_batch_means_a_rebuild(products):
     generation = live().id
     write_outside(products[0], name="pruned")
     seal()
-    outside("UPDATE django_redis_index_batch SET sealed = sealed - 7200")
+    outside("DELETE FROM django_redis_index_batch")
     write_outside(products[1], name="kept")
     seal()
     void()

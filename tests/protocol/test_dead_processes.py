@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from django_redis_index.sync import rebuild, upkeep
+from django_redis_index.sync import rebuild
 from django_redis_index.sync.rebuild import reindex
 from tests.apps.store.models import Category, Product
 from tests.support import build, eventually, mirror_of, outside, redis_client, spawn
@@ -89,7 +89,7 @@ def the_lease_runs_out():
 
 
 def recovers_at_once():
-    upkeep.allowance.paid_until = 0
+    mirror_of(Product).lease.allowance.paid_until = 0
     eventually(right)
     agrees()
 

@@ -8,7 +8,7 @@ from django.db import connections
 
 from django_redis_index import NotServed, SortedIndex
 from django_redis_index.store.locks import rebuild_lock
-from django_redis_index.sync import catchup, filling, rebuild
+from django_redis_index.sync import catchup, filling, rebuild, replaying
 from django_redis_index.sync.rebuild import AlreadyRunning, reindex
 from tests.apps.kinds.models import Item
 from tests.apps.store.models import Product
@@ -86,7 +86,7 @@ def test_a_slow_page_does_not_undo_what_the_log_brought(products):
 def replay_only():
     mirror = mirror_of(Product)
     views = mirror.store.look()
-    assert catchup.replay(mirror, views, [view.next for view in views], catchup.seal_all(mirror, 1), 10)
+    assert replaying.replay(mirror, views, [view.next for view in views], catchup.sealed_end(mirror), 10)
 
 
 def test_the_fill_does_not_step_over_a_page_that_redis_lost(products):
@@ -127,7 +127,8 @@ def test_reindex_waits_for_a_connection_that_holds_the_lock_of_the_log(pk, monke
 
         def hold(rows):
             if not waits and rows == 2:
-                write_outside(pk, name="newer")
+                for _ in range(101):  # too many to leave unsealed
+                    write_outside(pk, name="newer")
                 cursor.execute("BEGIN")
                 cursor.execute("UPDATE django_redis_index_feed SET last_batch = last_batch")
 

@@ -10,7 +10,7 @@ from django.db.models import Count, QuerySet, Sum
 
 from django_redis_index import NotServed
 from django_redis_index.database.connection import Database
-from django_redis_index.sync import catchup, rebuild, upkeep
+from django_redis_index.sync import catchup, rebuild
 from django_redis_index.sync.rebuild import reindex
 from tests.apps.store.models import Category, Product, Seller, Tag
 from tests.support import COLORS, build, eventually, make_products, mirror_of, outages, redis_client
@@ -212,7 +212,7 @@ def test_any_one_key_may_be_evicted(long_lease, first):
             rewind()
             drain()
             assert client.delete(key)
-            upkeep.allowance.paid_until = 0
+            mirror_of(Product).lease.allowance.paid_until = 0
             if first == "write":
                 save(made[number % 30].pk, color=COLORS[number % 4], price=3 + number)
             right(queries)

@@ -89,8 +89,7 @@ def test_todays_code_opens_what_the_release_stored_and_each_sees_the_others_writ
 
         new("run('migrate'), run('redis_index_worker', 'store.Product', once=True)")
         assert new("names(), prices.get(1, 'key')") == (["stored", "backlog"], "cached")
-        # Only MySQL cannot replace a trigger without a gap.
-        assert new("len(rebuilds)") == (VENDOR == "mysql")
+        assert new("len(rebuilds)") == 1  # a format has a mirror of its own
         assert new(f"pickle.loads({pickled!r}).all().get().name") == "stored"
 
         for writer, reader, name in ((old, new, "by old"), (new, old, "by new")) * 2:
@@ -102,7 +101,12 @@ def test_todays_code_opens_what_the_release_stored_and_each_sees_the_others_writ
             writer("prices.expire(1)")
             assert reader("prices.get(1, 'key'), prices.set(1, 'key', 'next')") == (None, True)
         assert old("check_drift(Product)[0].clean") and new("check_drift(Product)[0].clean")
-        assert (old("len(rebuilds)"), new("len(rebuilds)")) == (1, VENDOR == "mysql")
+        # Only MySQL cannot replace a trigger without a gap.
+        assert (old("len(rebuilds)"), new("len(rebuilds)")) == (1 + (VENDOR == "mysql"), 1)
+
+        new("run('redis_index_remove', old=True, interactive=False)")
+        new("""outside("UPDATE store_product SET name = 'last'"), run('redis_index_worker', once=True)""")
+        assert new("names(), len(rebuilds)") == (["last", "last"], 1)
 
 
 @pytest.mark.only("postgresql")

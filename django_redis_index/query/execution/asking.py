@@ -19,11 +19,12 @@ from django_redis_index.exceptions import (
 )
 from django_redis_index.indexes.filters import MAX_FACET_VALUES
 from django_redis_index.query.execution.steps import Steps
+from django_redis_index.query.planning.plan import Binding
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store import searching
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call, Reply
-from django_redis_index.store.searching import Lag
+from django_redis_index.store.searching import Lag, lacking_in
 from django_redis_index.store.transport import transport
 from django_redis_index.sync import upkeep
 from django_redis_index.sync.mirror import Mirror, locate
@@ -73,12 +74,13 @@ def readable(declaration: Declaration, alias: str) -> Mirror:
     return mirror
 
 
-def renew(mirror: Mirror, wait: bool, asked: float) -> NotServed | None:
+def renew(mirror: Mirror, wait: bool, asked: float, aging: bool = False) -> NotServed | None:
     try:
         if wait or mirror.lease.renewed <= asked:  # tasks that find no lease together queue for one thread
             started = monotonic()
-            upkeep.renew(mirror, wait=wait)
-            mirror.lease.renewed = started
+            upkeep.renew(mirror, wait=wait, aging=aging)
+            if not aging:
+                mirror.lease.renewed = started
     except NotServed as refusal:
         return refusal
     return None
@@ -89,10 +91,10 @@ def _epoch(reply: Reply) -> object:
 
 
 def ask(
-    mirror: Mirror, partitions: Sequence[int], build: Callable[[Generation, Lag], Call], wait: bool
+    mirror: Mirror, partitions: Sequence[int], build: Callable[[Generation, Lag], Call], binding: Binding
 ) -> Steps[list[Reply]]:
     """One reply per partition, each given under a lease. Catches up first if it has to."""
-    lease, live = mirror.lease, mirror.store.live
+    lease, live, wait = mirror.lease, mirror.store.live, binding.wait
     if lease.owes_void:
         yield lease.void
     renewals = 3 if wait else 1
@@ -104,8 +106,9 @@ def ask(
                 proof, unchecked[number] = lease.longest_age(asked), generation
             calls.append(build(generation, proof))
         replies: list[Reply] = yield calls
-        if len(replies) == 1 and replies[0][0] == 0 and not unchecked:
+        if len(replies) == 1 and replies[0][0] == 0 and not unchecked and b"!" not in replies[0][1]:
             return replies
+        mirror.neighbours[mirror] = asked
         aging, words = False, set()
         for number, reply in zip(partitions, replies, strict=True):
             if reply[0] == 0:
@@ -122,7 +125,8 @@ def ask(
         # A row or a unique value that changes partition starts a new epoch. Replies from two might lack it.
         if not words and len(set(map(_epoch, replies))) < 2:
             if aging and lease.take_renewal():
-                yield partial(renew, mirror, False, asked)
+                yield partial(renew, mirror, False, asked, aging=True)
+            binding.lacking += (each for reply in replies for each in lacking_in(mirror.layout, reply[1]))
             return replies
         if words != {b"moved"}:
             if not renewals:

@@ -7,14 +7,33 @@ from time import monotonic
 from msgspec import DecodeError
 
 from django_redis_index._logging import report
+from django_redis_index._orm.shapes import Request
 from django_redis_index.columns.column import Row
 from django_redis_index.exceptions import NotBuilt, Unsupported
 from django_redis_index.query.execution import asking, finding, grouping
 from django_redis_index.query.execution.steps import Steps, together
-from django_redis_index.query.planning.plan import Aggregates, Binding, Count, Groups, Join, Node, Project
+from django_redis_index.query.planning.plan import (
+    Aggregates,
+    Binding,
+    Count,
+    Groups,
+    Join,
+    Node,
+    Plan,
+    Project,
+)
+from django_redis_index.schema.stored_rows import too_large
 
 
-def execute(node: Node, binding: Binding, start: int, stop: int | None, using: str) -> Steps[Sequence[Row]]:
+def run(plan: Plan, binding: Binding, request: Request, using: str) -> Steps[Sequence[Row]]:
+    rows = yield from _execute(plan.root, binding, request.start, request.stop, using)
+    for column in binding.lacking:
+        if column.field in plan.compared:
+            raise too_large("", column)
+    return rows
+
+
+def _execute(node: Node, binding: Binding, start: int, stop: int | None, using: str) -> Steps[Sequence[Row]]:
     """A row of a `Project` with no joins may go on after its columns."""
     retried = False
     while True:
@@ -41,7 +60,7 @@ def _summary(node: Node, binding: Binding, start: int, stop: int | None, using: 
         return [(number,)] if number or not node.any else []
     if isinstance(node, Aggregates):
         parts = yield from together(
-            [execute(each, binding, 0, None if type(each) is Count else 1, using) for each in node.parts]
+            [_execute(each, binding, 0, None if type(each) is Count else 1, using) for each in node.parts]
         )
         return [tuple(rows[0][0] if rows else None for rows in parts)]
     if isinstance(node, Groups):
@@ -70,7 +89,7 @@ def _joined(node: Project | Join, stored: Sequence[Row], binding: Binding, using
 def _follow(join: Join, stored: Sequence[Row], binding: Binding, using: str) -> Steps[list[Row]]:
     layout, at = join.mirror.layout, join.link.position
     names = [layout.name((row[at],)) for row in stored if row[at] is not None]
-    found = yield from finding.fetch(join.mirror, list(set(names)), range(layout.partitions), binding.wait)
+    found = yield from finding.fetch(join.mirror, list(set(names)), range(layout.partitions), binding)
     by_name = dict(zip(layout.names(found), found, strict=True))
     if not by_name.keys() >= set(names):
         raise Unsupported(f"A related row of {join.mirror.declaration.label} is not mirrored.")

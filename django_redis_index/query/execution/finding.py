@@ -62,7 +62,7 @@ def rows(find: Find, binding: Binding, start: int, stop: int | None) -> Steps[li
         raise PastLimit("The page is too far from the start.", "Page by a key instead of an offset.")
     limit = MAX_ROWS if stop is None or unbounded else stop - offset
     try:
-        replies = yield from _ask(mirror, access, offset, limit, unbounded, binding.wait)
+        replies = yield from _ask(mirror, access, offset, limit, unbounded, binding)
     except PastLimit as refusal:
         raise _with_hint(refusal, find, binding, unbounded) from None
     found, skipped, in_order = [], offset, access.in_order and alone
@@ -93,10 +93,10 @@ def count(find: Find, binding: Binding) -> Steps[int]:
     try:
         if access.scan and access.scan.whole and (values := single_values(access.filter)):
             replies = yield from ask(
-                mirror, access.partitions, partial(searching.overlap_call, values), binding.wait
+                mirror, access.partitions, partial(searching.overlap_call, values), binding
             )
         else:
-            replies = yield from _ask(mirror, access, 0, 0, False, binding.wait)
+            replies = yield from _ask(mirror, access, 0, 0, False, binding)
     except PastLimit as refusal:
         raise _with_hint(refusal, find, binding, False) from None
     total = 0
@@ -111,20 +111,20 @@ def count(find: Find, binding: Binding) -> Steps[int]:
 
 
 def _ask(
-    mirror: Mirror, access: Access, offset: int, limit: int, unbounded: bool, wait: bool
+    mirror: Mirror, access: Access, offset: int, limit: int, unbounded: bool, binding: Binding
 ) -> Steps[list[Reply]]:
     """Each reply ends with its rows, or with a `limit` of 0 with their number."""
     scan = access.scan
     if scan and not access.filter and scan.mode == "plain" and len(scan.ranges) == 1:
         return ask(
-            mirror, access.partitions, partial(searching.page_call, scan, offset, limit, unbounded), wait
+            mirror, access.partitions, partial(searching.page_call, scan, offset, limit, unbounded), binding
         )
 
     def search(generation: Generation, lag: Lag) -> Call:
         page = {"offset": offset, "limit": limit + unbounded, "unbounded": unbounded}
         return SearchCall(generation, lag).build(scan, access.filter, access.sources, None, **page)
 
-    return ask(mirror, access.partitions, search, wait)
+    return ask(mirror, access.partitions, search, binding)
 
 
 def _with_hint(refusal: PastLimit, find: Find, binding: Binding, unbounded: bool) -> PastLimit:
@@ -136,7 +136,9 @@ def _with_hint(refusal: PastLimit, find: Find, binding: Binding, unbounded: bool
     )
 
 
-def fetch(mirror: Mirror, names: list[bytes], partitions: Sequence[int], wait: bool) -> Steps[list[Row]]:
+def fetch(
+    mirror: Mirror, names: list[bytes], partitions: Sequence[int], binding: Binding
+) -> Steps[list[Row]]:
     """The rows with these names, in any order."""
     layout = mirror.layout
     if not names:
@@ -150,16 +152,16 @@ def fetch(mirror: Mirror, names: list[bytes], partitions: Sequence[int], wait: b
     def build(generation: Generation, lag: Lag) -> Call:
         return searching.fetch_call(generation, lag, shares[generation.partition])
 
-    replies = yield from ask(mirror, list(shares), build, wait)
+    replies = yield from ask(mirror, list(shares), build, binding)
     return [row for reply in replies for row in layout.rows.decode(reply[2])]
 
 
 def _all_rows(find: Find, binding: Binding, access: Access) -> Steps[list[Row]]:
     mirror = find.mirror
     if access.names is not None:
-        found = yield from fetch(mirror, access.names, access.partitions, binding.wait)
+        found = yield from fetch(mirror, access.names, access.partitions, binding)
     else:
-        replies = yield from _ask(mirror, access, 0, MAX_ROWS, True, binding.wait)
+        replies = yield from _ask(mirror, access, 0, MAX_ROWS, True, binding)
         found = [row for reply in replies for row in mirror.layout.rows.decode(reply[-1])]
         spellings = {key for each in filter(None, [access.scan]) for key in each.index.columns[0].keys(found)}
         if not len(found) == len(spellings) == access.probes:

@@ -48,7 +48,7 @@ def count(node: Groups, binding: Binding) -> Steps[int]:
     """The number of groups, which is what a paginator asks first."""
     way = yield from _way(node, binding)
     if isinstance(way, Share):
-        return (yield from merging.size(way, binding.wait))
+        return (yield from merging.size(way, binding))
     return len((yield from _without_board(node, way, binding)))
 
 
@@ -66,11 +66,11 @@ def ranking(node: Ranking, binding: Binding, start: int, stop: int | None, using
     if node.place_of is None:
         if not shares:
             return _loaded(first, (yield from _page(first, ways[0], binding, start, stop)), using)
-        entries = yield from merging.top(shares, binding.wait, start, stop)
+        entries = yield from merging.top(shares, binding, start, stop)
         return _loaded(first, [(group_value(first.board, group), total) for group, total in entries], using)
     column, stored = first.board.column, _stored(first, *node.place_of)
     if shares:
-        return [((yield from merging.rank(shares, binding.wait, group_name(first.board, stored))),)]
+        return [((yield from merging.rank(shares, binding, group_name(first.board, stored))),)]
     found = yield from _page(first, ways[0], binding, 0, None)
     places = {column.key(value): place for place, (value, _) in enumerate(found, 1)}
     return [(places.get(column.key(stored)),)]
@@ -112,7 +112,7 @@ def _page(node: Groups, way: Way, binding: Binding, start: int, stop: int | None
     column, mirror = node.board.column, node.source.mirror
     if isinstance(way, Share):
         ranked = _is_ranked(mirror, column, node.order)
-        entries = yield from merging.top([way], binding.wait, *((start, stop) if ranked else (0, None)))
+        entries = yield from merging.top([way], binding, *((start, stop) if ranked else (0, None)))
         found = [(group_value(way.board, group), total) for group, total in entries]
         if ranked:
             return found
@@ -148,7 +148,7 @@ def _value_key(column: Column, null: bytes, group: Group) -> bytes:
 
 def _without_board(node: Groups, way: Tally | Find, binding: Binding) -> Steps[list[Group]]:
     if isinstance(way, Tally):
-        return (yield from _tally(node.source.mirror, way, binding.wait))
+        return (yield from _tally(node.source.mirror, way, binding))
     try:
         matching = yield from finding.rows(way, binding, 0, None)
     except (PastLimit, NoIndex):
@@ -164,11 +164,11 @@ def _without_board(node: Groups, way: Tally | Find, binding: Binding) -> Steps[l
     return [(value, totals[key]) for key, value in values.items()]
 
 
-def _tally(mirror: Mirror, tally: Tally, wait: bool) -> Steps[list[Group]]:
+def _tally(mirror: Mirror, tally: Tally, binding: Binding) -> Steps[list[Group]]:
     facet, under = tally
     # A script must be given its keys, so the values come first.
     partitions = range(mirror.layout.partitions)
-    listed = yield from ask(mirror, partitions, partial(searching.values_call, facet=facet), wait)
+    listed = yield from ask(mirror, partitions, partial(searching.values_call, facet=facet), binding)
     labels = [
         {key: label for key, label in zip(flat[::2], flat[1::2], strict=True) if key} for _, _, flat in listed
     ]
@@ -179,7 +179,7 @@ def _tally(mirror: Mirror, tally: Tally, wait: bool) -> Steps[list[Group]]:
         )
 
     counts: Counter[bytes] = Counter()
-    for known, reply in zip(labels, (yield from ask(mirror, partitions, build, wait)), strict=True):
+    for known, reply in zip(labels, (yield from ask(mirror, partitions, build, binding)), strict=True):
         counts.update(dict(zip(known, reply[3], strict=True)))
     every = {key: label for known in labels for key, label in known.items()}
     return [(facet.column.from_json(every[key]), total) for key, total in counts.items() if total]

@@ -9,19 +9,19 @@ from typing import Any
 from django_redis_index.exceptions import NotServed, PastLimit
 from django_redis_index.query.execution import asking
 from django_redis_index.query.execution.steps import Steps, together
-from django_redis_index.query.planning.plan import Share
+from django_redis_index.query.planning.plan import Binding, Share
 from django_redis_index.store.ranking import Entry, Standing, board_call, read_standing
 from django_redis_index.store.searching import MAX_ROWS
 
 _MAX_OFFSET = 2**40  # past the end of any sorted set, and still exact in Lua
 
 
-def _read(shares: Sequence[Share], wait: bool, **wanted: Any) -> Steps[list[Standing]]:
+def _read(shares: Sequence[Share], binding: Binding, **wanted: Any) -> Steps[list[Standing]]:
     """One standing per part: per partition of each share. `wanted` is what `board_call` takes."""
 
     def one(share: Share) -> Steps[list[Standing]]:
         build = partial(board_call, board=share.board, scope=share.scope, **wanted)
-        replies = yield from asking.ask(share.mirror, share.partitions, build, wait)
+        replies = yield from asking.ask(share.mirror, share.partitions, build, binding)
         return [read_standing(reply, share.scope) for reply in replies]
 
     if len(shares) == 1:
@@ -47,20 +47,20 @@ def _too_deep() -> NotServed:
     return PastLimit(f"The answer takes more than {MAX_ROWS} of the leaderboard's entries.")
 
 
-def _totals(shares: Sequence[Share], wait: bool, groups: Sequence[bytes]) -> Steps[list[Entry]]:
+def _totals(shares: Sequence[Share], binding: Binding, groups: Sequence[bytes]) -> Steps[list[Entry]]:
     entries = []
     for at in range(0, len(groups), MAX_ROWS // 2):
         chunk = groups[at : at + MAX_ROWS // 2]
-        standings = yield from _read(shares, wait, groups=chunk)
+        standings = yield from _read(shares, binding, groups=chunk)
         for group, *totals in zip(chunk, *(each.totals for each in standings), strict=True):
             if present := [total for total in totals if total is not None]:
                 entries.append((group, sum(present)))
     return entries
 
 
-def _certain(shares: Sequence[Share], wait: bool, depth: int) -> Steps[tuple[list[Entry], bool]]:
+def _certain(shares: Sequence[Share], binding: Binding, depth: int) -> Steps[tuple[list[Entry], bool]]:
     """The leaders that the first `depth` entries of each part prove, and whether that is every group."""
-    standings = yield from _read(shares, wait, limit=depth)
+    standings = yield from _read(shares, binding, limit=depth)
     cut = [each.page[-1] for each in standings if each.size > depth]
     sums: dict[bytes, int] = {}
     for group, total in (entry for each in standings for entry in each.page):
@@ -68,7 +68,7 @@ def _certain(shares: Sequence[Share], wait: bool, depth: int) -> Steps[tuple[lis
     if not cut:
         return sorted(sums.items(), key=_place), True
     disjoint = _is_disjoint(shares)
-    entries = list(sums.items()) if disjoint else (yield from _totals(shares, wait, list(sums)))
+    entries = list(sums.items()) if disjoint else (yield from _totals(shares, binding, list(sums)))
     bound = _bound(cut, disjoint)
     return sorted((entry for entry in entries if _place(entry) <= bound), key=_place), False
 
@@ -90,15 +90,15 @@ def _depths(first: int) -> list[int]:
     return [*(depth for step in range(5) if (depth := first * 4**step) < MAX_ROWS), MAX_ROWS]
 
 
-def top(shares: Sequence[Share], wait: bool, start: int, stop: int | None) -> Steps[list[Entry]]:
+def top(shares: Sequence[Share], binding: Binding, start: int, stop: int | None) -> Steps[list[Entry]]:
     if _is_whole(shares):
         limit = MAX_ROWS + 1 if stop is None else min(stop - start, MAX_ROWS + 1)
-        (standing,) = yield from _read(shares, wait, offset=min(start, _MAX_OFFSET), limit=limit)
+        (standing,) = yield from _read(shares, binding, offset=min(start, _MAX_OFFSET), limit=limit)
         page = standing.page
     else:
         first = MAX_ROWS if stop is None else max(1, stop) if _is_disjoint(shares) else 2 * stop + 10
         for depth in _depths(first):
-            leaders, complete = yield from _certain(shares, wait, depth)
+            leaders, complete = yield from _certain(shares, binding, depth)
             if complete or (stop is not None and len(leaders) >= stop):
                 break
         else:
@@ -109,8 +109,8 @@ def top(shares: Sequence[Share], wait: bool, start: int, stop: int | None) -> St
     return page
 
 
-def rank(shares: Sequence[Share], wait: bool, group: bytes) -> Steps[int | None]:
-    standings = yield from _read(shares, wait, groups=[group])
+def rank(shares: Sequence[Share], binding: Binding, group: bytes) -> Steps[int | None]:
+    standings = yield from _read(shares, binding, groups=[group])
     totals = [each.totals[0] for each in standings if each.totals[0] is not None]
     if not totals:
         return None
@@ -119,19 +119,19 @@ def rank(shares: Sequence[Share], wait: bool, group: bytes) -> Steps[int | None]
     if _is_disjoint(shares):
         # The partition that has the group counts from its total of that moment, so it never passes itself.
         mark = (group, totals[0])
-        again = yield from _read(shares, wait, mark=mark)
+        again = yield from _read(shares, binding, mark=mark)
         pairs = zip(standings, again, strict=True)
         return 1 + sum((second if first.totals[0] is None else first).ahead for first, second in pairs)
     for depth in _depths(32):
-        leaders, complete = yield from _certain(shares, wait, depth)
+        leaders, complete = yield from _certain(shares, binding, depth)
         places = {name: place for place, (name, _) in enumerate(leaders, 1)}
         if complete or group in places:
             return places.get(group)
     raise _too_deep()
 
 
-def size(share: Share, wait: bool) -> Steps[int]:
+def size(share: Share, binding: Binding) -> Steps[int]:
     """The number of groups."""
     if _is_disjoint([share]):
-        return sum(each.size for each in (yield from _read([share], wait)))
-    return len((yield from top([share], wait, 0, None)))
+        return sum(each.size for each in (yield from _read([share], binding)))
+    return len((yield from top([share], binding, 0, None)))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from django_redis_index._orm.compilers import NO_SELECTION, Selection
 from django_redis_index._orm.shapes import Condition, Sort, filled
+from django_redis_index.columns.codecs import ModelField
 from django_redis_index.columns.column import Column
 from django_redis_index.exceptions import NoIndex
 from django_redis_index.indexes.filters import Filter
@@ -29,6 +30,7 @@ class Binding:
     wait: bool = False  # for a lease, rather than leave the read to SQL
     keys: dict["Semijoin", Leaf] = field(default_factory=dict)
     chosen: dict["Find", Access] = field(default_factory=dict)
+    lacking: list[Column] = field(default_factory=list)  # in the mirrors that were asked
 
 
 @dataclass(eq=False)
@@ -253,6 +255,8 @@ class Plan(NamedTuple):
     root: Node
     others: tuple[Mirror, ...] = ()  # that it reads besides the model's own
     selection: Selection = NO_SELECTION
+    #: Those that it tests, sorts or groups by.
+    compared: frozenset[ModelField] = frozenset()
 
     def explain(self, binding: Binding) -> str:
         """Raises NotServed if no index serves these values."""

@@ -9,7 +9,7 @@ from django.db.models import Model
 
 from django_redis_index._orm import compilers
 from django_redis_index._orm.compilers import Selected
-from django_redis_index._orm.shapes import Junction, Shape, Sort, comparisons
+from django_redis_index._orm.shapes import Junction, Shape, Sort, compared_fields, comparisons
 from django_redis_index.columns.codecs import ModelField, scale, sqlite_decimal, value_field
 from django_redis_index.database.vendors import database_of
 from django_redis_index.exceptions import Unsupported, unsupported
@@ -90,7 +90,7 @@ class _Planner:
             selected = compilers.selected(shape.model, shape.loading, self.mirror.alias)
             kept, loader, joins = self.instances(self.mirror, selected)
             root, selection = Project(ordered, loader, joins), compilers.selection(kept)
-        return Plan(root, tuple(dict.fromkeys(self.others)), selection)
+        return Plan(root, tuple(dict.fromkeys(self.others)), selection, frozenset(compared_fields(shape)))
 
     def other(self, model: type[Model]) -> Mirror:
         self.others.append(locate(declaration_of(model), database_of(connections[self.mirror.alias])))

@@ -1,11 +1,13 @@
 -- Put in front of every read script. ARGV[3] is MAX_LAG in microseconds. It may go on with a lease that the
 -- caller saw this server accept a moment ago, which spares the checks of its age and of its server.
-local MAX_BYTES, byte, sub = 4000000, string.byte, string.sub
+local MAX_BYTES, byte, sub, widest = 4000000, string.byte, string.sub, 0
 
--- Returns a refusal; or nil and the start of a reply: {1 if the lease is half spent else 0, the lease}.
+-- Returns a refusal; or nil and the start of a reply: {1 if the lease is mostly spent else 0, the lease}.
 -- Without `fixed_keys`, the caller proves that a key exists before it takes silence for an answer.
 local function admit(fixed_keys)
-  local state = call('HMGET', head, 'live:' .. fingerprint, 'broken:' .. generation, 'lease:' .. fingerprint)
+  local state = call('HMGET', head, 'live:' .. fingerprint, 'broken:' .. generation, 'lease:' .. fingerprint,
+    'widest:' .. generation)
+  widest = state[4] or 0
   if state[1] ~= generation then
     return state[1] and {'moved', state[1]} or {'absent'}
   elseif state[2] then
@@ -22,7 +24,7 @@ local function admit(fixed_keys)
     elseif string.match(lease, ' (%S+)') ~= server() then
       return {'lease'}
     end
-    aging = age * 2 > max_lag and 1 or 0
+    aging = age * 4 > max_lag * 3 and 1 or 0
   end
   if fixed_keys and not whole(fixed_keys) then
     return lose()
@@ -39,18 +41,21 @@ end
 -- Finish `reply` with the named rows as one JSON array. Uses up `names`.
 local function with_rows(reply, rows_key, names, all_expected)
   local total, count, bytes = #names, 0, 0
-  for first = 1, total, 50 do
-    local rows = call('HMGET', rows_key, unpack(names, first, first + 49 < total and first + 49 or total))
+  for i = 1, total * widest > MAX_BYTES and total or 0 do -- a row's length costs no copy of it
+    bytes = bytes + call('HSTRLEN', rows_key, names[i])
+    if bytes > MAX_BYTES then
+      return {'limit', 'bytes'}
+    end
+  end
+  for first = 1, total, 1000 do
+    local rows = call('HMGET', rows_key, unpack(names, first, first + 999 < total and first + 999 or total))
     for i = 1, #rows do
       if rows[i] then
-        count, bytes = count + 1, bytes + #rows[i]
+        count = count + 1
         names[count] = rows[i]
       elseif all_expected then
         return lose()
       end
-    end
-    if bytes > MAX_BYTES then
-      return {'limit', 'bytes'}
     end
   end
   if count > 0 then -- bracketing the whole would copy it once more

@@ -2,7 +2,7 @@
 -- KEYS: head, ranking, totals
 -- ARGV: fingerprint, generation, MAX_LAG, scope, the bound above the scope, offset, limit,
 --       a total and group to count the entries ahead of or '', then groups
--- Returns: {lease half spent, lease, groups in the scope, page, {total or '', ...}, entries ahead}.
+-- Returns: {lease mostly spent, lease, groups in the scope, page, {total or '', ...}, entries ahead}.
 --          Given one group and nothing else to count from, those are the entries ahead of that group.
 local refusal, reply = admit(3)
 if refusal then

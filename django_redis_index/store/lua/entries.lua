@@ -1,7 +1,7 @@
 -- One step through an index, with the row that each entry points to at this very moment.
--- KEYS: head, rows, numbers, the index    ARGV: fingerprint, generation, cursor ('0' at first)
+-- KEYS: head, rows, numbers, the index    ARGV: fingerprint, generation, cursor ('0' at first), entries
 -- Returns: {'ok', the next cursor ('0' at the end), the index's type, {entry, name, row or '', ...}}
-local STEP = 256
+local STEP = tonumber(ARGV[4])
 local rows, numbers, key, cursor = KEYS[2], KEYS[3], KEYS[4], ARGV[3]
 local form, found = call('TYPE', key).ok, {}
 
@@ -22,7 +22,7 @@ if form == 'string' then
   cursor = '0'
   if first >= 0 then
     local start = math.floor(first / 8)
-    local bytes = call('GETRANGE', key, start, start + STEP / 8 - 1)
+    local bytes = call('GETRANGE', key, start, start + math.ceil(STEP / 8) - 1)
     for offset = 0, 8 * #bytes - 1 do
       if math.floor(string.byte(bytes, math.floor(offset / 8) + 1) / 2 ^ (7 - offset % 8)) % 2 == 1 then
         add_number(digits(8 * start + offset))

@@ -1,7 +1,7 @@
 -- How many rows have all of some facet values. `search.lua` can count them too, at twice the time.
 -- KEYS: head, each value's index, each value's key, a scratch key
 -- ARGV: fingerprint, generation, MAX_LAG, most steps, most bytes of bitmaps, each value
--- Returns: {lease half spent, the lease, count}
+-- Returns: {lease mostly spent, the lease, count}
 local wanted = #ARGV - 5
 local refusal, reply = admit(1 + wanted)
 if refusal then

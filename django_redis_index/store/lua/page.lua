@@ -2,7 +2,7 @@
 -- KEYS: head, rows, index
 -- ARGV: fingerprint, generation, MAX_LAG, min, max, 1 for backwards, offset, limit (0: count),
 --       1 to refuse if more than `limit` rows are left
--- Returns: {lease half spent, the lease, rows or count}
+-- Returns: {lease mostly spent, the lease, rows or count}
 local refusal, reply = admit()
 if refusal then
   return refusal

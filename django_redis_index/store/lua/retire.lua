@@ -1,9 +1,7 @@
 -- Forget a fingerprint, and the head with the last one. The caller then unlinks the generations' keys.
 -- KEYS: head, holds    ARGV: fingerprint
 for _, id in ipairs(call('HMGET', head, 'live:' .. fingerprint, 'next:' .. fingerprint)) do
-  for _, field in ipairs({'cursor:', 'fill:', 'signature:', 'shape:', 'broken:', 'hint:'}) do
-    call('HDEL', head, field .. (id or ''))
-  end
+  forget(id or '')
 end
 for _, field in ipairs({'live:', 'next:', 'lease:', 'void:', 'turn:', 'seen:'}) do
   call('HDEL', head, field .. fingerprint)

@@ -3,7 +3,7 @@
 -- KEYS: head, rows, used, numbers, the indexes, scratch keys, the keys of facet values
 -- ARGV: fingerprint, generation, MAX_LAG, number of fixed keys, the plan as JSON, then the bytes that the
 --       plan names by their position in ARGV. `searching.py` describes the plan.
--- Returns: {lease half spent, the lease, 'count' | 'page' | 'ties' | 'candidates' | 'tally', ...}
+-- Returns: {lease mostly spent, the lease, 'count' | 'page' | 'ties' | 'candidates' | 'tally', ...}
 local refusal, reply = admit(tonumber(ARGV[4]))
 if refusal then
   return refusal

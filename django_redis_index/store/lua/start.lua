@@ -23,9 +23,7 @@ local mirrors = call('HGET', head, 'mirrors') or ''
 if not string.find(mirrors, entry, 1, true) then
   call('HSET', head, 'mirrors', mirrors .. ' ' .. entry, 'void:' .. fingerprint, digits(now()))
 end
-for _, field in ipairs({'cursor:', 'fill:', 'signature:', 'shape:', 'broken:', 'hint:'}) do
-  call('HDEL', head, field .. replaced)
-end
+forget(replaced)
 call('HSET', head, 'next:' .. fingerprint, generation, 'cursor:' .. generation, ARGV[5],
   'fill:' .. generation, '', 'signature:' .. generation, ARGV[6], 'seen:' .. fingerprint, digits(now()))
 return {'ok'}

@@ -6,8 +6,8 @@ if state[1] ~= generation or state[2] ~= 'done' or state[3] then
   return {'overtaken'}
 end
 local old = state[4] or ''
-call('HDEL', head, 'lease:' .. fingerprint, 'next:' .. fingerprint, 'fill:' .. generation,
-  'turn:' .. fingerprint, 'cursor:' .. old, 'signature:' .. old, 'shape:' .. old, 'broken:' .. old, 'hint:' .. old)
+call('HDEL', head, 'lease:' .. fingerprint, 'next:' .. fingerprint, 'fill:' .. generation, 'turn:' .. fingerprint)
+forget(old)
 call('HINCRBY', head, 'void:' .. fingerprint, 1)
 call('HSET', head, 'live:' .. fingerprint, generation)
 return {'ok', old}

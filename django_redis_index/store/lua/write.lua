@@ -4,10 +4,10 @@
 --       'cursor', 'fill' or '', with the value it must have and the value it gets, then sections.
 --       A section is a count and that many values; `writing.py` lists them.
 -- Returns: {'ok'}; {'changed', {position, stored row or '', its ticket, ...}}; or {why not}
-local TICKET_AGE, SET_MIN, SET_MAX, BILLION = 60000000, 256, 2048, 1000000000
-local rows, tombstones, used, numbers = KEYS[2], KEYS[3], KEYS[4], KEYS[5]
+local TICKET_AGE, SET_MIN, SET_MAX, BILLION, WIDE = 60000000, 256, 2048, 1000000000, 4000
+local rows, tombstones, used, numbers, cuts = KEYS[2], KEYS[3], KEYS[4], KEYS[5], KEYS[6]
 local ticket, step, at = ARGV[3], ARGV[6] .. ':' .. generation, 8
-local broken, hint = 'broken:' .. generation, 'hint:' .. generation
+local broken, hint, widest = 'broken:' .. generation, 'hint:' .. generation, 'widest:' .. generation
 
 local function section()
   local count = tonumber(ARGV[at + 1])
@@ -22,7 +22,7 @@ local function send(command, key, values, count) -- in even pieces, below the li
   end
 end
 
-local state = call('HMGET', head, 'cursor:' .. generation, broken, 'ticket', step, hint)
+local state = call('HMGET', head, 'cursor:' .. generation, broken, 'ticket', step, hint, widest)
 if not state[1] or state[2] then
   return {'broken'}
 elseif not whole(tonumber(ARGV[5])) then
@@ -81,7 +81,7 @@ end
 
 -- `list` holds the arguments of one command after another.
 local list, count, gone, dead, revived, packed = {}, 0, {}, {}, {}, {unpack(names)}
-local pack, stamp = struct.pack, ticket .. ','
+local pack, stamp, longest = struct.pack, ticket .. ',', tonumber(state[6] or WIDE)
 for i = 1, #names do
   local name = names[i]
   if bodies[i] ~= '' then
@@ -93,6 +93,10 @@ for i = 1, #names do
     end
     local tail = number[i] == name and '0]' or number[i] .. ']'
     list[count + 1], list[count + 2], count = name, bodies[i] .. stamp .. tail, count + 2
+    if #bodies[i] > longest then
+      longest = #bodies[i]
+      call('HSET', head, widest, longest)
+    end
   else
     local size = #dead
     dead[size + 1], dead[size + 2] = ticket, name
@@ -111,6 +115,13 @@ send('ZADD', tombstones, dead)
 if buried then
   send('ZREM', tombstones, revived)
   send('ZREM', tombstones, call('ZRANGEBYSCORE', tombstones, '-inf', '(' .. digits(oldest), 'LIMIT', 0, 200))
+end
+
+send('ZREM', cuts, section())
+for _, member in ipairs(section()) do
+  if call('ZADD', cuts, '0', member) == 1 and string.sub(member, 1, 1) == 'i' then
+    void('') -- the next lease tells readers which index lacks a value
+  end
 end
 
 for _, key in ipairs(section()) do

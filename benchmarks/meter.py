@@ -1,0 +1,36 @@
+"""What one database costs PostgreSQL: its statements by `pg_stat_statements`, and its backends' CPU."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+_STATEMENTS = """
+SELECT coalesce(sum(calls), 0), coalesce(sum(calls) FILTER (WHERE query ~* '^\\W*(SELECT|WITH|DECLARE)'), 0)
+FROM pg_stat_statements JOIN pg_database ON oid = dbid WHERE datname = %s
+"""
+
+
+class Load(NamedTuple):
+    statements: int
+    selects: int
+    cpu: float  # seconds
+
+    def __add__(self, other):
+        return Load(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
+
+class Meter:
+    """Counts from its making, or from the last `take()`. Connections must stay open in between."""
+
+    def __init__(self, postgres, name):
+        self._postgres, self._name, self._before = postgres, name, Load(0, 0, 0.0)
+        self.take()
+
+    def take(self):
+        with self._postgres.connect() as server:
+            server.execute("CREATE EXTENSION IF NOT EXISTS pg_stat_statements")
+            statements, selects = server.execute(_STATEMENTS, [self._name]).fetchone()
+            listed = "SELECT pid FROM pg_stat_activity WHERE datname = %s AND backend_type = 'client backend'"
+            pids = server.execute(listed, [self._name]).fetchall()
+        cpu = sum(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) for (pid,) in pids) / 1e9
+        before, self._before = self._before, Load(int(statements), int(selects), cpu)
+        return Load(*(now - then for now, then in zip(self._before, before, strict=True)))
