@@ -1,6 +1,7 @@
 """Mirror Django rows into Redis, and query them with the ORM's own spelling.
 
-Public: the names below, and the modules `admin`, `panels`, `signals` and `testing`. The rest is private.
+Public: the names below, and the modules `admin`, `middleware`, `panels`, `signals` and `testing`.
+The rest is private.
 """
 
 from importlib import import_module
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from django_redis_index.groups.group import CacheGroup
     from django_redis_index.mirrored import RedisIndexMixin, register
     from django_redis_index.query.queryset import RedisIndexManager, RedisIndexQuerySet
+    from django_redis_index.query.scopes.blocks import read_scope, sql_only
 
 __all__ = [
     "CacheGroup",
@@ -30,7 +32,9 @@ __all__ = [
     "UniqueIndex",
     "bulk_writes",
     "check_drift",
+    "read_scope",
     "register",
+    "sql_only",
 ]
 
 # These define or use models, which cannot be imported while Django is still loading this app.
@@ -42,7 +46,9 @@ _LATER = {
     "RedisIndexQuerySet": "query.queryset",
     "bulk_writes": "capture.delivery",
     "check_drift": "drift",
+    "read_scope": "query.scopes.blocks",
     "register": "mirrored",
+    "sql_only": "query.scopes.blocks",
 }
 
 if not TYPE_CHECKING:

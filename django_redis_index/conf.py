@@ -24,6 +24,10 @@ class Settings:
     cool_down: float = 5.0
     log_retention: float = 3600.0
     auto_rebuild_rows: int = 50_000
+    models: dict[str, dict[str, Any] | None] = field(default_factory=dict)
+    remembered_bytes: int = 64_000_000
+    memory_bytes: int = 32_000_000
+    tally: bool = True
 
 
 _DEFAULTS = {each.name.upper(): getattr(Settings(), each.name) for each in fields(Settings)}
@@ -45,6 +49,12 @@ def _fault(name: str, value: object) -> str | None:
         return 'must be "triggers" or "signals".'
     if name == "KEY_PREFIX" and set(str(value)) & set("{}*?[]\\"):
         return "must not contain any of { } * ? [ ] \\, which Redis reads as hash tags and patterns."
+    if name == "MODELS" and isinstance(value, dict):
+        for pattern, options in value.items():
+            if not (isinstance(pattern, str) and (pattern == "*" or pattern.count(".") == 1)):
+                return f'has the pattern {pattern!r}. Write it as "*", "app.*" or "app.Model".'
+            if not isinstance(options, dict | None):
+                return f"must give {pattern!r} a dict of options, such as {{}}, or None to leave it alone."
     if name == "REPLICAS" and isinstance(value, dict):
         aliases = list(django_settings.DATABASES)
         if not all(key in aliases and each in aliases and each not in value for key, each in value.items()):

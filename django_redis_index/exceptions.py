@@ -63,6 +63,10 @@ class InTransaction(Refusal):
     code = "transaction"
 
 
+class KeptToSQL(Refusal):
+    code = "scope"
+
+
 class DatabaseUnfit(Refusal):
     code = "database"
 

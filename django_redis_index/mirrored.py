@@ -39,7 +39,7 @@ def register(model: type[models.Model], **options: Any) -> RedisIndexManager:
     """
     if not (isinstance(model, type) and issubclass(model, models.Model)) or model._meta.abstract:
         raise TypeError(f"register() takes a concrete model class, not {model!r}.")
-    registry.add(Declaration(model, options))
+    registry.add(Declaration(model, options, origin="register"))
     manager = RegisteredManager()
     manager.model, manager.name = model, "objects"
     return manager

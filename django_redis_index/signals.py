@@ -22,9 +22,10 @@ class _Signal(Signal):
         super().connect(receiver, *args, **kwargs)
 
 
-#: Redis answered a read. Arguments: queryset, using, plan, duration.
+#: A read needed no SQL. Arguments: queryset, using, source, plan, duration, and `sql`, a function that gives
+#: its text. `source` is "indexes", "remembered", "none", or "memory", which adds hit_rate and size.
 read_served = _Signal()
-#: SQL answered a read. Arguments: queryset, using, code, reason, hint, duration.
+#: SQL answered a read. Arguments: queryset, using, code, reason, hint, duration, sql.
 read_fell_back = _Signal()
 #: Rows were copied to Redis, after a commit or by catch-up. Arguments: using, rows, duration.
 rows_synced = _Signal()

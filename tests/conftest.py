@@ -9,9 +9,12 @@ from django.db import connections, transaction
 from django_redis_index import _logging, signals
 from django_redis_index.capture import migrating
 from django_redis_index.database.connection import Database
+from django_redis_index.query.execution import finding
+from django_redis_index.query.scopes import memory, remembering, versions
 from django_redis_index.sync import mirror, trimming, upkeep
 from example_project.servers import Redis
 from tests import support
+from tests.support.press import fill, mirrored
 from tests.support.scratch import Scratch
 
 _KEPT = ("auth.Permission", "contenttypes.ContentType", "django_redis_index.Feed")
@@ -56,7 +59,8 @@ def clean_slate(django_db_setup, django_db_blocker, shared_redis):
     mirror.forget()
     trimming.forget()
     _logging.forget()
-    upkeep.forget()
+    for each in (upkeep, memory, remembering, versions):
+        each.forget()
     Database._roaming.clear()
 
 
@@ -92,6 +96,13 @@ def configure(settings):
         settings.REDIS_INDEX = settings.REDIS_INDEX | options
 
     return change
+
+
+@pytest.fixture(autouse=True)
+def every_table_is_large(request, monkeypatch):
+    """Or the few rows of a test would never need an index."""
+    if not request.node.get_closest_marker("small_tables"):
+        monkeypatch.setattr(finding, "SMALL_ROWS", 0)
 
 
 @pytest.fixture
@@ -139,3 +150,13 @@ def statements(monkeypatch):
 
     monkeypatch.setattr(Database, "_execute_on", noting)
     return found
+
+
+@pytest.fixture
+def press(configure, request):
+    """The app "press", filled and mirrored by a wildcard. Only a write can end a lease."""
+    marker = request.node.get_closest_marker("redis_index")
+    configure(**{"MODELS": {"press.*": {}}, "MAX_LAG": 600} | (marker.kwargs if marker else {}))
+    fill()
+    with mirrored():
+        yield

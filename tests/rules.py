@@ -17,6 +17,7 @@ ROWS, CATCH_UP, REPLAY, EXAMINE = (
     f"sync/{name}.py" for name in ("syncing", "catchup", "replaying", "examining")
 )
 TARGETS, PG_LOG = "capture/targets.py", "database/postgresql_log.py"
+ANSWER, VERSIONS = "query/scopes/answering.py", "query/scopes/versions.py"
 FETCH = "found = self._select(partial(mirror.table.fetch, mirror.database, pks)) if pks else []"
 STEP = 'Step(b"cursor", bytes(position), bytes(reached))'
 NEWER = " or (latest and tonumber(latest) > tonumber(ticket))"
@@ -197,8 +198,31 @@ RULES = {
     "a failed catch-up gives its turn back": (
         "gives_the_turn_back",
         CATCH_UP,
-        "mirror.store.end_turn()",
-        "pass",
+        'if take_turn and views[0].own(b"void"):',
+        "if False:",
+    ),
+    "a sync moves the version": ("writers_ticket_and_its_write", WRITE, "  move_version()", ""),
+    "a replay that changes no row moves it": ("there_and_back", WRITE, "  move_version()", ""),
+    "versions, then SQL": (
+        "after_sql_has_answered",
+        ANSWER,
+        "        question.store(",
+        "        versions = self.versions.of(question.mirrors); question.store(",
+    ),
+    "versions, then the indexes": (
+        "after_the_indexes_have",
+        ANSWER,
+        "self._keeper(mirrors, versions, rows, plan)",
+        "self._keeper(mirrors, self.versions.of(mirrors, afresh=True), rows, plan)",
+    ),
+    "a version ends with its lease": ("ends_with_the_lease", VERSIONS, "max_lag - version.lease_age", "60"),
+    "a version waits for an owed void": ("is_still_read", VERSIONS, "mirror.lease.void()", "pass"),
+    "a version goes by the clock": ("not_given_twice", "store/lua/_voiding.lua", "+ 1, now())", "+ 1, 0)"),
+    "a version needs this server's lease": (
+        "restarts_from_a_snapshot",
+        "store/lua/versions.lua",
+        "granter == this",
+        "granter",
     ),
     "one reader at a time": ("one_reader_at_a_time", "store/lua/look.lua", "turn = 0", "turn = 1"),
     "a reader's work is bounded": (

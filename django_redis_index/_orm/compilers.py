@@ -5,6 +5,7 @@ iterables make the results of them.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
@@ -13,12 +14,12 @@ from typing import Any, NamedTuple, TypeVar
 from django.core.exceptions import EmptyResultSet
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 from django.db.models.sql import Query
 from django.db.models.sql.constants import MULTI, SINGLE
 
-from django_redis_index._orm import shapes
-from django_redis_index._orm.shapes import Loading, Request
+from django_redis_index._orm import reading
+from django_redis_index._orm.shapes import Hop, Loading, Request
 from django_redis_index.columns.codecs import ModelField
 from django_redis_index.exceptions import unsupported
 
@@ -30,7 +31,7 @@ class Selected(NamedTuple):
     """The columns that Django selects for one model, and for those that `select_related()` adds."""
 
     model: type[Model]
-    link: Any  # the foreign key that leads here
+    hop: Hop | None  # that leads here
     fields: tuple[ModelField, ...]
     named: bool  # only() has asked for just these
     related: tuple["Selected", ...]
@@ -43,9 +44,10 @@ class Selection(NamedTuple):
 
     select: list[Any]
     klass_info: dict[str, Any] | None
+    annotations: dict[str, int]
 
 
-NO_SELECTION = Selection([], None)
+NO_SELECTION = Selection([], None, {})
 
 
 @lru_cache(maxsize=1024)
@@ -63,21 +65,32 @@ def selected(model: type[Model], loading: Loading, alias: str) -> Selected:
 
 
 def _part(select: list[Any], info: dict[str, Any], mask: dict[ModelField, Any], deferring: bool) -> Selected:
-    if info.get("reverse") or info.get("from_parent"):
-        raise unsupported("select_related() of a reverse relation")
+    if info.get("from_parent"):
+        raise unsupported("select_related() of a child model")
+    link, hop = info.get("field"), None
+    if link and not (link.concrete and link.db_constraint):
+        raise unsupported(f"select_related({link.name!r}), whose row may be missing")
+    if link:
+        hop = Hop(link.target_field, link, False) if info["reverse"] else Hop(link, link.target_field, False)
     entries = {select[at][0].target: select[at] for at in info["select_fields"]}
     related = [
-        _part(select, each, mask.get(each["field"], {}), deferring)
+        _part(
+            select,
+            each,
+            mask.get(each["field"].remote_field if each["reverse"] else each["field"], {}),
+            deferring,
+        )
         for each in info.get("related_klass_infos", ())
     ]
     named = bool(mask) and not deferring
-    return Selected(info["model"], info.get("field"), tuple(entries), named, tuple(related), entries, info)
+    return Selected(info["model"], hop, tuple(entries), named, tuple(related), entries, info)
 
 
-def selection(root: Selected) -> Selection:
-    """For rows that have each model's `fields` in turn, a model's own before those of its related ones."""
+def selection(root: Selected, annotations: Sequence[str]) -> Selection:
+    """For rows that have each model's `fields` in turn, its own before its related ones', then these."""
     select: list[Any] = []
-    return Selection(select, _add_to(select, root))
+    info = _add_to(select, root)
+    return Selection(select, info, {name: at for at, name in enumerate(annotations, len(select))})
 
 
 def _add_to(select: list[Any], part: Selected) -> dict[str, Any]:
@@ -90,14 +103,15 @@ def _add_to(select: list[Any], part: Selected) -> dict[str, Any]:
 class Statement:
     """A read that has reached the compiler."""
 
-    def __init__(self, compiler: Any, single: bool, execute: Callable[[], object]) -> None:
+    def __init__(self, compiler: Any, single: bool, execute: Callable[[], object], chunked: bool) -> None:
+        self.chunked = chunked  # its rows may be too many to hold
         self._compiler, self.single, self._execute = compiler, single, execute
         self.query: Query = compiler.query
         self.using: str = compiler.connection.alias
 
     def request(self, any_order: bool) -> Request:
         request = (
-            shapes.single_request(self.query) if self.single else shapes.rows_request(self.query, any_order)
+            reading.single_request(self.query) if self.single else reading.rows_request(self.query, any_order)
         )
         if request.shape.loading.related:
             selected(request.shape.model, request.shape.loading, self.using)
@@ -114,16 +128,50 @@ class Statement:
             return True
         return False
 
-    def by_sql(self, instead: Query | None = None) -> object:
-        if instead is not None:
-            self._compiler.query = instead
+    def replace(self, query: Query) -> None:
+        self.query = self._compiler.query = query
+
+    def compiled(self) -> tuple[str, Sequence[object]]:
+        """The SQL and its parameters. Raises EmptyResultSet if no row can match."""
+        found: tuple[str, Sequence[object]] = self._compiler.as_sql()
+        self._compiler.compiled = found
+        return found
+
+    def text(self) -> str:
+        """For people to read."""
+        sql, params = self.query.clone().get_compiler(using=self.using).as_sql()
+        return str(sql % tuple(params))
+
+    def queryset(self) -> "QuerySet[Any]":
+        """The rows that it is about."""
+        query = getattr(self.query, "inner_query", self.query).clone()
+        if self.single:
+            query.default_cols, query.select = True, ()
+            query.set_annotation_mask(())
+        return QuerySet(query.model, query, self.using)
+
+    def selection(self) -> Selection:
+        """That of Django's own SQL."""
+        compiler = self._compiler
+        if compiler.select is None:
+            compiler.setup_query()
+        return Selection(compiler.select, compiler.klass_info, compiler.annotation_col_map)
+
+    def by_sql(self) -> object:
         return self._execute()
 
-    def answer(self, rows: Rows, columns: Selection) -> object:
-        """What `execute_sql()` returns for these rows, whose values are already loaded."""
+    def rows_by_sql(self) -> list[tuple[object, ...]]:
+        """As the driver gives them."""
+        result: Any = self._execute()
+        return [
+            tuple(row) for chunk in ([[result] if result else []] if self.single else result) for row in chunk
+        ]
+
+    def answer(self, rows: Rows, columns: Selection, *, loaded: bool) -> object:
+        """What `execute_sql()` returns for these rows. Unless they are `loaded`, Django converts them."""
         compiler = self._compiler
-        compiler.select, compiler.klass_info = columns
-        compiler.annotation_col_map, compiler.col_count, compiler.loaded = {}, len(columns.select), True
+        compiler.select, compiler.klass_info, compiler.annotation_col_map = columns
+        compiler.col_count, compiler.loaded = len(columns.select), loaded
         return (rows[0] if rows else None) if self.single else [rows]
 
 
@@ -144,6 +192,17 @@ class _Offer:
 
 
 _offer: ContextVar[_Offer | None] = ContextVar("offer", default=None)
+#: Stands in for every read that no queryset has offered.
+standing: ContextVar[Callable[[Statement], object] | None] = ContextVar("standing", default=None)
+
+
+@contextmanager
+def unoffered() -> Iterator[None]:
+    token = standing.set(None)
+    try:
+        yield
+    finally:
+        standing.reset(token)
 
 
 def offering(
@@ -159,21 +218,49 @@ def offering(
         _offer.reset(token)
 
 
+class _Captured(BaseException):
+    def __init__(self, statement: Statement) -> None:
+        self.statement = statement
+
+
+def _capture(statement: Statement) -> None:
+    raise _Captured(statement)
+
+
+def statement_of(plain: Any, counting: bool) -> Statement:
+    """What a queryset's rows or its count come to, without running them."""
+    try:
+        offering(
+            plain.model,
+            None if counting else plain.query,
+            _capture,
+            plain.count if counting else plain._iterate_all,
+        )
+    except _Captured as captured:
+        return captured.statement
+    raise unsupported("a queryset that reads in its own way")
+
+
 @cache
 def _subclass(base: Any) -> type:
     class Compiler(base):
-        loaded = False
+        loaded, compiled = False, None
 
         def execute_sql(self, result_type: str = MULTI, *args: Any, **kwargs: Any) -> object:
-            offer = _offer.get()
-            if offer and (answer := offer.answer):
+            offer, answer = _offer.get(), standing.get()
+            if offer and offer.answer:
                 single = result_type == SINGLE and offer.query is None and self.query.model is offer.model
                 if single or (result_type == MULTI and self.query is offer.query):
-                    offer.answer = None
-                    return answer(
-                        Statement(self, single, partial(super().execute_sql, result_type, *args, **kwargs))
-                    )
-            return super().execute_sql(result_type, *args, **kwargs)
+                    answer, offer.answer = offer.answer, None
+            execute = partial(super().execute_sql, result_type, *args, **kwargs)
+            if answer is None or result_type not in (MULTI, SINGLE):
+                return execute()
+            chunked = bool(args[0] if args else kwargs.get("chunked_fetch"))
+            return answer(Statement(self, result_type == SINGLE, execute, chunked))
+
+        def as_sql(self, *args: Any, **kwargs: Any) -> object:
+            compiled, self.compiled = self.compiled, None
+            return compiled or super().as_sql(*args, **kwargs)
 
         def get_converters(self, expressions: object) -> object:
             return {} if self.loaded else super().get_converters(expressions)
@@ -189,7 +276,7 @@ def hook(connection: BaseDatabaseWrapper) -> BaseDatabaseWrapper:
 
         def compiler(name: str) -> object:
             # Only while there is an offer, so that every other read has the backend's own class.
-            offered = _offer.get() is not None and name in ("SQLCompiler", "SQLAggregateCompiler")
+            offered = (_offer.get() or standing.get()) and name in ("SQLCompiler", "SQLAggregateCompiler")
             return _subclass(usual(name)) if offered else usual(name)
 
         ops.compiler = compiler

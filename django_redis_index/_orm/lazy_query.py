@@ -16,8 +16,17 @@ from django.conf import settings
 from django.db.models import Model, Q
 from django.db.models.sql import Query
 
-from django_redis_index._orm import shapes
-from django_redis_index._orm.shapes import Comparison, Grouping, Junction, Question, Request, Shape, Sort
+from django_redis_index._orm import orders, reading, shapes
+from django_redis_index._orm.shapes import (
+    Comparison,
+    Grouping,
+    Junction,
+    Question,
+    Reach,
+    Request,
+    Shape,
+    Sort,
+)
 from django_redis_index.columns.codecs import ModelField, kind_of, overrides, value_field
 
 _REFUSED = object()
@@ -188,10 +197,10 @@ def _shape(
 
 
 @lru_cache(maxsize=4096)
-def _columns(model: type[Model], names: tuple[str, ...]) -> tuple[ModelField, ...] | None:
+def _columns(model: type[Model], names: tuple[str, ...]) -> tuple[Reach, ...] | None:
     """What `values(*names)` selects, if those are different columns of the model's own."""
     fields = tuple(found[0] for name in names if "__" not in name and (found := _argument(model, name)))
-    return fields if names and len(set(fields)) == len(names) else None
+    return tuple(map(Reach, fields)) if names and len(set(fields)) == len(names) else None
 
 
 def _tests(model: type[Model], q: Q) -> tuple[tuple[str, ...], tuple[object, ...]] | None:
@@ -220,7 +229,7 @@ def _tests_of(model: type[Model], children: list[Any]) -> tuple[tuple[str, ...],
 def _order(model: type[Model], names: tuple[str, ...]) -> tuple[Sort, ...] | None:
     order: list[Sort] = []
     for name in names:
-        fields = shapes.sort_fields(model, name.removeprefix("-")) if type(name) is str else None
+        fields = orders.sort_fields(model, name.removeprefix("-")) if type(name) is str else None
         if fields is None:
             return None
         order += (Sort(field, name.startswith("-")) for field in fields)
@@ -282,7 +291,7 @@ def _argument(model: type[Model], key: str) -> tuple[ModelField, str, _Accept] |
     lookup, options = lookup if separator else "exact", model._meta
     named = (each for each in options.concrete_fields if name in (each.name, each.attname))
     field = options.pk if name == "pk" else next(named, None)
-    if field is None or field.column is None or field.generated or not shapes.is_plain_column(field):
+    if field is None or field.column is None or field.generated or not reading.is_plain_column(field):
         return None
     hooks = ("get_prep_value", "to_python", "get_lookup")
     custom = overrides(field, *hooks) or overrides(value_field(field), *hooks)
@@ -293,7 +302,7 @@ def _argument(model: type[Model], key: str) -> tuple[ModelField, str, _Accept] |
     ):
         return None
     accept = _ACCEPT.get(kind_of(field))
-    if custom or not accept or not shapes.is_standard_lookup(field.get_lookup(lookup)):
+    if custom or not accept or not reading.is_standard_lookup(field.get_lookup(lookup)):
         return None
     accept = _or_instance(field, accept) if field.is_relation else accept
     ways = {

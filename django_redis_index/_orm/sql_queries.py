@@ -8,8 +8,8 @@ from django.db.models import QuerySet
 from django.db.models.expressions import Col
 from django.db.models.sql import Query
 
+from django_redis_index._orm.orders import ordering
 from django_redis_index._orm.querysets import AnyQuerySet
-from django_redis_index._orm.shapes import ordering
 from django_redis_index.columns.codecs import ModelField
 
 

@@ -36,6 +36,8 @@ def bulk_writes() -> Iterator[None]:
 
 def deliver(mirror: Mirror, written: Collection[Written] | None, rows: int, holder: str = "") -> None:
     """Sync the rows if they are known, or else void the lease."""
+    if mirror.declaration.watched:  # which rows is no matter
+        written = ()
     if (waiting := postponed.get()) is not None:
         waiting.add(mirror)
     elif written is None or holder or not (mirror.database.sees_only_commits() and _sync(mirror, written)):
@@ -56,9 +58,9 @@ def _sync(mirror: Mirror, written: Collection[Written]) -> bool:
     pks = [each for each in written if not isinstance(each, UniqueValue)]
     try:
         claims = sync(mirror, mirror.store.live, pks, writer=True, values=values) if written else []
-        # Taking a ticket voids other fingerprints, but only in its own partition.
+        # Taking a ticket does the same, but only in its own partition.
         if len(mirror.store.live) > 1 or not claims or claims[0].others > 1:
-            mirror.store.void(others_only=True)
+            mirror.store.move_version()
     except NotServed:
         return False
     except FAULTS as error:  # the commit has happened, and the writer must hear nothing else

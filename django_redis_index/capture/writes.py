@@ -14,6 +14,7 @@ from django.db import Error
 from django_redis_index import conf
 from django_redis_index._orm import connections as orm
 from django_redis_index.capture import delivery, statements
+from django_redis_index.capture.selects import Effect, effect_of
 from django_redis_index.capture.statements import Statement, plain_table
 from django_redis_index.capture.targets import Target, Written, concerns_mirrors, parse_pks, targets_of
 from django_redis_index.capture.untriggered import record, run_logged
@@ -27,6 +28,8 @@ HOLD_SECONDS = 10.0
 #: The connections that began a transaction in this context. Async code has connections of its own,
 #: yet its SQL may run on one of these.
 _transacting: ContextVar[tuple["Writes", ...]] = ContextVar("transacting", default=())
+#: Is told of each statement in this context that does more than read.
+listener: ContextVar[Callable[[Effect], None] | None] = ContextVar("listener", default=None)
 
 
 class Expectation:
@@ -45,7 +48,7 @@ class Writes:
         self.connection, self.database = connection, database_of(connection)
         self.pending: dict[Mirror, set[Written] | None] = {}  # None: rows unknown
         self.rows = 0
-        self.wrote = False  # to any table, in this transaction
+        self.wrote = False  # to any table, or took a lock, in this transaction
         self.expectation: Expectation | None = None
         self.log_unavailable = False  # a migration is changing the log's own tables
         self.log_is_new = False  # the `migrate` that is running creates them
@@ -63,6 +66,12 @@ class Writes:
             _transacting.set((*(each for each in _transacting.get() if each.database.in_transaction()), self))
         text = sql if isinstance(sql, str) else _text_of(sql, context["cursor"].cursor)
         self._given = text
+        tell = listener.get()
+        if (tell or not self.connection.autocommit) and (effect := effect_of(text)):
+            if tell:
+                tell(effect)
+            if not self.connection.autocommit and not orm.in_test_case(self.connection):
+                self._join_transaction()
         # Every statement of the project passes here, so those that do not concern us leave at once.
         if ";" not in text:
             if text.startswith("SELECT") and "set_config" not in text and "SET_CONFIG" not in text:
@@ -207,6 +216,12 @@ class Writes:
                 for mirror in pending:
                     mirror.lease.owes_void = True
                 raise
+
+    def has_acted(self) -> bool:
+        """Whether the open transaction has written anything, or taken a lock."""
+        if self.wrote:
+            self.settle()
+        return self.wrote
 
     def has_written(self, mirror: Mirror) -> bool:
         """Whether this connection wrote something to the mirror's tables that Redis may lack."""

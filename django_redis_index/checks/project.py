@@ -13,7 +13,7 @@ from django_redis_index.database.vendors import VENDORS
 from django_redis_index.exceptions import NotServed
 from django_redis_index.mirrored import RedisIndexMixin
 from django_redis_index.query.queryset import RedisIndexQuerySet
-from django_redis_index.schema import registry
+from django_redis_index.schema import patterns, registry
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store import measuring
 
@@ -48,7 +48,10 @@ def check_settings(app_configs: AppConfigs = None, **kwargs: Any) -> list[CheckM
 
 
 def check_models(app_configs: AppConfigs = None, **kwargs: Any) -> list[CheckMessage]:
-    found: list[CheckMessage] = []
+    found: list[CheckMessage] = [
+        Error(fault.message, hint=fault.hint, id=f"django_redis_index.{fault.id}")
+        for fault in patterns.faults()
+    ]
     for each in declarations(app_configs):
         where = f"CacheGroup({each.group!r}) cannot expire on this model. " if each.group else ""
         found += [

@@ -18,6 +18,7 @@ from django_redis_index.sync import removal
 from django_redis_index.sync.mirror import Mirror, locate, primary
 
 _OLDEST_REDIS = (6, 2)
+_MAX_ALIKE = 5
 
 
 def check_databases(
@@ -36,6 +37,7 @@ def check_databases(
 
 def _about_database(database: Database, app_configs: AppConfigs) -> Iterator[CheckMessage]:
     alias = database.connection.alias
+    about: list[CheckMessage] = []
     for declaration in declarations(app_configs):
         if not router.allow_migrate_model(alias, declaration.model):
             continue
@@ -47,16 +49,28 @@ def _about_database(database: Database, app_configs: AppConfigs) -> Iterator[Che
             message = f"The user of {alias!r} may not keep the change log, so reads use SQL."
             yield warning(8, message, f"Grant it {'; '.join(lacking)}.")
             return
-        yield from _about_mirror(mirror)
+        about += _about_mirror(mirror)
+    yield from _shortened(about)
     if not app_configs and (left := removal.unclaimed(database)):
         message = f"{alias!r} still has a change log for {', '.join(left)}, which this code does not mirror."
         yield warning(9, message, "Once no older code runs, run `manage.py redis_index_remove --old`.")
 
 
+def _shortened(messages: list[CheckMessage]) -> Iterator[CheckMessage]:
+    """With a wildcard, one cause may concern a hundred models."""
+    for id in dict.fromkeys(each.id for each in messages):
+        first, *alike = (each for each in messages if each.id == id)
+        if len(alike) >= _MAX_ALIKE and all(each.hint == first.hint for each in alike):
+            first.msg, alike = f"{first.msg} The same goes for {len(alike)} more models.", []
+        yield from [first, *alike]
+
+
 def _about_mirror(mirror: Mirror) -> Iterator[CheckMessage]:
     database, model, alias = mirror.database, mirror.declaration.model, mirror.alias
+    if mirror.site.refusal and mirror.declaration.origin == "wildcard":
+        return
     if mirror.site.refusal:
-        hint = "Change that, or remove the model's mixin or registration."
+        hint = "Change that, or stop mirroring the model."
         yield warning(6, f"Reads from {alias!r} use SQL. {mirror.site.refusal}", hint, model)
         return
     head = mirror.log.head(database)

@@ -287,7 +287,8 @@ class Database(ABC):
         cases = "".join(f" WHEN %s THEN {self.catalogue_sql(*each)}" for each in feeds.values())
         marks = ", ".join(["%s"] * len(feeds))
         first = (
-            f"SELECT feed, id, row_key, NULL, NULL FROM {changes} WHERE feed = %s ORDER BY id LIMIT {limit}"
+            f"SELECT feed, id, row_key, NULL AS paused, NULL AS catalogue FROM {changes} "
+            f"WHERE feed = %s ORDER BY id LIMIT {limit}"
         )
         rows = self.execute(
             f"SELECT name, last_batch, token, paused, CASE name{cases} END FROM {table} "

@@ -1,6 +1,7 @@
 """What PostgreSQL's catalogue says of a declaration's tables."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 from django.conf import settings
@@ -26,6 +27,23 @@ _KINDS = {
     "bytea": "binary",
     "inet": "address",
 }
+_POINTS = [
+    0x20,
+    0x42,
+    0x61,
+    0x7F,
+    0xE9,
+    0x378,
+    0x7FF,
+    0x800,
+    0xD7FF,
+    0xE000,
+    0xFFFD,
+    0x10000,
+    0x1F600,
+    0x3FFF0,
+    0x10FFFD,
+]
 
 #: The oid of each name. A log beside the first table comes before the one on the search path, or each
 #: tenant would follow a shared table in a log of its own.
@@ -52,7 +70,7 @@ LATERAL (SELECT coalesce(array_agg(relkind), '{}') AS kinds,
          FROM pg_partition_tree(c.oid) JOIN pg_class ON oid = relid) AS parts
 ORDER BY at
 """
-# `bytewise` is read through JSON because the catalogue's columns for locales differ by version.
+# `locale` is read through JSON because the catalogue's columns for locales differ by version.
 _COLUMNS = """
 SELECT a.attrelid, a.attname, coalesce(base.typname, t.typname), NOT a.attnotnull,
        a.atttypid IN ('text'::regtype, 'varchar'::regtype) AND l.collisdeterministic,
@@ -61,7 +79,7 @@ SELECT a.attrelid, a.attname, coalesce(base.typname, t.typname), NOT a.attnotnul
                      WHEN 'b' THEN 'C' WHEN 'c' THEN d.datcollate
                  END
             WHEN l.collprovider = 'b' THEN 'C' WHEN l.collprovider = 'c' THEN l.collcollate
-       END IN ('C', 'POSIX') AS bytewise,
+       END AS locale, a.attcollation::regcollation::text,
        l.collname ~ '^(tr|az)' AS turkish, a.attgenerated <> ''
 FROM pg_attribute a
 JOIN pg_type t ON t.oid = a.atttypid
@@ -145,13 +163,25 @@ def _refusal(row: Sequence[Any], is_log: bool) -> str:
     return REPLICA if subscribed and is_log else ""
 
 
+def _sorts_by_bytes(database: Database, locale: str | None, collation: str) -> bool:
+    if str(locale).lower() not in ("c.utf-8", "c.utf8"):
+        return locale in ("C", "POSIX")
+    # Before glibc 2.35, some systems' C.UTF-8 put code points out of order.
+    sql = "SELECT point FROM unnest(%s::int[]) point ORDER BY chr(point) COLLATE "
+    sql += collation.replace("%", "%%")
+    return [point for (point,) in database.execute(sql, [_POINTS[::-1]])] == _POINTS
+
+
 def _dialect(database: Database, tables: dict[int, str], utf8: bool, plain_upper: bool) -> Dialect:
     columns, connection = {}, database.connection
     kinds = _KINDS if settings.USE_TZ else _KINDS | {"timestamp": "datetime"}
+    by_bytes = cache(partial(_sorts_by_bytes, database))
     found = database.execute(_COLUMNS, [list(tables)])
-    for oid, column, type, nullable, exact, bytewise, turkish, computed in found:
+    for oid, column, type, nullable, exact, locale, collation, turkish, computed in found:
         # Under a Turkish collation of its own, a column's UPPER('i') is not the 'I' of the lookup's value.
-        text = TextRules(True, bool(bytewise and utf8), True, plain_upper and not turkish)
+        text = TextRules(
+            True, bool(exact and utf8 and by_bytes(locale, collation)), True, plain_upper and not turkish
+        )
         facts = ColumnFacts((kinds.get(type, ""),), nullable, text if exact else TextRules(), computed)
         columns[tables[oid], plain_name(column)] = facts
     unique = unique_keys((tables[oid], *rest) for oid, *rest in database.execute(_UNIQUE, [list(tables)]))

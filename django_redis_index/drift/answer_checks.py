@@ -13,8 +13,10 @@ from django_redis_index.drift.audit import Audit
 from django_redis_index.exceptions import NotServed
 from django_redis_index.query import explaining
 from django_redis_index.query.queryset import RedisIndexQuerySet
+from django_redis_index.query.scopes.blocks import sql_only
 
 
+@sql_only()
 def check_answers(audit: Audit) -> None:
     """Count all rows, and per index those that compare in some way with one row. Writes void the result."""
     declaration, alias = audit.mirror.declaration, audit.mirror.alias

@@ -85,6 +85,8 @@ def _examine(
     for _ in range(_ATTEMPTS):
         try:
             audit = Audit(mirror)
+            if mirror.store.watches:
+                return audit.report, {}
             if keys is None and sample and mirror.table.count(mirror.database, sample + 1) > sample:
                 keys = _sample(audit, sample)
             if keys is None:

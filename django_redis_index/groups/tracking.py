@@ -94,7 +94,7 @@ class Tracking:
             if not column.codec.equal:  # the database finds this row under other spellings as well
                 break
             columns.append(column)
-        loaded = Loader(mirror.layout, tuple(columns), mirror.alias)(rows, mirror.alias)
+        loaded = Loader(columns, mirror.alias)(rows, mirror.alias)
         try:
             return [parts.path_of(row[: len(columns)], self.fields) for row in loaded]
         except (ValueError, ImproperlyConfigured):  # expiring too much is always safe

@@ -125,12 +125,14 @@ class Term(NamedTuple):
     descending: bool
     moves_nulls: bool = False  # NULL goes to the end where this database does not put it
 
+    def keys(self, rows: Iterable[Row]) -> list[bytes]:
+        keys, null = self.column.keys(rows), self.column.null
+        other_end = b"\xff" if null < b"\x80" else b""
+        return [other_end if key == null else key for key in keys] if self.moves_nulls else keys
+
 
 def sort(rows: list[Row], terms: Sequence[Term]) -> list[Row]:
-    for column, descending, moves_nulls in reversed(terms) if len(rows) > 1 else ():
-        keys = column.keys(rows)
-        if moves_nulls:
-            other_end = b"\xff" if column.null < b"\x80" else b""
-            keys = [other_end if key == column.null else key for key in keys]
-        rows = [rows[at] for at in sorted(range(len(rows)), key=keys.__getitem__, reverse=descending)]
+    for term in reversed(terms) if len(rows) > 1 else ():
+        keys = term.keys(rows)
+        rows = [rows[at] for at in sorted(range(len(rows)), key=keys.__getitem__, reverse=term.descending)]
     return rows

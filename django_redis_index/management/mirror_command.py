@@ -55,7 +55,7 @@ class MirrorCommand(BaseCommand):
     ) -> list[tuple[Declaration, Database]]:
         chosen = mirrors.select(labels, using)
         if not chosen and not quiet:
-            self.say("No model is mirrored. Add RedisIndexMixin to one.")
+            self.say('No model is mirrored. Set REDIS_INDEX["MODELS"], or add RedisIndexMixin to one.')
         return chosen
 
     def say(self, line: str) -> None:

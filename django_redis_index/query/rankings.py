@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from time import perf_counter
 from typing import Any, cast
 
 from django.core.exceptions import FieldDoesNotExist, FieldError
 from django.db import connections
 from django.db.models import Model
 
-from django_redis_index._orm import lazy_query, shapes, sql_queries
+from django_redis_index._orm import lazy_query, reading, sql_queries
 from django_redis_index._orm.shapes import Grouping, Request
 from django_redis_index.columns.codecs import ModelField, scale
 from django_redis_index.exceptions import NotServed, unsupported
-from django_redis_index.query import serving
-from django_redis_index.query.execution import steps
+from django_redis_index.query import reporting, serving
+from django_redis_index.query.execution import asking, steps
 from django_redis_index.query.planning.plan import Plan, Ranking
 from django_redis_index.query.sql_rankings import Totals, prepared
 from django_redis_index.sync.mirror import primary
@@ -87,25 +86,28 @@ class Leaders:
         stop: int | None,
         by_sql: Callable[[Totals], list[Any]],
     ) -> list[Any]:
-        queryset, started, grouping = self.queryset, perf_counter(), Grouping(self.field, (), self.summed)
+        queryset, grouping = self.queryset, Grouping(self.field, (), self.summed)
+        read = serving.read_of(queryset)
+        read.sql = lambda: self._totals().text(start, stop)
         try:
             query = queryset.query
-            shape, values, _, _ = lazy_query.request_of(
-                query, "ranking", grouping=grouping
-            ) or shapes.ranking_request(query, grouping)
-            read = serving.from_redis(
-                queryset, Request(shape, values, start, stop), queryset.db, partial(self._plan, place_of)
+            request = lazy_query.request_of(query, "ranking", grouping=grouping)
+            request = (request or reading.ranking_request(query, grouping))._replace(start=start, stop=stop)
+            return list(
+                steps.run(serving.from_redis(queryset, read, request, partial(self._plan, place_of)))[1]
             )
-            return list(steps.run(read)[1])
         except NotServed as refusal:
-            shards = [queryset.using(alias) for alias in self.shards] or [queryset]
-            totals = Totals([each._in_mode("") for each in shards], self.field, self.summed)
-            return serving.from_sql(queryset, refusal, started, partial(by_sql, totals))
+            serving.leave_to_sql(queryset, refusal)
+            return reporting.by_sql(read, refusal, partial(by_sql, self._totals()))
+
+    def _totals(self) -> Totals:
+        shards = [self.queryset.using(alias) for alias in self.shards] or [self.queryset]
+        return Totals([each._in_mode("") for each in shards], self.field, self.summed)
 
     def _plan(self, place_of: tuple[object] | None, request: Request, alias: str) -> Plan:
         if place_of is None and not self.shards[1:]:
-            return serving.readable_plan(request, alias)
-        plans = [serving.readable_plan(request, each) for each in [alias, *map(primary, self.shards[1:])]]
+            return asking.readable_plan(request, alias)
+        plans = [asking.readable_plan(request, each) for each in [alias, *map(primary, self.shards[1:])]]
         parts = tuple([part for plan in plans if isinstance(plan.root, Ranking) for part in plan.root.parts])
         if len({each.source.mirror.layout.fingerprint for each in parts}) > 1:
             raise unsupported("one ranking over databases of different kinds")

@@ -32,10 +32,16 @@ class Totals:
     def top(self, start: int, stop: int) -> list[tuple[Any, Any]]:
         if len(self.shards) > 1:
             return self._merged()[start:stop]
+        return [(value, self._exact(total)) for value, total in self._ranked()[start:stop]]
+
+    def text(self, start: int, stop: int | None) -> str:
+        return str(self._ranked()[start:stop].query)
+
+    def _ranked(self) -> AnyQuerySet:
         grouped = self._grouped(self.shards[0])
         # order_by() refuses an aggregate that is not annotated, and the order of ties may be one.
         sql_queries.break_ties(grouped.query, self._order(grouped))
-        return [(value, self._exact(total)) for value, total in grouped[start:stop]]
+        return grouped
 
     def rank(self, value: Any) -> int | None:
         if len(self.shards) > 1:

@@ -1,22 +1,24 @@
 """A model's `RedisIndex`, checked against the model. It knows no database yet."""
 
-import re
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from django.core.exceptions import FieldDoesNotExist, FieldError, ValidationError
 from django.db.models import ForeignKey, ManyToManyField, Model, Q, QuerySet
 
-from django_redis_index._orm import shapes
-from django_redis_index._orm.shapes import comparisons
+from django_redis_index._orm import reading, shapes
+from django_redis_index._orm.shapes import Comparison, tests
 from django_redis_index.columns.codecs import KEY_KINDS, UNINDEXED_KINDS, kind_of
 from django_redis_index.exceptions import NotServed
 from django_redis_index.indexes import Index
+from django_redis_index.schema.derived import indexes_of
+from django_redis_index.schema.secrets import is_secret, may_be_secret
 
-OPTIONS = ("indexes", "defer", "include", "condition", "partitions", "partition_by")
+OPTIONS = ("indexes", "defer", "include", "condition", "partitions", "partition_by", "rows")
 MAX_PARTITIONS = 256
-_SECRET = re.compile("crypt|fernet|cipher|secret|password|pgp|vault", re.IGNORECASE)
+#: Where a mirror was asked for. "wildcard" is a pattern in the settings, or follows from another mirror.
+Origin = Literal["class", "register", "settings", "wildcard"]
 
 
 class Fault(NamedTuple):
@@ -30,12 +32,6 @@ class Source(NamedTuple):
 
     table: str
     key: tuple[str, ...]
-
-
-def is_secret(field: Any) -> bool:
-    """A password hash, or a field that decrypts on load, going by its name, class or SQL."""
-    classes = " ".join(f"{base.__module__}.{base.__name__}" for base in type(field).__mro__)
-    return field.name == "password" or bool(_SECRET.search(classes)) or not shapes.is_plain_column(field)
 
 
 def through_keys(field: Any) -> tuple[Any, Any]:
@@ -56,20 +52,73 @@ def has_plain_links(field: Any) -> bool:
 class Declaration:
     """`group` names the cache group that this mirror only exists to expire; `on_sync` does that."""
 
-    def __init__(self, model: type[Model], options: dict[str, Any], group: str = "") -> None:
+    def __init__(
+        self, model: type[Model], options: dict[str, Any], group: str = "", origin: Origin = "class"
+    ) -> None:
         concrete: Any = model._meta.concrete_model
         self.model = concrete
         self.options = options
         self.group = group
         self.on_sync: Callable[..., None] | None = None
         self.label: str = concrete._meta.label + (f":{group}" if group else "")
-        self.indexes: list[Index] = options.get("indexes", [])
+        self.origin = origin
+        #: Redis holds only its version.
+        self.watched = options.get("rows") is False
         self.condition: Q | None = options.get("condition") or None
         self.partitions: int = options.get("partitions", 1)
         self.partition_by: str | None = options.get("partition_by")
 
     def field(self, name: str) -> Any:
         return self.model._meta.pk if name == "pk" else self.model._meta.get_field(name)
+
+    def where(self, option: str) -> str:
+        """The place in the project's code where this option goes."""
+        if self.origin == "class":
+            return f"{self.model.__name__}.RedisIndex.{option}"
+        if self.origin == "register":
+            return f"{option}=[...] in register({self.model.__name__})"
+        return f'REDIS_INDEX["MODELS"]["{self.label}"]["{option}"]'
+
+    def how_to_add(self, option: str, *items: str) -> str:
+        """A hint with the very text to paste."""
+        if self.origin != "wildcard":
+            return f"Add {' and '.join(items)} to {self.where(option)}."
+        kept = [f'"{each}"' for each in self.options.get("defer", ()) if each in self._own_names]
+        lists = {"defer": kept} | {option: [*(kept if option == "defer" else ()), *items]}
+        options = ", ".join(f'"{name}": [{", ".join(each)}]' for name, each in lists.items() if each)
+        return f'Add "{self.label}": {{{options}}} to REDIS_INDEX["MODELS"].'
+
+    @cached_property
+    def _own_names(self) -> set[str]:
+        return {each.name for each in self.model._meta.concrete_fields}
+
+    @cached_property
+    def indexes(self) -> list[Index]:
+        """In the settings, those that are listed come on top of the table's own."""
+        listed: list[Index] = list(self.options.get("indexes", []))
+        if self.origin in ("class", "register") or self.watched:
+            return listed
+        kept_out = {*map(self.field, self.options.get("defer", [])), *filter(self._kept_out, self._unasked)}
+        return list({repr(each): each for each in [*indexes_of(self.model, kept_out), *listed]}.values())
+
+    @cached_property
+    def _unasked(self) -> list[Any]:
+        names = [name for each in self.options.get("indexes", []) for name in each._names]
+        asked = set(map(self.field, [*names, *self.options.get("include", [])]))
+        return [each for each in self.model._meta.concrete_fields if each not in asked]
+
+    def _kept_out(self, field: Any) -> bool:
+        if self.origin in ("class", "register"):
+            return is_secret(field)
+        return may_be_secret(field) or kind_of(field) is None
+
+    @cached_property
+    def secret_columns(self) -> set[str]:
+        """Those that no answer in Redis may select or test."""
+        asked = self.stored_fields if not self.watched else map(self.field, self.options.get("include", []))
+        return {
+            each.column for each in set(self.model._meta.concrete_fields) - set(asked) if may_be_secret(each)
+        }
 
     @cached_property
     def _indexed_names(self) -> list[str]:
@@ -86,7 +135,7 @@ class Declaration:
         return [
             each
             for each in options.concrete_fields
-            if each in asked or not (self.group or each in deferred or is_secret(each))
+            if each in asked or not (self.group or self.watched or each in deferred or self._kept_out(each))
         ]
 
     @cached_property
@@ -116,21 +165,24 @@ class Declaration:
 
     @cached_property
     def condition_tree(self) -> shapes.Junction:
-        return shapes.conditions_of(QuerySet(self.model).filter(self.condition or Q()).query)
+        return reading.conditions_of(QuerySet(self.model).filter(self.condition or Q()).query)
 
     @cached_property
     def faults(self) -> list[Fault]:
         """Why this cannot be mirrored. Each stage relies on the one before."""
         return list(self._option_faults()) or list(self._name_faults()) or list(self._fit_faults())
 
+    def _name_of(self, option: str) -> str:
+        return f"RedisIndex.{option}" if self.origin in ("class", "register") else self.where(option)
+
     def _option_faults(self) -> Iterator[Fault]:
         def fault(name: str, hint: str) -> Fault:
-            return Fault("E001", f"RedisIndex.{name} is not valid.", hint)
+            return Fault("E001", f"{self._name_of(name)} is not valid.", hint)
 
         for name in self.options.keys() - set(OPTIONS):
             yield fault(name, f"The options are: {', '.join(OPTIONS)}.")
         for name, kind, what in (
-            ("indexes", Index, "UniqueIndex, SortedIndex, SetIndex and Leaderboard objects"),
+            ("indexes", Index, "UniqueIndex, SortedIndex, SetIndex and other index objects"),
             ("defer", str, "field names"),
             ("include", str, "field names"),
         ):
@@ -143,16 +195,22 @@ class Declaration:
             yield fault("partitions", f"Make it a whole number from 1 to {MAX_PARTITIONS}.")
         if not isinstance(self.partition_by, str | None):
             yield fault("partition_by", "Make it a field name.")
+        if not isinstance(self.options.get("rows", True), bool):
+            yield fault("rows", "Make it False to keep the rows out of Redis, or leave it out.")
+        for name in self.options.keys() - {"rows", "include"} if self.watched else ():
+            yield fault(name, "Remove it: with `rows` False, Redis holds no row.")
 
     def _name_faults(self) -> Iterator[Fault]:
         options = self.model._meta
-        in_sets = {name for index in self.indexes if index._takes_links for name in index._names}
-        for name in [*self._indexed_names, *self.options.get("defer", []), *self.options.get("include", [])]:
+        listed = self.options.get("indexes", [])
+        in_sets = {name for index in listed if index._takes_links for name in index._names}
+        indexed = [*(name for index in listed for name in index._names), *filter(None, [self.partition_by])]
+        for name in [*indexed, *self.options.get("defer", []), *self.options.get("include", [])]:
             try:
                 field = self.field(name)
             except FieldDoesNotExist:
                 field = None
-            many = field in options.many_to_many and name in in_sets and self._indexed_names.count(name) == 1
+            many = field in options.many_to_many and name in in_sets and indexed.count(name) == 1
             if field not in options.concrete_fields and not many:
                 columns = ", ".join(each.name for each in options.concrete_fields)
                 hint = f"Its columns are: {columns}. Only a SetIndex takes a many-to-many field."
@@ -162,15 +220,18 @@ class Declaration:
         for field in self.stored_fields:
             if kind_of(field) is None:
                 message = f"The type of {field.name!r} cannot be mirrored."
-                yield Fault("E003", message, f"Add {field.name!r} to RedisIndex.defer.")
+                yield Fault("E003", message, self.how_to_add("defer", repr(field.name)))
         for name in self.options.get("defer", []):
             if self.field(name) in self.stored_fields:
                 message = f"{name!r} is deferred, but the primary key, an index or `include` needs it."
-                yield Fault("E004", message, "Remove it from RedisIndex.defer.")
+                yield Fault("E004", message, f"Remove it from {self.where('defer')}.")
         yield from self._index_faults()
         yield from self._key_faults()
         try:
-            joined = any(each.path or each.transform for each in comparisons(self.condition_tree))
+            joined = any(
+                type(each) is not Comparison or each.path or each.transform
+                for each in tests(self.condition_tree)
+            )
             problem = "It reads another table, or depends on the time zone." if joined else ""
         except (NotServed, FieldError, ValidationError, TypeError, ValueError) as error:
             problem = str(error)

@@ -1,6 +1,7 @@
 """A declaration bound to a dialect: the stored form of its rows, and the fingerprint of that form."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
@@ -151,6 +152,7 @@ class Layout:
             self.partitions,
             self.partition_by and self.partition_by.name,
             *odd,
+            *["watched"] * self.declaration.watched,
         )
 
     def depends_on(self, table: str, columns: Collection[str]) -> bool:
@@ -223,6 +225,16 @@ class Layout:
             except (ValueError, OverflowError) as error:
                 raise RedisIndexError(
                     f"{self.declaration.label}.{column.name} holds a value that does not fit the field "
-                    f"({error}). Correct the row, or add the field to RedisIndex.defer."
+                    f"({error}){self._culprit(columns, column, rows)}. Correct it, or keep it out of Redis: "
+                    + self.declaration.how_to_add("defer", repr(column.field.name))
                 ) from error
         return list(zip(*table, strict=True))
+
+    def _culprit(self, columns: Sequence[Column], column: Column, rows: Sequence[Row]) -> str:
+        codec, at = column.codec, columns.index(column)
+        for row in rows if set(self.pk) <= set(columns) else ():
+            with suppress(ValueError, OverflowError):
+                if row[at] is None or (type(row[at]) in codec.accepts and [(codec.store or repr)(row[at])]):
+                    continue
+            return f", in the row {', '.join(repr(row[columns.index(each)]) for each in self.pk)}"
+        return ""

@@ -9,7 +9,7 @@ from django_redis_index.store.keys import head_prefix
 from django_redis_index.store.scripts import Call
 from django_redis_index.store.transport import transport
 
-_OF_GENERATION = re.compile(rb"(:\d+\}:)([0-9a-f]{8}):")
+_OF_GENERATION = re.compile(rb"(:\d+\}:)(w?[0-9a-f]{8}):")
 
 
 def keys(base: str, rest: str = "*") -> Iterator[bytes]:

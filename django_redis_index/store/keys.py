@@ -5,6 +5,7 @@ from django_redis_index.indexes.sets import Facet
 from django_redis_index.schema.layout import Layout
 
 MAX_SCRATCH = 48
+WATCHES = b"w"
 
 
 def head_prefix(base: str, partition: int) -> bytes:
@@ -17,6 +18,8 @@ class Generation:
 
     def __init__(self, layout: Layout, base: str, partition: int, id: bytes) -> None:
         self.layout, self.partition, self.id = layout, partition, id
+        #: It holds no rows, and only follows the log for the sake of the table's version.
+        self.watches = id.startswith(WATCHES)
         shared = head_prefix(base, partition)
         self.head, self.holds = shared + b"head", shared + b"holds"
         self.prefix = prefix = shared + id + b":"

@@ -75,3 +75,11 @@ def servers() -> list[dict[str, Any]]:
             return [client.info()]
     except (NotServed, exceptions.RedisError, exceptions.RedisClusterException, OSError):
         return []
+
+
+def room() -> int | None:
+    """The bytes that Redis has left below `maxmemory`. None if it has no limit, or does not say."""
+    found = servers()
+    if not found or not all(each.get("maxmemory") for each in found):
+        return None
+    return sum(max(0, each["maxmemory"] - each["used_memory"]) for each in found)

@@ -22,6 +22,7 @@ class Call(NamedTuple):
 
 
 LOOK, RENEW, MARK_BROKEN, EXAMINED = map(Script, ("look", "renew", "mark_broken", "examined"))
+VERSIONS, RECALL, REMEMBER = map(Script, ("versions", "recall", "remember"))
 START, SWITCH, RETIRE = (Script(name, "_generations") for name in ("start", "switch", "retire"))
 TICKET, VOID, WRITE = (Script(name, "_voiding") for name in ("ticket", "void", "write"))
 FETCH, PAGE, SEARCH, BOARD, VALUES, OVERLAP = (

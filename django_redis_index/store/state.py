@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from itertools import islice
 from math import inf
 from secrets import token_hex
-from typing import Any
+from typing import Any, NamedTuple
 
 from django_redis_index import conf
 from django_redis_index.schema.layout import Layout, digest
 from django_redis_index.store import scripts
-from django_redis_index.store.keys import Generation, head_prefix
+from django_redis_index.store.keys import WATCHES, Generation, head_prefix
 from django_redis_index.store.scripts import Call
 from django_redis_index.store.transport import transport
 
@@ -114,6 +114,14 @@ class Store:
             send(range(known, widest))
         return widest
 
+    def move_version(self) -> None:
+        """After a change that alters no stored row. Other declarations' mirrors may have its columns."""
+        self.void(others_only=True)
+
+    @property
+    def watches(self) -> bool:
+        return any(each.watches for each in self.live)
+
     def mark_broken(self, generation: Generation, why: str) -> None:
         _one(scripts.MARK_BROKEN, (generation.head,), *generation.args, why)
 
@@ -124,13 +132,13 @@ class Store:
         with transport().client() as client:
             client.hdel(self.live[0].head, b"turn:" + self.fingerprint)
 
-    def start(self, partition: int, view: View, cursor: bytes, signature: str) -> bool:
+    def start(self, partition: int, view: View, cursor: bytes, signature: str, watches: bool = False) -> bool:
         """Begin a generation, unless another was begun or went live since `view`."""
-        new, replaced = self.generation(partition, token_hex(4).encode()), view.next
+        new, replaced = self.generation(partition, WATCHES * watches + token_hex(4).encode()), view.next
         columns = self.layout.rows.header
         args = (replaced.id if replaced else b"", len(self.live), cursor, signature, columns, new.forms)
         live = view.live.id if view.live else b""
-        started: bool = _one(scripts.START, new.fixed, *new.args, *args, live)[0] == b"ok"
+        started: bool = _one(scripts.START, new.fixed, *new.args, *args, live, FILLED * watches)[0] == b"ok"
         if started and replaced:
             self._unlink(replaced)
         return started
@@ -181,6 +189,30 @@ def renew(asked: Sequence[tuple[list[View], bytes]]) -> list[set[bytes]]:
                 calls[-1].append(Call(scripts.RENEW, (*each.fixed, each.holds), args))
     replies = iter(transport().run([call for own in calls for call in own]) if any(calls) else ())
     return [{next(replies)[0] for _ in own} for own in calls]
+
+
+class Version(NamedTuple):
+    text: bytes
+    lease_age: float  # of the oldest among its partitions, in seconds
+
+
+def versions(stores: Sequence[Store]) -> list[Version | None]:
+    """In one trip. None where a partition has no lease of this server's."""
+    heads = [(each.head, store.fingerprint) for store in stores for each in store.live]
+    groups = [[each] for each in heads] if conf.settings().cluster else [heads]
+    calls = [Call(scripts.VERSIONS, *zip(*each, strict=True)) for each in groups]
+    replies = (each.split(b" ", 2) for reply in transport().run(calls) for each in reply)
+    found: list[Version | None] = []
+    for store in stores:
+        own = list(islice(replies, len(store.live)))
+        ages = [int(each[0] or -1) for each in own]
+        if min(ages) < 0:
+            found.append(None)
+            continue
+        for partition, each in enumerate(own):
+            store.moved(partition, each[1])
+        found.append(Version(b" ".join([part for each in own for part in each[1:]]), max(ages) / 1e6))
+    return found
 
 
 def _one(script: scripts.Script, keys: tuple[bytes, ...], *args: Any) -> Any:

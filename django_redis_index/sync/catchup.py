@@ -188,7 +188,8 @@ def _bring_up(
 
 
 def _is_backlog(views: list[View], poll: Poll, budget: int) -> bool:
-    live = sound_live(views)
+    if not (live := [each for each in sound_live(views) if not each.watches]):
+        return False
     cursors = [position_of(views[each.partition], each).cursor.number for each in live]
     rows = (poll.last.number - min(cursors, default=poll.last.number)) * BATCH_ROWS
     rows += poll.rows - min(

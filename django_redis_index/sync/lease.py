@@ -33,6 +33,10 @@ def from_now_on() -> Iterator[None]:
         _since.reset(token)
 
 
+def wants_every_commit() -> bool:
+    return _since.get() is not None
+
+
 class Allowance:
     """A mirror's upkeep may take a fifth of a process's time. Beyond that, SQL is the cheaper way."""
 

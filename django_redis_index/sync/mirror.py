@@ -53,6 +53,8 @@ class Mirror:
         self.home = f"{home(database, site.server)} {site.schema}" if site.server else ""
         #: The catalogue is asked again from this time.
         self.trusted_until = inf
+        #: Until this time it is taken to have too many rows to do without an index.
+        self.large_until = 0.0
         self.lease = Lease(self.store)
         #: What the mirrors have in common that one statement can poll.
         self.place = digest(*_names(database, site.tables[FEED]), site.origin, str(database.scope()))

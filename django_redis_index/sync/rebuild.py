@@ -30,11 +30,22 @@ from django_redis_index.sync.mirror import Mirror, locate
 from django_redis_index.sync.replaying import Position
 
 PAGE_ROWS = 1000
+#: A wildcard only watches a table that has more.
+UNASKED_ROWS = 100_000
 Progress = Callable[[int], object]
 
 
 def _ignore(rows: int) -> None:
     pass
+
+
+def only_watches(mirror: Mirror) -> bool:
+    """Whether a rebuild would now leave the rows out."""
+    declaration = mirror.declaration
+    return declaration.watched or (
+        declaration.origin == "wildcard"
+        and mirror.table.count(mirror.database, UNASKED_ROWS + 1) > UNASKED_ROWS
+    )
 
 
 def begin(mirror: Mirror, views: list[View], partitions: Sequence[int]) -> None:
@@ -43,7 +54,8 @@ def begin(mirror: Mirror, views: list[View], partitions: Sequence[int]) -> None:
     lacking = [number for number in partitions if not views[number].sound(views[number].next)]
     # Sealed first, so that the new generation need not replay what its fill is about to read.
     end = bytes(catchup.sealed_end(mirror)) if lacking else b""
-    started = [mirror.store.start(number, views[number], end, head.signature) for number in lacking]
+    watches = bool(lacking) and only_watches(mirror)
+    started = [mirror.store.start(each, views[each], end, head.signature, watches) for each in lacking]
     if any(started):
         logger.info("Rebuilding the mirror of %s.", mirror)
         signals.rebuild_started.send_robust(mirror.declaration.model, using=mirror.alias)

@@ -90,7 +90,13 @@ def replay(
 
     groups: dict[Position, list[Generation]] = defaultdict(list)
     for each in generations:
-        groups[position_of(views[each.partition], each)].append(each)
+        position = position_of(views[each.partition], each)
+        if not each.watches:
+            groups[position].append(each)
+        elif position != goal:  # it need not know what has changed
+            mirror.store.move_version()
+            sync(mirror, [each], [], Step(b"cursor", bytes(position), bytes(goal)))
+            _move(views, [each], goal)
     for position, group in groups.items():
         while position != goal:
             lacking = goal.cursor.number - position.cursor.number
@@ -106,6 +112,8 @@ def replay(
             if (pks := _pks(mirror, [*(each.row_keys for each in batches), *unsealed])) is None:
                 examining.mark_broken(mirror, views, group, examining.REWRITTEN)
                 break
+            if not pks:  # as for a link from NULL
+                mirror.store.move_version()
             if reached != goal:  # one transaction's rows may go on in the next batch
                 hide()
             sync(mirror, group, pks, Step(b"cursor", bytes(position), bytes(reached)), brief=brief, hide=hide)

@@ -151,7 +151,8 @@ def _following(mirror: Mirror, views: list[View], ready: Status) -> Status:
     if changes >= BEHIND_CHANGES and lag >= BEHIND_SECONDS:
         detail = "Reads use SQL until it has caught up. Run `manage.py redis_index_worker`."
         return replace(ready, state="behind", healthy=False, detail=detail)
-    return replace(ready, detail=_too_large(mirror, views))
+    watched = "Only watched: answers are remembered, and no row is in Redis." * mirror.store.watches
+    return replace(ready, detail=watched or _too_large(mirror, views))
 
 
 def _too_large(mirror: Mirror, views: list[View]) -> str:

@@ -53,13 +53,14 @@ def _decode(mirror: Mirror, generation: Generation, texts: Sequence[bytes | None
 
 def claim(mirror: Mirror, shares: Mapping[Generation, Sequence[bytes]], writer: bool = False) -> list[Claim]:
     patience = unread_after() if writer else 0
-    replies = transport().run([ticket_call(each, names, patience) for each, names in shares.items()])
+    calls = [ticket_call(each, () if each.watches else names, patience) for each, names in shares.items()]
+    replies = transport().run(calls)
     claims = []
     for (generation, names), reply in zip(shares.items(), replies, strict=True):
         if reply[0] == b"moved":
             claims += claim(mirror, {mirror.store.moved(generation.partition, reply[1]): names}, writer)
             continue
-        first = reply
+        first, names = reply, () if generation.watches else names
         texts: list[bytes | None] = []
         while reply[0] == b"ok" and len(texts := texts + reply[4]) < len(
             names
@@ -215,6 +216,8 @@ class _Sync:
         shares = {each: self._share(each, self.wanted) for each in generations}
         asked = {each: names for each, names in shares.items() if names or self.step.field or self.followed}
         self.claims = claim(mirror, asked, self.writer)
+        if self.claims and all(each.generation.watches for each in self.claims):
+            pks, self.values, self.followed = [], set(), set()
         if self.followed:
             found = self._select(partial(mirror.table.holding, mirror.database, self.followed, pks))
         else:

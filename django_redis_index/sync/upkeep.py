@@ -190,6 +190,8 @@ def _heal(mirror: Mirror, refusal: NotServed, pages: int) -> bool:
         limit > 0 and _was_broken_by_the_database(views) and not rebuild_lock(mirror.store.base).held()
     )
     rows = mirror.table.count(mirror.database, (few if replacing else limit) + 1)
+    if rows > min(few, limit) and rebuild.only_watches(mirror):
+        rows = 0
     if rows > limit and not replacing:
         raise _rest(mirror, refusal)
     # A rebuild ends only with all its generations, so one that an earlier run left behind counts too.

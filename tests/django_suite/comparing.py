@@ -7,15 +7,18 @@ from copy import copy
 from functools import wraps
 from traceback import extract_stack
 
+from django.core.exceptions import FieldError
 from django.db import connections
 from django.db.models import QuerySet
 
-from django_redis_index import NotServed
+from django_redis_index import NotServed, read_scope
 from django_redis_index.query.queryset import _with_redis
+from django_redis_index.query.scopes import memory
 from django_redis_index.schema import registry
 from tests.support.judge import facts, with_promised_ties
+from tests.support.press import listening
 
-answers, differences = Counter(), []
+answers, in_scopes, differences = Counter(), Counter(), []
 _comparing = []
 
 
@@ -56,10 +59,30 @@ def _compare(read, queryset):
     )
     if expected != again or "?" in queryset.query.order_by:  # by chance or by the clock
         return
+    _compare_in_scope(read, queryset)
     if source != "redis" and read is _rows and found[0] == expected[0] == "list":  # SQL leaves ties open
         sliced = queryset.query.is_sliced
         found, expected = (len(rows) if sliced else sorted(map(repr, rows)) for _, rows in (found, expected))
     answers[source] += 1
+    _note(source, found, expected)
+
+
+def _compare_in_scope(read, queryset):
+    """Three times, so that each source has its turn."""
+    plain = _outcome(read, _copy(queryset))
+    # Tests of invalid queries forbid the database, which the first look at a table needs.
+    for forgetting in () if plain[0] is FieldError else (False, False, True):
+        if forgetting:
+            memory.forget()
+        with listening() as sources, read_scope():
+            found, expected = _outcome(read, _copy(queryset)), plain
+        if found != plain and read is _rows and found[0] == plain[0] == "list":  # SQL leaves ties open
+            expected = _outcome(read, with_promised_ties(_copy(queryset)))
+        in_scopes.update(sources[:1])
+        _note(f"in a scope {sources}", found, expected)
+
+
+def _note(source, found, expected):
     if found != expected:
         test = next(each for each in reversed(extract_stack()) if each.name.startswith(("test", "setUp")))
         differences.append(f"{test.name}, line {test.lineno}\n  {source}: {found}\n  SQL: {expected}")

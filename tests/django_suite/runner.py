@@ -43,7 +43,11 @@ class Runner(DiscoverRunner):
         print(*comparing.differences, sep="\n")
         print(f"{answers.total():,} reads of {len(registry.everything())} models: {dict(answers)}")
         print(f"Redis answered {answers['redis']:,}. {len(comparing.differences)} differ from SQL.")
-        return bool(failures or comparing.differences or answers["redis"] < LEAST_SHARE * answers.total())
+        scoped = comparing.in_scopes
+        print(f"{scoped.total():,} reads in scopes: {dict(scoped)}")
+        unused = not all(scoped[each] for each in ("memory", "indexes", "remembered"))
+        few = answers["redis"] < LEAST_SHARE * answers.total()
+        return bool(failures or comparing.differences or few or unused)
 
     def load_tests_for_label(self, label, discover_kwargs):
         tests = iter_test_cases(super().load_tests_for_label(label, discover_kwargs))

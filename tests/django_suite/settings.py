@@ -11,6 +11,7 @@ _CONTRIB = ("contenttypes", "auth", "sessions", "sites", "admin")
 INSTALLED_APPS = [
     *(f"django.contrib.{name}" for name in _CONTRIB),
     "django_redis_index",
+    "tests.apps.press",
     "tests.apps.store",
     *SUITES,
 ]

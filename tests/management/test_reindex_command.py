@@ -37,6 +37,7 @@ def test_it_says_what_it_built():
     make_products(12)
     code, output, _ = run("reindex", "store.product", "store")
     lines = [re.sub(r"^public\.| in [\d.]+ s$", "", line) for line in output.splitlines()]
+    assert re.fullmatch(r"Expecting about [\d.]+kB\.", lines.pop(0))
     assert (code, lines) == (0, ["store.Product: 12 rows", "store.Category: 4 rows", "store.Seller: 3 rows"])
     assert len(same(Product.objects.all())) == 12
     assert run("reindex", "store", verbosity=0) == (0, "", "")
@@ -94,7 +95,7 @@ def test_an_estimate_is_close_to_what_is_then_built(monkeypatch):
     monkeypatch.setattr(estimate, "STAGE_ROWS", 1000)
     Seller.objects.bulk_create(Seller(email=f"{at:05}@example.com", name=f"{at:05}") for at in range(4000))
     mirror = mirror_of(Seller)
-    found = estimate.estimate(mirror.declaration, mirror.database)
+    found = estimate.estimate(mirror.declaration, mirror.database, 1000)
     build(Seller)
     real = measuring.memory([live(Seller)])
     assert (found.rows, found.weighed, found.memory.keys()) == (4000, 2000, real.keys())

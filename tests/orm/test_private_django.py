@@ -11,7 +11,7 @@ from django.db.models import QuerySet
 from django.db.models.signals import ModelSignal
 from django.db.models.sql import Query
 
-from django_redis_index._orm import compilers, connections, instances, querysets, shapes
+from django_redis_index._orm import compilers, connections, instances, querysets, reading
 from tests.apps.store.models import Product, Tag
 from tests.support import build, make_products
 
@@ -28,7 +28,7 @@ def test_a_query_has_no_state_that_we_do_not_know():
         for name, value in vars(Query).items()
         if not (name.startswith("__") or callable(value) or hasattr(value, "__get__"))
     }
-    assert declared | vars(Query(Product)).keys() <= shapes.KNOWN_STATE
+    assert declared | vars(Query(Product)).keys() <= reading.KNOWN_STATE
 
 
 def test_a_queryset_has_no_state_that_we_do_not_know():

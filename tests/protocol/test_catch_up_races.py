@@ -277,6 +277,7 @@ def test_a_database_that_went_back_in_time_means_a_rebuild(products, batches_sin
         "SELECT last_batch, token FROM django_redis_index_feed WHERE name = %s", [feed]
     )
     save(products[0], name="lost")
+    seal()
     drain()
     write_outside(products[0], name="restored")
     outside("DELETE FROM django_redis_index_change")

@@ -66,15 +66,13 @@ def test_a_trigger_that_is_dropped_in_the_middle_of_a_rebuild(pk):
 
 @pytest.mark.only("postgresql")
 def test_a_trigger_that_was_off_for_a_moment(pk):
-    names = [
-        name for (name,) in outside(f"SELECT tgname FROM pg_trigger WHERE tgrelid = '{TABLE}'::regclass")
-    ]
-    (name,) = (
-        each for each in names if each.startswith(tuple(mirror_of(Product).log.triggers)) and each[-1] == "r"
-    )
-    outside(f"ALTER TABLE {TABLE} DISABLE TRIGGER {name}")
+    ours = f"FROM pg_trigger WHERE tgrelid = '{TABLE}'::regclass AND NOT tgisinternal"
+    modes = outside(f"SELECT tgname, tgenabled::text {ours}")
+    outside(f"ALTER TABLE {TABLE} DISABLE TRIGGER USER")
     write_outside(pk, name="unseen")
-    outside(f"ALTER TABLE {TABLE} ENABLE ALWAYS TRIGGER {name}")
+    for name, mode in modes:
+        when = {"A": "ALWAYS", "R": "REPLICA", "O": ""}[mode]
+        outside(f"ALTER TABLE {TABLE} ENABLE {when} TRIGGER {name}")
     recovers()
 
 

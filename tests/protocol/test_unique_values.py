@@ -68,7 +68,8 @@ def test_a_value_that_another_program_has_freed_is_taken(members):
 def test_a_sync_of_one_row_takes_along_the_row_that_has_its_value_now(members, looking):
     swap("m1", "m4")
     members.filter(pk=1).update(visits=1)
-    assert [members.redis_required().get(name=name).pk for name in ("m1", "m4")] == [4, 1]
+    found = [list(members.redis_required().filter(name=name).values_list("pk")) for name in ("m1", "m4")]
+    assert found == [[(4,)], [(1,)]]
     assert looking
 
 

@@ -10,7 +10,7 @@ from django.db.models import Q, QuerySet
 from django.db.models.sql import Query
 
 from django_redis_index import NotServed
-from django_redis_index._orm import shapes
+from django_redis_index._orm.reading import rows_request
 from tests.apps.store.models import Category, Product
 from tests.support import build, expire_lease, make_products, mirror_of, outside
 from tests.support.judge import Rows, facts, same
@@ -44,7 +44,7 @@ def products(long_lease):
 )
 def test_the_request_is_that_of_the_real_query(rows):
     request = rows.on(Product.objects.redis_filter())._lazy_request()
-    real = shapes.rows_request(rows.on(QuerySet(Product)).query, any_order=False)
+    real = rows_request(rows.on(QuerySet(Product)).query, any_order=False)
     assert request._replace(values=list(request.values)) == real
 
 

@@ -5,6 +5,7 @@ from django.db.models import Q
 
 from django_redis_index import NotServed
 from django_redis_index._orm import shapes
+from django_redis_index._orm.reading import rows_request
 from django_redis_index.columns.codecs import kind_of
 from django_redis_index.columns.dialect import ColumnFacts, Dialect, TextRules
 from django_redis_index.query.planning import access
@@ -36,12 +37,15 @@ def plan(queryset, rules=BYTEWISE):
         unique[link.db_table] = {frozenset(keys)}
     layout = Layout(registry.find(queryset.model), Dialect("postgresql", columns=columns, unique=unique))
     (reading, values, *_), translator = (
-        shapes.rows_request(queryset.query, False),
+        rows_request(queryset.query, False),
         Translator(layout, "default"),
     )
     predicate = translator.predicate(split_joins(shapes.filled(reading.where, values))[0], reading.distinct)
     terms = translator.terms(reading.order, reading.backwards, predicate)
-    return access.choose(layout, predicate, terms, reading.paged)
+    chosen = access.choose(layout, predicate, terms, reading.paged)
+    if chosen.lacking:
+        raise chosen.lacking
+    return chosen
 
 
 @pytest.mark.parametrize(

@@ -192,7 +192,7 @@ def test_what_redis_cannot_answer_runs_as_sql_and_says_why(products, reads):
         (served(name__contains="7"), "unsupported", "the lookup 'contains'"),
         (served(stock__gt=F("price")), "unsupported", "an expression"),
         (served(color="red").annotate(n=F("stock") + 1), "unsupported", "the annotation 'n'"),
-        (served(color="red").order_by("category__name"), "unsupported", "ordering by 'category__name'"),
+        (served(color="red").order_by("tags__name"), "unsupported", "ordering by 'tags__name'"),
         (served(tags__name="tag 1"), "unsupported", "store.Tag"),
         (served(pk__in=[*range(10_000), products[0].pk]), "limit", "more than 1000 values"),
     ):

@@ -58,8 +58,10 @@ class Scratch(ExitStack):
         return manager
 
     def _unregister(self, declaration):
+        before = registry.everything()
         registry.remove(declaration)
+        gone = tuple(each.label for each in before if each not in registry.everything())
         database = database_of(connection)
         for feed in feeds.tables_by_feed(database):
-            if feed.endswith(declaration.label):
+            if feed.endswith(gone):
                 feeds.remove(database, feed)

@@ -9,6 +9,7 @@ from django.core.exceptions import SynchronousOnlyOperation
 from django.db import connections
 
 from django_redis_index._orm import connections as orm
+from django_redis_index._orm.shapes import Request
 from django_redis_index.capture.writes import Writes, transaction_in_context, writes_of
 from django_redis_index.exceptions import (
     DatabaseUnfit,
@@ -19,7 +20,9 @@ from django_redis_index.exceptions import (
 )
 from django_redis_index.indexes.filters import MAX_FACET_VALUES
 from django_redis_index.query.execution.steps import Steps
-from django_redis_index.query.planning.plan import Binding
+from django_redis_index.query.planning import advice
+from django_redis_index.query.planning.plan import Binding, Plan
+from django_redis_index.query.planning.planner import declaration_of, plan_for
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store import searching
 from django_redis_index.store.keys import Generation
@@ -74,6 +77,17 @@ def readable(declaration: Declaration, alias: str) -> Mirror:
     return mirror
 
 
+def readable_plan(request: Request, alias: str) -> Plan:
+    """The plan, if this connection may read every mirror in it."""
+    shape = request.shape
+    plan = plan_for(readable(declaration_of(shape.model), alias), shape)
+    for other in plan.others:
+        if readable(declaration_of(other.declaration.model), alias) is not other:
+            plan_for.cache_clear()  # a related table has changed, or this is another tenant's
+            return readable_plan(request, alias)
+    return plan
+
+
 def renew(mirror: Mirror, wait: bool, asked: float, aging: bool = False) -> NotServed | None:
     try:
         if wait or mirror.lease.renewed <= asked:  # tasks that find no lease together queue for one thread
@@ -100,14 +114,15 @@ def ask(
     renewals = 3 if wait else 1
     for _ in range(7):
         asked, calls, unchecked = monotonic(), [], {}
-        for number in partitions:
-            generation = live[number]
+        for generation in (asked_of := [live[number] for number in partitions]):
             if not (proof := lease.recently_checked(generation, asked)):
-                proof, unchecked[number] = lease.longest_age(asked), generation
+                proof, unchecked[generation.partition] = lease.longest_age(asked), generation
             calls.append(build(generation, proof))
         replies: list[Reply] = yield calls
         if len(replies) == 1 and replies[0][0] == 0 and not unchecked and b"!" not in replies[0][1]:
             return replies
+        if any(each.watches and reply[0] != b"moved" for each, reply in zip(asked_of, replies, strict=True)):
+            raise advice.only_watched(mirror.declaration)
         mirror.neighbours[mirror] = asked
         aging, words = False, set()
         for number, reply in zip(partitions, replies, strict=True):

@@ -4,11 +4,13 @@ from __future__ import annotations  # or those of inner functions are evaluated 
 
 from collections.abc import Sequence
 from functools import partial
+from time import monotonic
 
 from django_redis_index.columns.column import Row
-from django_redis_index.exceptions import NoLease, PastLimit, Unsupported
-from django_redis_index.indexes.filters import single_values
+from django_redis_index.exceptions import NoIndex, NoLease, PastLimit, Unsupported
+from django_redis_index.indexes.filters import Scan, single_values
 from django_redis_index.indexes.predicates import Leaf, select, sort
+from django_redis_index.indexes.ranges import EVERYTHING
 from django_redis_index.query.execution.asking import ask
 from django_redis_index.query.execution.steps import Steps, together
 from django_redis_index.query.planning import advice
@@ -21,6 +23,9 @@ from django_redis_index.store.searching import MAX_ROWS, Lag, SearchCall
 from django_redis_index.sync.mirror import Mirror
 
 MAX_JOINED = 100
+#: A table, or a partition, of up to so many rows needs no index.
+SMALL_ROWS = 200
+_STAYS_LARGE = 60.0
 MAX_OFFSET = 2**31
 
 
@@ -52,7 +57,7 @@ def rows(find: Find, binding: Binding, start: int, stop: int | None) -> Steps[li
     if find.semijoins:
         yield from join_keys(find, binding)
     access, mirror = find.access(binding), find.mirror
-    if access.names is not None or access.probes:
+    if access.names is not None or access.probes or access.lacking:
         return sort((yield from _all_rows(find, binding, access)), access.terms)[start:stop]
     # Each partition gives its best rows up to the end of the page, and the page is cut from them all.
     alone = len(access.partitions) == 1
@@ -88,7 +93,7 @@ def count(find: Find, binding: Binding) -> Steps[int]:
     if find.semijoins:
         yield from join_keys(find, binding)
     access, mirror = find.access(binding), find.mirror
-    if access.names is not None or access.probes:
+    if access.names is not None or access.probes or access.lacking:
         return len((yield from _all_rows(find, binding, access)))
     try:
         if access.scan and access.scan.whole and (values := single_values(access.filter)):
@@ -158,6 +163,10 @@ def fetch(
 
 def _all_rows(find: Find, binding: Binding, access: Access) -> Steps[list[Row]]:
     mirror = find.mirror
+    if access.lacking:
+        return select(
+            find.predicate(binding), (yield from _small_table(mirror, access, access.lacking, binding))
+        )
     if access.names is not None:
         found = yield from fetch(mirror, access.names, access.partitions, binding)
     else:
@@ -167,3 +176,16 @@ def _all_rows(find: Find, binding: Binding, access: Access) -> Steps[list[Row]]:
         if not len(found) == len(spellings) == access.probes:
             raise Unsupported("No row is spelled exactly so, and the database's collation may match others.")
     return select(find.predicate(binding), found) if access.tested else found
+
+
+def _small_table(mirror: Mirror, access: Access, lacking: NoIndex, binding: Binding) -> Steps[list[Row]]:
+    if not SMALL_ROWS or monotonic() < mirror.large_until:
+        raise lacking
+    whole = partial(searching.page_call, Scan(mirror.layout.sorted[0], [EVERYTHING]), 0, SMALL_ROWS, True)
+    try:
+        replies = yield from ask(mirror, access.partitions, whole, binding)
+    except PastLimit:
+        mirror.large_until = monotonic() + _STAYS_LARGE
+        raise lacking from None
+    binding.small = True
+    return [row for reply in replies for row in mirror.layout.rows.decode(reply[-1])]

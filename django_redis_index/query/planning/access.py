@@ -9,6 +9,7 @@ from itertools import product
 from math import prod
 
 from django_redis_index.columns.column import Column
+from django_redis_index.exceptions import NoIndex
 from django_redis_index.indexes.filters import (
     MAX_RANGES,
     Combined,
@@ -55,8 +56,12 @@ class Access:
     #: The scan must find this many rows, or the database may know more spellings.
     probes: int = 0
     tested: bool = False
+    #: No index helps. That is no matter if the table is small: then Python tests every row.
+    lacking: NoIndex | None = None
 
     def explain(self, counting: bool) -> str:
+        if self.lacking:
+            return "take every row of this small table, then filter and sort them in Python"
         if self.names is not None:
             return f"fetch {plural(len(self.names), 'row')} by primary key"
         if (scan := self.scan) is None:
@@ -126,7 +131,7 @@ def _add_candidates(layout: Layout, chosen: Access, predicate: Predicate) -> Non
         if chosen.sources == [chosen.filter]:
             chosen.filter = None
         if not chosen.sources and not chosen.filter:
-            raise advice.no_index(layout, predicate, chosen.terms)
+            chosen.lacking = advice.no_index(layout, predicate, chosen.terms)
 
 
 def _inexact(layout: Layout, predicate: Predicate) -> Filter | None:

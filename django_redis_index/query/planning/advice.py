@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from django_redis_index.columns.codecs import ModelField, kind_of
 from django_redis_index.columns.column import Column
 from django_redis_index.exceptions import NoIndex, Unsupported, unsupported
 from django_redis_index.indexes import KINDS, Index
 from django_redis_index.indexes.kind import Wish
 from django_redis_index.indexes.leaderboards import Board
 from django_redis_index.indexes.predicates import Leaf, Predicate, Term, conjuncts, leaves
+from django_redis_index.schema.declaration import Declaration
 from django_redis_index.schema.layout import Layout
 
 _BINARY = {
@@ -18,9 +20,7 @@ _BINARY = {
 
 
 def add_hint(layout: Layout, *indexes: Index) -> str:
-    return (
-        f"Add {' and '.join(map(repr, indexes))} to {layout.declaration.model.__name__}.RedisIndex.indexes."
-    )
+    return layout.declaration.how_to_add("indexes", *map(repr, indexes))
 
 
 def _hint(layout: Layout, wish: Wish) -> str:
@@ -70,13 +70,32 @@ def no_links(layout: Layout, name: str) -> NoIndex:
     )
 
 
+def stored(layout: Layout, field: ModelField) -> Column:
+    """The field's column. Raises NotServed if Redis does not hold it."""
+    if (column := layout.column(field)).position < 0:
+        raise not_stored(layout, column)
+    return column
+
+
 def not_stored(layout: Layout, column: Column) -> NoIndex:
-    name, model = column.field.name, layout.declaration.model.__name__
-    deferred = name in layout.declaration.options.get("defer", ())
-    hint = (
-        f"Remove it from {model}.RedisIndex.defer." if deferred else f"List it in {model}.RedisIndex.include."
-    )
-    return NoIndex(f"{layout.declaration.label}: {name!r} is kept out of Redis.", hint)
+    name, declaration = column.field.name, layout.declaration
+    if kind_of(column.field) is None:
+        hint = ""
+    elif name in declaration.options.get("defer", ()) and declaration.origin != "wildcard":
+        hint = f"Remove it from {declaration.where('defer')}."
+    elif name in declaration.options.get("defer", ()):
+        hint = f'Add "{declaration.label}": {{}} to REDIS_INDEX["MODELS"].'
+    else:
+        hint = declaration.how_to_add("include", f'"{name}"')
+    return NoIndex(f"{declaration.label}: {name!r} is kept out of Redis.", hint)
+
+
+def only_watched(declaration: Declaration) -> Unsupported:
+    if declaration.watched and declaration.origin != "wildcard":
+        hint = "Remove its option `rows`."
+    else:
+        hint = f'Add "{declaration.label}": {{}} to REDIS_INDEX["MODELS"], and run `manage.py reindex`.'
+    return Unsupported(f"{declaration.label} is only watched, so Redis has none of its rows.", hint)
 
 
 def incomparable(layout: Layout, column: Column, what: str) -> Unsupported:

@@ -4,7 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from django_redis_index._orm.shapes import Comparison, Condition, Hop, Junction, Linked, Sort, comparisons
+from django_redis_index._orm.shapes import (
+    Comparison,
+    Condition,
+    Hop,
+    Junction,
+    Sort,
+    Subquery,
+    tests,
+)
 from django_redis_index.columns.codecs import ModelField
 from django_redis_index.columns.column import Column
 from django_redis_index.exceptions import NotServed, Unsupported, unsupported
@@ -27,9 +35,13 @@ def factors(node: Condition) -> Iterator[Condition]:
 
 def split_joins(where: Junction) -> tuple[list[Condition], dict[Hop, Junction]]:
     """The model's own conditions, and per foreign key those that are about the other model alone."""
-    own, joined = [], defaultdict(list)
+    own: list[Condition] = []
+    joined: dict[Hop, list[Condition]] = defaultdict(list)
     for factor in factors(where):
-        hops = {test.path[0] if test.path and not test.path[0].many else None for test in comparisons(factor)}
+        hops = {
+            t.path[0] if type(t) is Comparison and t.path and t.path[0].forward else None
+            for t in tests(factor)
+        }
         hop = hops.pop() if len(hops) == 1 else None
         if hop and hop.inner:
             joined[hop].append(_across(factor))
@@ -39,7 +51,7 @@ def split_joins(where: Junction) -> tuple[list[Condition], dict[Hop, Junction]]:
             )
         else:
             own.append(factor)
-    return own, {hop: Junction(tuple(tests)) for hop, tests in joined.items()}
+    return own, {hop: Junction(tuple(parts)) for hop, parts in joined.items()}
 
 
 def _across(node: Any) -> Any:
@@ -79,7 +91,7 @@ class Translator:
     def column(self, field: ModelField, path: tuple[Hop, ...]) -> Column:
         if not path:
             return self.layout.column(field)
-        column = self.layout.many.get((path[0].field, field)) if len(path) == 1 else None
+        column = self.layout.many.get((path[0].far, field)) if len(path) == 1 else None
         if column is not None:
             return column
         model = self.layout.declaration.model
@@ -88,15 +100,19 @@ class Translator:
                 raise no_links(self.layout, many.name)
         raise unsupported(f"a condition on {field.model._meta.label} through a relation to many rows")
 
+    def require_own(self, own: Iterable[Condition]) -> None:
+        """Raises NotServed unless the conditions are about this mirror's columns and links."""
+        for test in tests(Junction(tuple(own))):
+            test = _as_link(test) if isinstance(test, Subquery) else test
+            self.column(test.field, test.path)
+
     def _node(self, node: Condition, negated: bool, decisive: bool) -> Predicate:
         if isinstance(node, Comparison):
             if negated and node.path:
                 raise unsupported("this negation of a many-to-many condition")
             return self.lookups.translate(self.column(node.field, node.path), node, negated, decisive)
-        if isinstance(node, Linked):
-            test = node.comparison
-            if test.lookup not in ("exact", "in"):
-                raise unsupported(f"excluding by {test.lookup} on a relation")
+        if isinstance(node, Subquery):
+            test = _as_link(node)
             return self.lookups.translate(self.column(test.field, test.path), test, negated, False)
         negated ^= node.negated
         return combine([self._node(child, negated, False) for child in node.children], node.any != negated)
@@ -110,30 +126,39 @@ class Translator:
                 single = test.lookup == "exact" or (test.lookup == "isnull" and test.value)
                 single = single or (test.lookup == "in" and len(set(test.value)) < 2)
                 if not (
-                    single
-                    and test is factor
-                    and self.layout.dialect.is_unique(test.path[0].field, test.field)
+                    single and test is factor and self.layout.dialect.is_unique(test.path[0].far, test.field)
                 ):
                     raise unsupported("a many-to-many condition that can repeat rows", "Add .distinct().")
 
     def terms(self, order: Iterable[Sort], backwards: bool, predicate: Predicate) -> tuple[Term, ...]:
         """The order, made total by the pk, less the columns that cannot vary."""
-        tests = {each.column: each for each in conjuncts(predicate) if type(each) is Leaf}
-        settled = {column for column, test in tests.items() if test.finite and len(test.points) == 1}
-        if any(column.unique and tests[column].holds(column.null) is False for column in settled):
+        known = {each.column: each for each in conjuncts(predicate) if type(each) is Leaf}
+        settled = {column for column, test in known.items() if test.finite and len(test.points) == 1}
+        if any(column.unique and known[column].holds(column.null) is False for column in settled):
             return ()
         terms, descending = [], backwards
-        for field, descending, nulls_first in order:
+        for field, descending, nulls_first, _ in order:
             column = self.layout.column(field)
             if column in settled or settled.issuperset(self.layout.pk):
                 continue
             if not column.codec.ordered:
                 raise incomparable(self.layout, column, "ordering by")
             usual = self.layout.dialect.nulls_last == descending
-            nullable = column.nullable and (column not in tests or tests[column].holds(column.null))
+            nullable = column.nullable and (column not in known or known[column].holds(column.null))
             terms.append(Term(column, descending, nullable and nulls_first not in (None, usual)))
             settled.add(column)
         return (*terms, *(Term(column, descending) for column in self.layout.pk if column not in settled))
+
+
+def _as_link(node: Subquery) -> Comparison:
+    """Django excludes by a many-to-many field with a subquery of its table."""
+    hop = Hop(node.outer.field, node.inner.field, True)
+    parts = list(factors(node.where))
+    joined = node.outer.path or node.inner.path or getattr(hop.far, "target_field", None) != hop.near
+    for test in parts if len(parts) == 1 and not joined else ():
+        if isinstance(test, Comparison) and test.lookup in ("exact", "in") and not test.path:
+            return test._replace(path=(hop,))
+    raise unsupported("a subquery")
 
 
 def _implies(premise: Predicate, conclusion: Predicate) -> bool:

@@ -7,24 +7,21 @@ from django.db import connections
 
 from django_redis_index._orm.instances import value_converter
 from django_redis_index.columns.column import Column, Row
-from django_redis_index.query.planning import advice
-from django_redis_index.schema.layout import Layout
 
 
 class Loader:
-    """Picks columns from stored rows and converts them."""
+    """Picks columns from stored rows and converts them.
 
-    def __init__(self, layout: Layout, columns: tuple[Column, ...], alias: str) -> None:
-        for column in columns:
-            if column.position < 0:
-                raise advice.not_stored(layout, column)
-        self.columns, self.names = columns, tuple(column.name for column in columns)
-        self.positions = [column.position for column in columns]
-        self.leading = self.positions == list(range(len(columns)))
-        self.loads = [(at, column.codec.load) for at, column in enumerate(columns) if column.codec.load]
-        converters = [
-            (at, value_converter(column.field, connections[alias])) for at, column in enumerate(columns)
-        ]
+    With `picked`, the rows have just these columns, and None stands for a value that is ready.
+    """
+
+    def __init__(self, columns: Sequence[Column | None], alias: str, *, picked: bool = False) -> None:
+        own = [(at, column) for at, column in enumerate(columns) if column]
+        self.width = len(columns)
+        self.positions = list(range(self.width)) if picked else [column.position for _, column in own]
+        self.leading = self.positions == list(range(self.width))
+        self.loads = [(at, column.codec.load) for at, column in own if column.codec.load]
+        converters = [(at, value_converter(column.field, connections[alias])) for at, column in own]
         self.converters = [(at, c) for at, c in converters if c]
 
     def __call__(self, stored: Sequence[Row], alias: str) -> Sequence[Row]:
@@ -43,7 +40,3 @@ class Loader:
             for row in picked:
                 row[at] = convert(row[at], connection)
         return picked
-
-    def exactly(self, stored: Sequence[Row], alias: str) -> list[Row]:
-        width = len(self.columns)
-        return [row[:width] for row in self(stored, alias)]

@@ -1,18 +1,18 @@
 """A plan: a small tree that is built from a shape with no I/O, and explains itself."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from django_redis_index._orm.compilers import NO_SELECTION, Selection
-from django_redis_index._orm.shapes import Condition, Sort, filled
+from django_redis_index._orm.shapes import Comparison, Condition, Sort, filled
 from django_redis_index.columns.codecs import ModelField
-from django_redis_index.columns.column import Column
-from django_redis_index.exceptions import NoIndex
+from django_redis_index.columns.column import Column, Row
+from django_redis_index.exceptions import AboutTheQuery, NoIndex
 from django_redis_index.indexes.filters import Filter
 from django_redis_index.indexes.leaderboards import Board, scope_of
-from django_redis_index.indexes.predicates import TRUE, Leaf, Predicate, combine
+from django_redis_index.indexes.predicates import TRUE, Leaf, Predicate, Term, combine
 from django_redis_index.indexes.sets import Facet
 from django_redis_index.indexes.sorted import Sorted
 from django_redis_index.query.planning import access, advice, templates
@@ -28,8 +28,10 @@ class Binding:
 
     values: Sequence[Any]
     wait: bool = False  # for a lease, rather than leave the read to SQL
-    keys: dict["Semijoin", Leaf] = field(default_factory=dict)
+    keys: dict["Keys", Leaf] = field(default_factory=dict)
     chosen: dict["Find", Access] = field(default_factory=dict)
+    took: dict["Either", "Node"] = field(default_factory=dict)
+    small: bool = False  # a table was read whole
     lacking: list[Column] = field(default_factory=list)  # in the mirrors that were asked
 
 
@@ -46,17 +48,22 @@ class Find:
     paged: bool = False
     not_null: Column | None = None
     any_mirrored_row: bool = False  # the query need not imply the declaration's condition
+    keyed: "Keys | None" = None
     _template: templates.Template | None = None
     _likely: Sorted | None = None
     _learned: Access | None = None  # what the template was made from. It explains all that that makes.
     _explained: dict[bool, str] = field(default_factory=dict, init=False)
+
+    @property
+    def given(self) -> tuple["Keys", ...]:
+        return (*self.semijoins, self.keyed) if self.keyed else self.semijoins
 
     def predicate(self, binding: Binding) -> Predicate:
         conditions = [filled(each, binding.values) for each in self.conditions]
         translator = Translator(self.mirror.layout, self.mirror.alias)
         parts = [translator.predicate(conditions, self.distinct, self.any_mirrored_row)]
         # Only Redis can supply the keys. Until it has, one stands in for them.
-        parts += (binding.keys.get(each) or Leaf(each.column, {b"\x80": None}) for each in self.semijoins)
+        parts += (binding.keys.get(each) or Leaf(each.column, {b"\x80": None}) for each in self.given)
         if self.not_null:
             parts.append(Leaf(self.not_null, {self.not_null.null: None}, negated=True))
         return combine(parts) if len(parts) > 1 else parts[0]
@@ -79,7 +86,7 @@ class Find:
         if chosen.scan:
             self._likely = None if chosen.filter or chosen.scan.whole else chosen.scan.index
         # Values that contradict each other say nothing about the shape.
-        if not self._learned and chosen.names != [] and not (self.semijoins or self.not_null):
+        if not self._learned and chosen.names != [] and not (self.given or self.not_null or chosen.lacking):
             self._template, self._learned = (
                 templates.learn(layout, self.conditions, binding.values, chosen),
                 chosen,
@@ -88,6 +95,8 @@ class Find:
 
     def explain(self, binding: Binding, counting: bool = False) -> list[str]:
         chosen, total = binding.chosen.get(self) or self.access(binding), self.mirror.layout.partitions
+        if chosen.lacking and not binding.small:
+            raise chosen.lacking
         known = self._explained if chosen is self._learned else {}
         if counting not in known:
             spread = f" in {len(chosen.partitions)} of {total} partitions" if total > 1 else ""
@@ -99,45 +108,116 @@ class Find:
 
 
 @dataclass(eq=False)
-class Semijoin:
-    """A condition on a related model, turned into the keys that meet it."""
+class Keys:
+    """A column whose values come from other rows."""
 
     column: Column
+
+
+@dataclass(eq=False)
+class Semijoin(Keys):
+    """A condition on a related model, turned into the keys that meet it."""
+
     source: Find
     target: Column
 
 
 @dataclass(eq=False)
-class Join:
-    """A `select_related()`: for each row, the other mirror's row that its foreign key names."""
+class Project:
+    """One mirror's stored rows."""
 
-    link: Column
-    mirror: Mirror
-    loader: Loader
-    joins: tuple["Join", ...]
-
-    @property
-    def width(self) -> int:
-        return len(self.loader.columns) + sum(each.width for each in self.joins)
+    source: Find
 
     def explain(self, binding: Binding) -> list[str]:
-        own = f"fetch each {self.link.field.name} by primary key ({self.mirror.declaration.label})"
-        return [own, *(step for each in self.joins for step in each.explain(binding))]
+        return self.source.explain(binding)
+
+
+class Cell(NamedTuple):
+    """A column in one of the tables of a `Joined`."""
+
+    table: int
+    column: Column
 
 
 @dataclass(eq=False)
-class Project:
-    """Some columns of the rows, loaded, and after them those of the joined rows."""
+class Join:
+    """For each row so far, the rows of another table that have its value."""
 
-    source: Find
-    loader: Loader
-    joins: tuple[Join, ...] = ()
+    table: int
+    source: Find  # keyed
+    by: Cell
+    optional: bool  # a LEFT JOIN
+    certain: bool  # a value that finds no row shows that the other mirror lags
 
     def explain(self, binding: Binding) -> list[str]:
-        return [
-            *self.source.explain(binding),
-            *(step for each in self.joins for step in each.explain(binding)),
-        ]
+        source = self.source
+        if source.keyed and (source.keyed.column,) == source.mirror.layout.pk and not source.conditions:
+            return [
+                f"fetch each {self.by.column.field.name} by primary key ({source.mirror.declaration.label})"
+            ]
+        return source.explain(binding)
+
+
+@dataclass(eq=False)
+class Existence:
+    """Whether a subquery has the cell's value among its own."""
+
+    by: Cell
+    source: "Joined"  # keyed, with those values as its one output
+
+
+class Test(NamedTuple):
+    """A comparison that Python makes on joined rows."""
+
+    cell: Cell
+    mirror: Mirror
+    comparison: Comparison
+
+
+class Tests(NamedTuple):
+    children: tuple["Test | Tests | Existence", ...]
+    any: bool = False
+    negated: bool = False
+
+    def subqueries(self) -> Iterator[Existence]:
+        for child in self.children:
+            if not isinstance(child, Test):
+                yield from child.subqueries() if isinstance(child, Tests) else [child]
+
+
+_NO_TESTS = Tests(())
+
+
+class Raw(NamedTuple):
+    """A cell as the driver would give it."""
+
+    cell: Cell
+
+
+@dataclass(eq=False)
+class Joined:
+    """Rows of several tables. From the first, each tier of joins takes one round trip."""
+
+    mirrors: tuple[Mirror, ...]  # per table
+    first: int
+    source: Find
+    outputs: tuple[Cell | Raw | Tests, ...]
+    seed: "Joined | None" = None  # gives the keys of `source`
+    tiers: Sequence[Sequence[Join]] = ()
+    where: Tests = _NO_TESTS
+    distinct: Sequence[Cell] = ()
+    #: None if `source` has the order and every condition, and so can take the slice.
+    order: Sequence[tuple[int, Term]] | None = None
+    later: Sequence[Sequence[Join]] = ()  # joins that neither drop nor repeat a row
+
+    def explain(self, binding: Binding) -> list[str]:
+        found = [*(self.seed.explain(binding) if self.seed else ()), *self.source.explain(binding)]
+        found += (step for tier in self.tiers for join in tier for step in join.explain(binding))
+        found += (step for each in self.where.subqueries() for step in each.source.explain(binding))
+        found += ["join and sort them in Python" if self.tiers else "sort them in Python"] * bool(self.order)
+        found += (step for tier in self.later for join in tier for step in join.explain(binding))
+        asked = Tests(tuple(each for each in self.outputs if isinstance(each, Tests)))
+        return found + [step for each in asked.subqueries() for step in each.source.explain(binding)]
 
 
 class Share(NamedTuple):
@@ -215,7 +295,7 @@ class Groups:
 class Count:
     """The number of rows or groups in the slice. With `any`, only whether there is one."""
 
-    source: Find | Groups
+    source: Find | Groups | Joined
     any: bool = False
 
     def explain(self, binding: Binding) -> list[str]:
@@ -231,10 +311,27 @@ class Count:
 class Aggregates:
     """One row: of counts, and of the first value in some order."""
 
-    parts: tuple[Count | Project, ...]
+    parts: tuple["Count | First", ...]
 
     def explain(self, binding: Binding) -> list[str]:
         return [step for part in self.parts for step in part.explain(binding)]
+
+
+@dataclass(eq=False)
+class First(Project):
+    loader: Loader
+
+
+@dataclass(eq=False)
+class Totals:
+    """One row of aggregates, worked out in Python. The source has an output for each that has a column."""
+
+    source: Joined
+    functions: tuple[tuple[str, Column | None], ...]
+    loader: Loader
+
+    def explain(self, binding: Binding) -> list[str]:
+        return [*self.source.explain(binding), "add them up in Python"]
 
 
 @dataclass(eq=False)
@@ -248,16 +345,43 @@ class Ranking:
         return [step for part in self.parts for step in part.explain(binding)]
 
 
-Node = Project | Groups | Count | Aggregates | Ranking
+@dataclass(eq=False)
+class Either:
+    """Ways to the same rows. Which is within the limits depends on the data, so each is tried in turn."""
+
+    ways: tuple["Node", ...]
+
+    def explain(self, binding: Binding) -> list[str]:
+        refusals = []
+        for way in [binding.took[self]] if self in binding.took else self.ways:
+            try:
+                return way.explain(binding)
+            except AboutTheQuery as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
+
+
+Node = Project | Joined | Groups | Count | Aggregates | Totals | Ranking | Either
 
 
 class Plan(NamedTuple):
     root: Node
     others: tuple[Mirror, ...] = ()  # that it reads besides the model's own
-    selection: Selection = NO_SELECTION
     #: Those that it tests, sorts or groups by.
     compared: frozenset[ModelField] = frozenset()
+    loader: Loader | None = None  # for the root's rows, unless they are loaded already
+    selection: Selection = NO_SELECTION
+    names: tuple[str, ...] = ()  # of the attributes, where the rows are the model's own
+    #: A column that Django would load, and that its instances lack.
+    defers: tuple[Mirror, Column] | None = None
 
     def explain(self, binding: Binding) -> str:
         """Raises NotServed if no index serves these values."""
         return "; then ".join(self.root.explain(binding))
+
+    def loaded(self, rows: Sequence[Row], using: str) -> Sequence[Row]:
+        """The root's rows as the results need them."""
+        if self.loader is None:
+            return rows
+        rows, width = self.loader(rows, using), self.loader.width
+        return rows if self.selection.klass_info else [row[:width] for row in rows]

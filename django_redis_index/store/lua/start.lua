@@ -2,7 +2,7 @@
 -- KEYS: its fixed keys
 -- ARGV: fingerprint, generation, the unfinished generation that it replaces or '', partitions, cursor,
 --       signature, column names, per key after the head: h(ash), z(set), t(ombstones) or b(itmap),
---       and the generation that was live when the caller looked or ''
+--       the generation that was live when the caller looked or '', and the fill position
 -- Returns: {'ok'} or {'overtaken'}
 local replaced, entry = ARGV[3], fingerprint .. '/' .. ARGV[4]
 local state = call('HMGET', head, 'next:' .. fingerprint, 'live:' .. fingerprint)
@@ -25,5 +25,5 @@ if not string.find(mirrors, entry, 1, true) then
 end
 forget(replaced)
 call('HSET', head, 'next:' .. fingerprint, generation, 'cursor:' .. generation, ARGV[5],
-  'fill:' .. generation, '', 'signature:' .. generation, ARGV[6], 'seen:' .. fingerprint, digits(now()))
+  'fill:' .. generation, ARGV[10], 'signature:' .. generation, ARGV[6], 'seen:' .. fingerprint, digits(now()))
 return {'ok'}

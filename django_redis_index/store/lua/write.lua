@@ -239,6 +239,9 @@ for _ = 1, section()[1] do
   end
 end
 
+if #names > 0 and ARGV[6] ~= 'fill' then
+  move_version()
+end
 if ARGV[6] ~= '' then
   call('HSET', head, step, ARGV[8])
 end

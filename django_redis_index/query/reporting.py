@@ -1,0 +1,95 @@
+"""Tells signals and the log who has answered a read."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import TypeVar
+
+from django.db.models import Model
+from django.dispatch import Signal
+
+from django_redis_index import signals
+from django_redis_index._logging import report
+from django_redis_index._orm import compilers
+from django_redis_index._orm.compilers import Statement
+from django_redis_index._orm.querysets import AnyQuerySet
+from django_redis_index._orm.shapes import Shape
+from django_redis_index.exceptions import AboutTheQuery, NotServed
+from django_redis_index.query.planning.plan import Binding, Plan
+from django_redis_index.schema import registry
+from django_redis_index.sync import trimming
+from django_redis_index.sync.mirror import primary
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Read:
+    """It has a queryset, a statement or both."""
+
+    model: type[Model]
+    using: str
+    queryset: "AnyQuerySet | None" = None
+    statement: Statement | None = None
+    shape: Shape | None = None
+    alias: str = ""  # of the mirror, where a router has its own idea of that
+    sql: Callable[[], str] | None = None  # where neither of the two gives it
+    started: float = field(default_factory=perf_counter)
+
+    def as_sql(self) -> str:
+        if self.sql:
+            return self.sql()
+        return self.statement.text() if self.statement else str(self._queryset().all().query)
+
+    def _queryset(self) -> AnyQuerySet:
+        if self.queryset is None:
+            assert self.statement
+            return self.statement.queryset()
+        return self.queryset
+
+    def send(self, signal: Signal, using: str, **details: object) -> None:
+        details |= {
+            "duration": perf_counter() - self.started,
+            "queryset": self._queryset(),
+            "sql": self.as_sql,
+        }
+        with compilers.unoffered():  # or a receiver's own query would be announced too, without end
+            signal.send_robust(self.model, using=using, **details)
+
+
+def _served(read: Read, source: str, plan: str, **details: object) -> None:
+    read.send(signals.read_served, read.alias or primary(read.using), source=source, plan=plan, **details)
+
+
+def from_indexes(read: Read, plan: Plan, binding: Binding) -> None:
+    if signals.read_served.receivers:
+        _served(read, "indexes", plan.explain(binding))
+
+
+def from_memory(read: Read, origin: object, hit_rate: float, size: int) -> None:
+    if signals.read_served.receivers:
+        _served(read, "memory", "take this process's own earlier answer", hit_rate=hit_rate, size=size)
+
+
+def remembered(read: Read) -> None:
+    if signals.read_served.receivers:
+        _served(read, "remembered", "take the answer that SQL gave before")
+
+
+def from_nowhere(read: Read) -> None:
+    if signals.read_served.receivers:
+        _served(read, "none", "no row can match")
+
+
+def by_sql(read: Read, refusal: NotServed, run: Callable[[], T]) -> T:
+    with compilers.unoffered():
+        result = run()
+    model, (code, reason, hint) = read.model, refusal.args
+    if declaration := registry.find(model):
+        trimming.after_fallback(declaration, read.alias or primary(read.using), refusal)
+    level = logging.INFO if isinstance(refusal, AboutTheQuery) else logging.DEBUG
+    report((model, reason), "SQL answered a read of %s. %s %s", model._meta.label, reason, hint, level=level)
+    if signals.read_fell_back.receivers:
+        read.send(signals.read_fell_back, read.using, code=code, reason=reason, hint=hint)
+    return result

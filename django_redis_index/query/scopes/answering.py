@@ -1,0 +1,192 @@
+"""Answers a plain queryset's statement: from memory, the indexes, a remembered answer, or SQL."""
+
+from asyncio import _get_running_loop
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+
+from django.core.exceptions import EmptyResultSet
+from django.db import connections
+from django.utils import timezone
+
+from django_redis_index._orm.compilers import NO_SELECTION, Selection, Statement
+from django_redis_index._orm.shapes import Request, Shape
+from django_redis_index.capture.writes import writes_of
+from django_redis_index.columns.column import Row
+from django_redis_index.exceptions import AboutTheQuery, NotServed
+from django_redis_index.query import reporting
+from django_redis_index.query.execution import asking, executor, steps
+from django_redis_index.query.planning import advice
+from django_redis_index.query.planning.plan import Binding, Plan
+from django_redis_index.query.planning.planner import MAX_PLANS, declaration_of
+from django_redis_index.query.reporting import Read
+from django_redis_index.query.scopes.memory import Entry, Memory, freeze, memory
+from django_redis_index.query.scopes.remembering import Question, Record
+from django_redis_index.query.scopes.scope import Scope
+from django_redis_index.query.scopes.spelling import spelled
+from django_redis_index.schema import registry
+from django_redis_index.sync.mirror import Mirror, primary
+
+Key = tuple[object, ...]
+
+
+class _Kind:
+    """Stands for one shape on one mirror, and is quicker to hash."""
+
+    selection: Selection | None = None
+
+
+@lru_cache(maxsize=MAX_PLANS)
+def _kind_of(mirror: Mirror, shape: Shape) -> _Kind:
+    return _Kind()
+
+
+def _begin(scope: Scope, statement: Statement, read: Read, kept: Memory | None) -> "Answering":
+    alias = read.alias or primary(statement.using)
+    scope.require_leave(writes_of(connections[alias]))
+    return Answering(scope, statement, read, asking.readable(declaration_of(read.model), alias), kept)
+
+
+def answer(scope: Scope, statement: Statement) -> object:
+    model = statement.query.model
+    if not (scope.open and model and registry.find(model)) or _get_running_loop():  # there, Django raises
+        return statement.by_sql()
+    read = Read(model, statement.using, statement=statement)
+    try:
+        return _begin(scope, statement, read, memory()).answer()
+    except NotServed as error:
+        refusal = error
+    return reporting.by_sql(read, refusal, statement.by_sql)
+
+
+def remembered(scope: Scope, statement: Statement, read: Read, refusal: AboutTheQuery) -> object:
+    """For a `redis_filter()` that the indexes have refused. It takes its versions anew, and skips memory."""
+    if scope.open:
+        with suppress(NotServed):
+            return _begin(scope, statement, read, None).by_text(refusal, afresh=True)
+    return reporting.by_sql(read, refusal, statement.by_sql)
+
+
+def source_of(scope: Scope, statement: Statement, *, plain: bool, indexed: bool) -> str:
+    """Who would answer now. Raises NotServed if SQL would, and the answer would not be kept."""
+    if (indexed and not plain) or statement.query.model is None:
+        return "indexes"
+    job = _begin(scope, statement, Read(statement.query.model, statement.using), memory() if plain else None)
+    with suppress(AboutTheQuery):
+        request = job.request()
+        if job.kept():
+            return "memory"
+        if indexed and not asking.readable_plan(request, job.mirror.alias).defers:
+            return "indexes"
+    question = Question(statement, job.mirror.alias)
+    job.key = job.key or (question.key,)
+    if job.kept():
+        return "memory"
+    return "sql" if question.recall(scope.versions.of(question.mirrors)) is None else "remembered"
+
+
+class Answering:
+    def __init__(
+        self, scope: Scope, statement: Statement, read: Read, mirror: Mirror, memory: Memory | None
+    ) -> None:
+        self.versions, self.statement, self.read = scope.versions, statement, read
+        self.mirror, self.memory = mirror, memory
+        self.key: Key | None = None
+        self.kind: _Kind | None = None
+
+    def answer(self) -> object:
+        statement = self.statement
+        try:
+            request = self.request()
+            if (entry := self.kept()) is not None:
+                return self._from_memory(entry)
+            if statement.needs_no_database():
+                return statement.by_sql()
+            return self._from_indexes(request)
+        except AboutTheQuery as error:
+            refusal = error
+        return self.by_text(refusal)
+
+    def request(self) -> Request:
+        request = self.statement.request(any_order=False)
+        self.read.shape, self.kind = request.shape, _kind_of(self.mirror, request.shape)
+        if self.memory:
+            with suppress(TypeError):
+                zone = repr(timezone.get_current_timezone())
+                self.key = (self.kind, spelled(request.values), request.start, request.stop, zone)
+        return request
+
+    def kept(self) -> Entry | None:
+        entry = self.memory.get(self.key) if self.memory and self.key else None
+        return entry if entry and entry.versions == self.versions.of(entry.mirrors) else None
+
+    def _from_memory(self, entry: Entry) -> object:
+        assert self.memory
+        self.memory.hits += 1
+        reporting.from_memory(self.read, entry.origin, self.memory.hit_rate, self.memory.size)
+        if isinstance(entry.origin, Plan):
+            return self._as_planned(entry.origin, entry.rows())
+        entry.origin.unused = 0
+        return self._as_selected(entry.rows())
+
+    def _from_indexes(self, request: Request) -> object:
+        plan = asking.readable_plan(request, self.mirror.alias)
+        if plan.defers:
+            raise advice.not_stored(plan.defers[0].layout, plan.defers[1])
+        mirrors = (self.mirror, *plan.others)
+        versions = self.versions.of(mirrors) if self.key or self.mirror.store.watches else []
+        if self.mirror.store.watches:
+            raise advice.only_watched(self.mirror.declaration)
+        binding = Binding(request.values)
+        rows = steps.drive(executor.run(plan, binding, request, self.statement.using))
+        self._keeper(mirrors, versions, rows, plan)()
+        reporting.from_indexes(self.read, plan, binding)
+        return self._as_planned(plan, rows)
+
+    def by_text(self, refusal: AboutTheQuery, afresh: bool = False) -> object:
+        """`refusal` is that of the indexes."""
+        statement = self.statement
+        try:
+            question = Question(statement, self.mirror.alias)
+        except EmptyResultSet:
+            return statement.by_sql()
+        except AboutTheQuery as further:
+            raise type(refusal)(f"{refusal.reason} {further.reason}", refusal.hint or further.hint) from None
+        if not self.key:
+            self.key = (question.key,)
+            if (entry := self.kept()) is not None:
+                return self._from_memory(entry)
+        if not ((self.memory or question.shared) and question.record.is_worth_it(question.key)):
+            raise refusal
+        versions = self.versions.of(question.mirrors, afresh=afresh)
+        if (rows := question.recall(versions)) is not None:
+            self._keeper(question.mirrors, versions, rows, question.record)()
+            reporting.remembered(self.read)
+            return self._as_selected(rows)
+        fresh = reporting.by_sql(self.read, refusal, statement.rows_by_sql)
+        question.store(versions, fresh, self._keeper(question.mirrors, versions, fresh, question.record))
+        return self._as_selected(fresh)
+
+    def _keeper(
+        self, mirrors: Sequence[Mirror], versions: list[bytes], rows: Sequence[Row], origin: Plan | Record
+    ) -> Callable[[], None]:
+        """The rows are frozen at once, since the caller may change a value before they are kept."""
+        if self.memory and self.key and (frozen := freeze(rows)):
+            return partial(self.memory.keep, self.key, Entry(mirrors, versions, origin, *frozen))
+        return lambda: None
+
+    def _as_planned(self, plan: Plan, rows: Sequence[Row]) -> object:
+        selection = plan.selection if plan.selection.klass_info else self._selection()
+        return self.statement.answer(plan.loaded(rows, self.statement.using), selection, loaded=True)
+
+    def _as_selected(self, rows: Sequence[Row]) -> object:
+        return self.statement.answer(rows, self._selection(), loaded=False)
+
+    def _selection(self) -> Selection:
+        statement, kind = self.statement, self.kind
+        if statement.single:
+            return NO_SELECTION
+        if kind is None or statement.query.annotations:
+            return statement.selection()
+        kind.selection = kind.selection or statement.selection()
+        return kind.selection

@@ -1,0 +1,100 @@
+"""`read_scope()` and `sql_only()`."""
+
+import sys
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from functools import partial, wraps
+from types import FrameType
+from typing import Any, TypeVar, cast
+
+from asgiref.sync import iscoroutinefunction
+
+from django_redis_index._orm.compilers import standing
+from django_redis_index.capture.writes import listener
+from django_redis_index.query.scopes import answering
+from django_redis_index.query.scopes.scope import Scope, current
+
+F = TypeVar("F", bound=Callable[..., Any])
+Name = Callable[[], Hashable]
+
+_forbidden = ContextVar("sql_only", default=False)
+
+
+@contextmanager
+def opened(name: Name, opener: FrameType | None) -> Iterator[None]:
+    if _forbidden.get():
+        yield
+        return
+    scope = Scope(name, opener)
+    tokens = current.set(scope), listener.set(scope.note), standing.set(partial(answering.answer, scope))
+    try:
+        yield
+    finally:
+        scope.close()
+        current.reset(tokens[0])
+        listener.reset(tokens[1])
+        standing.reset(tokens[2])
+
+
+@contextmanager
+def _shut(name: Name, opener: FrameType | None) -> Iterator[None]:
+    tokens = current.set(None), _forbidden.set(True), standing.set(None)
+    try:
+        yield
+    finally:
+        current.reset(tokens[0])
+        _forbidden.reset(tokens[1])
+        standing.reset(tokens[2])
+
+
+class _Block:
+    """For `with`, for `async with`, and as a decorator of sync and async functions."""
+
+    def __init__(self, make: Callable[[Name, FrameType | None], AbstractContextManager[None]]) -> None:
+        self._make = make
+        self._entered: list[AbstractContextManager[None]] = []
+
+    def _enter(self, caller: FrameType) -> None:
+        code = caller.f_code
+        self._entered.append(self._make(lambda: code, caller))
+        self._entered[-1].__enter__()
+
+    def __enter__(self) -> None:
+        self._enter(sys._getframe(1))
+
+    def __exit__(self, *error: object) -> None:
+        self._entered.pop().__exit__(None, None, None)
+
+    async def __aenter__(self) -> None:
+        self._enter(sys._getframe(1))
+
+    async def __aexit__(self, *error: object) -> None:
+        self.__exit__()
+
+    def __call__(self, function: F) -> F:
+        def name() -> Hashable:
+            return id(function)
+
+        def call(*args: object, **kwargs: object) -> object:
+            with self._make(name, sys._getframe()):
+                return function(*args, **kwargs)
+
+        async def acall(*args: object, **kwargs: object) -> object:
+            with self._make(name, None):
+                return await function(*args, **kwargs)
+
+        return cast(F, wraps(function)(acall if iscoroutinefunction(function) else call))
+
+
+def read_scope() -> _Block:
+    """Inside, plain querysets of mirrored and watched models are answered without SQL where they can be.
+
+    The scope sees every commit that had returned when it began, and its own. Also a decorator.
+    """
+    return _Block(opened)
+
+
+def sql_only() -> _Block:
+    """Inside, plain querysets use SQL, whatever scopes are opened around or within. Also a decorator."""
+    return _Block(_shut)

@@ -1,0 +1,101 @@
+"""Remembered answers in Redis: plain values, within a budget. Part of the stored format."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from msgspec import msgpack
+
+from django_redis_index import conf
+from django_redis_index.columns.column import Row
+from django_redis_index.store import scripts
+from django_redis_index.store.scripts import Call
+from django_redis_index.store.transport import transport
+
+MAX_BYTES = 256 * 1024  # of one answer
+_SHARDS, _SECONDS = 16, 24 * 3600
+_PLAIN = {type(None), bool, int, float, str, bytes}
+
+
+def _zone(value: datetime) -> str | None:
+    if value.tzinfo is None or value.tzinfo is UTC:
+        return value.tzinfo and ""
+    if type(value.tzinfo) is not ZoneInfo or not value.tzinfo.key:
+        raise TypeError(value.tzinfo)
+    return value.tzinfo.key
+
+
+def _datetime(text: str, zone: str | None, fold: int) -> datetime:
+    return datetime.fromisoformat(text).replace(
+        tzinfo=ZoneInfo(zone) if zone else None if zone is None else UTC, fold=fold
+    )
+
+
+#: Any other value is a list: its type's place here, then what the first function gives and the second takes.
+_TYPES: dict[type, tuple[Callable[[Any], Sequence[object]], Callable[..., object]]] = {
+    datetime: (lambda each: (each.replace(tzinfo=None).isoformat(), _zone(each), each.fold), _datetime),
+    Decimal: (lambda each: (str(each),), Decimal),
+    UUID: (lambda each: (each.hex,), UUID),
+    date: (lambda each: (each.isoformat(),), date.fromisoformat),
+    time: (lambda each: (each.isoformat(),), time.fromisoformat),
+    timedelta: (lambda each: (each.days, each.seconds, each.microseconds), timedelta),
+    list: (lambda each: _packed(each), lambda *items: _unpacked(items)),
+}
+_PLACES, _MAKERS = {kind: at for at, kind in enumerate(_TYPES)}, [make for _, make in _TYPES.values()]
+
+
+def _packed(row: Row) -> list[object]:
+    return [
+        each if type(each) in _PLAIN else [_PLACES[type(each)], *_TYPES[type(each)][0](each)] for each in row
+    ]
+
+
+def _unpacked(row: Row) -> list[object]:
+    return [_MAKERS[each[0]](*each[1:]) if type(each) is list else each for each in row]
+
+
+def _keys(query: bytes) -> tuple[bytes, bytes]:
+    shard = f"{conf.settings().key_prefix}:{{answers:{query[0] % _SHARDS}}}:".encode()
+    return shard + b"newer", shard + b"older"
+
+
+def recall(query: bytes, versions: bytes) -> list[Row] | None:
+    (found,) = transport().run([Call(scripts.RECALL, _keys(query), (query, versions))])
+    try:
+        return [tuple(_unpacked(row)) for row in msgpack.decode(found)] if found else None
+    except (ValueError, TypeError, LookupError, ArithmeticError):  # damaged, so SQL replaces it
+        return None
+
+
+def remember_call(query: bytes, versions: bytes, rows: Sequence[Row]) -> Call | None:
+    """None if the answer is too large, or holds a value that would not come back just as it is."""
+    share = conf.settings().remembered_bytes // (2 * _SHARDS)
+    try:
+        packed = msgpack.encode(list(map(_packed, rows)))
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return None
+    if len(packed) > min(MAX_BYTES, share // 2):
+        return None
+    return Call(scripts.REMEMBER, _keys(query), (query, versions + packed, share, _SECONDS))
+
+
+def _all_keys() -> list[bytes]:
+    return [key for shard in range(_SHARDS) for key in _keys(bytes([shard]))]
+
+
+def usage() -> tuple[int, int]:
+    """How many answers Redis has, of any version, and about how many bytes they take."""
+    with transport().client() as client:
+        pipeline = client.pipeline(transaction=False)
+        for key in _all_keys():
+            pipeline.hlen(key).hget(key, "")
+        found = pipeline.execute()
+    return sum(max(0, each - 1) for each in found[::2]), sum(int(each or 0) for each in found[1::2])
+
+
+def erase() -> int:
+    with transport().client() as client:
+        return sum(map(client.unlink, _all_keys()))

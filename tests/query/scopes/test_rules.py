@@ -1,0 +1,292 @@
+"""Where a scope holds, and where plain querysets keep to SQL."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+
+import pytest
+from asgiref.sync import async_to_sync
+from django.core.exceptions import SynchronousOnlyOperation, ValidationError
+from django.db import connection, transaction
+from django.db.models import F
+from django.http import HttpResponse
+from django.template import engines
+from django.template.response import TemplateResponse
+from django.test import AsyncClient, Client
+from django.test.utils import CaptureQueriesContext
+from django.urls import path
+
+from django_redis_index import CacheGroup, bulk_writes, read_scope, sql_only
+from django_redis_index.store.transport import Transport
+from django_redis_index.testing import redis_away
+from tests.apps.press.models import Author, Book, Pass, Publisher, Shop
+from tests.support import VENDOR, expire_lease, outside
+from tests.support.aliases import run
+from tests.support.press import in_scope, listening
+
+pytestmark = pytest.mark.usefixtures("press")
+BOOKS = Book._meta.db_table
+
+
+def title():
+    return Book.objects.get(pk=1).title
+
+
+def uses_sql():
+    with CaptureQueriesContext(connection) as captured:
+        title()
+    return bool(captured)
+
+
+def unseen_change():
+    """Redis has a long lease, so only SQL knows of it."""
+    outside(f"UPDATE {BOOKS} SET title = 'changed' WHERE id = 1")
+
+
+def test_outside_a_scope_nothing_changes():
+    with listening() as sources:
+        assert uses_sql()
+    assert sources == []
+    with read_scope():
+        assert not uses_sql()
+    assert uses_sql()
+
+
+def test_a_model_that_is_left_alone_is_not_even_announced():
+    assert in_scope(Pass.objects.count) == set()
+
+
+def test_sql_only_wins_over_scopes_around_and_within():
+    with read_scope():
+        with sql_only():
+            assert uses_sql()
+            with read_scope():
+                assert uses_sql()
+        assert not uses_sql()
+        assert sql_only()(uses_sql)()
+
+
+def test_the_decorators_take_sync_and_async_functions():
+    async def aget():
+        return (await Book.objects.aget(pk=1)).title
+
+    async def in_a_block():
+        async with read_scope():
+            return await aget()
+
+    unseen_change()
+    assert (
+        read_scope()(title)()
+        == async_to_sync(read_scope()(aget))()
+        == async_to_sync(in_a_block)()
+        == "book 1"
+    )
+    assert async_to_sync(read_scope()(sql_only()(aget)))() == "changed"
+
+
+def test_a_sync_read_on_an_event_loop_still_raises():
+    async def careless():
+        with read_scope():
+            title()
+
+    in_scope(title)
+    with pytest.raises(SynchronousOnlyOperation):
+        asyncio.run(careless())
+
+
+def test_a_task_that_outlives_its_scope_uses_sql():
+    with read_scope():
+        title()
+        context = copy_context()
+    assert context.run(uses_sql)
+
+
+def lock_a_row():
+    with transaction.atomic():
+        list(Shop.objects.select_for_update())
+
+
+ACTS = {
+    "a write": lambda: Shop.objects.filter(pk=1).update(name="other"),
+    "a write to a table that is left alone": lambda: Pass.objects.create(token="a"),
+    "a raw write": lambda: run(connection, f"delete from {Pass._meta.db_table}"),
+    "a write in an inner scope": read_scope()(lambda: Pass.objects.create(token="a")),
+    "a write inside sql_only()": sql_only()(lambda: Pass.objects.create(token="a")),
+    "a function that we do not know": lambda: run(connection, "SELECT " + UNKNOWN[VENDOR]),
+    **({} if VENDOR == "sqlite" else {"a row's lock": lock_a_row}),
+}
+UNKNOWN = {"postgresql": "pg_advisory_xact_lock(7)", "mysql": "GET_LOCK('a', 0)", "sqlite": "changes()"}
+
+
+@pytest.mark.parametrize("act", ACTS)
+def test_after_a_write_or_a_lock_the_rest_uses_sql(act):
+    with read_scope():
+        assert not uses_sql()
+        ACTS[act]()
+        assert uses_sql()
+        with read_scope():
+            assert uses_sql()
+    with read_scope():
+        assert not uses_sql()
+
+
+def test_a_write_in_a_thread_of_the_scope_counts():
+    with read_scope(), ThreadPoolExecutor(1) as pool:
+        pool.submit(copy_context().run, lambda: (ACTS["a write"](), connection.close())).result()
+        assert uses_sql()
+
+
+@pytest.mark.only("postgresql", "mysql")
+@pytest.mark.parametrize("act", ["a write", "a row's lock"])
+def test_a_scope_that_opens_late_in_such_a_transaction_uses_sql(act):
+    with transaction.atomic():
+        with read_scope():
+            assert not uses_sql()
+        ACTS[act]()
+        with read_scope():
+            assert uses_sql()
+    with transaction.atomic(), read_scope():
+        assert not uses_sql()
+
+
+@pytest.mark.only("sqlite")
+def test_any_sqlite_transaction_uses_sql():
+    with read_scope(), transaction.atomic():
+        assert uses_sql()
+
+
+def test_a_scope_inside_bulk_writes_reads_what_was_written():
+    in_scope(title)
+    with bulk_writes():
+        Book.objects.filter(pk=1).update(title="changed")
+        assert read_scope()(title)() == "changed"
+
+
+WRITERS = {
+    "refresh_from_db": lambda: Book(pk=1).refresh_from_db(),
+    "a deferred field": lambda: Book.from_db("default", ["id"], [1]).title,
+    "get_or_create": lambda: Book.objects.get_or_create(pk=1),
+    "update_or_create": lambda: Publisher.objects.update_or_create(pk=1),
+    "full_clean": lambda: Publisher(name="new").full_clean(),
+    "validate_unique": lambda: Publisher(name="new").validate_unique(),
+    "clean_fields": lambda: Author(name="a", age=1, publisher_id=1).clean_fields(),
+    "delete": lambda: Publisher(pk=3).delete(),
+    "a queryset's delete": lambda: Book.objects.filter(pk=2).delete(),
+    "set": lambda: Book(pk=2).authors.set([1]),
+    "add": lambda: Shop(pk=2).books.add(20),
+    "save": lambda: Saving().save(),
+}
+
+
+class Saving:
+    def save(self):
+        return title()
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_what_reads_in_order_to_write_or_validate_uses_sql(writer):
+    with listening() as sources, read_scope():
+        WRITERS[writer]()
+    assert set(sources) == {"scope"}
+
+
+def test_validation_sees_what_redis_does_not_have_yet():
+    outside(f"INSERT INTO {Publisher._meta.db_table} VALUES (9, 'new', 0)")
+    with read_scope(), pytest.raises(ValidationError):
+        Publisher(name="new").full_clean()
+
+
+def test_a_scope_inside_a_function_named_like_a_writer_serves():
+    def update():
+        with read_scope():
+            return uses_sql()
+
+    assert not update()
+
+
+def test_a_cache_groups_value_comes_from_sql():
+    unseen_change()
+    with read_scope():
+        assert title() == "book 1"
+        assert CacheGroup("titles").get_or_set((), "first", title) == "changed"
+
+
+def test_without_redis_sql_answers():
+    in_scope(title)
+    with redis_away():
+        assert in_scope(title) == {"redis-away"}
+
+
+def show(request):
+    return HttpResponse(title())
+
+
+async def ashow(request):
+    return HttpResponse((await Book.objects.aget(pk=1)).title)
+
+
+def count_and_show(request):
+    Shop.objects.filter(pk=1).update(name=F("name"))
+    if "lock" in request.GET:
+        ACTS["a function that we do not know"]()
+    template = engines["django"].from_string("{{ first }} {{ title }}")
+    return TemplateResponse(request, template, {"first": title(), "title": title})
+
+
+urlpatterns = [
+    path("", show),
+    path("async", ashow),
+    path("own", read_scope()(show)),
+    path("counted", count_and_show),
+    path("nothing", lambda request: HttpResponse()),
+]
+
+
+@pytest.fixture
+def visit(settings, request):
+    settings.ROOT_URLCONF = __name__
+    settings.MIDDLEWARE = ["django_redis_index.middleware.ReadScopeMiddleware"]
+    client = AsyncClient() if getattr(request, "param", "") == "asgi" else Client()
+
+    def call(method, url):
+        send = getattr(client, method)
+
+        async def asend():
+            return await send(url)
+
+        return (async_to_sync(asend)() if isinstance(client, AsyncClient) else send(url)).content.decode()
+
+    return call
+
+
+@pytest.mark.parametrize("visit", ["wsgi", "asgi"], indirect=True)
+def test_the_middleware_opens_a_scope_for_safe_methods(visit):
+    unseen_change()
+    for url in ("/", "/async"):
+        assert [visit(method, url) for method in ("get", "options")] == ["book 1"] * 2
+        assert {visit(method, url) for method in ("post", "put", "patch", "delete")} == {"changed"}
+    assert visit("post", "/own") == "book 1"
+
+
+@pytest.mark.parametrize("visit", ["wsgi", "asgi"], indirect=True)
+def test_a_template_response_is_rendered_in_a_scope_of_its_own_unless_a_lock_may_be_held(visit):
+    unseen_change()
+    assert visit("get", "/counted") == "changed book 1"
+    assert visit("get", "/counted?lock") == "changed changed"
+
+
+def test_a_scope_that_reads_nothing_does_no_io(visit, monkeypatch, statements):
+    monkeypatch.setattr(Transport, "run", lambda *args: pytest.fail("It asked Redis."))
+    assert visit("get", "/nothing") == ""
+    assert statements == []
+
+
+@pytest.mark.only("postgresql", "mysql")
+def test_under_atomic_requests_the_middleware_catches_up_first(visit, monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
+    visit("get", "/")
+    unseen_change()
+    expire_lease(Book)
+    with listening() as sources:
+        assert visit("get", "/") == "changed"
+    assert sources == ["indexes"]
