@@ -16,7 +16,18 @@ from django.core.exceptions import ImproperlyConfigured
 
 from benchmarks import chart, estimates, queries
 from benchmarks.report import Report, duration, table
-from benchmarks.sections import commands, groups, growth, load, reads, spellings, traffic, writes
+from benchmarks.sections import (
+    commands,
+    groups,
+    growth,
+    load,
+    memory,
+    reads,
+    shop,
+    spellings,
+    traffic,
+    writes,
+)
 from benchmarks.sides import Failed
 from benchmarks.stage import LOGGED_FROM, Stage
 from example_project.flights import data
@@ -26,6 +37,7 @@ from example_project.servers import MissingProgram, Postgres
 SECTIONS = {
     "reads": reads.reads,
     "spellings": spellings.spellings,
+    "memory": memory.memory,
     "composite": reads.composite,
     "async": reads.asynchronous,
     "commands": commands.commands,
@@ -35,6 +47,7 @@ SECTIONS = {
     "busy": traffic.busy,
     "groups": groups.groups,
     "load": load.load,
+    "shop": shop.shop,
 }
 _PAGES = ("benchmarks.md", "scaling.md")
 _FEWEST_ROWS = 1000

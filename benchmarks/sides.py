@@ -5,6 +5,7 @@ import multiprocessing
 import pstats
 import signal
 import traceback
+from importlib import import_module
 from types import SimpleNamespace
 
 import django
@@ -101,12 +102,18 @@ def _set_up(kind, database, redis_url, changes):
         "DEFAULT_AUTO_FIELD": "django.db.models.BigAutoField",
         "TIME_ZONE": "UTC",
     }
+    if "DEFAULTS" in changes:  # a module of settings
+        usual |= {
+            name: value for name, value in vars(import_module(changes["DEFAULTS"])).items() if name.isupper()
+        }
     settings.configure(**usual | changes)
     django.setup()
     here.kind, here.redis_url = kind, redis_url
     if "INSTALLED_APPS" not in changes:
         here.model = apps.get_model("flights" if kind == INDEX else "plain", "Flight")
     # Neither hook runs while Redis answers, so neither adds to the time of a hit.
+    if "DEFAULTS" in changes:
+        return
     if kind == INDEX:
         from django_redis_index.signals import read_fell_back
 

@@ -58,9 +58,12 @@ class Stage(ExitStack):
             self._places[kind] = self._template | {"NAME": name}, self.enter_context(Redis(*logging))
         return self._places[kind]
 
-    def new_side(self, kind):
+    def new_side(self, kind, reach=None, **changes):
+        """`reach` takes a server's port, and gives the one to use instead."""
         database, redis = self._place(kind)
-        return Side(kind, database, redis.url, self.profile and kind == INDEX)
+        ports = [reach(each) if reach else each for each in (database["PORT"], redis.port)]
+        url = f"redis://127.0.0.1:{ports[1]}/0"
+        return Side(kind, database | {"PORT": ports[0]}, url, self.profile and kind == INDEX, **changes)
 
     def side(self, kind):
         """The process of this kind that lasts as long as the stage."""

@@ -115,7 +115,7 @@ class Writes:
         early = (statement.inserts or statement.returning or blocking) and not (
             self.expectation or self.wrote
         )
-        for mirror, _ in targets if early else ():
+        for mirror, _ in targets if early and not self.log_unavailable else ():
             delivery.trim(mirror)
         for mirror, _ in targets if logged and blocking else ():
             record(database, mirror, [None])
@@ -144,7 +144,9 @@ class Writes:
                 database.observe(text)
             if statement.standalone and database.in_transaction():
                 self._join_transaction()
-            self._record(statement, targets, found, rows if targets and not early else 0)
+            self._record(
+                statement, targets, found, rows if targets and not (early or self.log_unavailable) else 0
+            )
         return result
 
     def _wrote_nothing(self, statement: Statement) -> bool:

@@ -60,6 +60,12 @@ READS = {
     "not Exists": lambda: list(books.filter(~Exists(stocked), publisher=1)),
     "Exists as an annotation": lambda: list(books.annotate(stocked=Exists(stocked))[:10]),
     "in a subquery": lambda: list(books.filter(pk__in=Stock.objects.filter(shop=1).values("book"))),
+    "in a subquery of a subquery": lambda: list(
+        authors.filter(publisher__in=Publisher.objects.filter(books__in=books.filter(pages=500)))
+    ),
+    "Exists around a subquery": lambda: list(
+        books.filter(Exists(stocked.filter(shop__in=Shop.objects.filter(name="shop 2"))))
+    ),
     "repeated rows": lambda: list(books.filter(authors__in=[1, 2, 3, 4])),
     "distinct rows": lambda: list(books.filter(authors__in=[1, 2, 3, 4]).distinct()),
     "in a foreign key's order": lambda: list(books.filter(listed=True).order_by("publisher", "pk")),

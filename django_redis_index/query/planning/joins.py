@@ -169,7 +169,7 @@ class Tables:
             edge = [table for table, _ in tier]
             reached.update(edge)
             tiers += [[join for _, join in tier]] * bool(tier)
-        return replace(whole, first=start.at, source=start.find(keyed), tiers=tiers)
+        return replace(whole, first=start.at, source=start.find(keyed), tiers=tiers, seed=None)
 
     def _later(self) -> list[list[Join]]:
         depths: dict[int, list[Join]] = {}

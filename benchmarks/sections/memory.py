@@ -1,0 +1,89 @@
+"""Plain querysets that a scope answers from the process's memory."""
+
+from contextlib import ExitStack, nullcontext
+from time import perf_counter
+
+from django.db.models import F
+
+from benchmarks import queries, timing
+from benchmarks.distance import far_away
+from benchmarks.queries import Spelling
+from benchmarks.report import duration, factor, table
+from benchmarks.sides import INDEX, ORM, PEERS, Failed, here
+
+KINDS = (INDEX, ORM, *PEERS)
+READS_PER_SCOPE = 20
+
+
+def memory(stage, report):
+    rows = []
+    for place, goals in (("on loopback", (3, 2)), ("at 1 ms", (5, 4))):
+        with ExitStack() as stack:
+            reach = (lambda port: stack.enter_context(far_away(port))) if "ms" in place else None
+            sides = {kind: stack.enter_context(stage.new_side(kind, reach)) for kind in KINDS}
+            for query in queries.READS[:2]:
+                title = f"{query.title}, from memory, {place}"
+                timing.require_equal(
+                    {k: side(_load, query, stage.sample) for k, side in sides.items()}, title
+                )
+                times = timing.interleave(sides, stage.seconds)
+                if times[INDEX].misses:
+                    raise Failed(f"{title}: SQL answered. {times[INDEX].reason}")
+                each = {kind: times[kind].median / READS_PER_SCOPE for kind in KINDS}
+                ratios = each[ORM] / each[INDEX], min(map(each.get, PEERS)) / each[INDEX]
+                for rival, ratio, goal in zip(("the ORM", "the better cache"), ratios, goals, strict=True):
+                    report.faster(f"{title}, against {rival}", ratio, goal)
+                rows.append(
+                    (f"{query.title}, {place}", *(duration(each[k]) for k in KINDS), *map(factor, ratios))
+                )
+    head = (f"Per read, {READS_PER_SCOPE} to a scope", *KINDS, "Against the ORM", "Against the better cache")
+    report.show("memory", table(head, rows), _in_vain(stage, report))
+
+
+def _in_vain(stage, report):
+    with stage.new_side(INDEX) as usual, stage.new_side(INDEX, REDIS_INDEX={"MEMORY_BYTES": 0}) as off:
+        taken = {usual: [], off: []}
+        for _ in range(max(3, int(150 * stage.seconds))):
+            for side, own in taken.items():
+                own.append(side(_write_and_read, stage.sample))
+    ratio = timing.Times(taken[usual]).median / timing.Times(taken[off]).median
+    report.at_most("a scope that finds nothing in memory, against memory off", ratio, 1.1)
+    return f"With a write before each, a scope takes {factor(ratio)} the time that it takes with memory off."
+
+
+# The rest runs in a side's process.
+
+
+def _scope():
+    if here.kind != INDEX:
+        return nullcontext()
+    from django_redis_index import read_scope
+
+    return read_scope()
+
+
+def _in_one_scope(query, sample):
+    calls = (query.calls(Spelling(here.model, False), sample) * READS_PER_SCOPE)[:READS_PER_SCOPE]
+
+    def call():
+        with _scope():
+            for each in calls:
+                found = each()
+        return found
+
+    return [call]
+
+
+def _load(query, sample):
+    if here.kind == INDEX:
+        timing.catch_up()
+    return timing.load(_in_one_scope, query, sample)
+
+
+def _write_and_read(sample):
+    timing.catch_up()
+    here.model.objects.filter(pk=1).update(dep_delay=F("dep_delay"))
+    (call,) = _in_one_scope(queries.READS[0], sample)
+    started = perf_counter()
+    call()
+    return perf_counter() - started

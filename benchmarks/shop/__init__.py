@@ -1,0 +1,1 @@
+"""A django-oscar shop: its settings, its goods and its visitors."""
