@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from django_redis_index.exceptions import NotServed, RedisIndexError
-from django_redis_index.indexes import Leaderboard, SetIndex, SortedIndex, UniqueIndex
+from django_redis_index.indexes import GeoIndex, Leaderboard, SetIndex, SortedIndex, TextIndex, UniqueIndex
 
 if TYPE_CHECKING:
     from django_redis_index.capture.delivery import bulk_writes
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "CacheGroup",
     "DriftReport",
+    "GeoIndex",
     "Leaderboard",
     "NotServed",
     "RedisIndexError",
@@ -29,6 +30,7 @@ __all__ = [
     "RedisIndexQuerySet",
     "SetIndex",
     "SortedIndex",
+    "TextIndex",
     "UniqueIndex",
     "bulk_writes",
     "check_drift",

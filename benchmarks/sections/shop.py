@@ -45,10 +45,10 @@ class _Shop(ExitStack):
                 raise Failed(
                     f"The shop needs the locale {LOCALE}: localedef -i en_US -f UTF-8 {LOCALE}"
                 ) from None
-            with Side(ORM, template, self.redis[ORM].url, **settings_for(ORM, self.folder)) as side:
+            url = self.redis[ORM].url
+            with Side(ORM, template, url, **settings_for(ORM, self.folder, url)) as side:
                 count = max(100, min(PRODUCTS, self.stage.rows // 10))
                 self.categories, self.products = side(goods.fill, count, self.visits + _WARM_UP)
-            self.redis[ORM].client().flushall()
             self.databases = {kind: template | {"NAME": f"shop_{at}"} for at, kind in enumerate(KINDS)}
             for each in self.databases.values():
                 server.execute(f"CREATE DATABASE {each['NAME']} TEMPLATE shop")
@@ -58,14 +58,15 @@ class _Shop(ExitStack):
         return self
 
     def start(self, postgres_port, redis_ports):
+        urls = {kind: f"redis://127.0.0.1:{port}/0" for kind, port in redis_ports.items()}
         return {
             kind: self.enter_context(
                 Side(
                     kind,
                     self.databases[kind] | {"PORT": postgres_port},
-                    f"redis://127.0.0.1:{redis_ports[kind]}/0",
+                    urls[kind],
                     self.stage.profile and kind == INDEX,
-                    **settings_for(kind, self.folder),
+                    **settings_for(kind, self.folder, urls[kind]),
                 )
             )
             for kind in KINDS

@@ -3,7 +3,7 @@
 from benchmarks.sides import CACHALOT, CACHEOPS, INDEX
 
 
-def settings_for(kind, folder):
+def settings_for(kind, folder, redis_url):
     import oscar
 
     context = ["django.template.context_processors.request", "django.contrib.auth.context_processors.auth"]
@@ -42,6 +42,14 @@ def settings_for(kind, folder):
         "ALLOWED_HOSTS": ["testserver"],
         "SECRET_KEY": "benchmark",
         "SITE_ID": 1,
+        # Oscar's own cache stays in the process, so that each trip to Redis is a contender's.
+        "CACHES": {
+            "default": {
+                "BACKEND": "django.core.cache.backends.locmem.LocMemCache",
+                "OPTIONS": {"MAX_ENTRIES": 10**5},
+            },
+            "redis": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": redis_url},
+        },
         "STATIC_URL": "/static/",
         "MEDIA_URL": "/media/",
         "MEDIA_ROOT": f"{folder}/media",
@@ -50,7 +58,7 @@ def settings_for(kind, folder):
     if kind == INDEX:
         found["INSTALLED_APPS"].append("django_redis_index")
         found["MIDDLEWARE"].insert(0, "django_redis_index.middleware.ReadScopeMiddleware")
-        found["REDIS_INDEX"] = {"MODELS": {"*": {}}}
+        found["REDIS_INDEX"] = {"URL": redis_url, "MODELS": {"*": {}}}
     elif kind == CACHEOPS:
         found["INSTALLED_APPS"].append("cacheops")
         found["CACHEOPS"] = {
@@ -59,4 +67,5 @@ def settings_for(kind, folder):
         }  # it cannot pickle those
     elif kind == CACHALOT:
         found["INSTALLED_APPS"].append("cachalot")
+        found["CACHALOT_CACHE"] = "redis"
     return found

@@ -11,7 +11,7 @@ from redis.connection import AbstractConnection
 from benchmarks.sides import Failed, here, timed
 
 _TOKEN = re.compile(r'(csrfmiddlewaretoken" value=")\w+')
-_SINCE = re.compile(r"\d+\xa0minutes?")
+_CLOCK = re.compile(r'<meta name="created"[^>]*>|\d+\xa0minutes?')
 
 
 class Page(NamedTuple):
@@ -46,4 +46,4 @@ def request(address, form=None):
     seconds = perf_counter() - started
     if response.status_code != (200 if form is None else 302):
         raise Failed(f"{address} answered with {response.status_code}.")
-    return Page(_SINCE.sub("", _TOKEN.sub(r"\1", response.content.decode())), seconds, here.trips)
+    return Page(_CLOCK.sub("", _TOKEN.sub(r"\1", response.content.decode())), seconds, here.trips)

@@ -310,5 +310,6 @@ def _argument(model: type[Model], key: str) -> tuple[ModelField, str, _Accept] |
         "in": _each(accept, range(1, 1000)),
         "range": _each(accept, range(2, 3)),
         "isnull": _of_type(bool),
+        **dict.fromkeys(("contains", "icontains") if kind_of(field) == "text" else (), _of_type(str)),
     }
     return (field, lookup, ways[lookup]) if lookup in ways else None

@@ -25,10 +25,11 @@ from django.db.models.sql.constants import INNER
 from django.db.models.sql.datastructures import BaseTable, Join
 from django.db.models.sql.where import AND, OR, NothingNode, WhereNode
 
-from django_redis_index._orm.orders import order_of
+from django_redis_index._orm.orders import order_of, ordering
 from django_redis_index._orm.shapes import (
     Comparison,
     Condition,
+    Distance,
     Grouping,
     Hop,
     Junction,
@@ -38,12 +39,14 @@ from django_redis_index._orm.shapes import (
     Reach,
     Request,
     Shape,
+    Sort,
     Subquery,
     filled,
     is_page,
     tests,
 )
 from django_redis_index.columns.codecs import ModelField
+from django_redis_index.columns.earth import Kilometres
 from django_redis_index.exceptions import unsupported
 
 #: What a `Query` may hold. We read these, refuse them, or have no need of them. Others may change its rows.
@@ -64,6 +67,7 @@ _LOOKUPS = {
     getattr(module, name)
     for module, names in {
         lookups: "Exact GreaterThan GreaterThanOrEqual LessThan LessThanOrEqual In Range IsNull IExact "
+        "Contains IContains EndsWith IEndsWith "
         "StartsWith IStartsWith IntegerFieldExact IntegerGreaterThan IntegerGreaterThanOrEqual "
         "IntegerLessThan IntegerLessThanOrEqual YearExact YearGt YearGte YearLt YearLte",
         related_lookups: "RelatedExact RelatedGreaterThan RelatedGreaterThanOrEqual RelatedLessThan "
@@ -101,6 +105,9 @@ def rows_request(query: Query, any_order: bool) -> Request:
     named = {} if columns else reader.extra() | {n: conditions[n] for n in query.annotation_select}
     if grouping and conditions:
         raise unsupported("groups with further annotations")
+    nearest = conditions.get(ordering(query)[0]) if order == (Sort(None, False),) else None
+    if isinstance(nearest, Distance):
+        order = ()
     shape = Shape(
         "instances" if columns is None else "values",
         reader.model,
@@ -113,6 +120,7 @@ def rows_request(query: Query, any_order: bool) -> Request:
         _loading(query) if columns is None else Loading(),
         grouping,
         annotations=tuple(named.items()),
+        nearest=nearest if isinstance(nearest, Distance) and not any_order else None,
     )
     if not grouping and any(term.field is None for term in order):
         raise unsupported("ordering by an annotation")
@@ -133,7 +141,7 @@ def single_request(outer: Any) -> Request:
         if not ((query is outer and name in outer.annotation_select) or name.startswith("__col"))
     }
     if not (query.distinct and query.select) and query.group_by is None:
-        own = {name: each for name, each in own.items() if type(each) is not Exists}
+        own = {name: each for name, each in own.items() if type(each) not in (Exists, Kilometres)}
     grouping = reader.grouping(own)
     aggregates = () if exists else tuple(map(reader.aggregate, asked))
     counting = exists or aggregates == (("Count", None),)
@@ -281,6 +289,9 @@ class _Reader:
             raise unsupported(f"the lookup {name!r}" if name else "this kind of condition")
         if not _is_value(node.rhs):
             return self.listed(node)
+        if type(node.lhs) is Kilometres and kind is lookups.LessThanOrEqual:
+            latitude, longitude, _ = self.distance(node.lhs)
+            return Comparison(latitude, "within", self.position((node.lhs.centre, node.rhs)), longitude.name)
         column, transform = node.lhs, _TRANSFORMS.get(type(node.lhs), "")
         if transform and column.tzinfo is None:
             column = column.lhs
@@ -288,6 +299,12 @@ class _Reader:
             raise unsupported(f"a condition on {type(column).__name__}()")
         value = self.position(node.rhs)
         return Comparison(column.target, node.lookup_name, value, transform, self.path(column.alias))
+
+    def distance(self, expression: Kilometres) -> Distance:
+        latitude, longitude = map(self.reach, expression.get_source_expressions())
+        if latitude.path or longitude.path:
+            raise unsupported("a distance of another table's place")
+        return Distance(latitude.field, longitude.field, self.position(expression.centre))
 
     def composite(self, node: Any) -> Junction:
         keys = node.rhs if node.lookup_name == "in" else [node.rhs]
@@ -339,16 +356,18 @@ class _Reader:
             raise unsupported("a subquery that is sliced, or selects more than one plain column")
         return self.subquery(self.inside(query), query.where, test.lhs, query.select[0], True)
 
-    def conditions(self, annotations: dict[str, Any]) -> dict[str, Junction]:
-        """The annotations that say whether a subquery finds a row."""
-        found = {}
+    def conditions(self, annotations: dict[str, Any]) -> dict[str, Junction | Distance]:
+        """The annotations that give a distance, or say whether a subquery finds a row."""
+        found: dict[str, Junction | Distance] = {}
         for name, each in annotations.items():
             if type(each) is ExpressionWrapper and type(each.output_field) is BooleanField:
                 each = each.expression
             if type(each) in (Exists, NegatedExpression, WhereNode):
-                found[name] = Junction((self.condition(each),))
-                if not all(isinstance(test, Subquery) for test in tests(found[name])):
+                found[name] = whole = Junction((self.condition(each),))
+                if not all(isinstance(test, Subquery) for test in tests(whole)):
                     raise unsupported(f"the annotation {name!r}")
+            elif type(each) is Kilometres:
+                found[name] = self.distance(each)
         return found
 
     def extra(self) -> dict[str, Reach]:
@@ -397,7 +416,7 @@ class _Reader:
             raise unsupported("values() of composite keys or transforms")
         return tuple(map(self.reach, self.query.select))
 
-    def columns(self, conditions: dict[str, Junction]) -> tuple[Output, ...] | None:
+    def columns(self, conditions: dict[str, Junction | Distance]) -> tuple[Output, ...] | None:
         query = self.query
         if query.default_cols:
             return None

@@ -42,7 +42,10 @@ class Reach(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """A field against a value that Django has prepared. In a shape, that value's position."""
+    """A field against a value that Django has prepared. In a shape, that value's position.
+
+    The lookup "within" is about a latitude. Its transform names the longitude. Its value is (centre, km).
+    """
 
     field: ModelField
     lookup: str
@@ -77,6 +80,14 @@ class Sort(NamedTuple):
     path: Path = ()
 
 
+class Distance(NamedTuple):
+    """Of the row's place from the centre at this position among the values."""
+
+    latitude: ModelField
+    longitude: ModelField
+    centre: int
+
+
 class Grouping(NamedTuple):
     """`values(field).annotate(name=Count("pk"))`, or a `Sum` or a `Count` of the field `of`."""
 
@@ -95,8 +106,8 @@ class Loading(NamedTuple):
 
 
 Question = Literal["instances", "values", "count", "exists", "aggregates", "ranking"]
-#: What a result has in one place: a column, whether a condition holds, or for None its group's total.
-Output: TypeAlias = Reach | Junction | None
+#: What a result has in one place: a column, a condition's truth, a distance, or for None a group's total.
+Output: TypeAlias = Reach | Junction | Distance | None
 
 
 class Shape(NamedTuple):
@@ -112,7 +123,8 @@ class Shape(NamedTuple):
     grouping: Grouping | None = None
     aggregates: tuple[tuple[str, Reach | None], ...] = ()  # None: of rows
     #: What instances get besides their fields. A column here is one of `extra()`, which nothing converts.
-    annotations: tuple[tuple[str, Reach | Junction], ...] = ()
+    annotations: tuple[tuple[str, Reach | Junction | Distance], ...] = ()
+    nearest: Distance | None = None  # what it is ordered by
 
 
 class Request(NamedTuple):

@@ -3,9 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import tzinfo
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any, NamedTuple
+from unicodedata import category
 
+#: What UPPER() makes of each letter, for `str.translate()`.
+Uppers = Mapping[int, str]
 UniqueKeys = frozenset[frozenset[str]]
+_ASCII_UPPERS = str.maketrans(ascii_lowercase, ascii_uppercase)
 
 
 class TextRules(NamedTuple):
@@ -24,6 +29,7 @@ class ColumnFacts(NamedTuple):
     nullable: bool = True
     text: TextRules = TextRules()
     computed: bool = False  # an UPDATE may change it without naming it
+    uppers: Uppers | None = None  # under its collation, where an index needs that
 
 
 def plain_name(column: str | None) -> str:
@@ -38,6 +44,7 @@ class Dialect:
     memoryviews: bool = False  # psycopg2 returns binary values as memoryview
     columns: Mapping[tuple[str, str], ColumnFacts] = field(default_factory=dict)  # by table and plain name
     unique: Mapping[str, UniqueKeys] = field(default_factory=dict)  # by table
+    uppers: Uppers | None = None  # for a parameter
 
     def facts(self, model_field: Any) -> ColumnFacts:
         return self.columns.get(
@@ -52,3 +59,12 @@ class Dialect:
     @property
     def nulls_last(self) -> bool:
         return self.vendor == "postgresql"
+
+    def upper(self, text: str, model_field: Any = None) -> str | None:
+        """The database's UPPER() of a parameter, or of a value in this column. None if it is uncertain."""
+        if self.vendor == "sqlite" or text.isascii():
+            return text.translate(_ASCII_UPPERS)
+        uppers = self.facts(model_field).uppers if model_field else self.uppers
+        # What becomes of an accent may depend on its letter. The database may know letters that we do not.
+        doubtful = any("\u0300" <= each <= "\u036f" or category(each) == "Cn" for each in text)
+        return None if uppers is None or doubtful else text.translate(uppers)

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.conf import settings
 
-from django_redis_index.columns.dialect import ColumnFacts, Dialect, TextRules, plain_name
+from django_redis_index.columns.dialect import ColumnFacts, Dialect, TextRules, Uppers, plain_name
 from django_redis_index.database import origin
 from django_redis_index.database.connection import Database
 from django_redis_index.database.side_effects import Link
@@ -135,7 +135,8 @@ def site_of(database: Database, declaration: Declaration, oids: list[int]) -> Si
         return None
     ((snapshots, utf8, plain_upper, replica, has_wal),) = database.execute(_SERVER)
     tables = {table: row[1] for table, row in zip(wanted, found, strict=True)}
-    dialect = _dialect(database, dict(zip(oids, wanted, strict=True)), utf8, plain_upper)
+    cased = any(index._upper_names for index in declaration.indexes)
+    dialect = _dialect(database, dict(zip(oids, wanted, strict=True)), utf8, plain_upper, cased)
     refusals = [REPLICA if replica else ""]
     refusals += [_refusal(row, at >= len(declaration.sources)) for at, row in enumerate(found)]
     # A promoted replica starts a new timeline, and may lack commits that Redis has.
@@ -172,7 +173,23 @@ def _sorts_by_bytes(database: Database, locale: str | None, collation: str) -> b
     return [point for (point,) in database.execute(sql, [_POINTS[::-1]])] == _POINTS
 
 
-def _dialect(database: Database, tables: dict[int, str], utf8: bool, plain_upper: bool) -> Dialect:
+@cache
+def _letters() -> list[str]:
+    return [each for each in map(chr, range(0x20000)) if each.upper() != each or each.lower() != each]
+
+
+def _uppers(database: Database, collation: str) -> Uppers | None:
+    sql = f"SELECT upper(%s::text COLLATE {collation.replace('%', '%%')})"
+    ((found,),) = database.execute(sql, ["\n".join(_letters())])
+    uppers = {ord(each): big for each, big in zip(_letters(), found.split("\n"), strict=True) if each != big}
+    # Where Greek loses its accents, a letter's case depends on its neighbours.
+    return None if uppers.get(0x3AC) == "\u0391" else uppers
+
+
+def _dialect(
+    database: Database, tables: dict[int, str], utf8: bool, plain_upper: bool, cased: bool
+) -> Dialect:
+    uppers = cache(partial(_uppers, database)) if cased and utf8 else lambda collation: None
     columns, connection = {}, database.connection
     kinds = _KINDS if settings.USE_TZ else _KINDS | {"timestamp": "datetime"}
     by_bytes = cache(partial(_sorts_by_bytes, database))
@@ -183,7 +200,15 @@ def _dialect(database: Database, tables: dict[int, str], utf8: bool, plain_upper
             True, bool(exact and utf8 and by_bytes(locale, collation)), True, plain_upper and not turkish
         )
         facts = ColumnFacts((kinds.get(type, ""),), nullable, text if exact else TextRules(), computed)
-        columns[tables[oid], plain_name(column)] = facts
+        columns[tables[oid], plain_name(column)] = facts._replace(uppers=uppers(collation) if exact else None)
     unique = unique_keys((tables[oid], *rest) for oid, *rest in database.execute(_UNIQUE, [list(tables)]))
     zone = connection.timezone if settings.USE_TZ else None
-    return Dialect("postgresql", zone, True, connection.Database.__name__ == "psycopg2", columns, unique)
+    return Dialect(
+        "postgresql",
+        zone,
+        True,
+        connection.Database.__name__ == "psycopg2",
+        columns,
+        unique,
+        uppers('"default"'),
+    )

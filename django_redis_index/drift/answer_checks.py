@@ -37,9 +37,11 @@ def check_answers(audit: Audit) -> None:
 
 
 def _questions(audit: Audit, plain: QuerySet[Model]) -> Iterator[tuple[str, Q]]:
-    by_pk, *others = audit.layout.sorted
+    by_pk, *others = audit.layout.ordered
     yield by_pk.name, Q()
-    asked: list[tuple[str, Column, str]] = [(each.name, each.column, "exact") for each in audit.layout.facets]
+    asked: list[tuple[str, Column, str]] = [
+        (each.name, each.column, "exact") for each in audit.layout.facets if each.whole_values
+    ]
     asked += [
         (each.name, each.columns[0], "gt" if each.columns[0].codec.ordered else "exact") for each in others
     ]

@@ -60,7 +60,7 @@ def _absent_members(
     packed = [number.to_bytes(4) for number in numbers]
 
     def members(index: Sorted) -> list[bytes]:
-        return list(map(add, index.members(keys, names), packed))
+        return list(map(add, index.members(rows, keys, names), packed))
 
     @cache
     def ends(column: Column, descending: bool) -> list[bytes] | None:
@@ -70,7 +70,7 @@ def _absent_members(
 
     for index in generation.layout.sorted:
         *first, last = zip(index.columns, index.descending, strict=True)
-        if end := ends(*last):
+        if index.by_columns and (end := ends(*last)):
             parts = [map(ordering.invert, keys(each)) if down else keys(each) for each, down in first]
             wanted = list(map(b"".join, zip(*parts, end, strict=True))) if parts else end
         else:
@@ -181,7 +181,7 @@ def _decode_all(layout: Layout, texts: Sequence[bytes]) -> Sequence[Row | None]:
 
 
 def _is_member(index: Sorted, entry: bytes, name: bytes, row: Row) -> bool:
-    (member,) = index.members(lambda column: column.keys([row]), [name])
+    (member,) = index.members([row], lambda column: column.keys([row]), [name])
     return entry[:-4] == member and int.from_bytes(entry[-4:]) == number_of(name, row)
 
 

@@ -59,6 +59,9 @@ class Combined(NamedTuple):
     operands: tuple["Filter", ...]
 
     def __str__(self) -> str:
+        facets = {each.facet if isinstance(each, Members) else None for each in parts_of(self)}
+        if len(facets) == 1 and (facet := facets.pop()) and not facet.whole_values:
+            return f"the candidates of {facet.name}"
         parts = [
             f"({each})" if isinstance(each, Combined) and each.operator != "but" else str(each)
             for each in self.operands

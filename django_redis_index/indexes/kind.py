@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from django_redis_index.columns.codecs import ModelField
-from django_redis_index.columns.column import Column
+from django_redis_index.columns.column import Column, Row
 from django_redis_index.indexes.filters import Filter
 from django_redis_index.indexes.predicates import TRUE, Predicate, Term
 
@@ -36,6 +36,14 @@ class Structure(ABC):
     def match(self, predicate: Predicate) -> Match | None:
         """None if this index does not narrow the predicate down."""
         return None
+
+    def excuse(self, predicate: Predicate) -> str:
+        """Why it does not, if it is the right index and the fault lies with the values."""
+        return ""
+
+    def weight(self, row: Row) -> int:
+        """How many entries' worth of Redis's time it takes to add the row, or to remove it."""
+        return 1
 
 
 class Columns(Protocol):

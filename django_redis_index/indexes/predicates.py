@@ -2,12 +2,19 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from django_redis_index.columns.column import Column, Row
 from django_redis_index.columns.ordering import HIGHEST, LOWEST, after
 
 Span = tuple[bytes, bytes]  # from the first bound up to but not including the second
+
+
+class RowTest(Protocol):
+    """A condition that no range of keys expresses. Some kind of index may know its candidates."""
+
+    def holds(self, row: Row) -> bool | None:
+        """None stands for SQL's unknown."""
 
 
 @dataclass(slots=True)
@@ -23,10 +30,16 @@ class Leaf:
     negated: bool = False
     #: The database may find other spellings equal too. It is only right if each point finds its unique row.
     unsure: bool = False
+    #: Without spans, this takes their place. With them, it says the same.
+    test: RowTest | None = None
 
     @property
     def finite(self) -> bool:
-        return not self.spans and not self.negated
+        return not (self.spans or self.negated or self.test)
+
+    @property
+    def opaque(self) -> bool:
+        return self.test is not None and not self.spans
 
     def holds(self, key: bytes) -> bool:
         return (key in self.points or any(low <= key < high for low, high in self.spans)) != self.negated
@@ -66,7 +79,9 @@ def combine(children: Iterable[Predicate], any: bool = False) -> Predicate:
     places: dict[Column, int] = {}
     for child in children:
         for each in child.children if type(child) is Branch and child.any == any else (child,):
-            if type(each) is Leaf and (each.finite if any else not (each.column.many or each.unsure)):
+            if type(each) is Leaf and (
+                each.finite if any else not (each.column.many or each.unsure or each.opaque)
+            ):
                 place = places.setdefault(each.column, len(flat))
                 if place < len(flat):
                     other: Any = flat[place]
@@ -109,6 +124,9 @@ def select(predicate: Predicate, rows: Sequence[Row]) -> list[Row]:
     """The rows that meet the predicate, in their order."""
     if isinstance(predicate, Leaf):
         column, wanted = predicate.column, predicate.points.keys()
+        if predicate.test and predicate.opaque:
+            holds, truth = predicate.test.holds, not predicate.negated
+            return [row for row in rows if holds(row) is truth]
         if column.many:
             return [row for row in rows if wanted.isdisjoint(column.by_key(row)) == predicate.negated]
         return [row for row, key in zip(rows, column.keys(rows), strict=True) if predicate.holds(key)]

@@ -19,7 +19,11 @@ EVERYTHING = Range(LOWEST, HIGHEST)
 def boxes(predicate: Predicate, columns: Container[Column] | None) -> tuple[list[Box], bool]:
     """An OR of boxes that holds every matching row, and whether it holds no other."""
     if isinstance(predicate, Leaf):
-        if predicate.column.many or (columns is not None and predicate.column not in columns):
+        if (
+            predicate.column.many
+            or predicate.opaque
+            or (columns is not None and predicate.column not in columns)
+        ):
             return [{}], False
         return [{predicate.column: predicate}], True
     found: list[Box] = [] if predicate.any else [{}]

@@ -29,7 +29,7 @@ class Facet(Structure):
     def match(self, predicate: Predicate) -> Match | None:
         if not isinstance(predicate, Leaf) or predicate.column is not self.column:
             return None
-        if predicate.spans or len(predicate.points) > MAX_FACET_VALUES:
+        if predicate.spans or predicate.test or len(predicate.points) > MAX_FACET_VALUES:
             return None
         members = Members(self, tuple(predicate.points))
         return Match(Combined("but", (members,)) if predicate.negated else members, exact=True)

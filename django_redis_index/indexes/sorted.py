@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from django.db.models import F
 from django.db.models.functions import Upper
 
 from django_redis_index.columns import ordering
 from django_redis_index.columns.codecs import ModelField, kind_of
-from django_redis_index.columns.column import Column
+from django_redis_index.columns.column import Column, Row
 from django_redis_index.indexes.filters import Scan
 from django_redis_index.indexes.kind import Columns, Index, Match, Structure, Wish
 from django_redis_index.indexes.predicates import Leaf, Predicate, conjuncts, leaves
@@ -23,12 +23,16 @@ class Sorted(Structure):
     columns: tuple[Column, ...]
     descending: tuple[bool, ...]
     declared: int  # how many of the columns come before the pk's
+    #: Its members are those columns' keys, so it has their order.
+    by_columns: ClassVar[bool] = True
 
     @property
     def uses(self) -> Sequence[Column]:
         return self.columns
 
-    def members(self, keys: Callable[[Column], list[bytes]], names: Sequence[bytes]) -> list[bytes]:
+    def members(
+        self, rows: Sequence[Row], keys: Callable[[Column], list[bytes]], names: Sequence[bytes]
+    ) -> list[bytes]:
         """Per row: its keys, its name unless they end with it, and the name's length in two bytes."""
         parts = [
             map(ordering.invert, keys(column)) if descending else keys(column)
@@ -106,9 +110,8 @@ class SortedIndex(Index):
         """The index that answers the query in one range, and one for each column that this leaves out."""
         if wish.grouped:
             return []
-        tests = [
-            each for each in conjuncts(wish.predicate) if isinstance(each, Leaf) and not each.column.many
-        ]
+        tests = [each for each in conjuncts(wish.predicate) if isinstance(each, Leaf)]
+        tests = [each for each in tests if not (each.column.many or each.opaque)]
         equal = [test.column for test in sorted(tests, key=lambda test: len(test.points)) if test.finite]
         order = list(wish.order)
         while (
@@ -124,7 +127,11 @@ class SortedIndex(Index):
         kind = UniqueIndex if len(parts) == 1 and equal and equal[0].field.unique else SortedIndex
         wanted: list[Index] = [kind(*(_spelled(*pair) for pair in parts.items()))] if parts else []
         for leaf in leaves(wish.predicate):
-            if leaf.column not in parts and not any(index.match(leaf) for index in wish.present):
+            if (
+                leaf.column not in parts
+                and not leaf.opaque
+                and not any(index.match(leaf) for index in wish.present)
+            ):
                 wanted.append(SortedIndex(_spelled(leaf.column, False)))
         return wanted
 

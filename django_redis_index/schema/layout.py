@@ -57,6 +57,7 @@ class Layout:
         ]
         bound = [by_primary_key(self), *(index._bind(self) for index in fit)]
         self.sorted = [each for each in bound if isinstance(each, Sorted)]
+        self.ordered = [each for each in self.sorted if each.by_columns]
         self.facets = [each for each in bound if isinstance(each, Facet)]
         self.boards = [each for each in bound if isinstance(each, Board)]
         self.indexes: list[Structure] = [*self.sorted, *self.facets, *self.boards]

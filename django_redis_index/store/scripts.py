@@ -25,6 +25,7 @@ LOOK, RENEW, MARK_BROKEN, EXAMINED = map(Script, ("look", "renew", "mark_broken"
 VERSIONS, RECALL, REMEMBER = map(Script, ("versions", "recall", "remember"))
 START, SWITCH, RETIRE = (Script(name, "_generations") for name in ("start", "switch", "retire"))
 TICKET, VOID, WRITE = (Script(name, "_voiding") for name in ("ticket", "void", "write"))
-FETCH, PAGE, SEARCH, BOARD, VALUES, OVERLAP = (
-    Script(name, "_reading") for name in ("fetch", "page", "search", "board", "values", "overlap")
+FETCH, PAGE, BOARD, VALUES, OVERLAP = (
+    Script(name, "_reading") for name in ("fetch", "page", "board", "values", "overlap")
 )
+SEARCH, NEAR = (Script(name, "_reading", "_filtering") for name in ("search", "near"))

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from django_redis_index.columns.column import Column
+from django_redis_index.columns.earth import EVERYWHERE_KM
 from django_redis_index.indexes.filters import MAX_FACET_VALUES, Combined, Filter, Members, Scan, depth
+from django_redis_index.indexes.geo import Circle
 from django_redis_index.indexes.sets import Facet
 from django_redis_index.indexes.sorted import Sorted
 from django_redis_index.schema.layout import Layout
@@ -54,6 +56,16 @@ def values_call(generation: Generation, lag: Lag, facet: Facet) -> Call:
     )
 
 
+def near_call(
+    index: Sorted, circle: Circle, among: Filter | None, limit: int, generation: Generation, lag: Lag
+) -> Call:
+    near = {"centre": circle.centre, "metres": 1000 * min(circle.km, EVERYWHERE_KM), "limit": limit}
+    call = SearchCall(generation, lag).build(
+        None, among, [Scan(index, [])], None, **near, steps=MAX_STEPS // 2
+    )
+    return call._replace(script=scripts.NEAR)
+
+
 class SearchCall:
     """Builds the arguments of `search.lua`. In its plan, a number stands for a place in KEYS or ARGV."""
 
@@ -69,15 +81,15 @@ class SearchCall:
         filter: Filter | None,
         sources: Sequence[Scan],
         tally: Members | None = None,
-        **page: int,
+        **page: object,
     ) -> Call:
         """`page` holds offset, limit (0 counts) and unbounded (refuse if `limit` rows match)."""
         parts = {"scan": scan, "filter": filter, "tally": tally}
         plan: dict[str, Any] = {name: self._node(part) for name, part in parts.items() if part is not None}
         plan["sources"] = [self._node(source) for source in sources]
         fixed, deepest = len(self.keys), depth(filter) + 1
-        plan |= page | {"scratch": fixed, "depth": deepest}
         plan |= {"steps": MAX_STEPS, "few": FEW_ROWS, "bitmap_bytes": MAX_BITMAP_BYTES}
+        plan |= page | {"scratch": fixed, "depth": deepest}
         self.keys += self.generation.scratch[:deepest]
         for reference, key in self.facet_keys:
             self.keys.append(key)

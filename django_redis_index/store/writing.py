@@ -56,7 +56,11 @@ def pieces(layout: Layout, changes: Changes, entries: int = SCRIPT_ENTRIES) -> l
         return [names]
     size = max(1, min(SCRIPT_ROWS, entries // len(layout.indexes)))
     growing = layout.rows.growing
-    if not layout.many and (1 + len(growing)) * (len(encode(olds)) + len(encode(news))) <= SCRIPT_BYTES:
+    uneven = [each for each in layout.facets if not each.whole_values]
+    if (
+        not (layout.many or uneven)
+        and (1 + len(growing)) * (len(encode(olds)) + len(encode(news))) <= SCRIPT_BYTES
+    ):
         return [names[start : start + size] for start in range(0, len(names), size)]
     found: list[list[bytes]] = [[]]
     share = 0.0
@@ -64,6 +68,7 @@ def pieces(layout: Layout, changes: Changes, entries: int = SCRIPT_ENTRIES) -> l
         length, links = 0, 0
         for row in filter(None, (old, new)):
             length += len(encode(row)) + sum(len(row[c.position] or ()) for c in growing)
+            links += sum(each.weight(row) for each in uneven)
         for column in layout.many.values():
             links += len(set(old[column.position] if old else ()) ^ set(new[column.position] if new else ()))
         cost = max(length / SCRIPT_BYTES, (len(layout.indexes) + links) / entries)
@@ -190,7 +195,7 @@ class _Side:
         ]
 
     def members(self, index: Sorted) -> list[bytes]:
-        return self._spread(index.members(self.keys, self.names) if self.rows else [])
+        return self._spread(index.members(self.rows, self.keys, self.names) if self.rows else [])
 
     def _spread(self, found: list[bytes]) -> list[bytes]:
         if len(found) == self.size:

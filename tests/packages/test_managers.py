@@ -1,5 +1,6 @@
 """Packages that bring managers, querysets, `Query` classes and iterables of their own."""
 
+from tests.support.press import in_scope, mirrored
 import pgtrigger
 import pytest
 from django.core import checks
@@ -78,6 +79,24 @@ def test_taggit_links_are_found_by_sql():
     assert list(posts.redis_filter(tags__name="red")) == [red]
     found = posts.redis_required().order_by("pk").prefetch_related("tags")
     assert [[tag.name for tag in each.tags.all()] for each in found] == [["red"], []]
+
+
+def test_taggit_and_polymorphic_are_served_in_a_scope(configure):
+    configure(MODELS={"taggit.*": {}, "contenttypes.*": {}, "catalog.Truck": {}}, MAX_LAG=600)
+    red, _ = (Post.objects.create(title=title) for title in ("red", "plain"))
+    red.tags.add("red", "round")
+    Vehicle.objects.create(name="cart")
+    Truck.objects.create(name="lorry", load=7)
+    build(Post, Vehicle)
+    posts_with_tags = Post.available_objects.order_by("pk").prefetch_related("tags")
+    with mirrored("taggit", "contenttypes", "catalog.Truck"):
+        for read in (
+            lambda: list(red.tags.order_by("pk").values_list("name")),
+            lambda: list(Post.available_objects.filter(tags__name="red").values_list("title")),
+            lambda: [sorted(tag.name for tag in each.tags.all()) for each in posts_with_tags.all()],
+            lambda: [(type(each), getattr(each, "load", 0)) for each in Vehicle.objects.order_by("pk")],
+        ):
+            assert in_scope(read) == {"indexes"}
 
 
 def test_treebeard_keeps_its_order_through_a_move():

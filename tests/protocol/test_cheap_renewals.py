@@ -30,7 +30,7 @@ def let_time_pass():
         (view,) = mirror.store.look()
         _, rest = view.own(b"lease").split(b" ", 1)
         with state.transport().client() as client:
-            client.hset(view.live.head, b"lease:" + mirror.store.fingerprint, b"1 " + rest)
+            client.hset(view.live.head, b"lease:" + mirror.store.fingerprint, b"%d %b" % (10**15, rest))
         mirror.lease.looked = -1e9
 
 

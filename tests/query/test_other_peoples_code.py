@@ -128,5 +128,5 @@ def test_a_router_that_forbids_writing(settings, reads):
     build(Product)
     settings.DATABASE_ROUTERS = [ReadOnly()]
     assert list(Product.objects.redis_filter()) == products
-    assert Product.objects.redis_filter(name__contains="1").count() == 1
+    assert Product.objects.redis_filter(name__regex="1").count() == 1
     assert reads == ["redis", "unsupported"]

@@ -189,11 +189,11 @@ def test_what_redis_cannot_answer_runs_as_sql_and_says_why(products, reads):
     for queryset, code, words in (
         (served(stock=3), "no-index", 'Add SortedIndex("stock") to Product.RedisIndex.indexes.'),
         (served().order_by("name")[:5], "no-index", 'Add SortedIndex("name")'),
-        (served(name__contains="7"), "unsupported", "the lookup 'contains'"),
+        (served(name__regex="7"), "unsupported", "the lookup 'regex'"),
         (served(stock__gt=F("price")), "unsupported", "an expression"),
         (served(color="red").annotate(n=F("stock") + 1), "unsupported", "the annotation 'n'"),
         (served(color="red").order_by("tags__name"), "unsupported", "ordering by 'tags__name'"),
-        (served(tags__name="tag 1"), "unsupported", "store.Tag"),
+        (served(tags__name="tag 1"), "unsupported", "store.Product_tags is not mirrored"),
         (served(pk__in=[*range(10_000), products[0].pk]), "limit", "more than 1000 values"),
     ):
         assert queryset.redis_explain().startswith("SQL: ")

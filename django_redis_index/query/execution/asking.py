@@ -36,7 +36,8 @@ from django_redis_index.sync.rebuild import refuse_unfit
 _LIMITS = {
     b"rows": f"The query returns more than {searching.MAX_ROWS} rows.",
     b"bytes": "The rows are more than 4 MB together.",
-    b"steps": "The indexes leave too many rows to look through.",
+    b"steps": f"The indexes leave too many rows: more than {searching.FEW_ROWS} to test, and more than "
+    f"{searching.MAX_STEPS:,} entries to look through.",
     b"values": f"The field has more than {MAX_FACET_VALUES} values.",
     b"changed": "The field's values changed during the read.",
     b"amounts": "A summed value is too large or too precise for an exact total.",

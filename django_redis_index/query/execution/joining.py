@@ -4,21 +4,24 @@ from __future__ import annotations  # or those of inner functions are evaluated 
 
 from collections.abc import Iterable, Sequence
 from decimal import MAX_PREC, localcontext
+from functools import partial
 from itertools import compress, pairwise
 from operator import not_
 from typing import Any
 
 from django_redis_index._orm.shapes import filled
 from django_redis_index.columns.column import Column, Row
+from django_redis_index.columns.earth import kilometres
 from django_redis_index.exceptions import PastLimit, Unsupported
 from django_redis_index.indexes.filters import MAX_RANGES
 from django_redis_index.indexes.leaderboards import MAX_AMOUNT
 from django_redis_index.indexes.predicates import Leaf, select
-from django_redis_index.query.execution import finding
+from django_redis_index.query.execution import finding, nearest
 from django_redis_index.query.execution.steps import Steps, together
 from django_redis_index.query.planning import advice
 from django_redis_index.query.planning.lookups import Lookups
 from django_redis_index.query.planning.plan import (
+    Apart,
     Binding,
     Cell,
     Existence,
@@ -26,6 +29,7 @@ from django_redis_index.query.planning.plan import (
     Join,
     Joined,
     Raw,
+    Result,
     Test,
     Tests,
     Totals,
@@ -41,7 +45,10 @@ def rows(node: Joined, binding: Binding, start: int = 0, stop: int | None = None
     if node.seed:
         _give(node.source, [row[0] for row in (yield from rows(node.seed, binding))], binding)
     sliced = node.order is None
-    first = yield from finding.rows(node.source, binding, *((start, stop) if sliced else (0, None)))
+    if node.nearest:
+        first = yield from nearest.rows(node.nearest, binding, start, stop)
+    else:
+        first = yield from finding.rows(node.source, binding, *((start, stop) if sliced else (0, None)))
     nulls: Line = [(None,) * len(each.layout.columns) for each in node.mirrors]
     lines = [[*nulls[: node.first], row, *nulls[node.first + 1 :]] for row in first]
     lines = yield from _tiers(node.tiers, lines, binding)
@@ -151,9 +158,12 @@ def _sorted(node: Joined, lines: list[Line]) -> list[Line]:
     return [lines[at] for at in places]
 
 
-def _output(output: Cell | Raw | Tests, lines: list[Line], found: Found, binding: Binding) -> Sequence[Any]:
+def _output(output: Result, lines: list[Line], found: Found, binding: Binding) -> Sequence[Any]:
     if isinstance(output, Tests):
         return _holds(output, False, lines, found, binding)
+    if isinstance(output, Apart):
+        places = _values(output.latitude, lines), _values(output.longitude, lines)
+        return list(map(partial(kilometres, binding.values[output.centre]), *places))
     if isinstance(output, Raw):
         as_given = output.cell.column.codec.param
         return [each if each is None else as_given(each) for each in _values(output.cell, lines)]

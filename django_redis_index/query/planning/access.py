@@ -65,7 +65,7 @@ class Access:
         if self.names is not None:
             return f"fetch {plural(len(self.names), 'row')} by primary key"
         if (scan := self.scan) is None:
-            ways = " or ".join(map(str, filter(None, [*self.sources, self.filter])))
+            ways = " or ".join(dict.fromkeys(map(str, filter(None, [*self.sources, self.filter]))))
             return f"take up to {FEW_ROWS} rows from {ways}, then filter and sort them in Python"
         if self.filter and scan.whole and counting:
             return f"count the rows in {self.filter}"
@@ -105,9 +105,16 @@ def choose(
     for key in layout.unique_keys:
         if (count := _named_values(key, tests)) and not any(each.null in tests[each].points for each in key):
             chosen.unique = key, count
+    if any(each.opaque for each in leaves(predicate)):  # no scan of an order has just its rows
+        whole = None if terms else as_filter(layout, predicate)
+        if isinstance(whole, Scan):
+            chosen.scan, chosen.in_order = whole, True
+        else:
+            _add_candidates(layout, chosen, predicate)
+        return chosen
     _choose_scan(layout, [likely] if likely else [], chosen, parts, tests, paged)
     if not chosen.scan or chosen.filter:
-        _choose_scan(layout, layout.sorted, chosen, parts, tests, paged)
+        _choose_scan(layout, layout.ordered, chosen, parts, tests, paged)
     if not chosen.scan or chosen.filter or chosen.scan.mode != "plain":
         _add_candidates(layout, chosen, predicate)
     return chosen
@@ -122,20 +129,29 @@ def _add_candidates(layout: Layout, chosen: Access, predicate: Predicate) -> Non
     scans = [match.filter for index in layout.sorted if (match := index.match(predicate))]
     chosen.sources = [each for each in scans if isinstance(each, Scan) and each.ranges != [EVERYTHING]]
     if not chosen.scan:
-        filters = [
-            found
-            for each in conjuncts(predicate)
-            if (found := as_filter(layout, each) or _inexact(layout, each))
-        ]
-        chosen.filter = _within_limits(_all_of(filters))
+        chosen.filter = candidates(layout, predicate)
         if chosen.sources == [chosen.filter]:
             chosen.filter = None
         if not chosen.sources and not chosen.filter:
             chosen.lacking = advice.no_index(layout, predicate, chosen.terms)
 
 
-def _inexact(layout: Layout, predicate: Predicate) -> Filter | None:
-    return next((match.filter for facet in layout.facets if (match := facet.match(predicate))), None)
+def candidates(layout: Layout, predicate: Predicate) -> Filter | None:
+    """A bitmap that has at least the predicate's rows."""
+    return _within_limits(
+        _all_of([found for each in conjuncts(predicate) if (found := _at_least(layout, each))])
+    )
+
+
+def _at_least(layout: Layout, predicate: Predicate) -> Filter | None:
+    if exact := as_filter(layout, predicate):
+        return exact
+    if isinstance(predicate, Leaf):
+        return next((match.filter for facet in layout.facets if (match := facet.match(predicate))), None)
+    found = [each for child in predicate.children if (each := _at_least(layout, child))]
+    if predicate.any:
+        return Combined("any", tuple(found)) if len(found) == len(predicate.children) else None
+    return _all_of(found)
 
 
 def _partitions(layout: Layout, tests: dict[Column, Leaf]) -> Sequence[int]:
@@ -146,7 +162,7 @@ def _partitions(layout: Layout, tests: dict[Column, Leaf]) -> Sequence[int]:
 
 def _probe(layout: Layout, chosen: Access, unsure: list[Leaf]) -> Access:
     test = unsure[0]
-    index = next((each for each in layout.sorted if each.columns[0] is test.column), None)
+    index = next((each for each in layout.ordered if each.columns[0] is test.column), None)
     if index is None or len(unsure) > 1:
         raise advice.no_index(layout, test, ())
     chosen.scan, chosen.probes = Scan(index, cover(index, test)[0]), len(test.points)
@@ -254,7 +270,7 @@ def _as_ranges(layout: Layout, predicate: Predicate) -> Filter | None:
     if isinstance(predicate, Leaf) or predicate.any:
         return None
     # Some conditions may fit one index together, though not each by itself.
-    for index in layout.sorted:
+    for index in layout.ordered:
         for ranges, rest in _covers(index, predicate.children):
             if 0 < len(rest) < len(predicate.children) - 1 and (others := as_filter(layout, combine(rest))):
                 return Combined("all", (Scan(index, ranges), others))

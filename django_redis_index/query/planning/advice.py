@@ -33,7 +33,8 @@ def _hint(layout: Layout, wish: Wish) -> str:
 
 
 def suggestion(layout: Layout, predicate: Predicate, terms: Sequence[Term]) -> str:
-    tests = [each for each in conjuncts(predicate) if isinstance(each, Leaf) and not each.column.many]
+    tests = [each for each in conjuncts(predicate) if isinstance(each, Leaf)]
+    tests = [each for each in tests if not (each.column.many or each.opaque)]
     if hint := _hint(layout, Wish(layout.pk, layout.indexes, predicate, terms)):
         return hint
     if tests and terms and all(term.column in layout.pk for term in terms):
@@ -47,6 +48,9 @@ def no_index(layout: Layout, predicate: Predicate, terms: Sequence[Term]) -> NoI
     def names(columns: list[Column]) -> str:
         return ", ".join(dict.fromkeys(repr(column.field.name) for column in columns))
 
+    for index in layout.indexes:
+        if excuse := index.excuse(predicate):
+            return NoIndex(f"{layout.declaration.label}: {excuse}")
     tested = names([leaf.column for leaf in leaves(predicate)])
     ordered = names([term.column for term in terms if term.column not in layout.pk])
     wishes = " and ".join(

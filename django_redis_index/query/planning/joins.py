@@ -9,6 +9,7 @@ from django.db.models import Model
 from django_redis_index._orm.shapes import (
     Comparison,
     Condition,
+    Distance,
     Hop,
     Junction,
     Path,
@@ -23,7 +24,19 @@ from django_redis_index.exceptions import unsupported
 from django_redis_index.indexes.predicates import Term
 from django_redis_index.query.planning import advice
 from django_redis_index.query.planning.conditions import factors
-from django_redis_index.query.planning.plan import Cell, Existence, Find, Join, Joined, Keys, Raw, Test, Tests
+from django_redis_index.query.planning.plan import (
+    Apart,
+    Cell,
+    Existence,
+    Find,
+    Join,
+    Joined,
+    Keys,
+    Raw,
+    Result,
+    Test,
+    Tests,
+)
 from django_redis_index.sync.mirror import Mirror
 
 _STARTS = 3  # that are tried for one query
@@ -35,7 +48,7 @@ class Unconverted(NamedTuple):
     reach: Reach
 
 
-Wanted = Reach | Unconverted | Junction
+Wanted = Reach | Unconverted | Junction | Distance
 
 
 @dataclass(eq=False)
@@ -86,9 +99,7 @@ class Tables:
     def cell(self, reach: Reach, needed: bool = False) -> Cell:
         return self.table(reach.path, needed).cell(reach.field)
 
-    def outputs(
-        self, wanted: Iterable[Wanted], filtered: Junction | None = None
-    ) -> tuple[Cell | Raw | Tests, ...]:
+    def outputs(self, wanted: Iterable[Wanted], filtered: Junction | None = None) -> tuple[Result, ...]:
         """`filtered`: conditions that some index takes care of, and with them their inner joins."""
         known = {path_of(test)[:n] for test in tests(filtered or Junction(())) for n in range(9)}
 
@@ -100,11 +111,13 @@ class Tables:
                 self.table(reach.path[:depth], not (stays and single))
             return self.cell(reach)
 
-        def output(each: Wanted) -> Cell | Raw | Tests:
+        def output(each: Wanted) -> Result:
             if isinstance(each, Junction):
                 return self._tests(each, True, cell)
             if isinstance(each, Reach):
                 return cell(each)
+            if isinstance(each, Distance):
+                return Apart(cell(Reach(each.latitude)), cell(Reach(each.longitude)), each.centre)
             if (found := cell(each.reach)).column.codec.kind not in ("integer", "text", "uuid"):
                 raise unsupported("extra()")
             return Raw(found)
@@ -114,7 +127,7 @@ class Tables:
     def _is_to_one(self, hop: Hop) -> bool:
         return hop.forward or self._mirrors(hop.far.model).layout.column(hop.far).unique
 
-    def decorated(self, source: Find, outputs: tuple[Cell | Raw | Tests, ...]) -> Joined:
+    def decorated(self, source: Find, outputs: tuple[Result, ...]) -> Joined:
         """The rows of `source`, each with what the outputs need of other tables."""
         if any(each.needed for each in self._by_path.values() if each.parent):
             raise unsupported("values of a relation to many rows")
@@ -132,7 +145,7 @@ class Tables:
 
     def ways(
         self,
-        outputs: tuple[Cell | Raw | Tests, ...],
+        outputs: tuple[Result, ...],
         order: Sequence[Sort] | None,
         backwards: bool,
         distinct: bool,
@@ -230,11 +243,11 @@ class Tables:
                 terms += ((table.at, Term(each, descending and not table.parent)) for each in keys)
         return terms
 
-    def _distinct(self, outputs: Sequence[Cell | Raw | Tests]) -> list[Cell]:
+    def _distinct(self, outputs: Sequence[Result]) -> list[Cell]:
         """Besides the pk, only outputs from a relation to many rows can tell two results apart."""
         cells = [Cell(0, each) for each in self._root.mirror.layout.pk]
         tables = list(self._by_path.values())
-        for output in outputs:
+        for output in (each for each in outputs if not isinstance(each, Apart)):
             own = [each.by for each in output.subqueries()] if isinstance(output, Tests) else [output]
             for cell in (each.cell if isinstance(each, Raw) else each for each in own):
                 if cell.table and tables[cell.table].needed:

@@ -1,6 +1,7 @@
 """One Django lookup as a predicate, where Redis provably gives the database's answer."""
 
 from datetime import date, datetime, time, timedelta
+from math import inf
 from typing import Any
 
 from django.conf import settings
@@ -12,15 +13,20 @@ from django_redis_index._orm.shapes import Comparison
 from django_redis_index.columns import ordering
 from django_redis_index.columns.codecs import value_field
 from django_redis_index.columns.column import Column
+from django_redis_index.columns.earth import EVERYWHERE_KM
 from django_redis_index.exceptions import NoIndex, PastLimit, unsupported
-from django_redis_index.indexes import SortedIndex
+from django_redis_index.indexes import SortedIndex, TextIndex
 from django_redis_index.indexes.filters import MAX_RANGES
+from django_redis_index.indexes.geo import Circle
 from django_redis_index.indexes.predicates import FALSE, TRUE, Leaf, Predicate, Span
-from django_redis_index.query.planning.advice import add_hint, incomparable
+from django_redis_index.indexes.text import Like
+from django_redis_index.query.planning.advice import add_hint, incomparable, stored
 from django_redis_index.schema.layout import Layout
 
 _FIRST, _LAST = ordering.VALUES
-_ASCII_UPPER = str.maketrans("abcdefghijklmnopqrstuvwxyz", "ABCDEFGHIJKLMNOPQRSTUVWXYZ")
+_PLACES: dict[str, Any] = {"iexact": None} | {
+    case + place: place for case in ("", "i") for place in ("contains", "startswith", "endswith")
+}
 
 
 class Lookups:
@@ -33,6 +39,13 @@ class Lookups:
             if type(test.value) is not bool:
                 raise unsupported("isnull with a value that is not True or False")
             return Leaf(column, {column.null: None}, negated=test.value == negated)
+        if test.lookup == "within":
+            (centre, km), longitude = (
+                test.value,
+                stored(self.layout, self.layout.declaration.field(test.transform)),
+            )
+            circle = Circle(column, longitude, centre, inf if km >= EVERYWHERE_KM else km)
+            return Leaf(column, {}, negated=negated, test=circle)
         try:
             leaf = self._by_calendar(column, test) if test.transform else self._leaf(column, test, decisive)
         except (ValueError, TypeError, ArithmeticError):
@@ -70,7 +83,7 @@ class Lookups:
             return Leaf(column, {codec.key(each): each for each in values}, unsure=not codec.equal)
         if column.many:
             raise unsupported(f"{lookup} on a many-to-many field")
-        if lookup in ("iexact", "startswith", "istartswith"):
+        if lookup in _PLACES:
             return self._like(column, lookup, test.value)
         if not codec.ordered:
             raise incomparable(self.layout, column, "a range on")
@@ -84,22 +97,27 @@ class Lookups:
         text, sqlite = column.codec.operand(value), self.layout.dialect.vendor == "sqlite"
         if sqlite and len(text) > 10_000:  # it may refuse a long pattern
             raise ValueError(value)
-        if lookup != "startswith" or sqlite:  # SQLite's LIKE always ignores the case of ASCII letters
-            name = column.field.name
+        dialect, name, place = self.layout.dialect, column.field.name, _PLACES[lookup]
+        # SQLite's LIKE always ignores the case of ASCII letters, and MySQL's goes by the collation.
+        caseless = sqlite or (lookup[0] == "i" and not (dialect.vendor == "mysql" and column.rules.equal))
+        upper = dialect.upper(text, None if caseless else column.field)
+        if caseless:
             if not column.rules.upper:
                 raise unsupported(f"{lookup} on {name!r}: this database's rules for case are its own")
-            if not sqlite and not text.isascii():
-                raise unsupported(f"{lookup} with letters outside ASCII, whose case depends on the locale")
             if column not in self.layout.upper:
-                hint = add_hint(self.layout, SortedIndex(Upper(name)))
-                raise NoIndex(f"No Redis index has {name!r} without its case, for {lookup}.", hint)
-            column, text = self.layout.upper[column], text.translate(_ASCII_UPPER)
+                index = SortedIndex(Upper(name)) if place in (None, "startswith") else TextIndex(name)
+                reason = f"No Redis index has {name!r} without its case, for {lookup}."
+                raise NoIndex(reason, add_hint(self.layout, index))
+            if upper is None:
+                raise unsupported(f"{lookup} with letters whose case depends on the locale")
+            column, text = self.layout.upper[column], upper
         elif not column.rules.prefix:
-            raise incomparable(self.layout, column, "startswith on")
-        if lookup == "iexact":
+            raise incomparable(self.layout, column, f"{lookup} on")
+        if place is None:
             return Leaf(column, {column.key(text): text})
         stem = ordering.open_binary(text.encode())
-        return Leaf(column, {}, ((stem, ordering.after(stem)),))
+        spans = ((stem, ordering.after(stem)),) if place == "startswith" else ()
+        return Leaf(column, {}, spans, test=Like(column, place, text, upper))
 
     def _by_calendar(self, column: Column, test: Comparison) -> Leaf:
         """`__date` and `__year`, as ranges in the current time zone."""

@@ -9,10 +9,11 @@ from django_redis_index._orm.compilers import NO_SELECTION, Selection
 from django_redis_index._orm.shapes import Comparison, Condition, Sort, filled
 from django_redis_index.columns.codecs import ModelField
 from django_redis_index.columns.column import Column, Row
-from django_redis_index.exceptions import AboutTheQuery, NoIndex
+from django_redis_index.exceptions import AboutTheQuery, NoIndex, unsupported
 from django_redis_index.indexes.filters import Filter
+from django_redis_index.indexes.geo import Cells, Circle
 from django_redis_index.indexes.leaderboards import Board, scope_of
-from django_redis_index.indexes.predicates import TRUE, Leaf, Predicate, Term, combine
+from django_redis_index.indexes.predicates import TRUE, Leaf, Predicate, Term, combine, conjuncts, leaves
 from django_redis_index.indexes.sets import Facet
 from django_redis_index.indexes.sorted import Sorted
 from django_redis_index.query.planning import access, advice, templates
@@ -132,6 +133,42 @@ class Project:
         return self.source.explain(binding)
 
 
+class Vicinity(NamedTuple):
+    index: Cells  # type: ignore[assignment]
+    circle: Circle
+    among: Filter | None
+    predicate: Predicate
+
+
+@dataclass(eq=False)
+class Nearest:
+    """A mirror's rows by their distance from the centre that is at this position among the values."""
+
+    source: Find
+    centre: int
+
+    def vicinity(self, binding: Binding) -> Vicinity:
+        layout, predicate = self.source.mirror.layout, self.source.predicate(binding)
+        for leaf in conjuncts(predicate):
+            circle = leaf.test if isinstance(leaf, Leaf) and not leaf.negated else None
+            if isinstance(circle, Circle) and circle.centre == binding.values[self.centre]:
+                others = combine(each for each in conjuncts(predicate) if each is not leaf)
+                for index in layout.sorted:
+                    if (
+                        isinstance(index, Cells)
+                        and index.has(circle)
+                        and not any(e.unsure for e in leaves(others))
+                    ):
+                        return Vicinity(index, circle, access.candidates(layout, others), predicate)
+        raise unsupported("this order by a distance")
+
+    def explain(self, binding: Binding) -> list[str]:
+        index, _, among, _ = self.vicinity(binding)
+        kept = f", keeping the rows in {among}" if among else ""
+        found = f"search {index.name} outwards{kept} ({self.source.mirror.declaration.label})"
+        return [*self.source.explain_joins(binding), found]
+
+
 class Cell(NamedTuple):
     """A column in one of the tables of a `Joined`."""
 
@@ -188,10 +225,21 @@ class Tests(NamedTuple):
 _NO_TESTS = Tests(())
 
 
+class Apart(NamedTuple):
+    """The kilometres between a row's place and the centre that is at this position among the values."""
+
+    latitude: Cell
+    longitude: Cell
+    centre: int
+
+
 class Raw(NamedTuple):
     """A cell as the driver would give it."""
 
     cell: Cell
+
+
+Result = Cell | Raw | Tests | Apart
 
 
 @dataclass(eq=False)
@@ -201,7 +249,7 @@ class Joined:
     mirrors: tuple[Mirror, ...]  # per table
     first: int
     source: Find
-    outputs: tuple[Cell | Raw | Tests, ...]
+    outputs: tuple[Result, ...]
     seed: "Joined | None" = None  # gives the keys of `source`
     tiers: Sequence[Sequence[Join]] = ()
     where: Tests = _NO_TESTS
@@ -209,9 +257,13 @@ class Joined:
     #: None if `source` has the order and every condition, and so can take the slice.
     order: Sequence[tuple[int, Term]] | None = None
     later: Sequence[Sequence[Join]] = ()  # joins that neither drop nor repeat a row
+    nearest: Nearest | None = None  # gives the rows of `source` their order
 
     def explain(self, binding: Binding) -> list[str]:
-        found = [*(self.seed.explain(binding) if self.seed else ()), *self.source.explain(binding)]
+        found = [
+            *(self.seed.explain(binding) if self.seed else ()),
+            *(self.nearest or self.source).explain(binding),
+        ]
         found += (step for tier in self.tiers for join in tier for step in join.explain(binding))
         found += (step for each in self.where.subqueries() for step in each.source.explain(binding))
         found += ["join and sort them in Python" if self.tiers else "sort them in Python"] * bool(self.order)

@@ -38,6 +38,7 @@ from django_redis_index.query.planning.plan import (
     First,
     Groups,
     Joined,
+    Nearest,
     Node,
     Plan,
     Project,
@@ -187,7 +188,8 @@ class _Planner:
 
         def decorated() -> list[Joined]:
             tables = Tables(self.mirror, self.other)
-            return [tables.decorated(ordered(), tables.outputs(wanted, shape.where))]
+            found = tables.decorated(ordered(), tables.outputs(wanted, shape.where))
+            return [replace(found, nearest=shape.nearest and Nearest(found.source, shape.nearest.centre))]
 
         # Rows that tie on a text, or a single one, need no knowledge of its collation.
         by_python = any(
@@ -195,14 +197,16 @@ class _Planner:
         )
         own = [each.field for each in wanted if isinstance(each, Reach) and not each.path]
         names = tuple(each.attname for each in own)
-        if len(own) == len(wanted) and not (by_python or self.has_joins):
+        if len(own) == len(wanted) and not (by_python or self.has_joins or shape.nearest):
             columns = [advice.stored(self.layout, each) for each in own]
             return plan._replace(
                 root=Project(ordered()), loader=Loader(columns, self.mirror.alias), names=names
             )
         to_many = any(not hop.forward for each in wanted if isinstance(each, Reach) for hop in each.path)
         makers: list[Callable[[], list[Joined]]] = [decorated, partial(self.joined, wanted, shape.order)]
-        root = self.either(*makers[: 1 + bool(by_python or self.has_joins or to_many)])
+        root = self.either(
+            *makers[: 1 + bool((by_python or self.has_joins or to_many) and not shape.nearest)]
+        )
         first = root.ways[0] if isinstance(root, Either) else root
         assert isinstance(first, Joined)
         cells = [each.column if isinstance(each, Cell) else None for each in first.outputs]

@@ -4,6 +4,7 @@ from asyncio import _get_running_loop
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
+from time import monotonic
 
 from django.core.exceptions import EmptyResultSet
 from django.db import connections
@@ -28,12 +29,21 @@ from django_redis_index.schema import registry
 from django_redis_index.sync.mirror import Mirror, primary
 
 Key = tuple[object, ...]
+_PATIENCE, _REST_SECONDS = 8, 1.0
 
 
 class _Kind:
     """Stands for one shape on one mirror, and is quicker to hash."""
 
     selection: Selection | None = None
+    #: Memory is left out until then, because writes outdate each answer before it is used.
+    rests_until = 0.0
+    outdated, _outdated_by = 0, [b""]  # how often in a row, and by which versions last
+
+    def note_outdated(self, versions: list[bytes]) -> None:
+        self.outdated, self._outdated_by = self.outdated + (versions != self._outdated_by), versions
+        if self.outdated >= _PATIENCE:
+            self.outdated, self.rests_until = 0, monotonic() + _REST_SECONDS
 
 
 @lru_cache(maxsize=MAX_PLANS)
@@ -110,7 +120,7 @@ class Answering:
     def request(self) -> Request:
         request = self.statement.request(any_order=False)
         self.read.shape, self.kind = request.shape, _kind_of(self.mirror, request.shape)
-        if self.memory:
+        if self.memory and monotonic() >= self.kind.rests_until:
             with suppress(TypeError):
                 zone = repr(timezone.get_current_timezone())
                 self.key = (self.kind, spelled(request.values), request.start, request.stop, zone)
@@ -118,11 +128,17 @@ class Answering:
 
     def kept(self) -> Entry | None:
         entry = self.memory.get(self.key) if self.memory and self.key else None
-        return entry if entry and entry.versions == self.versions.of(entry.mirrors) else None
+        if entry is None or entry.versions == (versions := self.versions.of(entry.mirrors)):
+            return entry
+        if self.kind:
+            self.kind.note_outdated(versions)
+        return None
 
     def _from_memory(self, entry: Entry) -> object:
         assert self.memory
         self.memory.hits += 1
+        if self.kind:
+            self.kind.outdated = 0
         reporting.from_memory(self.read, entry.origin, self.memory.hit_rate, self.memory.size)
         if isinstance(entry.origin, Plan):
             return self._as_planned(entry.origin, entry.rows())

@@ -146,3 +146,11 @@ def test_a_long_scope_looks_again():
         pool.submit(rename).result()
         time.sleep(versions.HELD_SECONDS)
         assert Book.objects.get(pk=1).title == "later"
+
+
+def test_it_rests_where_writes_outdate_every_answer(trips):
+    for pages in range(10):
+        Book.objects.filter(pk=1).update(pages=pages)
+        trips.clear()
+        assert in_scope(lambda: Book.objects.get(pk=1)) == {"indexes"}
+    assert trips == ["fetch"]

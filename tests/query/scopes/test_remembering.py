@@ -39,14 +39,14 @@ READS = {
         Author.objects.annotate(n=Count("books"), cost=Sum("books__price")).order_by("pk")
     ),
     "an average": lambda: Book.objects.aggregate(Avg("pages"), Avg("price")),
-    "a search": lambda: books.filter(title__icontains="K 1").count(),
+    "a search": lambda: books.filter(title__iregex="K 1").count(),
     "a subquery": lambda: list(
         books.annotate(top=Subquery(Stock.objects.order_by("-pk").values("copies")[:1]))
     ),
     "a union": lambda: sorted(Book.objects.values_list("pages").union(Stock.objects.values_list("copies"))),
     "days": lambda: list(books.values_list(TruncDate("published"))),
     "a key in JSON": lambda: list(books.filter(details__tags__0=3)),
-    "no row": lambda: books.filter(title__contains="none").exists(),
+    "no row": lambda: books.filter(title__regex="none").exists(),
 }
 
 
@@ -79,7 +79,7 @@ def test_only_a_write_to_one_of_its_tables_ends_an_answer():
         books.filter(pages__gt=RawSQL(f"SELECT count(*) FROM {Stock._meta.db_table}", [])),
         books.filter(title__in=Pass.objects.values("pk")),
         books.filter(pages__gt=Func(Value(5), function="bit_length", output_field=IntegerField())),
-        books.filter(title__contains="1").exclude(title="Today"),
+        books.filter(title__regex="1").exclude(title="Today"),
     ],
     ids=["now", "random", "raw", "a table that is left alone", "a function", "a word for the time"],
 )
@@ -174,7 +174,7 @@ def test_a_shape_that_never_hits_is_no_longer_stored(monkeypatch):
     monkeypatch.setattr(remembering, "PATIENCE", 5)
 
     def search(at):
-        return elsewhere(books.filter(title__contains=str(at)).count)
+        return elsewhere(books.filter(title__regex=str(at)).count)
 
     assert {source for at in range(20) for source in search(at)} == {"unsupported"}
     assert answers.usage()[0] == 5
@@ -205,7 +205,7 @@ def test_a_replica_is_served_and_fills_nothing(settings, configure):
 
 def test_redis_filter_in_a_scope_may_be_remembered_and_asks_redis_each_time():
     def read():
-        return RedisIndexQuerySet(Book).redis_filter(title__contains="1").count()
+        return RedisIndexQuerySet(Book).redis_filter(title__regex="1").count()
 
     with listening() as sources, read_scope():
         assert read() == read() == 11
@@ -216,8 +216,8 @@ def test_redis_filter_in_a_scope_may_be_remembered_and_asks_redis_each_time():
 
 
 def test_explain_names_the_source():
-    rows = RedisIndexQuerySet(Book).filter(title__contains="1")
-    assert rows.redis_explain().startswith("SQL: Redis does not serve the lookup 'contains'")
+    rows = RedisIndexQuerySet(Book).filter(title__regex="1")
+    assert rows.redis_explain().startswith("SQL: Redis does not serve the lookup 'regex'")
     with read_scope():
         assert rows.redis_explain().endswith("Its answer is then remembered.")
         list(rows.all())
