@@ -22,6 +22,7 @@ from benchmarks.sections import (
     growth,
     load,
     memory,
+    places,
     reads,
     shop,
     spellings,
@@ -48,6 +49,7 @@ SECTIONS = {
     "groups": groups.groups,
     "load": load.load,
     "shop": shop.shop,
+    "places": places.places,
 }
 _PAGES = ("benchmarks.md", "scaling.md")
 _FEWEST_ROWS = 1000

@@ -1,6 +1,5 @@
 """Packages that bring managers, querysets, `Query` classes and iterables of their own."""
 
-from tests.support.press import in_scope, mirrored
 import pgtrigger
 import pytest
 from django.core import checks
@@ -25,6 +24,7 @@ from tests.packages.catalog.models import (
 )
 from tests.support import build, outside
 from tests.support.judge import facts
+from tests.support.press import in_scope, mirrored
 
 pytestmark = [
     pytest.mark.usefixtures("long_lease"),

@@ -57,9 +57,7 @@ def test_no_thread_is_needed_while_redis_answers(products, reads, monkeypatch):
 def test_sql_answers_the_rest(products, reads):
     product = products[3]
     found = async_to_sync(everything)(Product.objects.redis_filter(name__regex="3"), product)
-    assert facts(found) == facts(
-        async_to_sync(everything)(Product.objects.filter(name__regex="3"), product)
-    )
+    assert facts(found) == facts(async_to_sync(everything)(Product.objects.filter(name__regex="3"), product))
     assert set(reads) == {"unsupported"}
     with pytest.raises(NotServed):
         async_to_sync(Product.objects.redis_filter(name__regex="3").redis_required().acount)()
