@@ -19,11 +19,12 @@ class RedisIndexConfig(AppConfig):
         from django_redis_index._orm.connections import receive_first
         from django_redis_index.capture import migrating
         from django_redis_index.schema import registry
-        from django_redis_index.sync import upkeep
+        from django_redis_index.sync import tally, upkeep
 
         checks.install()
         registry.forget_settings()  # a query may have run before every model was there
         receive_first(request_finished, upkeep.after_response, None)  # before Django closes the connections
+        request_finished.connect(tally.after_response)
         hook_every_connection()
         # First: we must see a project's own receiver set the search path or the isolation level.
         receive_first(connection_created, _connected, None)
@@ -47,12 +48,12 @@ def _setting_changed(setting: str, **kwargs: Any) -> None:
     from django_redis_index.query.scopes import memory, remembering, versions
     from django_redis_index.schema import registry
     from django_redis_index.store import transport
-    from django_redis_index.sync import mirror, upkeep
+    from django_redis_index.sync import mirror, tally, upkeep
 
     if setting in ("REDIS_INDEX", "CACHES", "USE_TZ", "TIME_ZONE"):
         conf.settings.cache_clear()
         registry.forget_settings()
         transport.forget()
         mirror.forget()
-        for each in (upkeep, memory, remembering, versions):
+        for each in (upkeep, tally, memory, remembering, versions):
             each.forget()

@@ -50,6 +50,9 @@ class NoIndex(AboutTheQuery):
 class PastLimit(AboutTheQuery):
     code = "limit"
 
+    def __init__(self, reason: str, hint: str = "") -> None:
+        super().__init__(reason, hint or "No index lifts this limit. Narrow the query, or leave it to SQL.")
+
 
 class NoLease(Refusal):
     code = "lease"
@@ -61,6 +64,10 @@ class NotBuilt(Refusal):
 
 class InTransaction(Refusal):
     code = "transaction"
+
+
+class InTestCase(InTransaction):
+    pass
 
 
 class KeptToSQL(Refusal):

@@ -1,5 +1,6 @@
 """A django-debug-toolbar panel. List "django_redis_index.panels.RedisIndexPanel" in DEBUG_TOOLBAR_PANELS."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ _MAX_LISTED = 500
 _MAX_SQL = 5000
 _PACKAGE = Path(__file__).parent
 _SIGNALS = (signals.read_served, signals.read_fell_back)
+_TOTAL_OF = {"indexes": "redis", "remembered": "redis"}
 _current: ContextVar["RedisIndexPanel | None"] = ContextVar("redis_index_panel", default=None)
 
 
@@ -31,54 +33,72 @@ class RedisIndexPanel(Panel):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._reads: list[dict[str, Any]] = []
-        self._totals: dict[str, float] = {"redis": 0, "sql": 0, "ms": 0.0}
+        self._totals: dict[str, float] = dict.fromkeys(("redis", "memory", "sql", "none", "groups", "ms"), 0)
+        self._memory: dict[str, float] = {}
+        self._unlisted = 0
 
     @property
     def nav_subtitle(self) -> str:
         stats = self.get_stats()
-        return gettext("%(redis)d Redis, %(sql)d SQL in %(ms).2fms") % stats if stats else ""
+        if not stats:
+            return ""
+        parts = [
+            gettext("%(memory)d memory") if stats["memory"] else "",
+            gettext("%(groups)d to cache groups") if stats["groups"] else "",
+            gettext("%(redis)d Redis, %(sql)d SQL in %(ms).2fms"),
+        ]
+        return ", ".join(each % stats for each in parts if each)
 
     def enable_instrumentation(self) -> None:
         # Only for this request, so that a toolbar which is installed but hidden costs nothing.
         _current.set(self)
         for signal in _SIGNALS:
             signal.connect(self._note)
+        signals._group_read.connect(self._note_group)
 
     def disable_instrumentation(self) -> None:
         for signal in _SIGNALS:
             signal.disconnect(self._note)
+        signals._group_read.disconnect(self._note_group)
         _current.set(None)
 
-    def _note(self, sender: Any, queryset: Any, using: str, duration: float, **details: Any) -> None:
+    def _note(self, sender: Any, using: str, duration: float, sql: Callable[[], str], **details: Any) -> None:
         if _current.get() is not self:  # another request's read
             return
-        self._totals["sql" if "code" in details else "redis"] += 1
+        source = details.get("source", "sql")
+        self._totals[_TOTAL_OF.get(source, source)] += 1
+        self._memory = {
+            name: details[name] for name in ("hit_rate", "size") if name in details
+        } or self._memory
+        told = {name: details.get(name, "") for name in ("plan", "code", "reason", "hint")}
+        self._list(duration, sql, model=sender._meta.label, using=using, source=source, **told)
+
+    def _note_group(self, group: str, outcome: str, reason: str, duration: float, **details: Any) -> None:
+        if _current.get() is self:
+            self._totals["groups"] += 1
+            self._list(duration, str, model=group, using="default", source=outcome, reason=reason)
+
+    def _list(self, duration: float, sql: Callable[[], str], **read: str) -> None:
         self._totals["ms"] += duration * 1000
-        if len(self._reads) < _MAX_LISTED:
-            self._reads.append(
-                {
-                    "model": sender._meta.label,
-                    "using": using,
-                    "ms": duration * 1000,
-                    "sql": _as_text(queryset),
-                    "stack": render_stacktrace(_callers()),
-                    "template": get_template_info(),
-                    **{name: details.get(name, "") for name in ("plan", "code", "reason", "hint")},
-                }
-            )
+        if len(self._reads) >= _MAX_LISTED:
+            self._unlisted += 1
+            return
+        origin = {"stack": render_stacktrace(_callers()), "template": get_template_info()}
+        self._reads.append({"ms": duration * 1000, "sql": _as_text(sql), **origin, **read})
 
     def generate_stats(self, request: Any, response: Any) -> None:
-        unlisted = self._totals["redis"] + self._totals["sql"] - len(self._reads)
-        self.record_stats({"reads": self._reads, "unlisted": unlisted, **self._totals})
+        self.record_stats({"reads": self._reads, "unlisted": self._unlisted, **self._memory, **self._totals})
 
     def generate_server_timing(self, request: Any, response: Any) -> None:
-        title = "Redis index: {redis} from Redis and {sql} from SQL".format(**self._totals)
+        title = "Redis index: {redis} from Redis, {memory} from memory and {sql} from SQL".format(
+            **self._totals
+        )
         self.record_server_timing("reads", title, self._totals["ms"])
 
 
-def _as_text(queryset: Any) -> str:
+def _as_text(sql: Callable[[], str]) -> str:
     try:
-        text = str(queryset.all().query)
+        text = sql()
     except EmptyResultSet:
         return gettext("No row can match.")
     except Exception:  # compiling may ask the database, which an event loop must not

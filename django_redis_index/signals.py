@@ -27,6 +27,8 @@ class _Signal(Signal):
 read_served = _Signal()
 #: SQL answered a read. Arguments: queryset, using, code, reason, hint, duration, sql.
 read_fell_back = _Signal()
+#: For the toolbar: a cache group was asked. Arguments: group, outcome, reason, duration.
+_group_read = _Signal()
 #: Rows were copied to Redis, after a commit or by catch-up. Arguments: using, rows, duration.
 rows_synced = _Signal()
 #: A new generation was begun. Arguments: using.

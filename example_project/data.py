@@ -1,4 +1,4 @@
-"""Made-up rows for the shop, the forum and the diary."""
+"""Made-up rows for the shop, its branches, the forum and the diary."""
 
 import random
 from datetime import timedelta
@@ -8,11 +8,13 @@ from django.contrib.auth.models import User
 from django.utils import timezone
 
 from example_project.booking.factories import BookingFactory, TherapistFactory
+from example_project.branches.models import Branch, Region
 from example_project.forum.factories import CategoryFactory, PostFactory, UserFactory
 from example_project.forum.models import Post
 from example_project.shop.factories import ProductFactory
 from example_project.shop.models import Product
 
+REGIONS = ["South coast", "South", "Midlands", "North", "Borders"]
 TOPICS = "Cooking Travel Music Books Cycling Gardening Films Chess Hiking Pets Cameras Sailing Pottery Birds"
 
 
@@ -22,9 +24,16 @@ def skewed(rows, count):
 
 
 def load(rows):
-    """`rows` products and as many posts, a tenth as many users, and two weeks of bookings."""
+    """`rows` products and as many posts, a tenth as many users and branches, and two weeks of bookings."""
     factory.random.reseed_random(0)
     Product.objects.bulk_create(ProductFactory.build() for _ in range(rows))
+
+    regions, chance = [Region.objects.create(name=name) for name in REGIONS], random.Random(0)
+    places = [(chance.uniform(50.5, 55.5), chance.uniform(-4, 1)) for _ in range(max(30, rows // 10))]
+    Branch.objects.bulk_create(
+        Branch(name=f"Branch {at}", region=regions[int(north - 50.5)], latitude=north, longitude=east)
+        for at, (north, east) in enumerate(places, 1)
+    )
 
     users = User.objects.bulk_create(UserFactory.build_batch(max(10, rows // 10)))
     categories = [CategoryFactory(name=name) for name in TOPICS.split()]

@@ -7,6 +7,8 @@ EXAMPLE_TOOLBAR=1 adds django-debug-toolbar.
 import os
 from pathlib import Path
 
+from django_redis_index import GeoIndex
+
 HERE = Path(__file__).resolve().parent
 
 INSTALLED_APPS = [
@@ -19,6 +21,7 @@ INSTALLED_APPS = [
     "django.contrib.staticfiles",
     "django_redis_index",
     "example_project.booking",
+    "example_project.branches",
     "example_project.flights",
     "example_project.forum",
     "example_project.shop",
@@ -32,12 +35,21 @@ DATABASES = {
     }
 }
 
+# The settings way: this app's models know nothing of the package.
+REDIS_INDEX = {
+    "MODELS": {
+        "branches.*": {},
+        "branches.Branch": {"indexes": [GeoIndex("latitude", "longitude")]},
+    }
+}
+
 if redis_url := os.environ.get("EXAMPLE_REDIS_URL"):
     CACHES = {"default": {"BACKEND": "django_redis.cache.RedisCache", "LOCATION": redis_url}}
 else:
-    REDIS_INDEX = {"ENABLED": False}
+    REDIS_INDEX["ENABLED"] = False
 
 MIDDLEWARE = [
+    "django_redis_index.middleware.ReadScopeMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",

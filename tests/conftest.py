@@ -11,7 +11,7 @@ from django_redis_index.capture import migrating
 from django_redis_index.database.connection import Database
 from django_redis_index.query.execution import finding
 from django_redis_index.query.scopes import memory, remembering, versions
-from django_redis_index.sync import mirror, trimming, upkeep
+from django_redis_index.sync import mirror, tally, trimming, upkeep
 from example_project.servers import Redis
 from tests import support
 from tests.support.press import fill, mirrored
@@ -59,7 +59,7 @@ def clean_slate(django_db_setup, django_db_blocker, shared_redis):
     mirror.forget()
     trimming.forget()
     _logging.forget()
-    for each in (upkeep, memory, remembering, versions):
+    for each in (upkeep, tally, memory, remembering, versions):
         each.forget()
     Database._roaming.clear()
 

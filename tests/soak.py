@@ -17,12 +17,14 @@ from random import Random
 import django
 
 WRITERS, READERS = 3, 2
+SOURCES = ("memory", "indexes", "remembered")  # each must have answered
 CALM = 0.15  # of the run has no faults. There, a write through Django must be visible at once.
 WORKER = """
 import json, logging
-from tests.support.history import History, traffic
+from tests.support.history import traffic
+from tests.support.site_history import SiteHistory
 logging.getLogger("django_redis_index").setLevel(logging.CRITICAL)
-history = History({path!r})
+history = SiteHistory({path!r})
 with traffic(history, writer={writer}, writers={writers}, readers={readers}, pause={pause}):
     for line in sys.stdin:
         print(json.dumps([dict(history.counts), history.wrong, history.stalest]))
@@ -96,18 +98,28 @@ def faults(fleet, random):
     return (*OUTAGES, key_evicted, process_killed, rebuilt)
 
 
+def is_served(declaration):
+    from django_redis_index import NotServed, RedisIndexQuerySet
+
+    with suppress(NotServed):
+        return RedisIndexQuerySet(declaration.model).redis_required().count() >= 0
+
+
 def soak(server, seconds, random):
     from django.core.management import call_command
 
     from django_redis_index import check_drift
+    from django_redis_index.schema import registry
     from tests.apps.store.models import Product
     from tests.support import VENDOR, build, eventually
-    from tests.support.history import History
+    from tests.support.site_history import SiteHistory, declare
     from tests.support.staging import right
 
+    declare()
     call_command("migrate", run_syncdb=True, verbosity=0, skip_checks=True)
-    history = History.begin(server.directory / "history")
+    history = SiteHistory.begin(server.directory / "history")
     build(Product)
+    call_command("reindex", "press", verbosity=0, skip_checks=True)
     history.be_strict(True)
     fleet, happened, deck = Fleet(history.path), Counter(), []
     end = time.monotonic() + seconds
@@ -127,16 +139,18 @@ def soak(server, seconds, random):
         fleet.close()
     time.sleep(1)
     eventually(right, 60)
-    (drift,) = check_drift(Product)
+    eventually(lambda: all(map(is_served, registry.select(["press"]))), 60)
+    drifted = [str(each) for each in check_drift(Product, "press") if not each.clean]
     counts = fleet.counts
     print(f"{seconds} s on {VENDOR}, {WRITERS} writers, {READERS} readers, MAX_LAG 1 s")
     print(f"faults: {happened.total()} ({', '.join(f'{name} {n}' for name, n in sorted(happened.items()))})")
     print(f"commits: {counts['writes']:,}")
-    print(f"reads: {counts['redis'] + counts['sql']:,}, of which Redis answered {counts['redis']:,}")
+    print(f"reads: {counts['redis'] + counts['sql']:,}, of which SQL answered {counts['sql']:,}")
+    print(f"sources: {', '.join(f'{name} {counts[name]:,}' for name in SOURCES)}")
     print(f"stalest row read: {fleet.stalest:.3f} s after it was replaced")
-    print(f"drift at the end: {'none' if drift.clean else drift}")
+    print(f"drift at the end: {' '.join(drifted) or 'none'}")
     print(f"wrong answers and errors: {len(fleet.wrong)}", *fleet.wrong[:20], sep="\n")
-    return drift.clean and not fleet.wrong and counts["redis"] > 0
+    return not (drifted or fleet.wrong) and all(counts[name] for name in SOURCES)
 
 
 def main():
@@ -150,7 +164,8 @@ def main():
 
     from example_project.servers import Redis
 
-    with Redis() as server, override_settings(REDIS_INDEX={"URL": server.url, "COOL_DOWN": 1}):
+    options = {"COOL_DOWN": 1, "MODELS": {"press.*": {}}}
+    with Redis() as server, override_settings(REDIS_INDEX={"URL": server.url, **options}):
         return 0 if soak(server, arguments.seconds, Random(arguments.seed)) else 1
 
 

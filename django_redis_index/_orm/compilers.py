@@ -20,6 +20,7 @@ from django.db.models.sql.constants import MULTI, SINGLE
 
 from django_redis_index._orm import reading
 from django_redis_index._orm.shapes import Hop, Loading, Request
+from django_redis_index._orm.sql_queries import may_be_empty
 from django_redis_index.columns.codecs import ModelField
 from django_redis_index.exceptions import unsupported
 
@@ -120,7 +121,7 @@ class Statement:
     def needs_no_database(self) -> bool:
         """Whether Django knows by itself that no row matches."""
         query = getattr(self.query, "inner_query", self.query)
-        if query.__class__ is not Query or not any(_may_be_empty(query.where)):
+        if query.__class__ is not Query or not may_be_empty(query.where):
             return False
         try:
             query.clone().get_compiler(using=self.using).as_sql()
@@ -173,15 +174,6 @@ class Statement:
         compiler.select, compiler.klass_info, compiler.annotation_col_map = columns
         compiler.col_count, compiler.loaded = len(columns.select), loaded
         return (rows[0] if rows else None) if self.single else [rows]
-
-
-def _may_be_empty(node: Any) -> Iterator[bool]:
-    for child in getattr(node, "children", ()):
-        yield from _may_be_empty(child)
-    lookup = getattr(node, "lookup_name", "")
-    yield type(node).__name__ == "NothingNode" or (
-        lookup == "in" and isinstance(node.rhs, list | tuple) and all(each is None for each in node.rhs)
-    )
 
 
 @dataclass(slots=True)

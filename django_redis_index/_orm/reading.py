@@ -45,6 +45,7 @@ from django_redis_index._orm.shapes import (
     is_page,
     tests,
 )
+from django_redis_index._orm.sql_queries import may_be_empty
 from django_redis_index.columns.codecs import ModelField
 from django_redis_index.columns.earth import Kilometres
 from django_redis_index.exceptions import unsupported
@@ -364,7 +365,8 @@ class _Reader:
                 each = each.expression
             if type(each) in (Exists, NegatedExpression, WhereNode):
                 found[name] = whole = Junction((self.condition(each),))
-                if not all(isinstance(test, Subquery) for test in tests(whole)):
+                # Where Django knows the truth beforehand it selects a number, which it may not convert.
+                if may_be_empty(each) or not all(isinstance(test, Subquery) for test in tests(whole)):
                     raise unsupported(f"the annotation {name!r}")
             elif type(each) is Kilometres:
                 found[name] = self.distance(each)

@@ -7,6 +7,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import QuerySet
 from django.db.models.expressions import Col
 from django.db.models.sql import Query
+from django.db.models.sql.where import NothingNode
 
 from django_redis_index._orm.orders import ordering
 from django_redis_index._orm.querysets import AnyQuerySet
@@ -54,3 +55,14 @@ def groupable(queryset: AnyQuerySet) -> AnyQuerySet:
 def merges_rows(query: Query) -> bool:
     """Whether a result may stand for several rows: `values()` with `distinct()` or with an aggregate."""
     return not query.default_cols and (query.distinct or query.group_by is not None)
+
+
+def may_be_empty(node: Any) -> bool:
+    """Whether a condition has a part that Django may find to match no row, without asking the database."""
+    if children := getattr(node, "children", None):
+        return any(map(may_be_empty, children))
+    if getattr(node, "lookup_name", "") != "in":
+        return type(node) is NothingNode
+    if isinstance(node.rhs, Query):
+        return may_be_empty(node.rhs.where)
+    return isinstance(node.rhs, list | tuple) and all(each is None for each in node.rhs)

@@ -11,7 +11,7 @@ from django.db import Error, connections
 from django.utils.translation import get_language, gettext, override
 
 from django_redis_index._logging import logger
-from django_redis_index.admin.tasks import Progress, Work
+from django_redis_index.admin.tasks import Copied, Progress, Work
 from django_redis_index.drift import Report
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.store.job_records import JobSlot
@@ -33,6 +33,7 @@ class Job:
     done: int = 0
     total: int | None = None
     report: Report | None = None
+    copied: Copied | None = None
     error: str = ""
 
     def run(self, work: Work, progress: Progress = lambda done: None) -> None:
@@ -48,7 +49,10 @@ class Job:
             self.error = gettext("The log has the %s.") % type(error).__name__
             self.state = "failed"
         else:
-            self.done, self.report = (result, None) if isinstance(result, int) else (result.checked, result)
+            if isinstance(result, Copied):
+                self.done, self.copied = result.rows, result
+            else:
+                self.done, self.report = result.checked, result
             self.state = "done"
 
 
@@ -114,7 +118,7 @@ class _Runner:
         finally:
             connections.close_all()
 
-    def _counted(self, progress: Progress) -> Report | int:
+    def _counted(self, progress: Progress) -> Report | Copied:
         mirror = self.mirror
         # This thread has its own connection, on which no middleware has chosen a tenant.
         if locate(mirror.declaration, mirror.database).store.base != mirror.store.base:

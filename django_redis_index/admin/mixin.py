@@ -25,9 +25,6 @@ if TYPE_CHECKING:
 else:
     _Base = object
 
-#: More rows than this are left to a job.
-INLINE_ROWS = 1000
-
 
 class RedisIndexAdminMixin(_Base):
     """List it before `ModelAdmin`. It adds to your `actions` and your change form, and replaces neither."""
@@ -74,7 +71,7 @@ class RedisIndexAdminMixin(_Base):
         try:
             selection = Selection(mirror_of(queryset), queryset)
             work = selection.resync if kind == "resync-rows" else selection.check
-            if selection.pks()[INLINE_ROWS:].exists():
+            if selection.is_long(kind):
                 jobs.start(selection.mirror, job, work, selection.pks().count)
                 return self.message_user(request, _started(self.admin_site, alias), messages.INFO)
         except RedisIndexError as error:

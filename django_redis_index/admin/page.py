@@ -1,5 +1,6 @@
 """The status page. It hangs on the Feed model, which gives it a place in the admin index."""
 
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -12,12 +13,14 @@ from django.urls import path, reverse
 from django.utils.translation import gettext
 from django.views.decorators.http import require_POST, require_safe
 
-from django_redis_index.admin import access, jobs, tasks, wording
+from django_redis_index.admin import access, jobs, tasks, traffic, wording
 from django_redis_index.database.connection import Database
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.models import Feed
 from django_redis_index.schema.declaration import Declaration
+from django_redis_index.store import answers
 from django_redis_index.sync import mirror as mirrors
+from django_redis_index.sync import rebuild
 from django_redis_index.sync.status import refused, status
 
 _NO_JOBS = ("unsupported", "disabled", "redis-away")
@@ -73,6 +76,7 @@ def _entry(declaration: Declaration, database: Database) -> dict[str, Any]:
     return {
         "label": declaration.label,
         "status": found,
+        "detail": wording.with_code(found.detail),
         "state": wording.STATES.get(found.state, found.state),
         "bytes": sum(found.memory.values()),
         "parts": [(wording.PARTS.get(name, name), size) for name, size in found.memory.items()],
@@ -96,6 +100,7 @@ class MirrorsAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         views = (
             ("", require_safe(self._status), "changelist"),
             ("job/", require_safe(self._progress), "job"),
+            ("advice/", require_safe(partial(traffic.view, self)), "advice"),
             ("run/", require_POST(self._run), "run"),
         )
         return [
@@ -105,13 +110,23 @@ class MirrorsAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def _status(self, request: Any) -> HttpResponse:
         access.require(access.may_view(request))
+        search = request.GET.get("q", "")
+        entries = [_entry(*each) for each in _chosen(request) if search.lower() in each[0].label.lower()]
+        entries.sort(key=lambda entry: entry["status"].healthy and not entry["job"].get("running"))
+        remembered = None
+        with suppress(NotServed):
+            remembered = answers.usage()
         return access.respond(
             self.admin_site,
             request,
             "status.html",
             title=gettext("Redis mirrors"),
             opts=self.opts,
-            entries=[_entry(*each) for each in _chosen(request)],
+            entries=entries,
+            search=search,
+            unhealthy=sum(not entry["status"].healthy for entry in entries),
+            bytes=sum(entry["bytes"] for entry in entries),
+            remembered=remembered,
             databases=_databases() if _databases() != [DEFAULT_DB_ALIAS] else [],
             database=request.GET.get("database", ""),
             may_manage=access.may_manage(request),
@@ -128,12 +143,14 @@ class MirrorsAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def _run(self, request: Any) -> HttpResponse:
         access.require(access.may_manage(request))
         kind = request.POST.get("job")
-        if kind != "stop" and kind not in tasks.OF_A_MIRROR:
-            return HttpResponseBadRequest(gettext("The job must be check, repair, rebuild or stop."))
+        if kind not in ("stop", "discard") and kind not in tasks.OF_A_MIRROR:
+            return HttpResponseBadRequest(gettext("The job must be check, repair, rebuild, discard or stop."))
         try:
             mirror = _named(request, request.POST.get("mirror"))
             if kind == "stop":
                 jobs.stop(mirror)
+            elif kind == "discard":
+                rebuild.discard(mirror)
             else:
                 job, work = (
                     jobs.Job(kind, request.user.get_username()),

@@ -7,13 +7,13 @@ from typing import Any
 
 from django.db import connections
 from django.utils.translation import gettext
-from msgspec import DecodeError
 
 from django_redis_index import drift
 from django_redis_index.database.log import BATCH_ROWS
 from django_redis_index.database.vendors import database_of
+from django_redis_index.drift.checking import would_move_totals
 from django_redis_index.drift.report import Report, add_example
-from django_redis_index.drift.row_checks import key_of
+from django_redis_index.drift.row_checks import DAMAGED, key_of
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.query.planning.planner import declaration_of
 from django_redis_index.query.queryset import RedisIndexQuerySet
@@ -24,11 +24,21 @@ from django_redis_index.sync.status import status
 from django_redis_index.sync.syncing import sync
 
 PAGE_ROWS = 2000
+#: More chosen rows than this are left to a job, and so is a repair of a table with more than that.
+INLINE_ROWS, _INLINE_REPAIR = 1000, 10_000
 _COUNTS = ("checked", "missing", "stale", "orphaned", "index_faults")
 
+
+@dataclass
+class Copied:
+    rows: int
+    outside: int = 0  # chosen rows that the mirror's condition leaves out
+    repaired: bool = False  # it took a repair of the whole mirror
+
+
 Progress = Callable[[int], object]
-#: Takes a function that is told the rows done so far. Returns a check's report, or the rows written.
-Work = Callable[[Progress], Report | int]
+#: Takes a function that is told the rows done so far.
+Work = Callable[[Progress], Report | Copied]
 
 
 def check(mirror: Mirror, progress: Progress) -> Report:
@@ -39,11 +49,11 @@ def repair(mirror: Mirror, progress: Progress) -> Report:
     return drift.check(mirror, repair=True, progress=progress)
 
 
-def rebuild(mirror: Mirror, progress: Progress) -> int:
-    return reindex(prepare(mirror.declaration, mirror.database), progress)
+def rebuild(mirror: Mirror, progress: Progress) -> Copied:
+    return Copied(reindex(prepare(mirror.declaration, mirror.database), progress))
 
 
-OF_A_MIRROR: dict[str, Callable[[Mirror, Progress], Report | int]] = {
+OF_A_MIRROR: dict[str, Callable[[Mirror, Progress], Report | Copied]] = {
     "check": check,
     "repair": repair,
     "rebuild": rebuild,
@@ -74,19 +84,39 @@ class Selection:
             yield page
             rest = self.pks().filter(pk__gt=page[-1])
 
-    def resync(self, progress: Progress) -> int:
-        mirror, done = self.mirror, 0
+    def is_long(self, kind: str) -> bool:
+        """Whether the work is too much for a request."""
+        if self.pks()[INLINE_ROWS:].exists():
+            return True
+        mirror = self.mirror
+        large = (
+            kind == "resync-rows" and mirror.table.count(mirror.database, _INLINE_REPAIR + 1) > _INLINE_REPAIR
+        )
+        return large and self._needs_repair(list(self.pks()))
+
+    def _needs_repair(self, pks: list[Any]) -> bool:
+        """Whether copying these rows would leave something wrong, or make it so."""
+        found = drift.check(self.mirror, pks=pks)
+        damaged = found.broken or DAMAGED in found.fields
+        return bool(damaged or found.index_faults or would_move_totals(self.mirror, found))
+
+    def resync(self, progress: Progress) -> Copied:
+        mirror, rows, chosen, repaired = self.mirror, 0, 0, False
         require_autocommit(mirror.database, "A resync")
-        if (found := status(mirror, memory=False)).lag is None:
+        if (found := status(mirror, memory=False)).lag is None or mirror.store.watches:
             raise RedisIndexError(found.detail)
         for page in self.pages(BATCH_ROWS):
-            try:
-                sync(mirror, mirror.store.live, [key_of(mirror, pk) for pk in page])
-            except DecodeError:
-                raise RedisIndexError(gettext("A stored row is damaged. Repair the mirror.")) from None
-            done += len(page)
-            progress(done)
-        return done
+            if self._needs_repair(page):
+                report, repaired = repair(mirror, lambda _: progress(chosen)), True  # noqa: B023
+                if not (report.clean or report.repaired):
+                    raise RedisIndexError(
+                        gettext("These rows have drifted, and a rebuild did not repair it.")
+                    )
+            keys = [key_of(mirror, pk) for pk in page]
+            sync(mirror, mirror.store.live, keys)
+            rows, chosen = rows + len(mirror.table.existing(mirror.database, keys)), chosen + len(page)
+            progress(chosen)
+        return Copied(rows, chosen - rows, repaired)
 
     def check(self, progress: Progress) -> Report:
         total = Report(str(self.mirror), partial=True)

@@ -1,10 +1,15 @@
 """States, jobs and reports in the user's language."""
 
+from collections.abc import Iterator
+
 from django.utils.formats import number_format
+from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext, gettext_lazy, ngettext
 
 from django_redis_index.admin.jobs import Job
+from django_redis_index.admin.tasks import Copied
 from django_redis_index.drift import Report
+from django_redis_index.sync.status import UNFINISHED
 
 STATES = {
     "ready": gettext_lazy("Ready"),
@@ -25,15 +30,35 @@ KINDS = {
     "resync-rows": gettext_lazy("Resync of selected rows"),
 }
 #: The parts of a mirror's memory that no declaration names.
-PARTS = {"rows": gettext_lazy("Rows"), "the primary key": gettext_lazy("Primary key")}
+PARTS = {
+    "rows": gettext_lazy("Rows"),
+    "the primary key": gettext_lazy("Primary key"),
+    UNFINISHED: gettext_lazy("Unfinished rebuild"),
+}
+SOURCES = {
+    "memory": gettext_lazy("Process memory"),
+    "indexes": gettext_lazy("Indexes"),
+    "remembered": gettext_lazy("Remembered"),
+    "sql": gettext_lazy("SQL"),
+}
 
 
 def _number(count: int) -> str:
     return number_format(count, force_grouping=True)
 
 
+def with_code(text: str) -> str:
+    """HTML, in which what stood between backticks is code."""
+    parts = enumerate(text.split("`"))
+    return format_html_join(
+        "", "{}", ([format_html("<code>{}</code>", each) if at % 2 else each] for at, each in parts)
+    )
+
+
 def is_good(job: Job) -> bool:
-    return job.state == "done" and (job.report is None or job.report.clean or job.report.repaired)
+    if job.state != "done" or (job.copied and job.copied.outside):
+        return False
+    return job.report is None or job.report.clean or job.report.repaired
 
 
 def outcome(job: Job) -> str:
@@ -50,8 +75,18 @@ def outcome(job: Job) -> str:
             "lost": gettext("Its web process ended, or lost touch with Redis. Start it again."),
         }[job.state]
     if job.report is None:
-        return ngettext("Copied %s row to Redis.", "Copied %s rows to Redis.", job.done) % done
+        return " ".join(_copies(job.copied or Copied(job.done)))
     return " ".join(_findings(job.report))
+
+
+def _copies(copied: Copied) -> Iterator[str]:
+    yield ngettext("Copied %s row to Redis.", "Copied %s rows to Redis.", copied.rows) % _number(copied.rows)
+    if copied.outside:
+        yield ngettext(
+            "%s is outside the mirror's condition.", "%s are outside the mirror's condition.", copied.outside
+        ) % _number(copied.outside)
+    if copied.repaired:
+        yield gettext("They had drifted in a way that took a repair of the whole mirror.")
 
 
 def _findings(report: Report) -> list[str]:

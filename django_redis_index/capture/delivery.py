@@ -9,7 +9,7 @@ from django_redis_index._logging import FAULTS, report
 from django_redis_index.capture.targets import Written
 from django_redis_index.database.table import UniqueValue
 from django_redis_index.exceptions import NotServed
-from django_redis_index.sync import trimming
+from django_redis_index.sync import tally, trimming
 from django_redis_index.sync.mirror import Mirror
 from django_redis_index.sync.syncing import sync
 
@@ -43,6 +43,7 @@ def deliver(mirror: Mirror, written: Collection[Written] | None, rows: int, hold
     elif written is None or holder or not (mirror.database.sees_only_commits() and _sync(mirror, written)):
         void(mirror, holder=holder)
     if rows:
+        tally.note_write(mirror)
         trimming.count_rows(mirror, rows)
         trim(mirror)
 

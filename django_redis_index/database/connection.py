@@ -83,6 +83,8 @@ class Database(ABC):
 
     #: Aliases on which this process has seen a name come to mean another table.
     _roaming: ClassVar[set[str]] = set()
+    #: How many statements of its own the package has sent from this process.
+    statements: ClassVar[list[int]] = [0]
     _side_effects: ClassVar[dict[tuple[str, str], SideEffects]] = {}
 
     def __init__(self, connection: Any) -> None:
@@ -96,6 +98,7 @@ class Database(ABC):
             return self._execute_on(cursor, sql, params)
 
     def _execute_on(self, cursor: Any, sql: str, params: Sequence[Any]) -> list[Any]:
+        self.statements[0] += 1
         try:
             with self.connection.wrap_database_errors:
                 cursor.execute(sql, params or None)

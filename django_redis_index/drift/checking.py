@@ -82,6 +82,7 @@ def check(
 def _examine(
     mirror: Mirror, sample: int | None, keys: list[Key] | None, progress: Progress, may_build: bool = False
 ) -> tuple[Report, Drifted]:
+    chosen = keys is not None
     for _ in range(_ATTEMPTS):
         try:
             audit = Audit(mirror)
@@ -92,7 +93,7 @@ def _examine(
             if keys is None:
                 _check_all(audit, progress)
             else:
-                _check_some(audit, keys, progress)
+                _check_some(audit, keys, progress, strays=chosen)
         except auditing.Moved:
             continue
         except DecodeError:
@@ -130,7 +131,7 @@ def _check_all(audit: Audit, progress: Progress) -> None:
     audit.follow()  # none of this counts if the generation went away meanwhile
 
 
-def _check_some(audit: Audit, keys: list[Key], progress: Progress) -> None:
+def _check_some(audit: Audit, keys: list[Key], progress: Progress, strays: bool) -> None:
     layout, mirror = audit.layout, audit.mirror
     audit.report.partial = True
     for chunk in auditing.chunks(dict.fromkeys(keys), PAGE_ROWS):
@@ -139,6 +140,8 @@ def _check_some(audit: Audit, keys: list[Key], progress: Progress) -> None:
         names = set(layout.names(found))
         absent = {name: pk for pk in chunk if (name := layout.name(pk)) not in names}
         row_checks.recheck(audit, absent)
+        for each in audit.generations if strays else ():
+            entry_checks.find_strays_of(audit, each, [*names, *absent])
         audit.report.checked += len(absent)
         progress(audit.report.checked)
 
@@ -160,10 +163,17 @@ def _sample(audit: Audit, size: int) -> list[Key]:
     return list(chosen)
 
 
+def would_move_totals(mirror: Mirror, report: Report) -> bool:
+    """A sync moves a leaderboard by the difference from the stored row, which it may never have counted."""
+    ranked = {column.name for board in mirror.layout.boards for column in board.uses}
+    return bool(ranked and (report.missing or report.orphaned or ranked & report.fields.keys()))
+
+
 def _repair(mirror: Mirror, report: Report, drifted: Drifted, progress: Progress) -> Report:
     """Sync the rows if that can be enough, or else rebuild. Either way the whole mirror is checked again."""
     pks = [pk for pk in drifted.values() if pk]
-    if 0 < len(pks) == len(drifted) <= MAX_SYNCED and not report.index_faults:
+    harmless = report.score_faults or not would_move_totals(mirror, report)
+    if 0 < len(pks) == len(drifted) <= MAX_SYNCED and not report.index_faults and harmless:
         with suppress(DecodeError, NotServed):
             for chunk in auditing.chunks(pks, BATCH_ROWS):
                 sync(mirror, mirror.store.live, chunk)

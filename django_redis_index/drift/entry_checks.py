@@ -4,7 +4,7 @@ One script writes a row and its entries, so they agree at every moment, however 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from operator import add, ge, itemgetter
@@ -135,6 +135,39 @@ def find_strays(audit: Audit, generation: Generation, quiet: bool) -> None:
                 _walk(audit, generation, facet.name, generation.facet_value(facet, value), test)
 
 
+def find_strays_of(audit: Audit, generation: Generation, names: Sequence[bytes]) -> None:
+    """Look for entries that point to these rows, and should not."""
+    layout, sizes, wanted = audit.layout, auditing.census(generation).sizes, set(names)
+    for index in layout.sorted:
+        if sizes[generation.index[index]] != sizes[generation.rows]:
+            _walk(audit, generation, index.name, generation.index[index], partial(_is_member, index), wanted)
+    texts = dict(zip(names, auditing.stored(generation, names), strict=True))
+    rows = {name: row for name, text in texts.items() if (row := decode(layout, text))}
+    numbers = {name: number_of(name, row) for name, row in rows.items()}
+    for facet in layout.facets if rows else ():
+        own = {name: set(map(facet.column.key, facet.values(row))) for name, row in rows.items()}
+        for values in auditing.chunks((value for value, _ in auditing.fields(generation.index[facet])), 50):
+            others = {value: [name for name in rows if value not in own[name]] for value in values}
+            for name in _found_under(generation, facet, others, numbers):
+                if auditing.stored(generation, [name]) == [texts[name]]:  # or else a sync has moved it since
+                    audit.index_fault(facet.name, name, texts[name])
+
+
+def _found_under(
+    generation: Generation, facet: Facet, asked: Mapping[bytes, list[bytes]], numbers: Mapping[bytes, int]
+) -> list[bytes]:
+    """Those of each value's rows that its set has."""
+    groups = [(generation.facet_value(facet, value), names) for value, names in asked.items() if names]
+    probes = [Probe(key, [numbers[name] for name in names]) for key, names in groups]
+    absent = set(auditing.absent_numbers(generation, probes))
+    return [
+        name
+        for probe, (_, names) in enumerate(groups)
+        for at, name in enumerate(names)
+        if (probe, at) not in absent
+    ]
+
+
 def _check_values(audit: Audit, generation: Generation, facet: Facet) -> int:
     """Report listed values that have no rows or a wrong label. Returns the entries of them all."""
     total, listed = 0, (value for value, _ in auditing.fields(generation.index[facet]))
@@ -165,11 +198,18 @@ def find_unlisted(audit: Audit) -> None:
                     audit.index_fault(facet.name)
 
 
-def _walk(audit: Audit, generation: Generation, index: str, key: bytes, test: Test) -> None:
+def _walk(
+    audit: Audit,
+    generation: Generation,
+    index: str,
+    key: bytes,
+    test: Test,
+    only: Container[bytes] | None = None,
+) -> None:
     for found, names, texts in auditing.entries(generation, key):
         for entry, name, text, row in zip(found, names, texts, _decode_all(audit.layout, texts), strict=True):
             # A damaged row has been reported, and says nothing about its entries.
-            if not text or (row and not test(entry, name, row)):
+            if (only is None or name in only) and (not text or (row and not test(entry, name, row))):
                 audit.index_fault(index, name, text)
 
 

@@ -7,12 +7,13 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from inspect import isawaitable, iscoroutinefunction
-from time import sleep
+from time import perf_counter, sleep
 from typing import Any, TypeVar, cast
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import SynchronousOnlyOperation
 
+from django_redis_index import signals
 from django_redis_index._logging import report
 from django_redis_index.exceptions import NotServed
 from django_redis_index.groups import expiry, misses, parts, places
@@ -60,7 +61,7 @@ class CacheGroup:
     def get(self, group: Any, key: Any, default: Any = None) -> Any:
         """The value, or `default` if there is none that is known to be current."""
         slot = self._slot(group, key)
-        return _value_or(default, slot, self._run(slot.get, Found()))
+        return _value_or(default, slot, self._run(partial(self._told, slot.get), Found()))
 
     def set(self, group: Any, key: Any, value: Any) -> bool:
         """Store the value, unless its group expired after the `get()` that missed. Returns whether it did."""
@@ -74,7 +75,7 @@ class CacheGroup:
                 "compute must be a function with no arguments. For an async one, use aget_or_set()."
             )
         slot, patience = self._slot(group, key), Patience(self.lock_timeout)
-        while pause := patience.pause(found := self._run(slot.get_or_turn, Found())):
+        while pause := patience.pause(found := self._run(partial(self._told, slot.get_or_turn), Found())):
             sleep(pause)
         turn = found.turn
         try:
@@ -112,7 +113,7 @@ class CacheGroup:
 
     async def aget(self, group: Any, key: Any, default: Any = None) -> Any:
         slot = self._slot(group, key)
-        return _value_or(default, slot, await self._arun(slot.get, Found()))
+        return _value_or(default, slot, await self._arun(partial(self._told, slot.get), Found()))
 
     async def aset(self, group: Any, key: Any, value: Any) -> bool:
         slot = self._slot(group, key)
@@ -123,7 +124,9 @@ class CacheGroup:
         if not callable(compute):
             raise TypeError("compute must be a function with no arguments, async or not.")
         slot, patience = self._slot(group, key), Patience(self.lock_timeout)
-        while pause := patience.pause(found := await self._arun(slot.get_or_turn, Found())):
+        while pause := patience.pause(
+            found := await self._arun(partial(self._told, slot.get_or_turn), Found())
+        ):
             await asyncio.sleep(pause)
         turn = found.turn
         try:
@@ -146,6 +149,20 @@ class CacheGroup:
     def _slot(self, group: Any, key: Any) -> Slot:
         path = parts.path_of(group, self._tracking.fields)
         return Slot(self._tracking, path, parts.spell(key, typed=True), self.timeout, self.lock_timeout)
+
+    def _told(self, read: Callable[[], Steps[Found]]) -> Steps[Found]:
+        return self._telling(read) if signals._group_read.receivers else read()
+
+    def _telling(self, read: Callable[[], Steps[Found]]) -> Steps[Found]:
+        started, send = perf_counter(), partial(signals._group_read.send_robust, None, group=repr(self))
+        try:
+            found = yield from read()
+        except NotServed as refusal:
+            send(outcome="bypassed", reason=refusal.reason, duration=perf_counter() - started)
+            raise
+        if not found.busy:
+            send(outcome="hit" if found.hit else "miss", reason="", duration=perf_counter() - started)
+        return found
 
     def _run(self, steps: Callable[[], Steps[T]], otherwise: T) -> T:
         try:

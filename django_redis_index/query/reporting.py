@@ -1,7 +1,7 @@
-"""Tells signals and the log who has answered a read."""
+"""Tells the tally, signals and the log who has answered a read."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import TypeVar
@@ -15,11 +15,13 @@ from django_redis_index._orm import compilers
 from django_redis_index._orm.compilers import Statement
 from django_redis_index._orm.querysets import AnyQuerySet
 from django_redis_index._orm.shapes import Shape
-from django_redis_index.exceptions import AboutTheQuery, NotServed
+from django_redis_index.exceptions import AboutTheQuery, Disabled, InTestCase, NotServed
 from django_redis_index.query.planning.plan import Binding, Plan
+from django_redis_index.query.scopes.memory import Memory
 from django_redis_index.schema import registry
-from django_redis_index.sync import trimming
-from django_redis_index.sync.mirror import primary
+from django_redis_index.sync import tally, trimming
+from django_redis_index.sync.mirror import Mirror, primary
+from django_redis_index.sync.tally import INDEXES, MEMORY, MICROSECONDS, REMEMBERED, SQL, sheet
 
 T = TypeVar("T")
 
@@ -63,16 +65,27 @@ def _served(read: Read, source: str, plan: str, **details: object) -> None:
 
 
 def from_indexes(read: Read, plan: Plan, binding: Binding) -> None:
+    line = sheet.lines.get(plan.root) or tally.new_line(plan.root, read.model, read.shape, plan.others)
+    line.counts[INDEXES] += 1
+    if read.started > sheet.overdue:
+        tally.hand_in_if_due()
     if signals.read_served.receivers:
-        _served(read, "indexes", plan.explain(binding))
+        if binding.asked:
+            _served(read, "indexes", plan.explain(binding))
+        else:
+            from_nowhere(read)
 
 
-def from_memory(read: Read, origin: object, hit_rate: float, size: int) -> None:
+def from_memory(read: Read, key: object, mirrors: Sequence[Mirror], memory: Memory) -> None:
+    """`key` stands for the read's shape."""
+    (sheet.lines.get(key) or tally.new_line(key, read.model, read.shape, mirrors)).counts[MEMORY] += 1
     if signals.read_served.receivers:
-        _served(read, "memory", "take this process's own earlier answer", hit_rate=hit_rate, size=size)
+        details = {"hit_rate": memory.hit_rate, "size": memory.size}
+        _served(read, "memory", "take this process's own earlier answer", **details)
 
 
-def remembered(read: Read) -> None:
+def remembered(read: Read, key: object, mirrors: Sequence[Mirror]) -> None:
+    (sheet.lines.get(key) or tally.new_line(key, read.model, read.shape, mirrors)).counts[REMEMBERED] += 1
     if signals.read_served.receivers:
         _served(read, "remembered", "take the answer that SQL gave before")
 
@@ -82,10 +95,22 @@ def from_nowhere(read: Read) -> None:
         _served(read, "none", "no row can match")
 
 
+def _count_sql(read: Read, refusal: NotServed, seconds: float) -> None:
+    key = (read.shape or read.model, refusal.reason)
+    line = sheet.lines.get(key) or tally.new_line(key, read.model, read.shape, refusal=refusal)
+    line.counts[SQL] += 1
+    line.counts[MICROSECONDS] += int(seconds * 1e6)
+    if read.started > sheet.overdue:
+        tally.hand_in_if_due()
+
+
 def by_sql(read: Read, refusal: NotServed, run: Callable[[], T]) -> T:
+    started = perf_counter()
     with compilers.unoffered():
         result = run()
     model, (code, reason, hint) = read.model, refusal.args
+    if not isinstance(refusal, Disabled | InTestCase):  # those must not make us connect
+        _count_sql(read, refusal, perf_counter() - started)
     if declaration := registry.find(model):
         trimming.after_fallback(declaration, read.alias or primary(read.using), refusal)
     level = logging.INFO if isinstance(refusal, AboutTheQuery) else logging.DEBUG

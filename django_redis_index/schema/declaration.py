@@ -27,6 +27,23 @@ class Fault(NamedTuple):
     hint: str
 
 
+class Addition(str):
+    """A hint that would give a model these indexes, or with none a whole mirror."""
+
+    label: str
+    indexes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, text: str, label: str, *indexes: str) -> "Addition":
+        hint = cls(text)
+        hint.label, hint.indexes = label, indexes
+        return hint
+
+    @classmethod
+    def of_model(cls, label: str) -> "Addition":
+        return cls.of(f'Add "{label}": {{}} to REDIS_INDEX["MODELS"], and run `manage.py reindex`.', label)
+
+
 class Source(NamedTuple):
     """A table that feeds a mirror, and its columns that hold the mirrored row's pk."""
 

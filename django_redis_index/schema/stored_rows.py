@@ -115,11 +115,11 @@ class RowFormat:
 def too_large(key: str, column: Column) -> PastLimit:
     name, row = column.name.removesuffix("__upper"), f"The row {key}" if key else "A row"
     if column.many:
-        hint = f"Remove SetIndex({name!r}) from RedisIndex.indexes."
+        hint = f"Remove SetIndex({name!r}) from the mirror's indexes."
         return PastLimit(f"{row} has more than {MAX_LINKS} links in {name!r}.", hint)
     limits = f"{MAX_ROW_BYTES // 1024} KB a row, and {MAX_INDEXED_BYTES // 1024} KB an indexed value"
     reason = f"{row} has too much in {name!r}: Redis holds {limits}."
-    return PastLimit(reason, f"Add {name!r} to RedisIndex.defer, and to no index.")
+    return PastLimit(reason, f"Add {name!r} to the mirror's `defer`, and to no index.")
 
 
 def open_ended(rows: Sequence[Row]) -> list[bytes]:

@@ -82,6 +82,11 @@ def save_check(base: str, fingerprint: bytes, record: bytes) -> None:
         client.set(_check_key(base, fingerprint), record)
 
 
+def forget_check(base: str, fingerprint: bytes) -> None:
+    with transport().client() as client:
+        client.unlink(_check_key(base, fingerprint))
+
+
 def last_check(base: str, fingerprint: bytes) -> bytes | None:
     with transport().client() as client:
         record: bytes | None = client.get(_check_key(base, fingerprint))

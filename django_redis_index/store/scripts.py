@@ -22,8 +22,10 @@ class Call(NamedTuple):
 
 
 LOOK, RENEW, MARK_BROKEN, EXAMINED = map(Script, ("look", "renew", "mark_broken", "examined"))
-VERSIONS, RECALL, REMEMBER = map(Script, ("versions", "recall", "remember"))
-START, SWITCH, RETIRE = (Script(name, "_generations") for name in ("start", "switch", "retire"))
+VERSIONS, RECALL, REMEMBER, TALLY = map(Script, ("versions", "recall", "remember", "tally"))
+START, SWITCH, DISCARD, RETIRE = (
+    Script(name, "_generations") for name in ("start", "switch", "discard", "retire")
+)
 TICKET, VOID, WRITE = (Script(name, "_voiding") for name in ("ticket", "void", "write"))
 FETCH, PAGE, BOARD, VALUES, OVERLAP = (
     Script(name, "_reading") for name in ("fetch", "page", "board", "values", "overlap")

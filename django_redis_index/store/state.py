@@ -149,6 +149,10 @@ class Store:
             self._unlink(self.generation(generation.partition, old[0]))
         return bool(outcome == b"ok")
 
+    def discard(self, generation: Generation) -> None:
+        if _one(scripts.DISCARD, (generation.head,), *generation.args)[0] == b"ok":
+            self._unlink(generation)
+
     def _unlink(self, generation: Generation) -> None:
         with transport().client() as client:
             for facet in self.layout.facets:

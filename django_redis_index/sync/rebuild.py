@@ -85,6 +85,7 @@ def advance(mirror: Mirror, pages: int, progress: Progress = _ignore) -> bool:
             position = fill_page(mirror, group, position, progress)
         near = near and position == FILLED
     if near and sum(map(mirror.store.switch, building)) == len(building):
+        housekeeping.forget_check(mirror.store.base, mirror.store.fingerprint)  # it was about the old copy
         rows = mirror.store.rows(building)
         logger.info("Rebuilt the mirror of %s: %d rows.", mirror, rows)
         signals.rebuild_finished.send_robust(mirror.declaration.model, using=mirror.alias, rows=rows)
@@ -161,6 +162,19 @@ def reindex(mirror: Mirror, progress: Callable[[int], object] = lambda rows: Non
         lock.release()
     mirror.lease.rest(None)
     return mirror.store.rows(mirror.store.live)
+
+
+def discard(mirror: Mirror) -> None:
+    """Remove the partial copy of a rebuild that was interrupted."""
+    lock = rebuild_lock(mirror.store.base)
+    if not lock.take():
+        raise AlreadyRunning(f"{mirror} is being rebuilt. Wait for it, or stop it.")
+    try:
+        for view in mirror.store.look():
+            if view.next:
+                mirror.store.discard(view.next)
+    finally:
+        lock.release()
 
 
 def _build(mirror: Mirror, lock: Lock, progress: Callable[[int], object]) -> None:

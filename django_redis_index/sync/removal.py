@@ -10,7 +10,9 @@ from django_redis_index.database.connection import Database
 from django_redis_index.database.site import FEED
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.schema import registry
-from django_redis_index.store import housekeeping
+from django_redis_index.store import answers, housekeeping, tallies
+from django_redis_index.store.locks import rebuild_lock
+from django_redis_index.sync import rebuild
 from django_redis_index.sync.estimate import trial_base
 from django_redis_index.sync.mirror import Mirror, home, key_base, locate
 
@@ -68,7 +70,7 @@ def whole(database: Database, labels: Sequence[str]) -> list[Removal]:
 
 
 def old(database: Database, labels: Sequence[str]) -> list[Removal]:
-    """What only other code uses: other fingerprints, spare triggers and whole feeds."""
+    """What only other code uses: other fingerprints, spare triggers and whole feeds. Partial copies too."""
     left = dict.fromkeys([*unclaimed(database), *feeds.homeless(database)])
     found = [_whole(database, feed) for feed in left if _is_named(feed, labels)]
     found += (each for feed, each in _homeless_keys(database) if feed not in left and _is_named(feed, labels))
@@ -79,6 +81,9 @@ def old(database: Database, labels: Sequence[str]) -> list[Removal]:
         if others := set().union(*housekeeping.fingerprints(base).values()) - ours:
             what = f"{len(others)} other declaration{'s' * (len(others) != 1)} of {mirror.log.feed}"
             found.append(Removal(what, partial(housekeeping.retire, base, ours)))
+        if any(view.next for view in mirror.store.look()) and not rebuild_lock(base).held():
+            what = f"the partial copy of an interrupted rebuild of {mirror.log.feed}"
+            found.append(Removal(what, partial(_discard, mirror)))
         if feeds.spare_triggers(database, mirror.log):
             what = f"triggers that {mirror.log.feed} no longer uses"
             found.append(Removal(what, partial(_drop_spare_triggers, mirror)))
@@ -96,6 +101,18 @@ def _homeless_keys(database: Database) -> Iterator[tuple[str, Removal]]:
                 feed,
                 Removal(f"the keys of {feed}, whose schema is gone", partial(housekeeping.erase, base)),
             )
+
+
+def _discard(mirror: Mirror) -> int:
+    rebuild.discard(mirror)
+    return 0
+
+
+def shared() -> list[Removal]:
+    """What belongs to no one mirror."""
+    if not (answers.usage()[0] or any(hour.totals for hour in tallies.last_day())):
+        return []
+    return [Removal("the remembered answers and the tally", lambda: answers.erase() + tallies.erase())]
 
 
 def _drop_spare_triggers(mirror: Mirror) -> int:

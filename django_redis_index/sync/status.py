@@ -21,6 +21,7 @@ from django_redis_index.sync.mirror import Mirror, locate
 
 #: A mirror is behind once this many changes wait, and nobody has caught up for this long.
 BEHIND_CHANGES, BEHIND_SECONDS = 10_000, 60
+UNFINISHED = "the unfinished rebuild"
 _REINDEX = "Run `manage.py reindex {}`."
 
 
@@ -102,14 +103,23 @@ def _status(mirror: Mirror, memory: bool) -> Status:
         if found.lag is None:
             found = replace(found, state="building", detail="Reads use SQL until the rebuild has ended.")
     elif unfinished and found.healthy:
-        found = replace(found, detail=f"A rebuild was interrupted. {_fix(mirror)}")
+        found = replace(
+            found, detail=f"A rebuild was interrupted. {_fix(mirror)} It resumes where it stopped."
+        )
     return replace(
         found,
         rows=store.rows(live) if found.state != "broken" else 0,
-        memory=measuring.memory(live) if memory else {},
+        memory=_memory(views) if memory else {},
         building=store.rows(unfinished) if unfinished else None,
         last_check=last_check(mirror),
         other_fingerprints=len(views[0].fingerprints.keys() - {store.fingerprint}),
+    )
+
+
+def _memory(views: list[View]) -> dict[str, int]:
+    partial = sum(measuring.memory(view.next for view in views if view.next).values())
+    return measuring.memory(view.live for view in views if view.live) | (
+        {UNFINISHED: partial} if partial else {}
     )
 
 

@@ -36,6 +36,8 @@ _BY_THE_DATABASE = (examining.CHANGED, examining.LEFT_BEHIND, examining.REWRITTE
 
 #: The mirrors with slices left to do, and since when they have waited for the next.
 _unfinished: dict[Mirror, float] = {}
+_unfinished_because: dict[Mirror, NotServed] = {}
+_PAUSING = "This process has used its share of time for catching up, and goes on in a moment."
 
 
 class _Rebuilding(NotBuilt):
@@ -90,7 +92,7 @@ def _within_means(mirror: Mirror, unless_fresh: bool) -> None:
     lease, started = mirror.lease, monotonic()
     overdue = started - _unfinished.get(mirror, inf) > OVERDUE_SECONDS
     if lease.allowance.spent() or (lease.resting() and not overdue):
-        raise lease.resting() or NoLease("This process is pausing its catch-up.")
+        raise lease.resting() or _unfinished_because.get(mirror) or NoLease(_PAUSING)
     if overdue:
         attempt = partial(catchup.catch_up, mirror, _SMALL_BATCHES, take_turn=True)
     else:
@@ -122,16 +124,18 @@ def after_response(**kwargs: object) -> None:
 
 def forget() -> None:
     _unfinished.clear()
+    _unfinished_because.clear()
 
 
 def _guarded(mirror: Mirror, work: Callable[[], None]) -> None:
     """Raises nothing but NotServed, and notes whether slices are left."""
     database, since = mirror.database, _unfinished.pop(mirror, monotonic())
+    _unfinished_because.pop(mirror, None)
     mirror.lease.rest(None)
     try:
         work()
     except (Backlog, _Rebuilding) as refusal:
-        _unfinished[mirror] = since
+        _unfinished[mirror], _unfinished_because[mirror] = since, refusal
         mirror.lease.rest(refusal)
         raise
     except NotServed:
@@ -155,7 +159,7 @@ def _go_on(mirror: Mirror, attempt: Callable[[], None], pages: int) -> None:
         attempt()
     except NotBuilt as refusal:
         if not _heal(mirror, refusal, pages):
-            raise _Rebuilding(f"The mirror of {mirror} is being rebuilt.") from None
+            raise _Rebuilding(f"The mirror of {mirror} was lost, and is being rebuilt.") from None
         attempt()
 
 

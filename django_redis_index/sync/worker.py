@@ -20,7 +20,7 @@ from django_redis_index.exceptions import (
 )
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store.locks import rebuild_lock
-from django_redis_index.sync import catchup, rebuild, trimming, upkeep
+from django_redis_index.sync import catchup, rebuild, tally, trimming, upkeep
 from django_redis_index.sync.mirror import Mirror, locate
 from django_redis_index.sync.rebuild import AlreadyRunning, reindex, require_autocommit
 
@@ -73,6 +73,7 @@ class Worker:
             while self._charges and not once:
                 sleep(min(self._interval, max(0.0, min(each.due for each in self._charges) - monotonic())))
                 self._round()
+                tally.hand_in_if_due()
 
     def _round(self) -> None:
         if self.stopping:

@@ -1,5 +1,7 @@
 """A therapist visits clients at home, so the free hours depend on where the client lives."""
 
+from django.utils import timezone
+
 from example_project.booking.models import HOURS, Booking
 
 
@@ -17,3 +19,12 @@ def compute(therapist_id, date, postcode):
         return "booked" if hour in booked else "travelling" if too_far else "free"
 
     return {hour: state(hour) for hour in HOURS}
+
+
+def as_of_now(hours, date):
+    """The clock is no part of what is cached."""
+    now = timezone.localtime()
+    return {
+        hour: "past" if state == "free" and (date, hour) <= (now.date(), now.hour) else state
+        for hour, state in hours.items()
+    }

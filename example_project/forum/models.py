@@ -35,6 +35,7 @@ class Post(RedisIndexMixin, models.Model):
             Leaderboard("author"),
             Leaderboard("author", within="category"),
             Leaderboard("author", sum="likes"),
+            Leaderboard("author", sum="likes", within="category"),
         ]
         defer = ["body"]
 

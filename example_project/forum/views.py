@@ -14,9 +14,9 @@ class Lookup(forms.Form):
 
 
 def named(manager, top):
-    """A top list with its ids replaced by rows."""
+    """A top list with its ids replaced by rows. One that was deleted in between is left out."""
     rows = manager.redis_filter().in_bulk([pk for pk, _ in top])
-    return [(rows.get(pk), total) for pk, total in top]
+    return [(rows[pk], total) for pk, total in top if pk in rows]
 
 
 def latest(posts):
@@ -29,12 +29,14 @@ def leaders(request):
     category, page = form.cleaned_data.get("category"), form.cleaned_data.get("page") or 1
     posts = Post.objects.redis_filter(category=category) if category else Post.objects.redis_filter()
     offset = 10 * (page - 1)
-    context = {
-        "categories": named(Category.objects, Post.objects.redis_top("category", 10, offset=offset)),
-        "authors": named(users, posts.redis_top("author", 10, offset=offset)),
-        "liked": named(users, Post.objects.redis_top("author", 10, offset=offset, sum="likes")),
-        "posts": latest(posts),
+    # One more than a page tells whether there is a next.
+    tops = {
+        "categories": (Category.objects, Post.objects.redis_top("category", 11, offset=offset)),
+        "authors": (users, posts.redis_top("author", 11, offset=offset)),
+        "liked": (users, posts.redis_top("author", 11, offset=offset, sum="likes")),
     }
+    context = {name: named(manager, top[:10]) for name, (manager, top) in tops.items()}
+    context |= {"posts": latest(posts), "has_next": any(top[10:] for _, top in tops.values())}
     return render(request, "forum.html", {**context, "category": category, "page": page, "offset": offset})
 
 

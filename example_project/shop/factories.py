@@ -9,11 +9,11 @@ class ProductFactory(factory.django.DjangoModelFactory):
         model = Product
 
     class Params:
-        style = fuzzy.FuzzyChoice(["Alpine", "City", "Classic", "Coastal", "Everyday", "Trail", "Vintage"])
+        maker = factory.Faker("last_name")
         material = fuzzy.FuzzyChoice(["canvas", "cotton", "felt", "leather", "linen", "tweed", "wool"])
 
     sku = factory.Sequence(lambda n: f"A-{n + 1}")
-    name = factory.LazyAttribute(lambda product: f"{product.style} {product.material} {product.category}")
+    name = factory.LazyAttribute(lambda product: f"{product.maker} {product.material} {product.category}")
     category = fuzzy.FuzzyChoice(Category.values)
     color = fuzzy.FuzzyChoice(Color.values)
     price = fuzzy.FuzzyDecimal(2, 250)

@@ -1,6 +1,6 @@
 from django.db import models
 
-from django_redis_index import RedisIndexMixin, SetIndex, SortedIndex, UniqueIndex
+from django_redis_index import RedisIndexMixin, SetIndex, SortedIndex, TextIndex, UniqueIndex
 
 Category = models.TextChoices("Category", "bags boots coats gloves hats scarves shirts socks")
 Color = models.TextChoices("Color", "black blue brown green grey red white")
@@ -17,6 +17,7 @@ class Product(RedisIndexMixin, models.Model):
     class RedisIndex:
         indexes = [
             UniqueIndex("sku"),
+            TextIndex("name"),
             SetIndex("category"),
             SetIndex("color"),
             SortedIndex("price"),

@@ -7,6 +7,9 @@ from example_project.shop.models import Category, Color, Product
 
 
 class Search(forms.Form):
+    name__icontains = forms.CharField(
+        label="Search", max_length=100, widget=forms.SearchInput({"placeholder": "Smith"}), required=False
+    )
     category__in = forms.MultipleChoiceField(choices=Category, required=False)
     color__in = forms.MultipleChoiceField(choices=Color, required=False)
     price__gte = forms.DecimalField(label="Price from", required=False)

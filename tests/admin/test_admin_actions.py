@@ -3,14 +3,15 @@
 import pytest
 from django.contrib import admin
 from django.db import connection
+from django.db.models import Sum
 from django.test.utils import CaptureQueriesContext
 
-from django_redis_index import check_drift
-from django_redis_index.admin import jobs, mixin, tasks
+from django_redis_index import check_drift, signals
+from django_redis_index.admin import jobs, tasks
 from django_redis_index.admin.tasks import Selection
 from tests.apps.kinds.models import Grouped, Listed, LoudNote, Note
 from tests.apps.store.models import Product, Tag
-from tests.support import admin_site, build, make_products, mirror_of
+from tests.support import admin_site, build, make_products, mirror_of, redis_client
 from tests.support.admin_site import (
     PRODUCTS,
     STATUS,
@@ -23,6 +24,9 @@ from tests.support.admin_site import (
     wait_for_jobs,
 )
 from tests.support.judge import same
+from tests.support.operating import live
+
+REPAIRED = "Copied 1 row to Redis. They had drifted in a way that took a repair of the whole mirror."
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +44,7 @@ def products():
 
 @pytest.fixture
 def small_pages(monkeypatch):
-    monkeypatch.setattr(mixin, "INLINE_ROWS", 5)
+    monkeypatch.setattr(tasks, "INLINE_ROWS", 5)
     monkeypatch.setattr(tasks, "PAGE_ROWS", 4)
     monkeypatch.setattr(tasks, "BATCH_ROWS", 4)
 
@@ -58,17 +62,65 @@ def test_check_finds_drift_and_resync_mends_only_the_selected_rows(boss, product
     assert check_drift(Product)[0].pks == {"stale": [second.pk]}
 
 
-def test_a_damaged_row_is_found_and_resync_names_the_fix(boss, products):
+def test_a_damaged_row_is_found_and_resync_repairs_it(boss, products):
     spoil(products[0], "[", "not JSON")
     ((level, message),) = act(boss, "redis_check", products[:1])
     assert (level, f"Stale: 1 (pk {products[0].pk})" in message) == ("warning", True)
-    assert act(boss, "redis_resync", products[:1]) == [
-        ("error", "Failed: A stored row is damaged. Repair the mirror.")
+    assert act(boss, "redis_resync", products[:1]) == [("success", REPAIRED)]
+    assert check_drift(Product)[0].clean
+
+
+@pytest.mark.parametrize("kind", ["set", "sorted"])
+def test_check_finds_a_stray_entry_of_a_selected_row_and_resync_removes_it(boss, products, kind):
+    row, other = [each for each in products if each.color == "red"][:2]
+    generation, layout = live(Product), mirror_of(Product).layout
+    with redis_client() as client:
+        if kind == "set":
+            facet = next(each for each in layout.facets if each.name == 'SetIndex("color")')
+            key = generation.facet_value(facet, facet.column.key("blue"))
+            client.sadd(key, row.pk) if client.type(key) == b"set" else client.setbit(key, row.pk, 1)
+        else:
+            key = next(key for each, key in generation.index.items() if each.name == 'SortedIndex("price")')
+            entry = next(e for e in client.zrange(key, 1, -1) if int.from_bytes(e[-4:]) == row.pk)
+            client.zadd(key, {b"\x01" + entry: 0})
+    assert act(boss, "redis_check", [other]) == [("success", "Checked 1 row. No drift.")]
+    ((level, message),) = act(boss, "redis_check", [row, other])
+    assert (level, f"Wrong index entries: 1 (pk {row.pk})." in message) == ("warning", True)
+    assert act(boss, "redis_resync", [row]) == [("success", REPAIRED)]
+    assert check_drift(Product)[0].clean
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_resync_never_makes_a_total_wrong(boss, products, monkeypatch, large):
+    row = next(each for each in products if each.seller_id and each.price % 1)
+    totals = dict(Product.objects.values_list("seller").annotate(Sum("price")))
+    spoil(row, f"{row.price.normalize()}", f"10{row.price.normalize()}")
+    monkeypatch.setattr(tasks, "_INLINE_REPAIR", 10 if large else 100)
+    seen = []
+
+    def look(**details):
+        seen.append(dict(Product.objects.redis_top("seller", 10, sum="price")))
+
+    signals.rows_synced.connect(look)
+    ((level, _),) = act(boss, "redis_resync", [row])
+    wait_for_jobs()
+    signals.rows_synced.disconnect(look)
+    seen.append(dict(Product.objects.redis_required().redis_top("seller", 10, sum="price")))
+    assert level == ("info" if large else "success")
+    assert len(seen) > 1 and all(each[row.seller_id] == pytest.approx(totals[row.seller_id]) for each in seen)
+    assert check_drift(Product)[0].clean
+
+
+def test_resync_counts_only_what_it_copied(boss):
+    rows = [Listed.objects.create(rest=rest) for rest in (0, 1)]
+    build(Listed)
+    assert act(boss, "redis_resync", rows, "/admin/kinds/listed/") == [
+        ("warning", "Copied 0 rows to Redis. 2 are outside the mirror's condition.")
     ]
 
 
 def test_select_all_of_a_large_table_returns_before_the_work_is_done(boss, monkeypatch):
-    Product.objects.bulk_create(Product(sku=f"A-{at}", name="Right") for at in range(mixin.INLINE_ROWS + 1))
+    Product.objects.bulk_create(Product(sku=f"A-{at}", name="Right") for at in range(tasks.INLINE_ROWS + 1))
     build(Product)
     last = Product.objects.latest("pk")
     spoil(last, "Right", "Wrong")
@@ -113,7 +165,7 @@ def test_a_site_without_the_status_page_still_runs_the_job(boss, products, small
     ("model", "rows"),
     [
         (Grouped, [{"id": name, "size": size, "rest": 0} for size, name in enumerate(("a/b", "10", "é_?"))]),
-        (Listed, [{"rest": rest} for rest in (1, 2, 3)]),
+        (Listed, [{"rest": rest} for rest in (2, 3, 4)]),
         (LoudNote, [{"title": title} for title in "abc"]),
     ],
     ids=["text keys in partitions", "a condition", "a proxy"],

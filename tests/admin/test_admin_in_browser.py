@@ -10,10 +10,11 @@ from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
 from playwright.sync_api import expect, sync_playwright
 
 from django_redis_index import check_drift
-from django_redis_index.admin import mixin
+from django_redis_index.admin import tasks
+from django_redis_index.sync import tally
 from tests.apps.store.models import Product
 from tests.support import build, make_products, need
-from tests.support.admin_site import jobs_held, list_only_products, open_site, spoil
+from tests.support.admin_site import STATUS, jobs_held, list_only_products, open_site, spoil
 from tests.support.judge import same
 
 pytestmark = pytest.mark.slow
@@ -68,7 +69,7 @@ def test_finding_and_mending_drift_with_the_actions_and_the_status_page(url, mon
     spoil(products[-1], "Product", "Wrong")
     spoil(products[0], "Product", "Wrong")  # not on the changelist's first page
     list_only_products(monkeypatch)
-    monkeypatch.setattr(mixin, "INLINE_ROWS", 10)
+    monkeypatch.setattr(tasks, "INLINE_ROWS", 10)
 
     with logged_in(url) as page:
         page.get_by_role("link", name="Products", exact=True).click()
@@ -117,3 +118,26 @@ def test_finding_and_mending_drift_with_the_actions_and_the_status_page(url, mon
 
     assert check_drift(Product)[0].clean
     same(Product.objects.order_by("pk"))
+
+
+def test_the_pages_fit_a_phone_with_every_mirror_listed(url):
+    make_products(25)
+    build(Product)
+    list(Product.objects.redis_filter(stock=3, name="x").order_by("created")[:5])
+    tally.hand_in()
+    overflowing = """() => [...document.querySelectorAll("#content-main :is(button, td, th, p, code, li)")]
+        .filter(each => each.getBoundingClientRect().right > innerWidth).map(each => each.innerText)"""
+    with logged_in(url) as page:
+        page.set_viewport_size({"width": 360, "height": 740})
+        page.goto(url + STATUS)
+        expect(page.locator(".mirrors tbody").last).to_contain_text(
+            "Ready"
+        )  # those that need attention come first
+        expect(page.locator("tbody code").first).to_contain_text("manage.py reindex")
+        assert page.locator("tbody").count() > 20 and page.evaluate(overflowing) == []
+        page.get_by_role("searchbox", name="Model").fill("store.prod")
+        page.get_by_role("button", name="Search").click()
+        expect(page.locator(".mirrors tbody")).to_have_count(1)
+        page.get_by_role("link", name="Traffic and advice").click()
+        expect(page.locator(".advice").first).to_contain_text("Add SortedIndex(")
+        assert page.evaluate(overflowing) == []

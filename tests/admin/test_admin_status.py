@@ -10,8 +10,10 @@ from django_redis_index import check_drift
 from django_redis_index.admin import jobs, tasks
 from django_redis_index.store.job_records import JobSlot
 from django_redis_index.store.keys import head_prefix
+from django_redis_index.sync import rebuild
+from django_redis_index.sync.status import status
 from tests.apps.store.models import Product
-from tests.support import build, eventually, make_products, mirror_of, outside
+from tests.support import build, eventually, make_products, mirror_of, operating, outside
 from tests.support.admin_site import (
     PRODUCTS,
     STATUS,
@@ -221,3 +223,31 @@ def test_every_page_renders_while_redis_is_down(boss, own_redis, products):
     for action in ("redis_check", "redis_resync"):
         ((level, message),) = act(boss, action, products[:1])
         assert (level, "Redis failed a moment ago" in message) == ("error", True)
+
+
+def test_a_partial_copy_is_weighed_and_can_be_resumed_or_discarded(boss, products, shared_redis):
+    def interrupt():
+        mirror = mirror_of(Product)
+        rebuild.begin(mirror, mirror.store.look(), [0])
+        rebuild.fill_page(mirror, [mirror.store.look()[0].next], b"", lambda rows: None)
+
+    before, keys = status(mirror_of(Product)).memory, set(shared_redis.scan_iter("*:rows"))
+    interrupt()
+    assert sum(status(mirror_of(Product)).memory.values()) > 1.8 * sum(before.values())
+    page = text(boss.get(STATUS))
+    assert "Unfinished rebuild" in page and "Rebuild resumes it" in page and "`" not in page
+    assert "Discard" not in after(boss, "discard")
+    assert set(shared_redis.scan_iter("*:rows")) == keys
+    interrupt()
+    assert (
+        "partial copy"
+        in operating.run("redis_index_remove", "store.Product", old=True, interactive=False).output
+    )
+    assert set(shared_redis.scan_iter("*:rows")) == keys
+    assert len(same(Product.objects.order_by("pk"))) == 12
+
+
+def test_a_rebuild_takes_the_verdict_on_the_old_copy_away(boss, products):
+    spoil(products[0], "Product", "Wrong")
+    assert "Drift" in after(boss, "check")
+    assert "Drift" not in after(boss, "rebuild")

@@ -6,7 +6,7 @@ from html import unescape
 from types import ModuleType
 
 import pytest
-from asgiref.sync import async_to_sync
+from asgiref.sync import async_to_sync, sync_to_async
 from django.db import connections
 from django.http import HttpResponse
 from django.template import Context, Engine
@@ -14,7 +14,8 @@ from django.test import AsyncClient, Client
 from django.urls import include, path
 from django.utils.html import strip_tags
 
-from django_redis_index import panels, signals
+from django_redis_index import CacheGroup, panels, read_scope, signals
+from example_project.servers import Redis
 from tests.apps.store.models import Product
 from tests.support import build, make_products
 
@@ -66,7 +67,7 @@ def test_lists_each_read_with_its_plan_or_its_reason_and_the_index_to_add(visit)
     assert "Product.objects.redis_filter(stock=3).count()" in fallen_back
     assert "serving.py" not in panel
     assert "1 Redis, 1 SQL in" in response.text
-    assert "1 from Redis and 1 from SQL" in response["Server-Timing"]
+    assert "1 from Redis, 0 from memory and 1 from SQL" in response["Server-Timing"]
 
 
 def test_an_async_view(visit):
@@ -117,7 +118,7 @@ def test_counts_the_reads_that_it_does_not_list(visit, monkeypatch):
     response, panel = visit(view)
     assert [("No row can match." in row) for row in rows(panel)] == [True, True]
     assert "3 more reads are not listed." in panel
-    assert "5 Redis, 0 SQL" in response.text
+    assert "0 Redis, 0 SQL" in response.text
 
 
 def test_listens_only_while_the_toolbar_is_shown(visit):
@@ -130,3 +131,53 @@ def test_listens_only_while_the_toolbar_is_shown(visit):
     visit(view)
     visit(view, url="/?hidden")
     assert listening == [True, False]
+
+
+def test_a_count_and_a_ranking_show_their_own_sql(visit):
+    def view(request):
+        Product.objects.redis_required().filter(color="red").count()
+        Product.objects.redis_required().redis_top("category", 3)
+        return HttpResponse(PAGE)
+
+    count, ranking = rows(visit(view)[1])
+    assert "SELECT COUNT(*)" in count and "GROUP BY" in ranking
+
+
+def test_an_empty_range_is_not_credited_to_a_redis_that_is_away(visit, configure):
+    with Redis() as server:
+        configure(URL=server.url, CLUSTER=False)
+        build(Product)
+
+    def view(request):
+        assert not list(Product.objects.redis_filter(price__gt=5, price__lt=2))
+        return HttpResponse(PAGE)
+
+    response, panel = visit(view)
+    assert rows(panel)[0].startswith("store.Product Nobody") and "0 Redis, 0 SQL" in response.text
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_scope_on_two_databases_and_a_cache_group(visit, long_lease, is_async):
+    make_products(3, "other")
+    build(Product, using="other")
+    group = CacheGroup("panel")
+
+    def read(request):
+        with read_scope():
+            for alias in ("default", "default", "other"):
+                Product.objects.using(alias).filter(color="red").count()
+        assert [group.get_or_set((), "key", lambda: 1) for _ in range(2)] == [1, 1]
+        return HttpResponse(PAGE)
+
+    async def aread(request):
+        return await sync_to_async(read)(request)
+
+    response, panel = visit(aread, async_to_sync(AsyncClient().get)) if is_async else visit(read)
+    assert [re.split(r" \d+\.\d\d", row)[0] for row in rows(panel)] == [
+        "store.Product Redis",
+        "store.Product Process memory",
+        "store.Product (other) Redis",
+        "CacheGroup('panel') Cache group: miss",
+        "CacheGroup('panel') Cache group: hit",
+    ]
+    assert "Process memory holds" in panel and "1 memory, 2 to cache groups, 2 Redis, 0 SQL" in response.text

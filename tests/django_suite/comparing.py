@@ -85,7 +85,9 @@ def _compare_in_scope(read, queryset):
 def _note(source, found, expected):
     if found != expected:
         test = next(each for each in reversed(extract_stack()) if each.name.startswith(("test", "setUp")))
-        differences.append(f"{test.name}, line {test.lineno}\n  {source}: {found}\n  SQL: {expected}")
+        differences.append(
+            f"{test.name}, line {test.lineno}\n  {source}: {found!r:.600}\n  SQL: {expected!r:.600}"
+        )
 
 
 @contextmanager

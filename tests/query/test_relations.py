@@ -14,6 +14,7 @@ from tests.apps.press.models import Account, Author, Book, Publisher, Remark, Sh
 from tests.support import VENDOR, build
 from tests.support.judge import same
 from tests.support.press import in_scope, listening
+from tests.support.staging import stopped
 
 pytestmark = pytest.mark.usefixtures("press")
 books, authors = Book.objects.order_by("pk"), Author.objects.order_by("pk")
@@ -98,6 +99,20 @@ def test_a_tier_of_a_join_is_one_round_trip(monkeypatch):
     read.age = 2
     assert len(read()) > 10
     assert len(trips) == 4  # the versions, then books, links and authors
+
+
+def test_a_subquery_is_read_once_so_a_link_that_moves_meanwhile_is_not_lost():
+    book, found = Book.objects.get(pk=19), []
+    book.authors.set([1])
+    linked = Book.authors.through.objects.filter(author=OuterRef("pk"), book=book)
+
+    def read():
+        with listening() as sources, read_scope():
+            found.append((Author.objects.get(Exists(linked)).pk, sources))
+
+    with stopped(read, before="fetch"):  # of the authors that the links named
+        book.authors.set([2])
+    assert found == [(1, ["indexes"])]
 
 
 def test_past_a_limit_the_next_source_answers(monkeypatch):

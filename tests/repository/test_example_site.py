@@ -29,10 +29,13 @@ PAGES = {
     "shop/?page=2&order=-price": "Page 2 of 10",
     "shop/?color__in=red&color__in=blue&price__gte=20&price__lte=200": "Page 1 of",
     "shop/A-1/": "A-1,",
+    "shop/?name__icontains=WOOL": " wool ",
+    "branches/?region=3": "Midlands",
+    "branches/near/": " km",
     "users/?email=USER3@example.com": "user3, user3@example.com",
     "users/?email=nobody@example.com": "Nobody has this address.",
     "forum/": "Most likes",
-    "forum/?category=1&page=2": "Most posts in Cooking",
+    "forum/?category=1&page=2": "Most likes in Cooking",
     "forum/users/user1/": "1st on the forum",
     "diary/": "9:00 booked",
     "flights/": "late flights, worst first",
@@ -67,7 +70,9 @@ class Site:
 
     def from_redis(self, path):
         """Catch-up and the diary's cache may leave a first visit to SQL."""
-        return eventually(lambda: (seen := self.visit(path)) and set(seen[1]) == {"Redis"} and seen[0])
+        return eventually(
+            lambda: (seen := self.visit(path)) and set(seen[1]) and "SQL" not in seen[1] and seen[0]
+        )
 
     def sql(self, statement):
         with closing(sqlite3.connect(self.database, timeout=30, isolation_level=None)) as connection:
@@ -115,11 +120,36 @@ def test_a_write_by_another_program_shows_up_as_text(site):
 def test_a_booking_expires_the_day_for_every_postcode(site):
     here, there = (f"diary/?therapist=2&date=2031-01-01&postcode={each}" for each in (1000, 1100))
     assert "12:00 free 13:00 free" in site.from_redis(there)
-    assert "Booked." in site.visit(here, hour=12)[0]
+    fields = {"therapist": 2, "date": "2031-01-01", "postcode": 1000}
+    for _ in ("a click", "and its double"):  # on a page that was shown for other fields
+        assert "at 12:00, postcode 1000." in site.visit(there, hour=12, **fields)[0]
+    assert "12:00 booked" in site.visit(here)[0]
     page, who = site.visit(there)
     assert ("12:00 booked 13:00 travelling" in page, "SQL" in who) == (True, True)
     for hour in (13, "noon"):
-        assert "That hour is not free." in site.visit(there, hour=hour)[0]
+        assert "That hour is not free." in site.visit(there, hour=hour, **fields | {"postcode": 1100})[0]
+    page, _ = site.visit(there, hour=12, **fields | {"date": "2020-01-01"})
+    assert "That hour has passed." in page and "12:00 past" in page
+
+
+def test_a_sku_with_a_slash(site):
+    site.sql("UPDATE shop_product SET sku = 'A/3', price = 0 WHERE sku = 'A-3'")
+    eventually(lambda: "/shop/A/3/" in site.html("shop/"))
+    assert "A/3," in site.from_redis("shop/A/3/")
+
+
+def test_the_forum_has_a_next_page_while_any_list_goes_on(site):
+    ((rare,),) = site.sql("SELECT category_id FROM forum_post GROUP BY 1 ORDER BY COUNT(*) LIMIT 1")
+    assert "Next" in site.visit(f"forum/?category={rare}")[0]  # for the categories
+    assert "Next" not in site.visit(f"forum/?category={rare}&page=2")[0]
+
+
+def test_the_nearest_branches_are_those_of_sql(site):
+    ((name, north, east),) = site.sql("SELECT name, latitude, longitude FROM branches_branch WHERE id = 7")
+    assert re.search(
+        rf"Find {name} ?[A-Za-z ]+0.0 km",
+        site.from_redis(f"branches/near/?{urlencode({'latitude': north, 'longitude': east})}"),
+    )
 
 
 def test_bad_input_gets_a_message_or_a_404(site):
@@ -140,7 +170,7 @@ def test_bad_input_gets_a_message_or_a_404(site):
 def test_the_printed_login_opens_the_admin(site):
     status = "admin/django_redis_index/feed/"
     page, _ = site.visit(f"admin/login/?next=/{status}", username="admin", password=site.value("password"))
-    assert page.count("Ready") == 7
+    assert page.count("Ready") == 9
     for model in ("shop/product", "forum/post", "flights/flight"):
         assert "as SQL has it" in site.visit(f"admin/{model}/1/redis/")[0]
 

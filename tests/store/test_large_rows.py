@@ -63,7 +63,7 @@ def test_only_the_reads_that_need_a_row_past_the_limit_use_sql(documents, reads)
     assert (documents.redis_get(pk=1).body, documents.redis_filter(n=0).count()) == ("short", 2)
     assert reads == ["limit", "redis", "redis"]
     detail = status(mirror_of(documents.model)).detail
-    assert "The row 2 has too much in 'body'" in detail and "RedisIndex.defer" in detail
+    assert "The row 2 has too much in 'body'" in detail and "the mirror's `defer`" in detail
     assert check_drift(documents.model)[0].clean
 
     documents.filter(pk=2).update(body="short again")

@@ -53,6 +53,10 @@ class History:
         """While strict, a write through Django is due at once. Otherwise it is due after MAX_LAG."""
         self._cells[_STRICT] = strict
 
+    @property
+    def is_strict(self):
+        return bool(self._cells[_STRICT])
+
     def _begun(self, pk):
         return int(self._cells[1 + (pk - 1) * _ROW])
 
@@ -87,7 +91,7 @@ class History:
             Product.objects.filter(sku=str(pk), stock__gte=0).update(**new)
         else:
             write_outside(pk, **new | {"price": str(new["price"])})
-        at_once = self._cells[_STRICT] and how != "outside" and not mirror_of(Product).lease.owes_void
+        at_once = self.is_strict and how != "outside" and not mirror_of(Product).lease.owes_void
         slot, now = self._slot(pk, version), monotonic()
         self._cells[slot + 1], self._cells[slot + 2] = now, now + (0 if at_once else conf.settings().max_lag)
         self._cells[slot] = version
@@ -158,7 +162,8 @@ def traffic(history, *, writer=None, writers=1, readers=("sync", "async"), pause
     """Write and read in threads during the block. An exception in one of them counts as wrong."""
     done = threading.Event()
 
-    def note(code="", **details):
+    def note(code="", source="", **details):
+        history.counts[source] += bool(source)
         history.counts["sql" if code else "redis"] += 1
         history.counts["async redis"] += not code and asyncio._get_running_loop() is not None
 

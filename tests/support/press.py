@@ -8,7 +8,7 @@ from random import Random
 from django.contrib.contenttypes.models import ContentType
 from django.core.management import call_command
 from django.core.management.color import no_style
-from django.db import connection
+from django.db import connection, connections
 
 from django_redis_index import read_scope, signals
 from django_redis_index.database import feeds
@@ -66,7 +66,7 @@ def fill(seed=1):
 @contextmanager
 def mirrored(*labels):
     """Builds what the settings ask for, and takes its triggers away afterwards."""
-    database = database_of(connection)
+    database = database_of(connections["default"])
     before = set(feeds.tables_by_feed(database))
     try:
         call_command("reindex", *labels or ["press"], verbosity=0, skip_checks=True)

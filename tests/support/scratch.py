@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 from django.apps.registry import Apps
-from django.db import connection, models
+from django.db import connection, connections, models
 
 from django_redis_index import register
 from django_redis_index.database import feeds
@@ -61,7 +61,7 @@ class Scratch(ExitStack):
         before = registry.everything()
         registry.remove(declaration)
         gone = tuple(each.label for each in before if each not in registry.everything())
-        database = database_of(connection)
+        database = database_of(connections["default"])
         for feed in feeds.tables_by_feed(database):
             if feed.endswith(gone):
                 feeds.remove(database, feed)

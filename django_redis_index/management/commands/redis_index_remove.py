@@ -1,10 +1,12 @@
 from argparse import ArgumentParser
+from contextlib import suppress
 from typing import Any
 
 from django.core.management.base import CommandError
 from django.db import DEFAULT_DB_ALIAS, connections
 
 from django_redis_index.database.vendors import database_of
+from django_redis_index.exceptions import NotServed
 from django_redis_index.management.mirror_command import MirrorCommand, plural
 from django_redis_index.sync import mirror as mirrors
 from django_redis_index.sync import removal
@@ -39,6 +41,8 @@ class Command(MirrorCommand):
             for each in databases
             for what, run in find(each, labels)
         ]
+        with suppress(NotServed):  # they expire anyway, and removing a mirror says that Redis is away
+            work += removal.shared() if options["all"] else []
         if not work:
             self.say("There is nothing to remove.")
         elif options["interactive"]:

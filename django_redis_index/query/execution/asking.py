@@ -13,6 +13,7 @@ from django_redis_index._orm.shapes import Request
 from django_redis_index.capture.writes import Writes, transaction_in_context, writes_of
 from django_redis_index.exceptions import (
     DatabaseUnfit,
+    InTestCase,
     InTransaction,
     NoLease,
     NotServed,
@@ -54,7 +55,7 @@ def session(alias: str) -> Writes:
         ) and asyncio._get_running_loop():
             raise SynchronousOnlyOperation
     elif writes.connection.in_atomic_block and orm.in_test_case(writes.connection):
-        raise InTransaction("A TestCase never commits, so it reads from SQL.")
+        raise InTestCase("A TestCase never commits, so it reads from SQL.")
     elif reason := writes.database.elsewhere():
         raise DatabaseUnfit(reason)
     return writes
@@ -110,6 +111,7 @@ def ask(
 ) -> Steps[list[Reply]]:
     """One reply per partition, each given under a lease. Catches up first if it has to."""
     lease, live, wait = mirror.lease, mirror.store.live, binding.wait
+    binding.asked = True
     if lease.owes_void:
         yield lease.void
     renewals = 3 if wait else 1

@@ -4,12 +4,13 @@ from __future__ import annotations  # or those of inner functions are evaluated 
 
 from collections.abc import Sequence
 from functools import partial
+from math import prod
 from time import monotonic
 
 from django_redis_index.columns.column import Row
 from django_redis_index.exceptions import NoIndex, NoLease, PastLimit, Unsupported
 from django_redis_index.indexes.filters import Scan, single_values
-from django_redis_index.indexes.predicates import Leaf, select, sort
+from django_redis_index.indexes.predicates import Leaf, conjuncts, select, sort
 from django_redis_index.indexes.ranges import EVERYTHING
 from django_redis_index.query.execution.asking import ask
 from django_redis_index.query.execution.steps import Steps, together
@@ -19,7 +20,7 @@ from django_redis_index.query.planning.plan import Binding, Find, Semijoin
 from django_redis_index.store import searching
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call, Reply
-from django_redis_index.store.searching import MAX_ROWS, Lag, SearchCall
+from django_redis_index.store.searching import MAX_ROWS, MAX_STEPS, Lag, SearchCall
 from django_redis_index.sync.mirror import Mirror
 
 MAX_JOINED = 100
@@ -27,6 +28,7 @@ MAX_JOINED = 100
 SMALL_ROWS = 200
 _STAYS_LARGE = 60.0
 MAX_OFFSET = 2**31
+_BY_KEY = "Page by a key instead of an offset."
 
 
 class Repeated(NoLease):
@@ -64,12 +66,12 @@ def rows(find: Find, binding: Binding, start: int, stop: int | None) -> Steps[li
     offset = start if alone else 0
     unbounded = stop is None or stop - offset > MAX_ROWS
     if start >= MAX_OFFSET or (unbounded and offset < start and start >= MAX_ROWS):
-        raise PastLimit("The page is too far from the start.", "Page by a key instead of an offset.")
+        raise PastLimit(f"The page starts past row {MAX_OFFSET if alone else MAX_ROWS:,}.", _BY_KEY)
     limit = MAX_ROWS if stop is None or unbounded else stop - offset
     try:
         replies = yield from _ask(mirror, access, offset, limit, unbounded, binding)
     except PastLimit as refusal:
-        raise _with_hint(refusal, find, binding, unbounded) from None
+        raise _with_hint(refusal, find, binding, unbounded, offset, limit) from None
     found, skipped, in_order = [], offset, access.in_order and alone
     for reply in replies:
         part = mirror.layout.rows.decode(reply[-1])
@@ -103,7 +105,7 @@ def count(find: Find, binding: Binding) -> Steps[int]:
         else:
             replies = yield from _ask(mirror, access, 0, 0, False, binding)
     except PastLimit as refusal:
-        raise _with_hint(refusal, find, binding, False) from None
+        raise _with_hint(refusal, find, binding) from None
     total = 0
     for reply in replies:
         if reply[2] == b"candidates":
@@ -132,13 +134,18 @@ def _ask(
     return ask(mirror, access.partitions, search, binding)
 
 
-def _with_hint(refusal: PastLimit, find: Find, binding: Binding, unbounded: bool) -> PastLimit:
-    access = binding.chosen[find]
+def _with_hint(
+    refusal: PastLimit, find: Find, binding: Binding, unbounded: bool = False, offset: int = 0, limit: int = 0
+) -> PastLimit:
+    access, predicate = binding.chosen[find], find.predicate(binding)
     if access.scan and (unbounded or not (access.filter or access.sources)):
         return PastLimit(refusal.reason, "Slice it.")
-    return PastLimit(
-        refusal.reason, advice.suggestion(find.mirror.layout, find.predicate(binding), access.terms)
-    )
+    # Even the best index has a range for each, and must merge them from their start at three steps an entry.
+    ranges = prod(len(each.points) for each in conjuncts(predicate) if type(each) is Leaf and each.finite)
+    if ranges > 1 and offset + limit > (reach := MAX_STEPS // (3 * ranges)):
+        why = f"With {ranges} combinations of values, no index is sure to reach past row {reach}."
+        return PastLimit(f"{refusal.reason} {why}", _BY_KEY if offset else "")
+    return PastLimit(refusal.reason, advice.suggestion(find.mirror.layout, predicate, access.terms))
 
 
 def fetch(

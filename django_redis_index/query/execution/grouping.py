@@ -18,7 +18,7 @@ from django_redis_index.query.execution import finding, merging
 from django_redis_index.query.execution.asking import ask
 from django_redis_index.query.execution.steps import Steps, together
 from django_redis_index.query.planning.lookups import Lookups
-from django_redis_index.query.planning.plan import Binding, Find, Groups, Ranking, Share, Tally
+from django_redis_index.query.planning.plan import Binding, Find, Groups, Ranking, SetSizes, Share
 from django_redis_index.store import searching
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.ranking import group_value
@@ -28,7 +28,7 @@ from django_redis_index.store.writing import group_name
 from django_redis_index.sync.mirror import Mirror
 
 Group = tuple[Any, int]  # a stored value, and its count or its total in units of the last decimal place
-Way = Share | Tally | Find
+Way = Share | SetSizes | Find
 _FLOAT_DIGITS = 15
 
 
@@ -146,8 +146,8 @@ def _value_key(column: Column, null: bytes, group: Group) -> bytes:
     return null if group[0] is None else column.key(group[0])
 
 
-def _without_board(node: Groups, way: Tally | Find, binding: Binding) -> Steps[list[Group]]:
-    if isinstance(way, Tally):
+def _without_board(node: Groups, way: SetSizes | Find, binding: Binding) -> Steps[list[Group]]:
+    if isinstance(way, SetSizes):
         return (yield from _tally(node.source.mirror, way, binding))
     try:
         matching = yield from finding.rows(way, binding, 0, None)
@@ -164,7 +164,7 @@ def _without_board(node: Groups, way: Tally | Find, binding: Binding) -> Steps[l
     return [(value, totals[key]) for key, value in values.items()]
 
 
-def _tally(mirror: Mirror, tally: Tally, binding: Binding) -> Steps[list[Group]]:
+def _tally(mirror: Mirror, tally: SetSizes, binding: Binding) -> Steps[list[Group]]:
     facet, under = tally
     # A script must be given its keys, so the values come first.
     partitions = range(mirror.layout.partitions)

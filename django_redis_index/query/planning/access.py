@@ -20,6 +20,7 @@ from django_redis_index.indexes.filters import (
     parts_of,
     plural,
 )
+from django_redis_index.indexes.kind import Structure
 from django_redis_index.indexes.predicates import (
     FALSE,
     TRUE,
@@ -277,6 +278,12 @@ def _as_ranges(layout: Layout, predicate: Predicate) -> Filter | None:
     return None
 
 
+def indexes_in(*filters: Filter | None) -> list[Structure]:
+    return [
+        part.index if isinstance(part, Scan) else part.facet for each in filters for part in parts_of(each)
+    ]
+
+
 def _all_of(filters: list[Filter]) -> Filter | None:
     return Combined("all", tuple(filters)) if len(filters) > 1 else filters[0] if filters else None
 
@@ -290,7 +297,7 @@ def _within_limits(node: Filter | None) -> Filter | None:
     return node if size <= MAX_RANGES and depth(node) < MAX_SCRATCH else None
 
 
-def tally_filter(layout: Layout, predicate: Predicate) -> tuple[bool, Filter | None]:
+def sizes_filter(layout: Layout, predicate: Predicate) -> tuple[bool, Filter | None]:
     """Whether facet counts can be taken under the predicate, and the filter for that."""
     if predicate is TRUE:
         return True, None

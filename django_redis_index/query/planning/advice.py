@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from django_redis_index.columns.codecs import ModelField, kind_of
+from django_redis_index.columns.codecs import UNINDEXED_KINDS, ModelField, kind_of
 from django_redis_index.columns.column import Column
 from django_redis_index.exceptions import NoIndex, Unsupported, unsupported
 from django_redis_index.indexes import KINDS, Index
 from django_redis_index.indexes.kind import Wish
 from django_redis_index.indexes.leaderboards import Board
 from django_redis_index.indexes.predicates import Leaf, Predicate, Term, conjuncts, leaves
-from django_redis_index.schema.declaration import Declaration
+from django_redis_index.schema.declaration import Addition, Declaration
 from django_redis_index.schema.layout import Layout
 
 _BINARY = {
@@ -20,7 +20,8 @@ _BINARY = {
 
 
 def add_hint(layout: Layout, *indexes: Index) -> str:
-    return layout.declaration.how_to_add("indexes", *map(repr, indexes))
+    declaration, names = layout.declaration, list(map(repr, indexes))
+    return Addition.of(declaration.how_to_add("indexes", *names), declaration.label, *names)
 
 
 def _hint(layout: Layout, wish: Wish) -> str:
@@ -35,6 +36,9 @@ def _hint(layout: Layout, wish: Wish) -> str:
 def suggestion(layout: Layout, predicate: Predicate, terms: Sequence[Term]) -> str:
     tests = [each for each in conjuncts(predicate) if isinstance(each, Leaf)]
     tests = [each for each in tests if not (each.column.many or each.opaque)]
+    for column in [*(each.column for each in leaves(predicate)), *(term.column for term in terms)]:
+        if not column.many and column.codec.kind in UNINDEXED_KINDS:
+            return f"No index takes {column.field.name!r}. Test a GeneratedField that is made from it."
     if hint := _hint(layout, Wish(layout.pk, layout.indexes, predicate, terms)):
         return hint
     if tests and terms and all(term.column in layout.pk for term in terms):
@@ -98,7 +102,7 @@ def only_watched(declaration: Declaration) -> Unsupported:
     if declaration.watched and declaration.origin != "wildcard":
         hint = "Remove its option `rows`."
     else:
-        hint = f'Add "{declaration.label}": {{}} to REDIS_INDEX["MODELS"], and run `manage.py reindex`.'
+        hint = Addition.of_model(declaration.label)
     return Unsupported(f"{declaration.label} is only watched, so Redis has none of its rows.", hint)
 
 

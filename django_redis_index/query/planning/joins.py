@@ -192,14 +192,15 @@ class Tables:
         return [depths[depth] for depth in sorted(depths)]
 
     def _seeded(self, whole: Joined) -> Iterator[Joined]:
-        """Ways that start with the rows of a subquery."""
-        for factor in self._rest:
+        """Ways that start with the rows of a subquery. It is not asked again, when it might say otherwise."""
+        for at, factor in enumerate(self._rest):
             if isinstance(factor, Subquery) and (table := self.table(factor.outer.path)).always:
                 inner = Tables(self._mirrors(factor.model), self._mirrors)
                 inner.filter(factor.where)
                 values = (inner.cell(factor.inner, True),)
                 way = self._from(table, whole, table.cell(factor.outer.field))
-                yield replace(way, seed=inner.ways(values, None, False, False)[0])
+                others = Tests(whole.where.children[:at] + whole.where.children[at + 1 :])
+                yield replace(way, seed=inner.ways(values, None, False, False)[0], where=others)
 
     def _tests(self, node: Junction, two_valued: bool, cell: Callable[[Reach], Cell]) -> Tests:
         """`two_valued`: it matters whether a condition is false or unknown."""

@@ -20,6 +20,7 @@ from django_redis_index.query.planning import access, advice, templates
 from django_redis_index.query.planning.access import Access
 from django_redis_index.query.planning.conditions import Translator
 from django_redis_index.query.planning.loading import Loader
+from django_redis_index.sync import tally
 from django_redis_index.sync.mirror import Mirror
 
 
@@ -32,6 +33,7 @@ class Binding:
     keys: dict["Keys", Leaf] = field(default_factory=dict)
     chosen: dict["Find", Access] = field(default_factory=dict)
     took: dict["Either", "Node"] = field(default_factory=dict)
+    asked: bool = False  # Redis was. Conditions that contradict each other need nobody.
     small: bool = False  # a table was read whole
     lacking: list[Column] = field(default_factory=list)  # in the mirrors that were asked
 
@@ -84,6 +86,7 @@ class Find:
         translator = Translator(layout, self.mirror.alias)
         terms = () if self.order is None else translator.terms(self.order, self.backwards, predicate)
         chosen = access.choose(layout, predicate, terms, self.paged, self._likely)
+        tally.note_used(self.mirror, access.indexes_in(chosen.scan, chosen.filter, *chosen.sources))
         if chosen.scan:
             self._likely = None if chosen.filter or chosen.scan.whole else chosen.scan.index
         # Values that contradict each other say nothing about the shape.
@@ -159,7 +162,9 @@ class Nearest:
                         and index.has(circle)
                         and not any(e.unsure for e in leaves(others))
                     ):
-                        return Vicinity(index, circle, access.candidates(layout, others), predicate)
+                        among = access.candidates(layout, others)
+                        tally.note_used(self.source.mirror, [index, *access.indexes_in(among)])
+                        return Vicinity(index, circle, among, predicate)
         raise unsupported("this order by a distance")
 
     def explain(self, binding: Binding) -> list[str]:
@@ -281,7 +286,7 @@ class Share(NamedTuple):
     partitions: Sequence[int]
 
 
-class Tally(NamedTuple):
+class SetSizes(NamedTuple):
     """The sizes of a facet's sets."""
 
     facet: Facet
@@ -298,31 +303,33 @@ class Groups:
     loader: Loader
     totals: tuple[bool, ...] = (False, True)  # per column of a result, whether it is the total or the value
 
-    def way(self, binding: Binding) -> Share | Tally | Find:
+    def way(self, binding: Binding) -> Share | SetSizes | Find:
         """A declared leaderboard, else a facet, else the few rows themselves."""
         constant = not (self.source.conditions or self.source.semijoins)
         return self._only_way if constant else self._way(binding)
 
     @cached_property
-    def _only_way(self) -> Share | Tally | Find:
+    def _only_way(self) -> Share | SetSizes | Find:
         return self._way(Binding(()))
 
-    def _way(self, binding: Binding) -> Share | Tally | Find:
+    def _way(self, binding: Binding) -> Share | SetSizes | Find:
         mirror, wanted = self.source.mirror, self.board
         layout, predicate = mirror.layout, self.source.predicate(binding)
         if scoped := scope_of(predicate):
             within, scope = scoped
             for board in layout.boards:
                 if (board.column, board.summed, board.within) == (wanted.column, wanted.summed, within):
+                    tally.note_used(mirror, [board])
                     alone = within is not None and within is layout.partition_by
                     return Share(
                         mirror, board, scope, [layout.partition(scope)] if alone else range(layout.partitions)
                     )
         for facet in () if wanted.summed else layout.facets:
             if facet.column is wanted.column and facet.whole_values:
-                possible, among = access.tally_filter(layout, predicate)
+                possible, among = access.sizes_filter(layout, predicate)
                 if possible:
-                    return Tally(facet, among)
+                    tally.note_used(mirror, [facet, *access.indexes_in(among)])
+                    return SetSizes(facet, among)
         if predicate is TRUE:
             raise self.no_board(binding)
         return self.source

@@ -47,7 +47,7 @@ from django_redis_index.query.planning.plan import (
     Totals,
 )
 from django_redis_index.schema import registry
-from django_redis_index.schema.declaration import Declaration
+from django_redis_index.schema.declaration import Addition, Declaration
 from django_redis_index.sync.mirror import Mirror, locate
 
 MAX_PLANS = 4096
@@ -57,7 +57,7 @@ _HAS_EXTREMES = ("integer", "float", "decimal", "date", "time", "datetime", "dur
 def declaration_of(model: type[Model]) -> Declaration:
     declaration = registry.find(model)
     if declaration is None:
-        hint = f'Add "{(model._meta.concrete_model or model)._meta.label}": {{}} to REDIS_INDEX["MODELS"].'
+        hint = Addition.of_model((model._meta.concrete_model or model)._meta.label)
         raise Unsupported(f"{model._meta.label} is not mirrored.", hint)
     return declaration
 

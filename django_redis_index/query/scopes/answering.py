@@ -61,6 +61,8 @@ def answer(scope: Scope, statement: Statement) -> object:
     model = statement.query.model
     if not (scope.open and model and registry.find(model)) or _get_running_loop():  # there, Django raises
         return statement.by_sql()
+    if statement.needs_no_database():  # first, because a SimpleTestCase forbids even a look at the table
+        return statement.by_sql()
     read = Read(model, statement.using, statement=statement)
     try:
         return _begin(scope, statement, read, memory()).answer()
@@ -105,13 +107,10 @@ class Answering:
         self.kind: _Kind | None = None
 
     def answer(self) -> object:
-        statement = self.statement
         try:
             request = self.request()
             if (entry := self.kept()) is not None:
                 return self._from_memory(entry)
-            if statement.needs_no_database():
-                return statement.by_sql()
             return self._from_indexes(request)
         except AboutTheQuery as error:
             refusal = error
@@ -139,7 +138,8 @@ class Answering:
         self.memory.hits += 1
         if self.kind:
             self.kind.outdated = 0
-        reporting.from_memory(self.read, entry.origin, self.memory.hit_rate, self.memory.size)
+        key = entry.origin.root if isinstance(entry.origin, Plan) else entry.origin
+        reporting.from_memory(self.read, key, entry.mirrors, self.memory)
         if isinstance(entry.origin, Plan):
             return self._as_planned(entry.origin, entry.rows())
         entry.origin.unused = 0
@@ -177,7 +177,7 @@ class Answering:
         versions = self.versions.of(question.mirrors, afresh=afresh)
         if (rows := question.recall(versions)) is not None:
             self._keeper(question.mirrors, versions, rows, question.record)()
-            reporting.remembered(self.read)
+            reporting.remembered(self.read, question.record, question.mirrors)
             return self._as_selected(rows)
         fresh = reporting.by_sql(self.read, refusal, statement.rows_by_sql)
         question.store(versions, fresh, self._keeper(question.mirrors, versions, fresh, question.record))

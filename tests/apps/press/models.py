@@ -49,6 +49,8 @@ class Book(models.Model):
 
 class Shop(models.Model):
     name = models.CharField(max_length=20)
+    latitude = models.FloatField(null=True)
+    longitude = models.FloatField(null=True)
     books = models.ManyToManyField(Book, through="Stock", related_name="shops")
 
 

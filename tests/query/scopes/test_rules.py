@@ -18,6 +18,7 @@ from django.urls import path
 
 from django_redis_index import CacheGroup, bulk_writes, read_scope, sql_only
 from django_redis_index.store.transport import Transport
+from django_redis_index.sync import tally
 from django_redis_index.testing import redis_away
 from tests.apps.press.models import Author, Book, Pass, Publisher, Shop
 from tests.support import VENDOR, expire_lease, outside
@@ -276,7 +277,9 @@ def test_a_template_response_is_rendered_in_a_scope_of_its_own_unless_a_lock_may
 
 
 def test_a_scope_that_reads_nothing_does_no_io(visit, monkeypatch, statements):
+    tally.hand_in()  # the fixtures' writes
     monkeypatch.setattr(Transport, "run", lambda *args: pytest.fail("It asked Redis."))
+    monkeypatch.setattr(tally.sheet, "due", 0)
     assert visit("get", "/nothing") == ""
     assert statements == []
 

@@ -1,0 +1,52 @@
+"""The page that shows the adviser's findings."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from django.contrib.admin import ModelAdmin
+from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext
+
+from django_redis_index.admin import access, wording
+from django_redis_index.adviser.findings import Findings, findings
+from django_redis_index.exceptions import RedisIndexError
+
+
+def _parts(reads: Mapping[str, int], whole: int = 0) -> list[dict[str, object]]:
+    whole = whole or sum(reads.values()) or 1
+    return [
+        {"source": source, "name": wording.SOURCES[source], "reads": count, "percent": 100 * count / whole}
+        for source, count in reads.items()
+    ]
+
+
+def _context(found: Findings) -> dict[str, object]:
+    peak = max(sum(hour.reads.values()) for hour in found.hours)
+    return {
+        "found": found,
+        "peak": peak,
+        "total": sum(found.reads.values()),
+        "shares": _parts(found.reads),
+        "hours": [{"start": hour.start, "parts": _parts(hour.reads, peak)} for hour in found.hours],
+        "costly": [
+            asdict(each) | {"parts": _parts(each.reads), "advice": wording.with_code(each.advice)}
+            for each in found.costly
+        ],
+    }
+
+
+def view(page: "ModelAdmin[Any]", request: HttpRequest) -> HttpResponse:
+    access.require(access.may_view(request))
+    try:
+        context = _context(findings())
+    except RedisIndexError as error:
+        context = {"error": str(error)}
+    return access.respond(
+        page.admin_site,
+        request,
+        "advice.html",
+        title=gettext("Traffic and advice"),
+        opts=page.opts,
+        **context,
+    )

@@ -1,0 +1,1 @@
+"""Advice from the tally of a site's own reads."""

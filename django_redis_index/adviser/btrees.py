@@ -1,0 +1,62 @@
+"""The queries that Redis carries, and that SQL could answer only by reading a whole table."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+
+from django.core.exceptions import FieldDoesNotExist
+from django.db import Error, connections
+
+from django_redis_index.database.vendors import database_of
+from django_redis_index.exceptions import NotServed
+from django_redis_index.schema.declaration import Declaration
+from django_redis_index.store.tallies import Listed
+from django_redis_index.sync.mirror import locate, write_alias
+
+#: Reading a table of up to so many rows hurts nobody.
+SMALL_ROWS = 10_000
+
+
+@dataclass
+class BTree:
+    model: str
+    query: str
+    reads: int
+    line: str
+
+
+def _leading_columns(declaration: Declaration) -> set[str] | None:
+    """Those that one of the database's indexes starts with. None for a small table."""
+    connection = connections[write_alias(declaration.model)]
+    database = database_of(connection)
+    if locate(declaration, database).table.count(database, SMALL_ROWS + 1) <= SMALL_ROWS:
+        return None
+    with connection.cursor() as cursor:
+        found = [
+            each
+            for source in declaration.own_sources
+            for each in connection.introspection.get_constraints(cursor, source.table).values()
+        ]
+    return {
+        each["columns"][0]
+        for each in found
+        if each["columns"] and (each["index"] or each["unique"] or each["primary_key"])
+    }
+
+
+def missing(shapes: Mapping[Listed, Counter[str]], declared: Mapping[str, Declaration]) -> Iterator[BTree]:
+    """One for each index, the most read first."""
+    leading_columns, named = cache(_leading_columns), set()
+    for listed, counts in sorted(shapes.items(), key=lambda pair: -pair[1]["indexes"]):
+        declaration = declared.get(listed.model)
+        if not (declaration and listed.btree and counts["indexes"]) or (declaration, listed.btree) in named:
+            continue
+        with suppress(NotServed, Error, FieldDoesNotExist):
+            columns = {declaration.field(name).column for name in listed.btree[: listed.tested or 1]}
+            if (leading := leading_columns(declaration)) is not None and not leading & columns:
+                named.add((declaration, listed.btree))
+                fields = ", ".join(f'"{name}"' for name in listed.btree)
+                line = f"models.Index(fields=[{fields}])"
+                yield BTree(listed.model, listed.query, counts["indexes"] + counts["memory"], line)
