@@ -121,8 +121,8 @@ def test_a_booking_expires_the_day_for_every_postcode(site):
     here, there = (f"diary/?therapist=2&date=2031-01-01&postcode={each}" for each in (1000, 1100))
     assert "12:00 free 13:00 free" in site.from_redis(there)
     fields = {"therapist": 2, "date": "2031-01-01", "postcode": 1000}
-    for _ in ("a click", "and its double"):  # on a page that was shown for other fields
-        assert "at 12:00, postcode 1000." in site.visit(there, hour=12, **fields)[0]
+    for shown in (there, here):  # a click on a page that was shown for other fields, and its double
+        assert "at 12:00, postcode 1000." in site.visit(shown, hour=12, **fields)[0]
     assert "12:00 booked" in site.visit(here)[0]
     page, who = site.visit(there)
     assert ("12:00 booked 13:00 travelling" in page, "SQL" in who) == (True, True)

@@ -143,20 +143,26 @@ class Tables:
             else:
                 self._rest.append(factor)
 
-    def ways(
+    def _whole(
         self,
         outputs: tuple[Result, ...],
-        order: Sequence[Sort] | None,
-        backwards: bool,
-        distinct: bool,
-    ) -> list[Joined]:
-        """A plan for each of the most promising tables to start from."""
+        order: Sequence[Sort] | None = None,
+        backwards: bool = False,
+        distinct: bool = False,
+    ) -> Joined:
+        """All of a plan but where it starts."""
         terms = [] if order is None else self._order(order, backwards)
         where = self._tests(Junction(tuple(self._rest)), False, lambda reach: self.cell(reach, True))
         cells = self._distinct(outputs) if distinct else ()
-        whole = Joined(
+        return Joined(
             self._all_mirrors(), 0, self._root.find(), outputs, None, (), where, cells, terms, self._later()
         )
+
+    def ways(
+        self, outputs: tuple[Result, ...], order: Sequence[Sort] | None, backwards: bool, distinct: bool
+    ) -> list[Joined]:
+        """A plan for each of the most promising tables to start from."""
+        whole = self._whole(outputs, order, backwards, distinct)
         starts = [each for each in self._by_path.values() if each.always and each.conditions]
         found = [(_promise(each), self._from(each, whole)) for each in starts]
         found += ((1.5, each) for each in self._seeded(whole))
@@ -223,7 +229,7 @@ class Tables:
         nulls = by.column.nullable or own.column.nullable or not self.table(node.outer.path).always
         if not table.always or (node.listed and two_valued and nulls):
             raise unsupported("a subquery whose NULLs may decide")
-        return Existence(by, inner._from(table, inner.ways((own,), None, False, False)[0], own))
+        return Existence(by, inner._from(table, inner._whole((own,)), own))
 
     def _order(self, order: Sequence[Sort], backwards: bool) -> list[tuple[int, Term]]:
         """Made total by the pks."""
