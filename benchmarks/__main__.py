@@ -51,7 +51,7 @@ SECTIONS = {
     "shop": shop.shop,
     "places": places.places,
 }
-_PAGES = ("benchmarks.md", "scaling.md")
+_PAGE = "benchmarks.md"
 _FEWEST_ROWS = 1000
 _LONGEST_SCRIPT = 0.005
 _started = monotonic()
@@ -92,8 +92,8 @@ def parse(arguments):
         parser.error("--tenfold has no sections")
     if options.write and (options.sections or options.profile):
         parser.error("--write needs a whole run: name no sections, and leave out --profile")
-    if options.write and not all((options.write / page).is_file() for page in _PAGES):
-        parser.error(f"{options.write} does not hold {' and '.join(_PAGES)}")
+    if options.write and not (options.write / _PAGE).is_file():
+        parser.error(f"{options.write} does not hold {_PAGE}")
     return options
 
 
@@ -198,7 +198,7 @@ def main(arguments=None):
         if report.chart:
             (options.write / "benchmarks.svg").write_text(chart.draw(report.chart), "utf-8")
             report.blocks["chart"] = "![The median time of each read, for each side](benchmarks.svg)"
-        if homeless := report.write(options.write / page for page in _PAGES):
+        if homeless := report.write([options.write / _PAGE]):
             sys.exit(
                 f"No page has a place for {homeless[0]}. Add <!-- measured: {homeless[0]} --><!-- end -->."
             )

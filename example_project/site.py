@@ -4,6 +4,7 @@ import argparse
 import os
 import secrets
 import signal
+import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +12,6 @@ from tempfile import TemporaryDirectory
 
 from django.contrib.staticfiles.handlers import StaticFilesHandler
 from django.core.exceptions import ImproperlyConfigured
-from django.core.management import call_command
 from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
 from django.core.wsgi import get_wsgi_application
 
@@ -24,6 +24,11 @@ def count(text):
     return int(text)
 
 
+def manage(*command):
+    """In a process of its own, as in a deploy. The adviser counts the statements of those that serve."""
+    subprocess.run([sys.executable, "-m", "django", *command], check=True)
+
+
 def prepare(rows, flights):
     """Fill the database and Redis. Returns the admin's password."""
     from django.contrib.auth.models import User
@@ -32,12 +37,12 @@ def prepare(rows, flights):
     from example_project.flights import data as flight_data
 
     print("Loading data...", flush=True)
-    call_command("migrate", verbosity=0)
+    manage("migrate", "--verbosity=0")
     data.load(rows)
     flight_data.load(limit=flights)
     password = secrets.token_urlsafe(9)
     User.objects.create_superuser("admin", "admin@example.com", password)
-    call_command("reindex")
+    manage("reindex")
     return password
 
 

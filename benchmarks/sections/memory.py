@@ -1,7 +1,9 @@
 """Plain querysets that a scope answers from the process's memory."""
 
 from contextlib import ExitStack, nullcontext
+from functools import partial
 from time import perf_counter
+from timeit import repeat
 
 from django.db.models import F
 
@@ -37,7 +39,7 @@ def memory(stage, report):
                     (f"{query.title}, {place}", *(duration(each[k]) for k in KINDS), *map(factor, ratios))
                 )
     head = (f"Per read, {READS_PER_SCOPE} to a scope", *KINDS, "Against the ORM", "Against the better cache")
-    report.show("memory", table(head, rows), _in_vain(stage, report))
+    report.show("memory", table(head, rows), _in_vain(stage, report), _counting(stage, report))
 
 
 def _in_vain(stage, report):
@@ -49,6 +51,13 @@ def _in_vain(stage, report):
     ratio = timing.Times(taken[usual]).median / timing.Times(taken[off]).median
     report.at_most("a scope that finds nothing in memory, against memory off", ratio, 1.1)
     return f"With a write before each, a scope takes {factor(ratio)} the time that it takes with memory off."
+
+
+def _counting(stage, report):
+    with stage.new_side(INDEX) as side:
+        share = 100 * side(_share_of_the_tally, stage.sample)
+    report.at_most("the tally, of a read from memory", share, 1, "%")
+    return f"The tally, with 100 shapes to hand in every 5 s, takes {share:.2f}% of a read from memory."
 
 
 # The rest runs in a side's process.
@@ -87,3 +96,26 @@ def _write_and_read(sample):
     started = perf_counter()
     call()
     return perf_counter() - started
+
+
+def _share_of_the_tally(sample):
+    """Timed by itself: it is far below the noise of a read."""
+    from django_redis_index.exceptions import NoIndex
+    from django_redis_index.query import reporting
+    from django_redis_index.sync import tally
+
+    timing.catch_up()
+    (call,) = _in_one_scope(queries.READS[0], sample)
+    call()
+    whole = min(repeat(call, number=5, repeat=20)) / 5 / READS_PER_SCOPE
+    read = reporting.Read(here.model, "default")
+    counting = (
+        min(repeat(partial(reporting.from_memory, read, call, (), None), number=1000, repeat=20)) / 1000
+    )
+
+    def hand_in():
+        for at in range(100):
+            tally.new_line(at, here.model, None, refusal=NoIndex(f"Shape {at}")).counts[tally.SQL] += 1
+        tally.hand_in()
+
+    return counting / whole + min(repeat(hand_in, number=1, repeat=5)) / tally.SECONDS

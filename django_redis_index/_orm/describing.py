@@ -52,10 +52,14 @@ def _required(node: Condition) -> Iterator[Condition]:
 
 
 def btree(shape: Shape) -> tuple[tuple[str, ...], int]:
-    """Its fields, and how many of them are tested. None where a join or an `or` may be the better way in."""
+    """Its fields, and how many of them are tested. None where a join, an `or` or a search is the way in."""
     required = list(_required(shape.where))
     tests = [each for each in required if isinstance(each, Comparison) and not each.path]
-    if len(tests) < len(required) or shape.nearest:
+    if (
+        len(tests) < len(required)
+        or shape.nearest
+        or any(each.lookup not in _EQUAL + _RANGES for each in tests)
+    ):
         return (), 0
     equal, ranges = (
         [each.field.name for each in tests if each.lookup in lookups and not each.transform]

@@ -185,7 +185,7 @@ def test_the_command_and_the_admin_page_tell_it(press, settings):
     visit(Book.objects.filter(pages=1).count)
     tally.hand_in()
     output, page = run("redis_index_advise").output, unescape(text(boss.get(url)))
-    assert "4 reads in the last day: memory 50%, indexes 25%, sql 25%." in output
-    assert "#" * 20 + "=" * 10 + "." * 10 in output and "Process memory 50%" in page
+    assert "4 reads in the last day: memory 50.0%, indexes 25.0%, sql 25.0%." in output
+    assert "#" * 20 + "=" * 10 + "." * 10 in output and "Process memory 50.0%" in page
     assert all('[SortedIndex("pages")]' in each and "It takes about" in each for each in (output, page))
     assert staff().get(url).status_code == 403

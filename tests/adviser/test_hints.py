@@ -8,7 +8,7 @@ from django.db.models.functions import Upper
 
 import django_redis_index
 from django_redis_index import NotServed, SetIndex, SortedIndex, read_scope, signals
-from tests.apps.kinds.models import Listed, Value
+from tests.apps.kinds.models import Listed, Note, Value
 from tests.apps.press.models import Account, Author, Book, Publisher
 from tests.apps.store.models import Category, Product, Tag
 from tests.support import build, make_products
@@ -159,3 +159,9 @@ def test_no_index_is_suggested_for_a_field_that_takes_none():
     build(Value)
     hint = refusal_of(Value.objects.redis_required().filter(json__isnull=True).count).hint
     assert hint.startswith("No index takes 'json'.")
+
+
+def test_nobody_is_told_to_put_a_password_in_redis():
+    build(Note)
+    refusal = refusal_of(Note.objects.redis_required().filter(password="x").count)
+    assert "looks like a secret" in refusal.reason and refusal.hint.startswith("Keep it so.")

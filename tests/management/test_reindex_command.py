@@ -76,7 +76,7 @@ def test_progress_is_plain_lines_or_on_a_terminal_a_bar(monkeypatch, capsys):
 def test_a_second_run_is_refused_and_a_killed_one_blocks_nobody(monkeypatch):
     make_products(35)
     build(Product)
-    with command("reindex", "store.Product", before=STEPPING) as first:
+    with command("reindex", "store.Product", "-v0", before=STEPPING) as first:
         await_line(first, "page")
         code, _, error = run("reindex", "store.Product")
         assert (code, "another process" in error) == (1, True)

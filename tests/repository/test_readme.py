@@ -17,29 +17,106 @@ def block(start):
     return found
 
 
-@pytest.mark.slow
-@pytest.mark.only("sqlite")
-def test_the_quick_start(tmp_path, own_redis):
+SITE = {
+    "shop/models.py": """
+from django.db import models
+
+class Maker(models.Model):
+    name = models.CharField(max_length=20)
+
+class Item(models.Model):
+    maker = models.ForeignKey(Maker, models.CASCADE)
+    price = models.IntegerField()
+""",
+    "mysite/urls.py": """
+from django.http import HttpResponse
+from django.urls import path
+from shop.models import Item
+
+def item(request, pk):
+    found = Item.objects.get(pk=pk)
+    return HttpResponse(f"{found.maker.name} {found.price} {Item.objects.filter(price__gt=pk).count()}")
+
+urlpatterns = [path("<int:pk>/", item)]
+""",
+    "fill.py": """
+Maker.objects.create(name="m")
+Item.objects.bulk_create(map(Item, range(1, 301), [1] * 300, range(300)))
+""",
+    "visit.py": """
+from django.db import connection
+from django.test import Client
+from django_redis_index.sync import tally
+
+sent = []
+with connection.execute_wrapper(lambda execute, sql, *rest: sent.append(sql) or execute(sql, *rest)):
+    pages = [Client(SERVER_NAME="localhost").get(f"/{pk}/").text for pk in [1, 2, 3, 1, 2, 3]]
+
+tally.sheet.lines and tally.hand_in()  # as a later response would
+print(pages, len(sent))
+""",
+}
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a command in a new project that has the app "shop"."""
     import django_redis_index
 
     home = os.path.dirname(os.path.dirname(django_redis_index.__file__))
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
 
-    def run(command, code=None):
+    def call(command):
         variables = {"PATH": path, "PYTHONPATH": home}
         done = subprocess.run(
-            command, shell=True, cwd=tmp_path, env=variables, input=code, capture_output=True, text=True
+            command, shell=True, cwd=tmp_path, env=variables, capture_output=True, text=True
         )
         assert (done.returncode, done.stderr) == (0, ""), done.stdout
         return done.stdout
 
-    run("python -m django startproject mysite . && python manage.py startapp shop")
-    settings, replaced = re.subn(r"redis://[^\"]+", own_redis.url, block("# settings.py"))
+    call("python -m django startproject mysite . && python manage.py startapp shop")
+    call("""echo 'INSTALLED_APPS += ["shop"]' >> mysite/settings.py""")
+    return call
+
+
+def add_settings(folder, server, more=""):
+    settings, replaced = re.subn(r"redis://[^\"]+", server.url, block("# settings.py"))
     assert replaced == 1
+    with open(folder / "mysite/settings.py", "a") as file:
+        file.write(settings + more)
+
+
+@pytest.mark.slow
+@pytest.mark.only("sqlite")
+def test_an_existing_site_goes_quiet(run, tmp_path, own_redis):
+    def visit(script):
+        return run(f"python manage.py shell -v0 < {script}").strip().rpartition(" ")[::2]
+
+    for name, text in SITE.items():
+        (tmp_path / name).write_text(text)
+    (tmp_path / "plain.py").write_text(re.sub(r".*tally.*", "", SITE["visit.py"]))
+    run("python manage.py makemigrations && python manage.py migrate && python manage.py shell < fill.py")
+    pages, statements = visit("plain.py")
+    assert statements == "18"
+
+    add_settings(tmp_path, own_redis)
+    assert "shop.Item: 300 rows" in run(block("python manage.py migrate"))
+    assert visit("visit.py") == (pages, "3")  # the counts, once each
+    advice = run(block("python manage.py redis_index_advise"))
+    entry = re.search(r'Add (".*}) to REDIS_INDEX\["MODELS"\]', advice)[1]
+
     with open(tmp_path / "mysite/settings.py", "a") as file:
-        file.write(f'INSTALLED_APPS += ["shop"]\n{settings}')
+        file.write(f'from django_redis_index import SortedIndex\nREDIS_INDEX["MODELS"] |= {{{entry}}}\n')
+    run(block("python manage.py migrate"))
+    assert visit("visit.py") == (pages, "0")
+
+
+@pytest.mark.slow
+@pytest.mark.only("sqlite")
+def test_the_quick_start_for_single_queries(run, tmp_path, own_redis):
+    add_settings(tmp_path, own_redis, 'del REDIS_INDEX["MODELS"], MIDDLEWARE[0]\n')
     (tmp_path / "shop/models.py").write_text(block("# shop/models.py"))
-    assert "shop.Product: 0 rows" in run(block("python manage.py"))
+    assert "shop.Product: 0 rows" in run(block("python manage.py makemigrations"))
 
     check = "assert [each.sku for each in page.redis_required()] == ['A-1']\n"
     (tmp_path / "typed.py").write_text(block("# python manage.py shell") + check)

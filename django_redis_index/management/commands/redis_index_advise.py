@@ -38,7 +38,7 @@ class Command(MirrorCommand):
 
 def _shares(reads: Mapping[str, int]) -> str:
     return ", ".join(
-        f"{source} {count / sum(reads.values()):.0%}" for source, count in reads.items() if count
+        f"{source} {count / sum(reads.values()):.1%}" for source, count in reads.items() if count
     )
 
 

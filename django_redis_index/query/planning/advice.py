@@ -11,6 +11,7 @@ from django_redis_index.indexes.leaderboards import Board
 from django_redis_index.indexes.predicates import Leaf, Predicate, Term, conjuncts, leaves
 from django_redis_index.schema.declaration import Addition, Declaration
 from django_redis_index.schema.layout import Layout
+from django_redis_index.schema.secrets import may_be_secret
 
 _BINARY = {
     "postgresql": '"C"',
@@ -87,15 +88,20 @@ def stored(layout: Layout, field: ModelField) -> Column:
 
 def not_stored(layout: Layout, column: Column) -> NoIndex:
     name, declaration = column.field.name, layout.declaration
+    secret = may_be_secret(column.field)
     if kind_of(column.field) is None:
         hint = ""
+    elif name == "password":
+        hint = "Keep it so. Leave it out with defer() or only(), or let a scope's memory answer."
     elif name in declaration.options.get("defer", ()) and declaration.origin != "wildcard":
         hint = f"Remove it from {declaration.where('defer')}."
     elif name in declaration.options.get("defer", ()):
         hint = f'Add "{declaration.label}": {{}} to REDIS_INDEX["MODELS"].'
     else:
         hint = declaration.how_to_add("include", f'"{name}"')
-    return NoIndex(f"{declaration.label}: {name!r} is kept out of Redis.", hint)
+    return NoIndex(
+        f"{declaration.label}: {name!r} is kept out of Redis{', as it looks like a secret' * secret}.", hint
+    )
 
 
 def only_watched(declaration: Declaration) -> Unsupported:
