@@ -7,16 +7,16 @@ from django.http import Http404, HttpResponse
 from django.utils.translation import gettext
 
 from django_redis_index import drift
-from django_redis_index.admin import access
+from django_redis_index.admin import permissions
 from django_redis_index.admin.tasks import mirror_of
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.schema.stored_rows import encode
 
 
 def view(model_admin: Any, request: Any, object_id: str) -> HttpResponse:
-    access.require(access.may_view(request))
+    permissions.require(permissions.may_view(request))
     row = model_admin.get_object(request, unquote(object_id))
-    access.require(model_admin.has_view_or_change_permission(request, row))
+    permissions.require(model_admin.has_view_or_change_permission(request, row))
     if row is None:
         raise Http404(gettext("There is no such row."))
     try:
@@ -24,7 +24,7 @@ def view(model_admin: Any, request: Any, object_id: str) -> HttpResponse:
     except RedisIndexError as refusal:
         compared, error = [], str(refusal)
     shown = _shown(model_admin, request, row)
-    return access.respond(
+    return permissions.respond(
         model_admin.admin_site,
         request,
         "comparison.html",

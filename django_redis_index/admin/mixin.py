@@ -12,7 +12,7 @@ from django.utils.html import format_html
 from django.utils.translation import gettext, gettext_lazy
 from django.views.decorators.http import require_safe
 
-from django_redis_index.admin import access, comparison, jobs, wording
+from django_redis_index.admin import comparison, jobs, permissions, wording
 from django_redis_index.admin.page import page_url
 from django_redis_index.admin.tasks import Selection, mirror_of
 from django_redis_index.exceptions import RedisIndexError
@@ -45,7 +45,7 @@ class RedisIndexAdminMixin(_Base):
         return found
 
     def has_manage_mirrors_permission(self, request: Any) -> bool:
-        return access.may_manage(request)
+        return permissions.may_manage(request)
 
     @admin.action(
         description=gettext_lazy("Resync selected %(verbose_name_plural)s to Redis"),
@@ -83,13 +83,13 @@ class RedisIndexAdminMixin(_Base):
         return self.message_user(request, wording.outcome(job), level)
 
     def get_urls(self) -> list[Any]:
-        view = access.guarded(self.admin_site, require_safe(partial(comparison.view, self)))
+        view = permissions.guarded(self.admin_site, require_safe(partial(comparison.view, self)))
         name = f"{self.opts.app_label}_{self.opts.model_name}_redis"
         return [path("<path:object_id>/redis/", view, name=name), *super().get_urls()]
 
     def render_change_form(self, request: Any, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         response = super().render_change_form(request, context, *args, **kwargs)
-        if isinstance(response, TemplateResponse) and response.context_data and access.may_view(request):
+        if isinstance(response, TemplateResponse) and response.context_data and permissions.may_view(request):
             response.context_data["redis_index_parent"] = response.resolve_template(response.template_name)
             response.template_name = "django_redis_index/change_form.html"
         return response

@@ -13,7 +13,7 @@ from django.urls import path, reverse
 from django.utils.translation import gettext
 from django.views.decorators.http import require_POST, require_safe
 
-from django_redis_index.admin import access, jobs, tasks, traffic, wording
+from django_redis_index.admin import jobs, permissions, tasks, traffic, wording
 from django_redis_index.database.connection import Database
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.models import Feed
@@ -87,13 +87,13 @@ def _entry(declaration: Declaration, database: Database) -> dict[str, Any]:
 
 class MirrorsAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def has_view_permission(self, request: Any, obj: Any = None) -> bool:
-        return access.may_view(request)
+        return permissions.may_view(request)
 
     def has_module_permission(self, request: Any) -> bool:
-        return access.may_view(request)
+        return permissions.may_view(request)
 
     def get_model_perms(self, request: Any) -> dict[str, bool]:
-        return {"view": access.may_view(request)}
+        return {"view": permissions.may_view(request)}
 
     def get_urls(self) -> list[Any]:
         # No others: the log's own rows are not for editing.
@@ -104,19 +104,19 @@ class MirrorsAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             ("run/", require_POST(self._run), "run"),
         )
         return [
-            path(route, access.guarded(self.admin_site, view), name=f"django_redis_index_feed_{name}")
+            path(route, permissions.guarded(self.admin_site, view), name=f"django_redis_index_feed_{name}")
             for route, view, name in views
         ]
 
     def _status(self, request: Any) -> HttpResponse:
-        access.require(access.may_view(request))
+        permissions.require(permissions.may_view(request))
         search = request.GET.get("q", "")
         entries = [_entry(*each) for each in _chosen(request) if search.lower() in each[0].label.lower()]
         entries.sort(key=lambda entry: entry["status"].healthy and not entry["job"].get("running"))
         remembered = None
         with suppress(NotServed):
             remembered = answers.usage()
-        return access.respond(
+        return permissions.respond(
             self.admin_site,
             request,
             "status.html",
@@ -129,11 +129,11 @@ class MirrorsAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             remembered=remembered,
             databases=_databases() if _databases() != [DEFAULT_DB_ALIAS] else [],
             database=request.GET.get("database", ""),
-            may_manage=access.may_manage(request),
+            may_manage=permissions.may_manage(request),
         )
 
     def _progress(self, request: Any) -> HttpResponse:
-        access.require(access.may_view(request))
+        permissions.require(permissions.may_view(request))
         try:
             job = _job(jobs.latest(_named(request, request.GET.get("mirror"))))
         except NotServed:
@@ -141,7 +141,7 @@ class MirrorsAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         return JsonResponse({name: job.get(name) for name in ("running", "done", "total", "outcome")})
 
     def _run(self, request: Any) -> HttpResponse:
-        access.require(access.may_manage(request))
+        permissions.require(permissions.may_manage(request))
         kind = request.POST.get("job")
         if kind not in ("stop", "discard") and kind not in tasks.OF_A_MIRROR:
             return HttpResponseBadRequest(gettext("The job must be check, repair, rebuild, discard or stop."))

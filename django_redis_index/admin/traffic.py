@@ -8,7 +8,7 @@ from django.contrib.admin import ModelAdmin
 from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext
 
-from django_redis_index.admin import access, wording
+from django_redis_index.admin import permissions, wording
 from django_redis_index.adviser.findings import Findings, findings
 from django_redis_index.exceptions import RedisIndexError
 
@@ -37,12 +37,12 @@ def _context(found: Findings) -> dict[str, object]:
 
 
 def view(page: "ModelAdmin[Any]", request: HttpRequest) -> HttpResponse:
-    access.require(access.may_view(request))
+    permissions.require(permissions.may_view(request))
     try:
         context = _context(findings())
     except RedisIndexError as error:
         context = {"error": str(error)}
-    return access.respond(
+    return permissions.respond(
         page.admin_site,
         request,
         "advice.html",

@@ -99,6 +99,7 @@ def findings(top: int = TOP) -> Findings:
     reads = _by_source(totals)
     dearest = sorted((each for each in shapes if each.code), key=lambda each: -shapes[each]["microseconds"])
     served = sum(reads.values()) - reads["sql"]
+    unused = [each for one in declared.values() if served for each in _unused(one, totals, shapes)]
     return Findings(
         hours=[Hour(datetime.fromtimestamp(hour.start, UTC), _by_source(hour.totals)) for hour in hours],
         reads=reads,
@@ -108,7 +109,7 @@ def findings(top: int = TOP) -> Findings:
         incomplete=bool(totals["unlisted"]),
         costly=[_costly(each, shapes, declared) for each in dearest[:top]],
         together=list(_together(dearest[:top], declared)),
-        unused=[each for one in declared.values() if served for each in _unused(one, totals, shapes)],
+        unused=sorted(unused, key=lambda each: -each.bytes)[:top],
         busy=list(_busy(declared, totals)),
         btrees=list(btrees.missing(shapes, declared))[:top],
     )

@@ -13,7 +13,7 @@ from django.db.models import Manager, Model, Q, QuerySet
 from django_redis_index._orm import querysets
 from django_redis_index._orm.querysets import AnyQuerySet, BaseQuerySet
 from django_redis_index.capture import inserts
-from django_redis_index.query import explaining, places, serving
+from django_redis_index.query import distances, explaining, serving
 from django_redis_index.query.execution.steps import is_on_loop, on_loop
 from django_redis_index.query.rankings import Leaders
 
@@ -61,7 +61,7 @@ class RedisIndexQuerySet(BaseQuerySet[M]):
 
     def redis_near(self, latitude: float, longitude: float, km: float | None = None) -> Self:
         """The rows that have a place, at most `km` away and the nearest first. Each has `distance_km`."""
-        return places.near(self, latitude, longitude, km).redis_filter()
+        return distances.near(self, latitude, longitude, km).redis_filter()
 
     def redis_required(self) -> Self:
         """The same query, raising `NotServed` where it would use SQL. It waits for catch-up if need be."""

@@ -5,6 +5,7 @@ from asyncio import _get_running_loop
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, field
 from time import perf_counter
 
@@ -103,16 +104,17 @@ def after_response(**kwargs: object) -> None:
 
 def hand_in_if_due() -> None:
     if perf_counter() >= sheet.due and not _get_running_loop():
+        sheet.due = perf_counter() + SECONDS  # at once, for the other threads
         hand_in()
 
 
 def hand_in() -> None:
-    lines, totals, own = list(sheet.lines.values()), sheet.totals, Database.statements[0] - sheet.statements
-    inherited = sheet.process != os.getpid()  # the parent hands those in
+    taken = copy(sheet)
     sheet.begin()
-    if inherited or not conf.settings().tally:
+    if taken.process != os.getpid() or not conf.settings().tally:  # after a fork, the parent hands them in
         return
-    totals["own"] += own
+    lines, totals = list(taken.lines.values()), taken.totals.copy()  # a thread may still count on them
+    totals["own"] += sheet.statements - taken.statements
     shapes: dict[Listed, Counter[str]] = defaultdict(Counter)
     for line in lines:
         counts = dict(zip((*SOURCES, "microseconds"), line.counts, strict=True))

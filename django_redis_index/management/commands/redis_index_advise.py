@@ -19,7 +19,7 @@ class Command(MirrorCommand):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--json", action="store_true", help="Print it as JSON.")
-        parser.add_argument("--top", type=int, default=TOP, help=f"How many shapes to list. Default: {TOP}.")
+        parser.add_argument("--top", type=int, default=TOP, help=f"Entries per list. Default: {TOP}.")
 
     def handle(self, *args: Any, top: int, **options: Any) -> None:
         if top < 1:
