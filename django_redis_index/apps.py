@@ -1,8 +1,7 @@
-from typing import Any
-
 from django.apps import AppConfig
 from django.core.signals import request_finished, setting_changed
 from django.db import connections
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate, pre_migrate
 from django.utils.translation import gettext_lazy
@@ -35,7 +34,7 @@ class RedisIndexConfig(AppConfig):
         setting_changed.connect(_setting_changed)
 
 
-def _connected(connection: Any, **kwargs: Any) -> None:
+def _connected(connection: BaseDatabaseWrapper, **kwargs: object) -> None:
     from django_redis_index.capture.writes import writes_of
     from django_redis_index.database.vendors import VENDORS
 
@@ -43,7 +42,7 @@ def _connected(connection: Any, **kwargs: Any) -> None:
         writes_of(connection).database.connected()
 
 
-def _setting_changed(setting: str, **kwargs: Any) -> None:
+def _setting_changed(setting: str, **kwargs: object) -> None:
     from django_redis_index import conf
     from django_redis_index.query.scopes import memory, remembering, versions
     from django_redis_index.schema import registry

@@ -14,7 +14,7 @@ class Settings:
     cache: str = "default"
     url: str = field(default="", repr=False)
     cluster: bool = False
-    options: dict[str, Any] = field(default_factory=dict, repr=False)
+    options: dict[str, object] = field(default_factory=dict, repr=False)
     key_prefix: str = "dri"
     enabled: bool = True
     capture: str = "triggers"
@@ -24,7 +24,7 @@ class Settings:
     cool_down: float = 5.0
     log_retention: float = 3600.0
     auto_rebuild_rows: int = 50_000
-    models: dict[str, dict[str, Any] | None] = field(default_factory=dict)
+    models: dict[str, dict[str, object] | None] = field(default_factory=dict)
     remembered_bytes: int = 64_000_000
     memory_bytes: int = 32_000_000
     tally: bool = True

@@ -8,6 +8,7 @@ from typing import Any
 from debug_toolbar.panels import Panel
 from debug_toolbar.utils import get_stack_trace, get_template_info, render_stacktrace
 from django.core.exceptions import EmptyResultSet
+from django.http import HttpRequest
 from django.utils.translation import gettext, gettext_lazy
 
 from django_redis_index import signals
@@ -86,10 +87,10 @@ class RedisIndexPanel(Panel):
         origin = {"stack": render_stacktrace(_callers()), "template": get_template_info()}
         self._reads.append({"ms": duration * 1000, "sql": _as_text(sql), **origin, **read})
 
-    def generate_stats(self, request: Any, response: Any) -> None:
+    def generate_stats(self, request: HttpRequest, response: object) -> None:
         self.record_stats({"reads": self._reads, "unlisted": self._unlisted, **self._memory, **self._totals})
 
-    def generate_server_timing(self, request: Any, response: Any) -> None:
+    def generate_server_timing(self, request: HttpRequest, response: object) -> None:
         title = "Redis index: {redis} from Redis, {memory} from memory and {sql} from SQL".format(
             **self._totals
         )

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
 
+from django_redis_index._orm.querysets import AnyQuerySet
 from django_redis_index.database import feeds
 from django_redis_index.drift import check_drift
 from django_redis_index.drift.checking import label_of
@@ -21,7 +21,7 @@ __all__ = ["assert_in_sync", "assert_served", "live_mirrors", "redis_away"]
 __unittest = True  # a failure's traceback ends in the test, not here
 
 
-def assert_served(queryset: Any, *, count: bool = False) -> str:
+def assert_served(queryset: AnyQuerySet, *, count: bool = False) -> str:
     """Assert that the declared indexes serve the queryset's rows, or its `count()`. Returns the plan.
 
     It only plans, so it works in a `TestCase` and without Redis. Limits on the number of rows can
@@ -38,7 +38,7 @@ def assert_served(queryset: Any, *, count: bool = False) -> str:
         raise AssertionError(f"SQL would answer this query. {refusal}") from None
 
 
-def assert_in_sync(*models: Any, using: str | None = None) -> None:
+def assert_in_sync(*models: object, using: str | None = None) -> None:
     """Assert that a drift check finds the mirrors clean. Takes models or labels; with none, all."""
     __tracebackhide__ = True
     if drifted := [str(report) for report in check_drift(*models, using=using) if not report.clean]:
@@ -46,7 +46,7 @@ def assert_in_sync(*models: Any, using: str | None = None) -> None:
 
 
 @contextmanager
-def live_mirrors(*models: Any, using: str | None = None) -> Iterator[None]:
+def live_mirrors(*models: object, using: str | None = None) -> Iterator[None]:
     """Build the test database's mirrors, and remove their keys afterwards. Also a decorator.
 
     It needs Redis, and a test that commits: `TransactionTestCase` or `django_db(transaction=True)`.

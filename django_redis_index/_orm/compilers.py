@@ -25,7 +25,7 @@ from django_redis_index.columns.codecs import ModelField
 from django_redis_index.exceptions import unsupported
 
 T = TypeVar("T")
-Rows = Sequence[Sequence[Any]]
+Rows = Sequence[Sequence[object]]
 
 
 class Selected(NamedTuple):
@@ -37,14 +37,14 @@ class Selected(NamedTuple):
     named: bool  # only() has asked for just these
     related: tuple["Selected", ...]
     entries: dict[ModelField, Any]
-    info: dict[str, Any]
+    info: dict[str, object]
 
 
 class Selection(NamedTuple):
     """What Django's iterables read from the compiler."""
 
-    select: list[Any]
-    klass_info: dict[str, Any] | None
+    select: list[object]
+    klass_info: dict[str, object] | None
     annotations: dict[str, int]
 
 
@@ -65,7 +65,9 @@ def selected(model: type[Model], loading: Loading, alias: str) -> Selected:
     return _part(compiler.select, compiler.klass_info, query.get_select_mask(), loading.deferring)
 
 
-def _part(select: list[Any], info: dict[str, Any], mask: dict[ModelField, Any], deferring: bool) -> Selected:
+def _part(
+    select: list[object], info: dict[str, Any], mask: dict[ModelField, Any], deferring: bool
+) -> Selected:
     if info.get("from_parent"):
         raise unsupported("select_related() of a child model")
     link, hop = info.get("field"), None
@@ -238,7 +240,7 @@ def _subclass(base: Any) -> type:
     class Compiler(base):
         loaded, compiled = False, None
 
-        def execute_sql(self, result_type: str = MULTI, *args: Any, **kwargs: Any) -> object:
+        def execute_sql(self, result_type: str = MULTI, *args: Any, **kwargs: object) -> object:
             offer, answer = _offer.get(), standing.get()
             if offer and offer.answer:
                 single = result_type == SINGLE and offer.query is None and self.query.model is offer.model
@@ -250,7 +252,7 @@ def _subclass(base: Any) -> type:
             chunked = bool(args[0] if args else kwargs.get("chunked_fetch"))
             return answer(Statement(self, result_type == SINGLE, execute, chunked))
 
-        def as_sql(self, *args: Any, **kwargs: Any) -> object:
+        def as_sql(self, *args: object, **kwargs: object) -> object:
             compiled, self.compiled = self.compiled, None
             return compiled or super().as_sql(*args, **kwargs)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
 
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.dispatch import Signal
 
 Wrapper = Callable[..., Any]
@@ -18,23 +19,23 @@ class _Wrappers(list[Wrapper]):
         return super().__reversed__() if len(self) < 2 else chain([self.innermost], super().__reversed__())
 
 
-def wrap(connection: Any, outermost: Wrapper, innermost: Wrapper) -> None:
+def wrap(connection: BaseDatabaseWrapper, outermost: Wrapper, innermost: Wrapper) -> None:
     """Install execute wrappers for good. `innermost` runs only while others stand between the two."""
     connection.execute_wrappers = _Wrappers([outermost, *connection.execute_wrappers])
     connection.execute_wrappers.innermost = innermost
 
 
-def other_wrappers(connection: Any) -> list[Wrapper]:
+def other_wrappers(connection: BaseDatabaseWrapper) -> list[Wrapper]:
     wrappers: list[Wrapper] = connection.execute_wrappers
     return wrappers[isinstance(wrappers, _Wrappers) :]
 
 
-def has_hook(connection: Any, hook: Callable[[], None]) -> bool:
+def has_hook(connection: BaseDatabaseWrapper, hook: Callable[[], None]) -> bool:
     """Whether this transaction already has the hook. Django drops hooks when a transaction ends."""
     return any(entry[1] == hook for entry in connection.run_on_commit)
 
 
-def hook_first(connection: Any, hook: Callable[[], None]) -> None:
+def hook_first(connection: BaseDatabaseWrapper, hook: Callable[[], None]) -> None:
     """Run before every other commit hook, which may raise, and outlive any savepoint."""
     connection.run_on_commit.insert(0, (set(), hook, False))
 
@@ -44,17 +45,17 @@ def in_test_case(connection: Any) -> bool:
     return bool(connection.atomic_blocks and connection.atomic_blocks[0]._from_testcase)
 
 
-def in_manual_transaction(connection: Any) -> bool:
+def in_manual_transaction(connection: BaseDatabaseWrapper) -> bool:
     """Whether autocommit was turned off by hand. `commit()` then runs no hook."""
     return not connection.autocommit and not in_own_atomic_block(connection)
 
 
-def in_own_atomic_block(connection: Any) -> bool:
+def in_own_atomic_block(connection: BaseDatabaseWrapper) -> bool:
     """Whether `atomic()` has begun the transaction, and will commit it."""
     return bool(connection.in_atomic_block and connection.commit_on_exit)
 
 
-def driver_cursor(connection: Any) -> Any:
+def driver_cursor(connection: BaseDatabaseWrapper) -> Any:
     """A cursor that skips execute wrappers and the query log, so `assertNumQueries` stays steady."""
     return connection.cursor().cursor
 

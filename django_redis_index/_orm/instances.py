@@ -7,12 +7,15 @@ from typing import Any
 from weakref import ref
 
 from django.apps import apps
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Manager, Model
 from django.db.models.base import ModelState
 from django.db.models.fields.files import FileDescriptor
 from django.db.models.fields.related_descriptors import ForeignKeyDeferredAttribute
 from django.db.models.query_utils import DeferredAttribute
 from django.db.models.signals import post_init, pre_init
+
+from django_redis_index.columns.codecs import ModelField
 
 _PLAIN_DESCRIPTORS = (DeferredAttribute, ForeignKeyDeferredAttribute, FileDescriptor)
 
@@ -29,15 +32,15 @@ def _only_assigns(model: type[Model]) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _dict_maker(names: tuple[str, ...]) -> Callable[[Sequence[Any], Any], dict[str, Any]]:
+def _dict_maker(names: tuple[str, ...]) -> Callable[[Sequence[object], Any], dict[str, object]]:
     """A dict display is twice as quick as `dict(zip())`. Only field names go into it, as string literals."""
     items = "".join(f"{name!r}: row[{at}], " for at, name in enumerate(names))
     return eval(f"lambda row, state: {{'_state': state, {items}}}")  # type: ignore[no-any-return]
 
 
 def build_instances(
-    model: type[Model], using: str, names: tuple[str, ...], rows: Iterable[Sequence[Any]], fetch_mode: Any
-) -> list[Any]:
+    model: type[Model], using: str, names: tuple[str, ...], rows: Iterable[Sequence[object]], fetch_mode: Any
+) -> list[object]:
     """What the ORM would build from these rows. Values beyond `names` are ignored."""
     heard = (pre_init.receivers and pre_init.has_listeners(model)) or (
         post_init.receivers and post_init.has_listeners(model)
@@ -62,7 +65,7 @@ def build_instances(
     return instances
 
 
-def value_converter(field: Any, connection: Any) -> Callable[[Any, Any], Any] | None:
+def value_converter(field: ModelField, connection: BaseDatabaseWrapper) -> Callable[[Any, Any], Any] | None:
     """The field's own conversion on load (`from_db_value`), as a function of value and connection."""
     column = field.get_col(field.model._meta.db_table)
     # DurationField lists the backend's converter as its own, and the codec has done that one's work.
@@ -72,7 +75,7 @@ def value_converter(field: Any, connection: Any) -> Callable[[Any, Any], Any] | 
         if each != connection.ops.convert_durationfield_value
     ]
 
-    def convert(value: Any, connection: Any) -> Any:
+    def convert(value: object, connection: BaseDatabaseWrapper) -> object:
         for converter in converters:
             value = converter(value, column, connection)
         return value
@@ -95,7 +98,7 @@ def supply_objects(model: Any, manager: Manager[Any]) -> None:
 class NeverSaved:
     """A model's base that makes saving do nothing, even for `loaddata`, which skips `save()`."""
 
-    def _save_table(self, *args: Any, **kwargs: Any) -> bool:
+    def _save_table(self, *args: object, **kwargs: object) -> bool:
         return True
 
 

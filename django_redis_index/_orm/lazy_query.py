@@ -83,14 +83,14 @@ class LazyQuery(_Plain):
         return Query
 
     @property
-    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
-        state: dict[str, Any] = vars(LazyQuery.built(self))
+    def __dict__(self) -> dict[str, object]:  # type: ignore[override]
+        state: dict[str, object] = vars(LazyQuery.built(self))
         return state
 
     def __str__(self) -> str:
         return str(LazyQuery.built(self))
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: object) -> Any:
         return LazyQuery.built(self).__reduce_ex__(protocol)
 
     @property

@@ -13,7 +13,7 @@ from django_redis_index.exceptions import unsupported
 _DEEPEST = 8  # a model's order may lead back to itself
 
 
-def ordering(query: Any) -> tuple[Any, ...]:
+def ordering(query: Query) -> tuple[Any, ...]:
     """The terms that order the query: its own, or else the model's."""
     if query.order_by or not query.default_ordering or query.group_by:
         return tuple(query.order_by)

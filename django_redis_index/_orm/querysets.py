@@ -49,7 +49,7 @@ class BaseQuerySet(QuerySet[M]):
     _gets_plainly: ClassVar[bool] = True
 
     if TYPE_CHECKING:
-        _query: Any
+        _query: object
         _db: str | None
         _hints: dict[str, Model]
         _prefetch_related_lookups: tuple[Any, ...]
@@ -154,7 +154,7 @@ class BaseQuerySet(QuerySet[M]):
             return None
         return lazy_query.get_request(self._query, lookups, MAX_GET_RESULTS)
 
-    def _made_of(self, rows: Sequence[Sequence[object]], names: tuple[str, ...], using: str) -> list[Any]:
+    def _made_of(self, rows: Sequence[Sequence[object]], names: tuple[str, ...], using: str) -> list[object]:
         """What Django's iterable would make of a lazy request's rows. Those may go on after `names`."""
         kind = self._iterable_class
         if kind is ValuesIterable:

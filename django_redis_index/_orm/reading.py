@@ -86,7 +86,7 @@ def is_standard_lookup(lookup_class: type | None) -> bool:
     return lookup_class in _LOOKUPS
 
 
-def is_plain_column(field: Any) -> bool:
+def is_plain_column(field: ModelField) -> bool:
     """Whether SQL selects the column as it is stored, with no function around it."""
     return type(field.get_col(field.model._meta.db_table)) is Col
 
@@ -322,7 +322,7 @@ class _Reader:
         )
         return Junction(tuple(map(Junction, rows)), any=True)
 
-    def inside(self, query: Any) -> "_Reader":
+    def inside(self, query: Query) -> "_Reader":
         plain = query.group_by is None and not (query.low_mark or query.extra)
         if not plain or any(each.contains_aggregate for each in query.annotations.values()):
             raise unsupported("a subquery that is sliced or grouped")
@@ -330,7 +330,9 @@ class _Reader:
             raise unsupported("a subquery that names its database")
         return _Reader(query, self.values)
 
-    def subquery(self, inner: "_Reader", where: Any, outer: Any, column: Any, listed: bool) -> Subquery:
+    def subquery(
+        self, inner: "_Reader", where: object, outer: object, column: object, listed: bool
+    ) -> Subquery:
         reach, query = inner.reach(column), inner.query
         # To exclude by a relation, Django starts the subquery at the related table.
         (first,) = [t for a, t in query.alias_map.items() if query.alias_refcount[a] and type(t) is not Join]
@@ -339,7 +341,7 @@ class _Reader:
                 return Subquery(model, inner.where(where), self.reach(outer), reach, listed)
         raise unsupported("this subquery")
 
-    def exists(self, query: Any) -> Subquery:
+    def exists(self, query: Query) -> Subquery:
         """One equality must tie it to the outer row, and nothing else may."""
         inner, parts = self.inside(query), list(_all_of(query.where))
         for test in parts:
@@ -434,7 +436,7 @@ class _Reader:
         return tuple([found[name] for name in query.selected or found])
 
 
-def _all_of(node: Any) -> Iterator[Any]:
+def _all_of(node: object) -> Iterator[Any]:
     if type(node) is WhereNode and node.connector == AND and not node.negated:
         for child in node.children:
             yield from _all_of(child)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from django.contrib.admin.utils import flatten_fieldsets, unquote
-from django.http import Http404, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.utils.translation import gettext
 
 from django_redis_index import drift
@@ -39,7 +39,7 @@ def view(model_admin: Any, request: Any, object_id: str) -> HttpResponse:
     )
 
 
-def _shown(model_admin: Any, request: Any, row: Any) -> list[Any]:
+def _shown(model_admin: Any, request: HttpRequest, row: object) -> list[object]:
     """The fields that this user sees elsewhere in the admin. This page must not reveal others."""
     on_form = flatten_fieldsets(model_admin.get_fieldsets(request, row))
     opts = model_admin.opts
@@ -47,6 +47,6 @@ def _shown(model_admin: Any, request: Any, row: Any) -> list[Any]:
     return [*names, *(each.attname for each in opts.concrete_fields if each.name in names)]
 
 
-def _line(compared: drift.Comparison, shown: bool) -> dict[str, Any]:
+def _line(compared: drift.Comparison, shown: bool) -> dict[str, object]:
     values = {"sql": encode(compared.sql).decode(), "redis": encode(compared.redis).decode()}
     return {"field": compared.field, "same": compared.same, "shown": shown, **(values if shown else {})}

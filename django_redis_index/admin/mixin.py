@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 from django.contrib import admin, messages
 from django.core import checks
 from django.db import transaction
+from django.http import HttpRequest
 from django.template.response import TemplateResponse
 from django.urls import path
 from django.utils.html import format_html
 from django.utils.translation import gettext, gettext_lazy
 from django.views.decorators.http import require_safe
 
+from django_redis_index._orm.querysets import AnyQuerySet
 from django_redis_index.admin import comparison, jobs, permissions, wording
 from django_redis_index.admin.page import page_url
 from django_redis_index.admin.tasks import Selection, mirror_of
@@ -44,29 +46,29 @@ class RedisIndexAdminMixin(_Base):
             found.append(checks.Error(message, hint, obj=type(self), id="django_redis_index.E100"))
         return found
 
-    def has_manage_mirrors_permission(self, request: Any) -> bool:
+    def has_manage_mirrors_permission(self, request: HttpRequest) -> bool:
         return permissions.may_manage(request)
 
     @admin.action(
         description=gettext_lazy("Resync selected %(verbose_name_plural)s to Redis"),
         permissions=["manage_mirrors"],
     )
-    def redis_resync(self, request: Any, queryset: Any) -> None:
+    def redis_resync(self, request: HttpRequest, queryset: AnyQuerySet) -> None:
         self._redis_after_commit(request, queryset, "resync-rows")
 
     @admin.action(
         description=gettext_lazy("Check selected %(verbose_name_plural)s against Redis"),
         permissions=["manage_mirrors"],
     )
-    def redis_check(self, request: Any, queryset: Any) -> None:
+    def redis_check(self, request: HttpRequest, queryset: AnyQuerySet) -> None:
         self._redis_after_commit(request, queryset, "check-rows")
 
-    def _redis_after_commit(self, request: Any, queryset: Any, kind: str) -> None:
+    def _redis_after_commit(self, request: HttpRequest, queryset: Any, kind: str) -> None:
         # Under ATOMIC_REQUESTS this is when the view has returned, and still in time for a message.
         alias = mirror_alias(queryset)
         transaction.on_commit(partial(self._redis_act_on, request, queryset, kind, alias), alias)
 
-    def _redis_act_on(self, request: Any, queryset: Any, kind: str, alias: str) -> None:
+    def _redis_act_on(self, request: Any, queryset: AnyQuerySet, kind: str, alias: str) -> None:
         job = jobs.Job(kind, request.user.get_username())
         try:
             selection = Selection(mirror_of(queryset), queryset)
@@ -87,7 +89,9 @@ class RedisIndexAdminMixin(_Base):
         name = f"{self.opts.app_label}_{self.opts.model_name}_redis"
         return [path("<path:object_id>/redis/", view, name=name), *super().get_urls()]
 
-    def render_change_form(self, request: Any, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> Any:
         response = super().render_change_form(request, context, *args, **kwargs)
         if isinstance(response, TemplateResponse) and response.context_data and permissions.may_view(request):
             response.context_data["redis_index_parent"] = response.resolve_template(response.template_name)

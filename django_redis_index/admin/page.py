@@ -8,7 +8,14 @@ from urllib.parse import urlencode
 
 from django.contrib import admin, messages
 from django.db import DEFAULT_DB_ALIAS, Error, connections
-from django.http import Http404, HttpResponse, HttpResponseBadRequest, HttpResponseRedirect, JsonResponse
+from django.http import (
+    Http404,
+    HttpRequest,
+    HttpResponse,
+    HttpResponseBadRequest,
+    HttpResponseRedirect,
+    JsonResponse,
+)
 from django.urls import path, reverse
 from django.utils.translation import gettext
 from django.views.decorators.http import require_POST, require_safe
@@ -41,21 +48,21 @@ def _databases() -> list[str]:
     return [alias for alias in connections if mirrors.primary(alias) == alias]
 
 
-def _chosen(request: Any) -> list[tuple[Declaration, Database]]:
+def _chosen(request: HttpRequest) -> list[tuple[Declaration, Database]]:
     using = request.GET.get("database")
     if using and using not in _databases():
         raise Http404(gettext("There is no such database."))
     return mirrors.select((), using)
 
 
-def _named(request: Any, label: str | None) -> mirrors.Mirror:
+def _named(request: HttpRequest, label: str | None) -> mirrors.Mirror:
     for declaration, database in _chosen(request):
         if declaration.label == label:
             return mirrors.locate(declaration, database, afresh=request.method == "POST")
     raise Http404(gettext("There is no such mirror."))
 
 
-def _job(job: jobs.Job | None) -> dict[str, Any]:
+def _job(job: jobs.Job | None) -> dict[str, object]:
     if job is None:
         return {}
     words = {"title": wording.KINDS.get(job.kind, job.kind), "outcome": wording.outcome(job)}
@@ -86,13 +93,13 @@ def _entry(declaration: Declaration, database: Database) -> dict[str, Any]:
 
 
 class MirrorsAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
-    def has_view_permission(self, request: Any, obj: Any = None) -> bool:
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return permissions.may_view(request)
 
-    def has_module_permission(self, request: Any) -> bool:
+    def has_module_permission(self, request: HttpRequest) -> bool:
         return permissions.may_view(request)
 
-    def get_model_perms(self, request: Any) -> dict[str, bool]:
+    def get_model_perms(self, request: HttpRequest) -> dict[str, bool]:
         return {"view": permissions.may_view(request)}
 
     def get_urls(self) -> list[Any]:
@@ -108,7 +115,7 @@ class MirrorsAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             for route, view, name in views
         ]
 
-    def _status(self, request: Any) -> HttpResponse:
+    def _status(self, request: HttpRequest) -> HttpResponse:
         permissions.require(permissions.may_view(request))
         search = request.GET.get("q", "")
         entries = [_entry(*each) for each in _chosen(request) if search.lower() in each[0].label.lower()]
@@ -132,7 +139,7 @@ class MirrorsAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             may_manage=permissions.may_manage(request),
         )
 
-    def _progress(self, request: Any) -> HttpResponse:
+    def _progress(self, request: HttpRequest) -> HttpResponse:
         permissions.require(permissions.may_view(request))
         try:
             job = _job(jobs.latest(_named(request, request.GET.get("mirror"))))
@@ -140,7 +147,7 @@ class MirrorsAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             job = {}
         return JsonResponse({name: job.get(name) for name in ("running", "done", "total", "outcome")})
 
-    def _run(self, request: Any) -> HttpResponse:
+    def _run(self, request: HttpRequest) -> HttpResponse:
         permissions.require(permissions.may_manage(request))
         kind = request.POST.get("job")
         if kind not in ("stop", "discard") and kind not in tasks.OF_A_MIRROR:

@@ -7,6 +7,7 @@ from typing import Any
 import django
 from django.core.exceptions import PermissionDenied
 from django.db import connections, transaction
+from django.http import HttpRequest
 from django.template.response import TemplateResponse
 
 
@@ -29,7 +30,7 @@ def guarded(site: Any, view: Callable[..., Any]) -> Any:
     return reduce(lambda wrapped, exempt: exempt(wrapped), exemptions, site.admin_view(view))
 
 
-def respond(site: Any, request: Any, template: str, **context: Any) -> TemplateResponse:
+def respond(site: Any, request: HttpRequest, template: str, **context: object) -> TemplateResponse:
     request.current_app = site.name
     shared = site.each_context(request) | {"crumbs_are_a_list": django.VERSION >= (6, 1), "subtitle": None}
     return TemplateResponse(request, f"django_redis_index/{template}", shared | context)

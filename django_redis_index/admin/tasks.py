@@ -94,7 +94,7 @@ class Selection:
         )
         return large and self._needs_repair(list(self.pks()))
 
-    def _needs_repair(self, pks: list[Any]) -> bool:
+    def _needs_repair(self, pks: list[object]) -> bool:
         """Whether copying these rows would leave something wrong, or make it so."""
         found = drift.check(self.mirror, pks=pks)
         damaged = found.broken or DAMAGED in found.fields

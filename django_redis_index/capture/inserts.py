@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from django.db import connections
+from django.db.models import Model
 
 from django_redis_index._logging import FAULTS
 from django_redis_index.capture.targets import parse_pks
@@ -14,7 +15,7 @@ from django_redis_index.schema import registry
 
 
 @contextmanager
-def expecting(model: Any, using: str) -> Iterator[None]:
+def expecting(model: type[Model], using: str) -> Iterator[None]:
     """Hold back the model's inserts until `name_rows`. Those still unnamed at the end void the lease."""
     connection, declaration = connections[using], registry.find(model)
     if declaration is None or declaration.faults or connection.vendor not in VENDORS:
@@ -55,7 +56,7 @@ def name_rows(instances: Sequence[Any], using: str, *, one_statement: bool) -> N
     _resolve(writes, keys)
 
 
-def _resolve(writes: Writes, keys: list[Sequence[Any]] | None) -> None:
+def _resolve(writes: Writes, keys: list[Sequence[object]] | None) -> None:
     expectation, writes.expectation = writes.expectation, None
     if expectation:
         for mirror in expectation.mirrors:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from django.db import connections, migrations, router
+from django.db.models import Model
 
 from django_redis_index._logging import FAULTS, logger
 from django_redis_index.capture import delivery, statements
@@ -39,7 +40,7 @@ def _tables_of(model: Any) -> set[str]:
 
 
 def _touched(
-    operations: Iterable[Any], app: str, backwards: bool, apps: Any, tables: set[str]
+    operations: Iterable[object], app: str, backwards: bool, apps: Any, tables: set[str]
 ) -> Iterator[str]:
     for operation in operations:
         if isinstance(operation, migrations.SeparateDatabaseAndState):
@@ -61,7 +62,7 @@ def _touched(
                         yield from _referrers(model)
 
 
-def _changes_key(operation: Any, model: Any) -> bool:
+def _changes_key(operation: Any, model: type[Model]) -> bool:
     if isinstance(operation, migrations.AlterField):
         was_key = any(field.name == operation.name and field.unique for field in model._meta.local_fields)
         return was_key or bool(operation.field.primary_key)
@@ -76,7 +77,7 @@ def _referrers(model: Any) -> Iterator[str]:
                 yield from _referrers(relation.related_model)
 
 
-def before_migrate(using: str, plan: list[tuple[Any, bool]], apps: Any, **kwargs: Any) -> None:
+def before_migrate(using: str, plan: list[tuple[Any, bool]], apps: object, **kwargs: object) -> None:
     connection = connections[using]
     if connection.vendor not in VENDORS:
         return
@@ -109,7 +110,7 @@ def before_migrate(using: str, plan: list[tuple[Any, bool]], apps: Any, **kwargs
                 catchup.catch_up(mirror, 0)
 
 
-def after_migrate(using: str, **kwargs: Any) -> None:
+def after_migrate(using: str, **kwargs: object) -> None:
     """Also runs after `flush`. A feed that no declaration claims stays paused."""
     connection = connections[using]
     if connection.vendor not in VENDORS:

@@ -7,12 +7,12 @@ that it mentions, in rows unknown.
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django_redis_index.capture import parameters
 from django_redis_index.capture.parameters import NAME, Places
 
-Keys = list[Sequence[Any]] | None
+Keys = list[Sequence[object]] | None
 
 _PLAIN = re.compile(rf"(UPDATE|DELETE FROM|INSERT(?: OR IGNORE| IGNORE)? INTO) {NAME}(?= SET | WHERE | \(|$)")
 _TRICKY = re.compile(r";|--|/\*|\$|(?<!ESCAPE ')\\'")
@@ -52,7 +52,7 @@ class Statement(NamedTuple):
     def assigns(self, key: tuple[str, ...]) -> bool:
         return self.verb == "update" and bool(_assignment(key).search(self.body))
 
-    def keys(self, key: tuple[str, ...], params: Any) -> Keys:
+    def keys(self, key: tuple[str, ...], params: object) -> Keys:
         """The values of the `key` columns in the rows that it may write. None if the text does not tell."""
         if not isinstance(params, list | tuple) or self.assigns(key):
             return None

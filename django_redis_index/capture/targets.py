@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django_redis_index._logging import FAULTS
 from django_redis_index.capture import statements
@@ -24,7 +24,7 @@ class Target(NamedTuple):
     mirror: Mirror
     source: Source | None  # None: by a way inside the database, such as a cascade or a trigger
 
-    def keys(self, statement: Statement, params: Any) -> Keys:
+    def keys(self, statement: Statement, params: object) -> Keys:
         """The rows that the statement names, spelled as they are stored. None if it does not tell."""
         if self.source is None:
             return None
@@ -34,7 +34,7 @@ class Target(NamedTuple):
         return statement.keys(self.source.key, params)
 
     def written(
-        self, statement: Statement, params: Any, rows: int, pks: Sequence[Key] | None
+        self, statement: Statement, params: object, rows: int, pks: Sequence[Key] | None
     ) -> Sequence[Written] | None:
         """What is left to sync after a statement that wrote so many rows. None if that is not known."""
         mirror, source = self

@@ -31,7 +31,7 @@ def run_logged(
     database: Database,
     targets: list[Target],
     statement: Statement,
-    params: Any,
+    params: object,
     cursor: Any,
     run: Callable[[], Any],
 ) -> tuple[Any, list[list[Key] | None]]:
@@ -56,13 +56,13 @@ def run_logged(
 class _Finder:
     """Works out which rows a statement writes, partly before it runs and partly after."""
 
-    def __init__(self, database: Database, target: Target, statement: Statement, params: Any) -> None:
+    def __init__(self, database: Database, target: Target, statement: Statement, params: object) -> None:
         mirror, source = target
         self.database, self.mirror, self.source, self.statement = database, mirror, source, statement
         self.keys: Keys = None
         self.highest: int | None = None
         self.selected = False
-        self.assigned: list[Sequence[Any]] = []  # the key that an UPDATE moves its rows to
+        self.assigned: list[Sequence[object]] = []  # the key that an UPDATE moves its rows to
         if source is None or not statement.table or not isinstance(params, list | tuple):
             return
         self.table = database.quote(statement.table)

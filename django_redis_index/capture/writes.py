@@ -10,6 +10,7 @@ from time import monotonic
 from typing import Any
 
 from django.db import Error
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_redis_index import conf
 from django_redis_index._orm import connections as orm
@@ -44,7 +45,7 @@ class Expectation:
 class Writes:
     """The connection's execute wrapper."""
 
-    def __init__(self, connection: Any) -> None:
+    def __init__(self, connection: BaseDatabaseWrapper) -> None:
         self.connection, self.database = connection, database_of(connection)
         self.pending: dict[Mirror, set[Written] | None] = {}  # None: rows unknown
         self.rows = 0
@@ -61,7 +62,9 @@ class Writes:
     def _holder(self) -> str:
         return f"{self._token}-{os.getpid()}"  # a fork copies the token
 
-    def __call__(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any) -> Any:
+    def __call__(
+        self, execute: Callable[..., Any], sql: object, params: object, many: bool, context: Any
+    ) -> Any:
         if not self.connection.autocommit and self not in _transacting.get():
             _transacting.set((*(each for each in _transacting.get() if each.database.in_transaction()), self))
         text = sql if isinstance(sql, str) else _text_of(sql, context["cursor"].cursor)
@@ -91,15 +94,15 @@ class Writes:
             if self.wrote and not self._hooked:
                 self.settle()  # it may have been a raw COMMIT
 
-    def sent(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any) -> Any:
+    def sent(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: object) -> object:
         """The innermost wrapper. It sees what other wrappers have made of a statement."""
         if isinstance(sql, str) and sql != self._given:
             self.database.observe_rewritten(self._given, sql)
         return execute(sql, params, many, context)
 
     def _write(
-        self, statement: Statement, text: str, params: Any, cursor: Any, run: Callable[[], Any]
-    ) -> Any:
+        self, statement: Statement, text: str, params: object, cursor: Any, run: Callable[[], Any]
+    ) -> object:
         database = self.database
         if database.in_transaction():
             self._join_transaction()
@@ -234,7 +237,7 @@ class Writes:
         return stored or mirror in promised or mirror in (delivery.postponed.get() or ())
 
 
-def _text_of(sql: Any, cursor: Any) -> str:
+def _text_of(sql: object, cursor: Any) -> str:
     """psycopg also takes bytes, composed SQL and template strings."""
     if isinstance(sql, bytes):
         return sql.decode(errors="replace")

@@ -6,6 +6,7 @@ from typing import Any
 from django.apps import AppConfig, apps
 from django.core.checks import CheckMessage, Error, Warning
 from django.db import connections, router
+from django.db.models import Model
 
 from django_redis_index import conf
 from django_redis_index.database.sqlite import SQLite
@@ -32,7 +33,7 @@ def declarations(app_configs: AppConfigs) -> list[Declaration]:
     ]
 
 
-def check_settings(app_configs: AppConfigs = None, **kwargs: Any) -> list[CheckMessage]:
+def check_settings(app_configs: AppConfigs = None, **kwargs: object) -> list[CheckMessage]:
     if faults := conf.faults():
         hint = "Correct REDIS_INDEX in your settings."
         return [Error(fault, hint=hint, id="django_redis_index.E008") for fault in faults]
@@ -47,7 +48,7 @@ def check_settings(app_configs: AppConfigs = None, **kwargs: Any) -> list[CheckM
     return []
 
 
-def check_models(app_configs: AppConfigs = None, **kwargs: Any) -> list[CheckMessage]:
+def check_models(app_configs: AppConfigs = None, **kwargs: object) -> list[CheckMessage]:
     found: list[CheckMessage] = [
         Error(fault.message, hint=fault.hint, id=f"django_redis_index.{fault.id}")
         for fault in patterns.faults()
@@ -68,7 +69,7 @@ def check_models(app_configs: AppConfigs = None, **kwargs: Any) -> list[CheckMes
     return found + list(_about_databases(declarations(app_configs)))
 
 
-def _about_class(model: Any) -> Iterator[CheckMessage]:
+def _about_class(model: type[Model]) -> Iterator[CheckMessage]:
     declaration, mixed_in = registry.find(model), issubclass(model, RedisIndexMixin)
     if isinstance(declared := getattr(model, "RedisIndex", None), type) and not mixed_in:
         hint = "Add RedisIndexMixin to the model's bases."

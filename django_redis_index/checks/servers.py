@@ -1,7 +1,6 @@
 """Checks that connect: `migrate` and `check --database` run them. All warn, so none blocks its own fix."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from django.core.checks import CheckMessage
 from django.db import Error, connections, router
@@ -22,7 +21,7 @@ _MAX_ALIKE = 5
 
 
 def check_databases(
-    app_configs: AppConfigs = None, databases: Sequence[str] | None = None, **kwargs: Any
+    app_configs: AppConfigs = None, databases: Sequence[str] | None = None, **kwargs: object
 ) -> list[CheckMessage]:
     found: list[CheckMessage] = []
     for alias in databases if databases and not conf.faults() else ():
@@ -103,7 +102,7 @@ def _about_definers(mirror: Mirror) -> Iterator[CheckMessage]:
             yield warning(13, message, hint, mirror.declaration.model)
 
 
-def check_redis(databases: Sequence[str] | None = None, **kwargs: Any) -> list[CheckMessage]:
+def check_redis(databases: Sequence[str] | None = None, **kwargs: object) -> list[CheckMessage]:
     """Says nothing of a Redis that is away: `migrate` and tests need none."""
     if not databases or conf.faults() or not conf.settings().enabled:
         return []
@@ -111,7 +110,7 @@ def check_redis(databases: Sequence[str] | None = None, **kwargs: Any) -> list[C
     return list(found.values())
 
 
-def _about_redis(info: dict[str, Any]) -> Iterator[CheckMessage]:
+def _about_redis(info: dict[str, object]) -> Iterator[CheckMessage]:
     if (policy := str(info.get("maxmemory_policy"))).startswith("allkeys-"):
         message = f"Redis's eviction policy is {policy}. Losing one key costs its mirror a whole rebuild."
         yield warning(10, message, "Set maxmemory-policy to noeviction or to a volatile-* policy.")

@@ -27,11 +27,11 @@ Convert = Callable[[Any], Any]
 sqlite_decimal = Context(prec=15).create_decimal_from_float
 
 
-def _same(value: Any) -> Any:
+def _same(value: object) -> object:
     return value
 
 
-def _incomparable(value: Any) -> bytes:
+def _incomparable(value: object) -> bytes:
     return b"\x80"
 
 
@@ -105,7 +105,7 @@ def overrides(field: Any, *methods: str) -> bool:
 
 
 def _checked(test: Callable[[Any], object], convert: Convert = _same) -> Convert:
-    def operand(value: Any) -> Any:
+    def operand(value: Any) -> object:
         if not test(value):
             raise ValueError(value)
         return convert(value)

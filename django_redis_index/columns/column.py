@@ -36,14 +36,14 @@ class Column:
     many: bool = False
     upper: bool = False
 
-    def key(self, value: Any) -> bytes:
+    def key(self, value: object) -> bytes:
         return self.null if value is None else self.codec.key(value)
 
     def keys(self, rows: Iterable[Row]) -> list[bytes]:
         position, key, null = self.position, self.codec.key, self.null
         return [null if (value := row[position]) is None else key(value) for row in rows]
 
-    def values(self, row: Row) -> Sequence[Any]:
+    def values(self, row: Row) -> Sequence[object]:
         """A row with no links counts under NULL, as in a LEFT JOIN."""
         value = row[self.position]
         return value or (None,) if self.many else (value,)
@@ -51,5 +51,5 @@ class Column:
     def by_key(self, row: Row) -> dict[bytes, Any]:
         return {self.key(each): each for each in self.values(row)}
 
-    def from_json(self, label: bytes) -> Any:
+    def from_json(self, label: bytes) -> object:
         return _decoder(self.codec.stored)(label)

@@ -3,6 +3,7 @@
 from math import asin, cos, radians, sin, sqrt
 from typing import Any, SupportsFloat
 
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import F, FloatField, Func
 
 RADIUS_KM = 6371.0088
@@ -44,7 +45,7 @@ class Kilometres(Func):
         self.centre = centre
 
     def as_sql(
-        self, compiler: Any, connection: Any, *args: Any, **kwargs: Any
+        self, compiler: Any, connection: BaseDatabaseWrapper, *args: object, **kwargs: object
     ) -> tuple[str, tuple[Any, ...]]:
         (lat, _), (lon, _) = map(compiler.compile, self.get_source_expressions())
         least = "MIN" if connection.vendor == "sqlite" else "LEAST"

@@ -93,11 +93,11 @@ class Database(ABC):
         self._asked_for_snapshots = False
         self._shadowed = ""
 
-    def execute(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
+    def execute(self, sql: str, params: Sequence[object] = ()) -> list[Any]:
         with closing(orm.driver_cursor(self.connection)) as cursor:
             return self._execute_on(cursor, sql, params)
 
-    def _execute_on(self, cursor: Any, sql: str, params: Sequence[Any]) -> list[Any]:
+    def _execute_on(self, cursor: Any, sql: str, params: Sequence[object]) -> list[object]:
         self.statements[0] += 1
         try:
             with self.connection.wrap_database_errors:
@@ -113,7 +113,7 @@ class Database(ABC):
         """Make the connection usable after a statement that was interrupted."""
         self.recover()
 
-    def lookup(self, sql: str, params: Sequence[Any]) -> list[Any]:
+    def lookup(self, sql: str, params: Sequence[object]) -> list[Any]:
         """Run a short SELECT that is run often, and names its tables in full."""
         return self.execute(sql, params)
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
+from django.db.backends.base.base import BaseDatabaseWrapper
+
 from django_redis_index._orm import connections as orm
 from django_redis_index.database import postgresql_catalogue as catalogue
 from django_redis_index.database import postgresql_log as log
@@ -31,11 +33,11 @@ _PATH = "SELECT concat(current_schemas(false), current_user)"
 _movers: dict[object, bool] = {}
 
 
-def _kind(wrapper: Any) -> Any:
+def _kind(wrapper: Any) -> object:
     return getattr(wrapper, "__code__", None) or getattr(wrapper.__call__, "__code__", type(wrapper))
 
 
-def _moves_path(wrapper: Any) -> bool:
+def _moves_path(wrapper: object) -> bool:
     """Until we have seen it at work, the SQL in its code is all that there is to go by."""
     kind = _kind(wrapper)
     if kind not in _movers:
@@ -55,11 +57,11 @@ class PostgreSQL(Database):
     _isolated: ClassVar[set[str]] = set()
     _path: str | None = None
 
-    def __init__(self, connection: Any) -> None:
+    def __init__(self, connection: BaseDatabaseWrapper) -> None:
         super().__init__(connection)
         self._cursors: dict[Hashable, Any] = {}
 
-    def lookup(self, sql: str, params: Sequence[Any]) -> list[Any]:
+    def lookup(self, sql: str, params: Sequence[object]) -> list[object]:
         # A psycopg cursor that is given the same string object again keeps its adapters, the time zone's too.
         key = (sql, self.connection.timezone)
         cursor = self._cursors.get(key)
@@ -69,7 +71,7 @@ class PostgreSQL(Database):
             cursor = self._cursors[key] = orm.driver_cursor(self.connection)
         return self._execute_on(cursor, sql, params)
 
-    def _execute_on(self, cursor: Any, sql: str, params: Sequence[Any]) -> list[Any]:
+    def _execute_on(self, cursor: Any, sql: str, params: Sequence[object]) -> list[object]:
         run = partial(super()._execute_on, cursor, sql, params)
         # A serializable read of the log would make the application's writers conflict with each other.
         isolated = self._asked_for_snapshots or self.connection.alias in self._isolated
@@ -132,7 +134,7 @@ class PostgreSQL(Database):
     def _is_path_wrapped(self) -> bool:
         return any(map(_moves_path, orm.other_wrappers(self.connection)))
 
-    def _on_the_path(self, sql: str, params: Sequence[Any] = ()) -> list[Any]:
+    def _on_the_path(self, sql: str, params: Sequence[object] = ()) -> list[Any]:
         """Run a query under the search path that the application's own would have."""
         if not self._is_path_wrapped():
             return self.execute(sql, params)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import Any
 
 from django.conf import settings
 
@@ -151,7 +150,7 @@ def site_of(database: Database, declaration: Declaration, oids: list[int]) -> Si
     return Site(dialect, found[0][0], tables, mark, refusal, snapshots, timeline, shapes, database.server())
 
 
-def _refusal(row: Sequence[Any], is_log: bool) -> str:
+def _refusal(row: Sequence[object], is_log: bool) -> str:
     _, name, secured, readable, plain, durable, subscribed, _ = row
     if secured:
         return f"{name} has row-level security, which a shared mirror would bypass."

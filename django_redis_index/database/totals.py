@@ -13,7 +13,7 @@ _SPLIT = 10**9
 
 
 def totals(
-    database: Database, table: Table, board: Board, values: Sequence[Any]
+    database: Database, table: Table, board: Board, values: Sequence[object]
 ) -> Iterator[tuple[bytes, Any, int, int | None]]:
     """Scope, value, rows and total of the groups with these values. No total if it is not a number."""
     grouped = [board.column, *filter(None, [board.within])]

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any
 
 import msgspec
 
@@ -87,7 +86,7 @@ class Audit:
         tick(self.report.indexes, board, count)
 
 
-def _shown(name: bytes, pk: Key | None) -> Any:
+def _shown(name: bytes, pk: Key | None) -> object:
     if pk is None:
         return name.decode(errors="backslashreplace")
     return msgspec.to_builtins(pk[0] if len(pk) == 1 else pk)

@@ -34,7 +34,7 @@ Drifted = dict[bytes, Key | None]
 
 
 def check_drift(
-    *models: Any, using: str | None = None, repair: bool = False, sample: int | None = None
+    *models: object, using: str | None = None, repair: bool = False, sample: int | None = None
 ) -> list[Report]:
     """Compare mirrors with SQL, and return one report for each. Live writes raise no false alarm.
 
@@ -58,7 +58,7 @@ def check(
     *,
     repair: bool = False,
     sample: int | None = None,
-    pks: Iterable[Any] | None = None,
+    pks: Iterable[object] | None = None,
     progress: Progress = lambda done: None,
 ) -> Report:
     """Check the whole mirror, a sample, or the rows with these `pks`. `progress` gets the rows done."""

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.core.exceptions import ValidationError
 
@@ -28,12 +28,12 @@ class Comparison(NamedTuple):
     """One field of one row, in its stored form. A side that lacks the row has None."""
 
     field: str
-    sql: Any
-    redis: Any
+    sql: object
+    redis: object
     same: bool
 
 
-def key_of(mirror: Mirror, pk: Any) -> Key:
+def key_of(mirror: Mirror, pk: object) -> Key:
     """The stored form of a model's `pk`, which may be given as text."""
     layout, connection = mirror.layout, mirror.database.connection
     try:
@@ -45,7 +45,7 @@ def key_of(mirror: Mirror, pk: Any) -> Key:
         raise RedisIndexError(f"{pk!r} is not a primary key of {mirror.declaration.label}.") from error
 
 
-def compare(mirror: Mirror, pk: Any) -> list[Comparison]:
+def compare(mirror: Mirror, pk: object) -> list[Comparison]:
     """Each field as SQL and Redis have it just now, with no catch-up. Empty if neither has the row."""
     layout, key, views = mirror.layout, key_of(mirror, pk), mirror.store.look()
     generations = [each for view in views if (each := view.sound(view.live))]

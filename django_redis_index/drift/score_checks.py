@@ -101,7 +101,7 @@ class Scores:
                 self.reported.add(hash(group))
             self.audit.score_fault(self.board.name)
 
-    def _suspect(self, group: Group, value: Any) -> None:
+    def _suspect(self, group: Group, value: object) -> None:
         if hash(group) not in self.reported:
             self.suspects[group] = value
         if len(self.suspects) >= _SUSPECTS:

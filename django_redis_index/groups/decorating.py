@@ -18,10 +18,10 @@ def decorate(cache: Any, group: Sequence[str], function: Callable[..., Any]) -> 
         given = bound.arguments  # in the key again, because a group does not tell two models' rows apart
         return [given[each] for each in group], (name, given), partial(function, *args, **kwargs)
 
-    def cached(*args: Any, **kwargs: Any) -> Any:
+    def cached(*args: Any, **kwargs: object) -> object:
         return cache.get_or_set(*split(args, kwargs))
 
-    async def acached(*args: Any, **kwargs: Any) -> Any:
+    async def acached(*args: object, **kwargs: object) -> object:
         return await cache.aget_or_set(*split(args, kwargs))
 
     return wraps(function)(acached if iscoroutinefunction(function) else cached)

@@ -8,6 +8,8 @@ from threading import Lock, Timer
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from django.db.backends.base.base import BaseDatabaseWrapper
+
 from django_redis_index import conf
 from django_redis_index._logging import report
 from django_redis_index._orm import connections as orm
@@ -96,12 +98,12 @@ class _AtCommit(Backlog):
 _hooks: WeakKeyDictionary[Any, _AtCommit] = WeakKeyDictionary()
 
 
-def _hook_of(connection: Any) -> _AtCommit | None:
+def _hook_of(connection: BaseDatabaseWrapper) -> _AtCommit | None:
     hook = _hooks.get(connection)
     return hook if hook and orm.has_hook(connection, hook) else None
 
 
-def awaits_commit(connection: Any, base: str) -> bool:
+def awaits_commit(connection: BaseDatabaseWrapper, base: str) -> bool:
     """Whether this transaction has expired something in the cache group."""
     hook = _hook_of(connection)
     return hook is not None and base in hook.keys

@@ -31,7 +31,7 @@ _NAME = re.compile(r"[\w.-]{1,60}", re.ASCII)
 _MAX_SECONDS = 10 * 365 * 24 * 3600
 
 
-def _seconds(name: str, value: Any) -> float:
+def _seconds(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0.001 <= value <= _MAX_SECONDS:
         raise ValueError(f"{name} must be a number of seconds from 0.001 to ten years, not {value!r}.")
     return value
@@ -58,17 +58,17 @@ class CacheGroup:
     def __repr__(self) -> str:
         return f"CacheGroup({self.name!r})"
 
-    def get(self, group: Any, key: Any, default: Any = None) -> Any:
+    def get(self, group: object, key: object, default: object = None) -> Any:
         """The value, or `default` if there is none that is known to be current."""
         slot = self._slot(group, key)
         return _value_or(default, slot, self._run(partial(self._told, slot.get), Found()))
 
-    def set(self, group: Any, key: Any, value: Any) -> bool:
+    def set(self, group: object, key: object, value: object) -> bool:
         """Store the value, unless its group expired after the `get()` that missed. Returns whether it did."""
         slot = self._slot(group, key)
         return self._run(partial(slot.set, misses.take(slot.name), value), False)
 
-    def get_or_set(self, group: Any, key: Any, compute: Callable[[], T]) -> T:
+    def get_or_set(self, group: object, key: object, compute: Callable[[], T]) -> T:
         """The value, computed by one of the callers that miss it together."""
         if not callable(compute) or iscoroutinefunction(compute):
             raise TypeError(
@@ -111,15 +111,15 @@ class CacheGroup:
             )
         return partial(decorate, self, group)
 
-    async def aget(self, group: Any, key: Any, default: Any = None) -> Any:
+    async def aget(self, group: object, key: object, default: object = None) -> Any:
         slot = self._slot(group, key)
         return _value_or(default, slot, await self._arun(partial(self._told, slot.get), Found()))
 
-    async def aset(self, group: Any, key: Any, value: Any) -> bool:
+    async def aset(self, group: object, key: object, value: object) -> bool:
         slot = self._slot(group, key)
         return await self._arun(partial(slot.set, misses.take(slot.name), value), False)
 
-    async def aget_or_set(self, group: Any, key: Any, compute: Callable[[], Awaitable[T] | T]) -> T:
+    async def aget_or_set(self, group: object, key: object, compute: Callable[[], Awaitable[T] | T]) -> T:
         """`compute` may be async. Any other runs in a thread, so that it can use the ORM."""
         if not callable(compute):
             raise TypeError("compute must be a function with no arguments, async or not.")
@@ -146,7 +146,7 @@ class CacheGroup:
         # In the ORM's thread, which is where a transaction would be.
         return await sync_to_async(self.expire)(group)
 
-    def _slot(self, group: Any, key: Any) -> Slot:
+    def _slot(self, group: object, key: object) -> Slot:
         path = parts.path_of(group, self._tracking.fields)
         return Slot(self._tracking, path, parts.spell(key, typed=True), self.timeout, self.lock_timeout)
 
@@ -184,7 +184,7 @@ class CacheGroup:
         report((self.name, refusal.reason), "%r was bypassed. %s", self, refusal, level=logging.DEBUG)
 
 
-def _value_or(default: Any, slot: Slot, found: Found) -> Any:
+def _value_or(default: object, slot: Slot, found: Found) -> object:
     if found.hit:
         return found.value
     misses.remember(slot.name, found.stamp)
@@ -196,6 +196,6 @@ def _computing(found: Found) -> AbstractContextManager[None]:
     return lease.from_now_on() if found.stamp else nullcontext()
 
 
-async def _computed(compute: Callable[[], Any]) -> Any:
+async def _computed(compute: Callable[[], Any]) -> object:
     value = compute() if iscoroutinefunction(compute) else await sync_to_async(lambda: compute())()
     return await value if isawaitable(value) else value

@@ -2,7 +2,7 @@
 
 from contextvars import ContextVar
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.core.signals import request_started
 from django.dispatch import receiver
@@ -22,7 +22,7 @@ _memory: ContextVar[_Memory] = ContextVar("misses", default=_EMPTY)
 
 
 @receiver(request_started)
-def forget(**signal: Any) -> None:
+def forget(**signal: object) -> None:
     """A thread serves many requests, and the misses of one say nothing about the next one's values."""
     _memory.set(_EMPTY)
 

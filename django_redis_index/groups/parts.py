@@ -19,7 +19,7 @@ MAX_PARTS = 16
 Path = tuple[Any, ...]  # spelled parts
 
 
-def spell(part: Any, typed: bool = False) -> Any:
+def spell(part: object, typed: bool = False) -> object:
     """Text as a URL would give it; None for None; lists and dicts of those for what has no such text.
 
     An instance is its pk, and with `typed` its model too.
@@ -49,7 +49,7 @@ def _number(number: Decimal) -> str:
     return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
-def _container(part: Any, inner: Callable[[Any], Any]) -> Any:
+def _container(part: object, inner: Callable[[Any], Any]) -> object:
     if isinstance(part, bytes | bytearray | memoryview):
         return {"bytes": part.hex()}
     if isinstance(part, tuple | list):
@@ -66,13 +66,13 @@ def _container(part: Any, inner: Callable[[Any], Any]) -> Any:
     )
 
 
-def _key_of(instance: Model, name: str) -> Any:
+def _key_of(instance: Model, name: str) -> object:
     if instance.pk is None:
         raise ValueError(f"An unsaved {type(instance).__name__} cannot be part of a cache group or key.")
     return getattr(instance, name)
 
 
-def spell_as(field: Any, part: Any) -> Any:
+def spell_as(field: Any, part: object) -> object:
     """The part as a value of the field, so that "07" from a URL names the group of the rows with 7."""
     if isinstance(part, Model):
         part = _key_of(part, field.target_field.attname if field.is_relation else "pk")
@@ -87,7 +87,7 @@ def spell_as(field: Any, part: Any) -> Any:
         ) from error
 
 
-def path_of(group: Any, fields: Sequence[Any]) -> Path:
+def path_of(group: object, fields: Sequence[object]) -> Path:
     """`fields` give the types of the first parts. Anything but a tuple or a list is a group of one part."""
     parts = group if isinstance(group, tuple | list) else (group,)
     if len(parts) > MAX_PARTS:

@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, Error, connections
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_redis_index._orm import connections as orm
 from django_redis_index.capture.writes import writes_of
@@ -68,7 +69,7 @@ def require_no_open_cursor() -> None:
                 raise InTransaction("An open iterator() keeps this connection on a snapshot.")
 
 
-def require_commits_only(connection: Any) -> None:
+def require_commits_only(connection: BaseDatabaseWrapper) -> None:
     """Refuse a transaction in which a computation would see something else than what is committed now."""
     writes = writes_of(connection)
     if orm.in_test_case(connection) or connection.needs_rollback:

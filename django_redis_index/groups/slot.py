@@ -76,7 +76,7 @@ def _under_leases(entry: Entry, trackers: Sequence[Mirror]) -> Steps[list[bytes]
 class Slot:
     tracking: Tracking
     path: Path
-    key: Any
+    key: object
     timeout: float
     lock_timeout: float
 
@@ -135,7 +135,7 @@ class Slot:
         turn = group_entries.turn_to_compute(entry, found.stamp, self.lock_timeout)
         return found._replace(turn=turn) if (yield turn.take) else found._replace(busy=True)
 
-    def set(self, stamp: bytes | None, value: Any) -> Steps[bool]:
+    def set(self, stamp: bytes | None, value: object) -> Steps[bool]:
         """With no stamp, the value counts as computed just now."""
         if stamp is None:
             stamp = (yield from self.get()).stamp

@@ -22,7 +22,7 @@ ExpireOn = Mapping[Any, str | Sequence[str]]
 _EXAMPLE = 'Write it as {"booking.Booking": ("therapist_id", "date")}.'
 
 
-def _label(model: Any) -> str:
+def _label(model: type[Model]) -> str:
     if isinstance(model, type) and issubclass(model, Model) and not model._meta.abstract:
         return model._meta.label
     if not isinstance(model, str) or model.count(".") != 1:
@@ -35,7 +35,7 @@ def _label(model: Any) -> str:
     return model
 
 
-def _names(fields: Any) -> list[str]:
+def _names(fields: object) -> list[str]:
     names = [fields] if isinstance(fields, str) else fields
     if not isinstance(names, tuple | list) or not all(isinstance(name, str) for name in names):
         raise ValueError(f"expire_on takes a tuple of field names per model, not {fields!r}. {_EXAMPLE}")
@@ -54,7 +54,7 @@ class Tracking:
         for position, (label, _) in enumerate(self._wanted):
             when_loaded(label, partial(self._track, position))
 
-    def _track(self, position: int, model: Any) -> None:
+    def _track(self, position: int, model: type[Model]) -> None:
         declaration = Declaration(model, {"include": self._wanted[position][1]}, group=self.name)
         declaration.on_sync = self._expire
         registry.add(declaration)
@@ -70,9 +70,9 @@ class Tracking:
         return [self._found[position] for position in range(len(self._wanted))]
 
     @cached_property
-    def fields(self) -> list[Any]:
+    def fields(self) -> list[object]:
         """Per place in a group, the field that gives its type: that of the first model to have one."""
-        fields: list[Any] = []
+        fields: list[object] = []
         for each in self.declarations:
             fields += map(each.field, each.options["include"][len(fields) :])
         return fields

@@ -33,10 +33,10 @@ def version() -> str:
     return str(conf.cache_alias().get("VERSION", 1))
 
 
-def dump(value: Any) -> bytes:
+def dump(value: object) -> bytes:
     dumped = _serializer(transport())[0](value)
     return dumped if isinstance(dumped, bytes) else str(dumped).encode()  # integers are left as they are
 
 
-def load(stored: bytes) -> Any:
+def load(stored: bytes) -> object:
     return _serializer(transport())[1](stored)

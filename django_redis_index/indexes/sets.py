@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from django_redis_index.columns.column import Column, Row
 from django_redis_index.indexes.filters import MAX_FACET_VALUES, Combined, Members
@@ -22,7 +22,7 @@ class Facet(Structure):
     def uses(self) -> Sequence[Column]:
         return (self.column,)
 
-    def values(self, row: Row) -> Sequence[Any]:
+    def values(self, row: Row) -> Sequence[object]:
         """Those under which the row is listed. They follow from its value in the column alone."""
         return self.column.values(row)
 

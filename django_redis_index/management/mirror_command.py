@@ -43,7 +43,7 @@ class MirrorCommand(BaseCommand):
             "--database", choices=tuple(connections), help="Default: the one that each model is written to."
         )
 
-    def execute(self, *args: Any, **options: Any) -> Any:
+    def execute(self, *args: object, **options: object) -> Any:
         self.verbosity = options["verbosity"]
         try:
             return super().execute(*args, **options)

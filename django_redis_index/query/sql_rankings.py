@@ -18,7 +18,7 @@ from django_redis_index.schema import registry
 _TOTAL, _PLACE, _WANTED = "redis_index_total", "redis_index_place", "redis_index_wanted"
 
 
-def prepared(field: ModelField, value: object) -> Any:
+def prepared(field: ModelField, value: object) -> object:
     """The value as a filter would take it."""
     return None if value is None else value_field(field).get_prep_value(value)
 
@@ -43,7 +43,7 @@ class Totals:
         sql_queries.break_ties(grouped.query, self._order(grouped))
         return grouped
 
-    def rank(self, value: Any) -> int | None:
+    def rank(self, value: object) -> int | None:
         if len(self.shards) > 1:
             places = {prepared(self.field, each): at for at, (each, _) in enumerate(self._merged(), 1)}
             return places.get(prepared(self.field, value))

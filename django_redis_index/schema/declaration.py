@@ -9,7 +9,7 @@ from django.db.models import ForeignKey, ManyToManyField, Model, Q, QuerySet
 
 from django_redis_index._orm import reading, shapes
 from django_redis_index._orm.shapes import Comparison, tests
-from django_redis_index.columns.codecs import KEY_KINDS, UNINDEXED_KINDS, kind_of
+from django_redis_index.columns.codecs import KEY_KINDS, UNINDEXED_KINDS, ModelField, kind_of
 from django_redis_index.exceptions import NotServed
 from django_redis_index.indexes import Index
 from django_redis_index.schema.derived import indexes_of
@@ -57,7 +57,7 @@ def through_keys(field: Any) -> tuple[Any, Any]:
     return options.get_field(field.m2m_field_name()), options.get_field(field.m2m_reverse_field_name())
 
 
-def has_plain_links(field: Any) -> bool:
+def has_plain_links(field: ModelField) -> bool:
     """Whether a many-to-many field's links are one table with two plain keys, the first to our pk."""
     if not isinstance(field, ManyToManyField) or isinstance(field.remote_field.through, str):
         return False
@@ -124,7 +124,7 @@ class Declaration:
         asked = set(map(self.field, [*names, *self.options.get("include", [])]))
         return [each for each in self.model._meta.concrete_fields if each not in asked]
 
-    def _kept_out(self, field: Any) -> bool:
+    def _kept_out(self, field: ModelField) -> bool:
         if self.origin in ("class", "register"):
             return is_secret(field)
         return may_be_secret(field) or kind_of(field) is None

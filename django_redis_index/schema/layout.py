@@ -15,7 +15,7 @@ from django.utils import timezone
 
 from django_redis_index._orm.shapes import comparisons
 from django_redis_index.columns import ordering
-from django_redis_index.columns.codecs import codec_for, overrides, value_field
+from django_redis_index.columns.codecs import ModelField, codec_for, overrides, value_field
 from django_redis_index.columns.column import Column, Row
 from django_redis_index.columns.dialect import Dialect, TextRules, plain_name
 from django_redis_index.exceptions import RedisIndexError
@@ -73,7 +73,7 @@ class Layout:
         self._integer_pk = [column.codec.kind for column in self.pk] == ["integer"]
         self.fingerprint = self._fingerprint()
 
-    def _column(self, name: str, field: Any) -> Column:
+    def _column(self, name: str, field: ModelField) -> Column:
         facts, null = (
             self.dialect.facts(field),
             ordering.NULL_LAST if self.dialect.nulls_last else ordering.NULL_FIRST,
@@ -194,10 +194,10 @@ class Layout:
         """A pk from the log's JSON or a statement's parameters. Raises ValueError for anything else."""
         return self.parse(self.pk, values)
 
-    def parse(self, columns: Sequence[Column], values: Sequence[Any]) -> Key:
+    def parse(self, columns: Sequence[Column], values: Sequence[object]) -> Key:
         return tuple([self._parse(column, value) for column, value in zip(columns, values, strict=True)])
 
-    def _parse(self, column: Column, value: Any) -> Any:
+    def _parse(self, column: Column, value: object) -> object:
         codec = column.codec
         if codec.kind == "decimal":
             return codec.operand(msgspec.convert(value, Decimal))
@@ -214,7 +214,7 @@ class Layout:
 
     def from_driver(self, columns: Sequence[Column], rows: Sequence[Row]) -> list[Row]:
         """The stored form of what the driver returned. Refuses a value that would not load as it is."""
-        table: list[Sequence[Any]] = []
+        table: list[Sequence[object]] = []
         for column, values in zip(columns, zip(*rows, strict=True), strict=bool(rows)):
             store, strange = column.codec.store, set(map(type, values)) - {*column.codec.accepts, type(None)}
             try:

@@ -14,7 +14,7 @@ from django_redis_index import conf
 from django_redis_index.schema.declaration import Declaration, Fault
 from django_redis_index.schema.secrets import may_be_secret
 
-Options = dict[str, Any]
+Options = dict[str, object]
 _FOR_WILDCARDS = ("rows", "defer")
 
 

@@ -58,7 +58,7 @@ def step(generation: Generation, rows: int = STEP) -> int:
     return max(1, min(rows, _BYTES // (generation.widest or 1)))
 
 
-def _call(script: Script, generation: Generation, keys: Iterable[bytes], args: Iterable[Any] = ()) -> Call:
+def _call(script: Script, generation: Generation, keys: Iterable[bytes], args: Iterable[object] = ()) -> Call:
     return Call(script, (generation.head, *keys), (*generation.args, *args))
 
 

@@ -25,10 +25,10 @@ _NOT_BORROWED = ("timeout", "retry_on_timeout", "retry_on_error", "parser_class"
 @dataclass(frozen=True)
 class Address:
     url: str = field(repr=False)
-    options: dict[str, Any] = field(repr=False)
+    options: dict[str, object] = field(repr=False)
     cluster: bool = False
     sentinels: tuple[tuple[str, int], ...] = ()
-    sentinel_options: dict[str, Any] = field(default_factory=dict, repr=False)
+    sentinel_options: dict[str, object] = field(default_factory=dict, repr=False)
 
 
 class _AsyncUnderSentinel(redis.asyncio.Redis):

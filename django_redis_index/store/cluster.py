@@ -29,7 +29,7 @@ class ClusterLines:
         self._lines: dict[str, SyncLine] = {}
         self._doubted = False  # a node has failed, and only the client can learn who took over
 
-    def run(self, calls: Sequence[Call]) -> list[Any]:
+    def run(self, calls: Sequence[Call]) -> list[object]:
         replies = []
         for wave in _waves(calls):
             direct = [_UNANSWERED] * len(wave) if self._doubted else self._direct(wave)
@@ -38,12 +38,12 @@ class ClusterLines:
         self._doubted = False
         return replies
 
-    def _direct(self, calls: list[Call]) -> list[Any]:
+    def _direct(self, calls: list[Call]) -> list[object]:
         shares: dict[SyncLine, list[int]] = {}
         for at, call in enumerate(calls):
             with suppress(RedisClusterException):  # no node is known for the slot
                 shares.setdefault(self._line(call.keys[0]), []).append(at)
-        replies: list[Any] = [_UNANSWERED] * len(calls)
+        replies: list[object] = [_UNANSWERED] * len(calls)
         sent = {}
         try:
             for line, share in shares.items():
@@ -65,7 +65,7 @@ class ClusterLines:
             self._lines[node.name] = SyncLine(self._client.get_redis_connection(node).connection_pool)
         return self._lines[node.name]
 
-    def _by_client(self, call: Call) -> Any:
+    def _by_client(self, call: Call) -> object:
         script, keys, args = call
         try:
             return self._client.execute_command("EVALSHA", script.sha, len(keys), *keys, *args)
@@ -86,8 +86,8 @@ class AsyncClusterLines:
         self._nodes: list[tuple[str, int]] = []
         self._busy = self._most = self._most_lately = 0  # calls at once, each of which has a connection
 
-    async def run(self, calls: Sequence[Call]) -> list[Any]:
-        replies: list[Any] = []
+    async def run(self, calls: Sequence[Call]) -> list[object]:
+        replies: list[object] = []
         self._busy += len(calls)
         if self._most <= lines.KEPT_IDLE < self._busy:
             self._sweep_later()
@@ -111,7 +111,7 @@ class AsyncClusterLines:
         else:
             self._most, self._closing = 0, asyncio.ensure_future(self._replace().aclose())
 
-    async def _by_client(self, call: Call) -> Any:
+    async def _by_client(self, call: Call) -> object:
         script, keys, args = call
         try:
             return await self._client.execute_command("EVALSHA", script.sha, len(keys), *keys, *args)

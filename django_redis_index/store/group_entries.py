@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from secrets import token_hex
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django_redis_index.store.locks import Lock
 from django_redis_index.store.scripts import Call, Script
@@ -23,12 +23,12 @@ def _key(base: str, kind: str, name: object) -> bytes:
     return f"{base}}}:{kind}:{blake2b(json.dumps(name).encode(), digest_size=16).hexdigest()}".encode()
 
 
-def generation_key(base: str, path: Sequence[Any]) -> bytes:
+def generation_key(base: str, path: Sequence[object]) -> bytes:
     """Covers the entries of this group, and of every group that starts with it."""
     return _key(base, "under", path)
 
 
-def own_generation_key(base: str, path: Sequence[Any]) -> bytes:
+def own_generation_key(base: str, path: Sequence[object]) -> bytes:
     """Covers the entries of just this group."""
     return _key(base, "at", path)
 

@@ -12,6 +12,7 @@ from threading import Timer
 from typing import Any
 
 import hiredis
+from django.db.backends.base.base import BaseDatabaseWrapper
 from redis.exceptions import ConnectionError, NoScriptError, ResponseError
 
 from django_redis_index.store.scripts import Call
@@ -30,7 +31,7 @@ def _packed(calls: Sequence[Call], whole: bool) -> tuple[bytes]:
     return (commands,)
 
 
-def _first_unknown(replies: list[Any]) -> int | None:
+def _first_unknown(replies: list[object]) -> int | None:
     """Where to send again from, so that the calls still run in order. Raises any other error."""
     for at, reply in enumerate(replies):
         if type(reply) is NoScriptError:
@@ -49,7 +50,7 @@ class Line(ABC):
         self._sweeping = False
         self._unused = 0  # how many at the bottom of `idle` nobody has taken since the sweep was planned
 
-    def _put_back(self, connection: Any) -> None:
+    def _put_back(self, connection: BaseDatabaseWrapper) -> None:
         self.idle.append(connection)
         if len(self.idle) > KEPT_IDLE and not self._sweeping:
             self._plan_sweep()
@@ -80,7 +81,7 @@ class Line(ABC):
 
 
 class SyncLine(Line):
-    def run(self, calls: Sequence[Call]) -> list[Any]:
+    def run(self, calls: Sequence[Call]) -> list[object]:
         """The calls' replies, in one round trip."""
         try:
             replies = self.receive(self.send(calls), len(calls))
@@ -102,7 +103,7 @@ class SyncLine(Line):
             raise self._dropped(taken, error) from None
         return taken
 
-    def receive(self, taken: tuple[Any, bool], count: int) -> list[Any]:
+    def receive(self, taken: tuple[Any, bool], count: int) -> list[object]:
         """An error that Redis replies with takes that reply's place."""
         replies = []
         for _ in range(count):
@@ -151,7 +152,7 @@ class AsyncLine(Line):
             _first_unknown(replies)
         return replies
 
-    async def _exchange(self, calls: Sequence[Call], whole: bool) -> list[Any]:
+    async def _exchange(self, calls: Sequence[Call], whole: bool) -> list[object]:
         connection, reused = self._take()
         replies = []
         try:

@@ -47,5 +47,5 @@ def read_standing(reply: list[Any], scope: bytes) -> Standing:
     return Standing(size, page, [_TOP - int(each) if each else None for each in totals], ahead)
 
 
-def group_value(board: Board, group: bytes) -> Any:
+def group_value(board: Board, group: bytes) -> object:
     return board.column.from_json(group.rpartition(b"\0")[2])

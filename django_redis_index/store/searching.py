@@ -1,7 +1,6 @@
 """The script calls of a read."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from django_redis_index.columns.column import Column
 from django_redis_index.columns.earth import EVERYWHERE_KM
@@ -85,7 +84,7 @@ class SearchCall:
     ) -> Call:
         """`page` holds offset, limit (0 counts) and unbounded (refuse if `limit` rows match)."""
         parts = {"scan": scan, "filter": filter, "tally": tally}
-        plan: dict[str, Any] = {name: self._node(part) for name, part in parts.items() if part is not None}
+        plan: dict[str, object] = {name: self._node(part) for name, part in parts.items() if part is not None}
         plan["sources"] = [self._node(source) for source in sources]
         fixed, deepest = len(self.keys), depth(filter) + 1
         plan |= {"steps": MAX_STEPS, "few": FEW_ROWS, "bitmap_bytes": MAX_BITMAP_BYTES}
@@ -107,7 +106,7 @@ class SearchCall:
         self.binary.append(value)
         return len(self.binary) + 5
 
-    def _node(self, node: Filter) -> dict[str, Any]:
+    def _node(self, node: Filter) -> dict[str, object]:
         if isinstance(node, Combined):
             operands = [self._node(each) for each in node.operands]
             return {node.operator: operands[0] if node.operator == "but" else operands}

@@ -219,5 +219,5 @@ def versions(stores: Sequence[Store]) -> list[Version | None]:
     return found
 
 
-def _one(script: scripts.Script, keys: tuple[bytes, ...], *args: Any) -> Any:
+def _one(script: scripts.Script, keys: tuple[bytes, ...], *args: object) -> Any:
     return transport().run([Call(script, keys, args)])[0]

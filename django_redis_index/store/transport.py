@@ -121,7 +121,7 @@ class Transport:
         finally:
             await self._loops.pop(loop).route.close()
 
-    async def arun(self, calls: Sequence[Call]) -> list[Any]:
+    async def arun(self, calls: Sequence[Call]) -> list[object]:
         self._admit()
         deadline = inf
         try:

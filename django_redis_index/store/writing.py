@@ -99,9 +99,9 @@ def write_call(generation: Generation, ticket: Ticket, changes: Changes, step: S
     layout = generation.layout
     keys = list(generation.fixed)
     place = {key: position for position, key in enumerate(keys, 1)}
-    args: list[Any] = [*generation.args, *ticket, len(keys), *step]
+    args: list[object] = [*generation.args, *ticket, len(keys), *step]
 
-    def section(values: Sequence[Any]) -> None:
+    def section(values: Sequence[object]) -> None:
         args.append(len(values))
         args.extend(values)
 

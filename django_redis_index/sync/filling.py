@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django_redis_index.columns.column import Row
 from django_redis_index.database.log import BATCH_ROWS
@@ -42,7 +42,7 @@ def fill(mirror: Mirror, group: list[Generation], position: bytes, limit: int) -
     return current.position, count + _settle(mirror, current, transport().run(current.calls))
 
 
-def _settle(mirror: Mirror, sent: _Round, replies: list[Any]) -> int:
+def _settle(mirror: Mirror, sent: _Round, replies: list[object]) -> int:
     for (each, names, step), reply in zip(sent.writes, replies, strict=True):
         if reply != [b"ok"]:  # the log brought a row first, say; the scripts after it were turned down too
             write(mirror, each, sent.rows, names, step)

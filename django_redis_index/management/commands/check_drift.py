@@ -33,7 +33,7 @@ class Command(MirrorCommand):
         parser.add_argument("--json", action="store_true", help="Print the reports as JSON.")
         parser.add_argument("--sample", type=_rows, metavar="ROWS", help="Compare only this many per mirror.")
 
-    def execute(self, *args: Any, **options: Any) -> Any:
+    def execute(self, *args: object, **options: object) -> Any:
         try:
             return super().execute(*args, **options)
         except CommandError:

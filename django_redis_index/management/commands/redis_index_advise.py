@@ -1,6 +1,5 @@
 from argparse import ArgumentParser
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import msgspec
 from django.core.management.base import CommandError
@@ -21,7 +20,7 @@ class Command(MirrorCommand):
         parser.add_argument("--json", action="store_true", help="Print it as JSON.")
         parser.add_argument("--top", type=int, default=TOP, help=f"Entries per list. Default: {TOP}.")
 
-    def handle(self, *args: Any, top: int, **options: Any) -> None:
+    def handle(self, *args: object, top: int, **options: object) -> None:
         if top < 1:
             raise CommandError("--top must be 1 or more.")
         found = findings(top)

@@ -1,6 +1,5 @@
 from argparse import ArgumentParser
 from contextlib import suppress
-from typing import Any
 
 from django.core.management.base import CommandError
 from django.db import DEFAULT_DB_ALIAS, connections
@@ -26,7 +25,7 @@ class Command(MirrorCommand):
             "--noinput", "--no-input", action="store_false", dest="interactive", help="Do not ask first."
         )
 
-    def handle(self, *args: Any, labels: list[str], database: str | None, **options: Any) -> None:
+    def handle(self, *args: object, labels: list[str], database: str | None, **options: object) -> None:
         if not options["old"] and bool(labels) == options["all"]:
             raise CommandError("Name the models, or give either --old or --all.")
         written = [source.connection.alias for _, source in mirrors.select()]

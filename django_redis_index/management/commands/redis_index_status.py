@@ -16,7 +16,7 @@ class Command(MirrorCommand):
         super().add_arguments(parser)
         parser.add_argument("--json", action="store_true", help="Print it as JSON.")
 
-    def handle(self, *args: Any, labels: list[str], database: str | None, **options: Any) -> None:
+    def handle(self, *args: object, labels: list[str], database: str | None, **options: Any) -> None:
         records, unhealthy = [], []
         for declaration, source in self.select(labels, database, quiet=options["json"]):
             found = status_of(declaration, source)

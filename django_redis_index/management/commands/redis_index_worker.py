@@ -19,7 +19,7 @@ class Command(MirrorCommand):
         super().add_arguments(parser)
         parser.add_argument("--once", action="store_true", help="Do what is due, then exit.")
 
-    def handle(self, *args: Any, labels: list[str], database: str | None, **options: Any) -> None:
+    def handle(self, *args: object, labels: list[str], database: str | None, **options: Any) -> None:
         worker = Worker(self.select(labels, database), self.say)
         with _stopped_by_signals(worker):
             worker.run(once=options["once"])

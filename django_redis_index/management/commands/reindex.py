@@ -30,7 +30,7 @@ class Command(MirrorCommand):
         )
         parser.add_argument("--force", action="store_true", help="Build even what is not expected to fit.")
 
-    def handle(self, *args: Any, labels: list[str], database: str | None, **options: Any) -> None:
+    def handle(self, *args: object, labels: list[str], database: str | None, **options: Any) -> None:
         self.failures: list[str] = []
         chosen, sizes = self.select(labels, database), {}
         for each in chosen:

@@ -42,7 +42,7 @@ async def adrive(steps: Steps[T]) -> T:
 
 def together(reads: Sequence[Steps[Any]]) -> Steps[list[Any]]:
     """Run several reads side by side, so that they share their round trips."""
-    results: list[Any] = [None] * len(reads)
+    results: list[object] = [None] * len(reads)
     answers: dict[int, Any] = dict.fromkeys(range(len(reads)))
     while answers:
         waiting: dict[int, list[Call]] = {}

@@ -1,7 +1,6 @@
 """Stored values as the ORM would load them."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from django.db import connections
 
@@ -30,7 +29,7 @@ class Loader:
             return stored
         return self.convert([[row[at] for at in self.positions] for row in stored], alias)
 
-    def convert(self, picked: list[list[Any]], alias: str) -> list[list[Any]]:
+    def convert(self, picked: list[list[object]], alias: str) -> list[list[object]]:
         for at, load in self.loads:
             for row in picked:
                 if row[at] is not None:

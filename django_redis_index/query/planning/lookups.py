@@ -60,7 +60,7 @@ class Lookups:
                 leaf.points[column.null] = None  # NOT of unknown is unknown
         return leaf
 
-    def operand(self, column: Column, value: Any) -> Any:
+    def operand(self, column: Column, value: Any) -> object:
         codec = column.codec
         if column.prepares:
             value = value_field(column.field).get_db_prep_value(value, connections[self.alias], prepared=True)
@@ -91,7 +91,7 @@ class Lookups:
         first, last = (codec.key(self.operand(column, each)) for each in (low, high))
         return Leaf(column, {}, spans_of(lookup, first, ordering.after(last)))
 
-    def _like(self, column: Column, lookup: str, value: Any) -> Leaf:
+    def _like(self, column: Column, lookup: str, value: object) -> Leaf:
         if column.codec.kind != "text" or type(value) is not str or column.prepares:
             raise TypeError(value)
         text, sqlite = column.codec.operand(value), self.layout.dialect.vendor == "sqlite"

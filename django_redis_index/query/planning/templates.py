@@ -11,7 +11,7 @@ from django_redis_index.query.planning.access import Access
 from django_redis_index.query.planning.lookups import spans_of
 from django_redis_index.schema.layout import Layout
 
-Values = Sequence[Any]
+Values = Sequence[object]
 #: Raises ValueError or ArithmeticError for a value that must be planned for.
 Template = Callable[[Values], Access]
 _RANGES = ("gt", "gte", "lt", "lte", "range", "isnull")
