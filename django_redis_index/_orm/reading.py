@@ -6,9 +6,11 @@ from typing import Any, cast
 
 from django.db.models import (
     BooleanField,
+    CharField,
     Count,
     Exists,
     ExpressionWrapper,
+    IntegerField,
     Max,
     Min,
     Model,
@@ -98,12 +100,11 @@ def conditions_of(query: Query) -> Junction:
 
 def rows_request(query: Query, any_order: bool) -> Request:
     reader = _Reader(query)
-    conditions = reader.conditions(query.annotations)
-    grouping = reader.grouping(
-        {name: each for name, each in query.annotations.items() if name not in conditions}
-    )
+    conditions, copies = reader.conditions(query.annotations), reader.copied_columns()
+    known = conditions | copies
+    grouping = reader.grouping({name: each for name, each in query.annotations.items() if name not in known})
     columns, order = reader.columns(conditions), order_of(query)
-    named = {} if columns else reader.extra() | {n: conditions[n] for n in query.annotation_select}
+    named = {} if columns else reader.extra() | {n: known[n] for n in query.annotation_select}
     if grouping and conditions:
         raise unsupported("groups with further annotations")
     nearest = conditions.get(ordering(query)[0]) if order == (Sort(None, False),) else None
@@ -373,6 +374,20 @@ class _Reader:
             elif type(each) is Kilometres:
                 found[name] = self.distance(each)
         return found
+
+    def copied_columns(self) -> dict[str, Reach]:
+        """The annotations of instances that are a column which nothing converts. taggit prefetches by one."""
+        query = self.query
+        return {
+            name: self.reach(each)
+            for name, each in (
+                query.annotation_select.items() if query.default_cols and not query.group_by else ()
+            )
+            if type(each) is Col
+            and each.output_field is each.target
+            and isinstance(each.target, IntegerField | CharField)
+            and not hasattr(each.target, "from_db_value")
+        }
 
     def extra(self) -> dict[str, Reach]:
         """Django prefetches across a many-to-many table by selecting a column of that."""

@@ -122,7 +122,7 @@ class Shape(NamedTuple):
     loading: Loading = Loading()
     grouping: Grouping | None = None
     aggregates: tuple[tuple[str, Reach | None], ...] = ()  # None: of rows
-    #: What instances get besides their fields. A column here is one of `extra()`, which nothing converts.
+    #: What instances get besides their fields. A column here is one that nothing converts.
     annotations: tuple[tuple[str, Reach | Junction | Distance], ...] = ()
     nearest: Distance | None = None  # what it is ordered by
 

@@ -91,7 +91,7 @@ def test_taggit_and_polymorphic_are_served_in_a_scope(configure):
     posts_with_tags = Post.available_objects.order_by("pk").prefetch_related("tags")
     with mirrored("taggit", "contenttypes", "catalog.Truck"):
         for read in (
-            lambda: list(red.tags.order_by("pk").values_list("name")),
+            lambda: list(red.tags.order_by("pk")),
             lambda: list(Post.available_objects.filter(tags__name="red").values_list("title")),
             lambda: [sorted(tag.name for tag in each.tags.all()) for each in posts_with_tags.all()],
             lambda: [(type(each), getattr(each, "load", 0)) for each in Vehicle.objects.order_by("pk")],

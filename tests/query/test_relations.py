@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 from django.db import models
-from django.db.models import Count, Exists, Max, Min, OuterRef, Prefetch, Q, Sum
+from django.db.models import Count, Exists, F, Max, Min, OuterRef, Prefetch, Q, Sum
 from django.db.models.query import ModelIterable
 
 from django_redis_index import SortedIndex, read_scope
@@ -37,6 +37,11 @@ def shouted():
 
 
 READS = {
+    "a column as an annotation": lambda: list(books.annotate(size=F("pages"), by=F("publisher__name"))[:5]),
+    "a prefetch as taggit spells it": lambda: sorted(
+        (each.pk, each.of)
+        for each in authors.filter(books__pages__in=[100, 200]).annotate(of=F("books__pages")).distinct()
+    ),
     "a foreign key": lambda: Book.objects.get(pk=3).publisher,
     "its reverse": lambda: by_pk(Publisher.objects.get(name="press 1").books),
     "many to many": lambda: by_pk(Book.objects.get(pk=2).authors),
