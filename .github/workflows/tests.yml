@@ -43,6 +43,8 @@ jobs:
           - { job: oldest, python: "3.11" }
           - { job: packages, python: "3.13" }
           - { job: django-suite, python: "3.13" }
+          - { job: django-suite-sqlite, python: "3.13" }
+          - { job: benchmarks, python: "3.11" }
           - { job: rules, python: "3.13" }
     steps:
       - uses: actions/checkout@v4
@@ -55,7 +57,8 @@ jobs:
         run: |
           apt-get update -qq
           apt-get install -y -qq --no-install-recommends \
-            redis-server postgresql mariadb-server libmariadb-dev pkg-config pgbouncer chromium gettext
+            redis-server postgresql mariadb-server libmariadb-dev pkg-config pgbouncer chromium gettext locales
+          localedef -i en_US -f UTF-8 en_US.UTF-8
       - name: Install the job's server from conda-forge
         if: matrix.conda
         uses: mamba-org/setup-micromamba@v2
