@@ -309,7 +309,7 @@ RULES = {
     "and do so in every partition": (
         "each_others_writes",
         "capture/delivery.py",
-        "mirror.store.void(others_only=True)",
+        "mirror.store.move_version()",
         "pass",
     ),
     "a read proves that its keys exist": (
@@ -345,7 +345,10 @@ def outcome(copy, test, name, *edits):
     if run.returncode == 0:
         return "STILL PASSES" if " passed" in run.stdout else "skipped"
     # A test that breaks for another reason, such as a syntax error, proves nothing.
-    failed = any(word in run.stdout for word in ("AssertionError", "assert ")) and "1 failed" in run.stdout
+    failed = (
+        any(word in run.stdout for word in ("AssertionError", "assert ", "DoesNotExist"))
+        and "1 failed" in run.stdout
+    )
     return "fails" if failed else f"BROKEN\n{run.stdout[-1500:]}"
 
 
