@@ -102,6 +102,7 @@ class MySQL(Server):
         self.arguments = arguments
         self.common = ["--no-defaults", f"--datadir={self.directory / 'data'}", "--innodb-use-native-aio=0"]
         self.common += ["--user=root"] * (os.geteuid() == 0)
+        self.common += [f"--tmpdir={self.directory}"]  # each server clears its own when it starts
 
     def prepare(self):
         if self.mariadb:
