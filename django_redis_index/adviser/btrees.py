@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from functools import cache
 
 from django.core.exceptions import FieldDoesNotExist
-from django.db import Error, connections
+from django.db import Error
 
-from django_redis_index.database.vendors import database_of
 from django_redis_index.exceptions import NotServed
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store.tallies import Listed
-from django_redis_index.sync.mirror import locate, write_alias
+from django_redis_index.sync.mirror import database_for, locate
 
 #: Reading a table of up to so many rows hurts nobody.
 SMALL_ROWS = 10_000
@@ -29,8 +28,8 @@ class BTree:
 
 def _leading_columns(declaration: Declaration) -> set[str] | None:
     """Those that one of the database's indexes starts with. None for a small table."""
-    connection = connections[write_alias(declaration.model)]
-    database = database_of(connection)
+    database = database_for(declaration.model)
+    connection = database.connection
     if locate(declaration, database).table.count(database, SMALL_ROWS + 1) <= SMALL_ROWS:
         return None
     with connection.cursor() as cursor:

@@ -5,19 +5,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import islice
 
-from django.db import Error, connections
+from django.db import Error
 
 from django_redis_index import conf
 from django_redis_index.adviser import btrees
 from django_redis_index.adviser.weighing import added_bytes
-from django_redis_index.database.vendors import database_of
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store import measuring, tallies
 from django_redis_index.store.tallies import Listed
-from django_redis_index.sync.mirror import locate, write_alias
+from django_redis_index.sync.mirror import database_for, locate
 from django_redis_index.sync.tally import SOURCES
 
 TOP = 20
@@ -111,7 +111,7 @@ def findings(top: int = TOP) -> Findings:
         together=list(_together(dearest[:top], declared)),
         unused=sorted(unused, key=lambda each: -each.bytes)[:top],
         busy=list(_busy(declared, totals)),
-        btrees=list(btrees.missing(shapes, declared))[:top],
+        btrees=list(islice(btrees.missing(shapes, declared), top)),
     )
 
 
@@ -154,7 +154,7 @@ def _together(shapes: list[Listed], declared: Mapping[str, Declaration]) -> Iter
 
 def _memory(declaration: Declaration) -> dict[str, int]:
     with suppress(NotServed, Error):
-        mirror = locate(declaration, database_of(connections[write_alias(declaration.model)]))
+        mirror = locate(declaration, database_for(declaration.model))
         return measuring.memory(view.live for view in mirror.store.look() if view.live)
     return {}
 

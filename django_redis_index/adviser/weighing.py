@@ -8,16 +8,14 @@ from typing import Any
 
 from cachetools import TTLCache, cached
 from django.apps import apps
-from django.db import connections
 from django.db.models.functions import Upper
 
 from django_redis_index._logging import FAULTS
-from django_redis_index.database.vendors import database_of
 from django_redis_index.indexes import KINDS, Index, UniqueIndex
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.sync.estimate import estimate
-from django_redis_index.sync.mirror import write_alias
+from django_redis_index.sync.mirror import database_for
 from django_redis_index.sync.rebuild import PAGE_ROWS
 
 _CALLABLE: dict[str, Any] = {each.__name__: each for each in KINDS}
@@ -46,7 +44,7 @@ def added_bytes(label: str, indexes: tuple[str, ...]) -> int | None:
     with suppress(SyntaxError, *FAULTS):
         declaration = _with(label, [_built(ast.parse(each, mode="eval").body) for each in indexes])
         if not declaration.faults:
-            database = database_of(connections[write_alias(declaration.model)])
+            database = database_for(declaration.model)
             memory = estimate(declaration, database, PAGE_ROWS).memory
             return sum(memory[name] for name in indexes or memory)
     return None

@@ -1,7 +1,8 @@
 """The tally of reads in Redis: three hashes for each hour of the last day. Part of the stored format."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from hashlib import blake2b
 from time import time
 from typing import NamedTuple
@@ -79,14 +80,14 @@ def last_day() -> list[Hour]:
 
 def _hour(hour: int, *hashes: dict[bytes, bytes]) -> Hour:
     totals, texts, counts = hashes
-    shapes: dict[Listed, Counter[str]] = {}
+    by_id: dict[bytes, Counter[str]] = defaultdict(Counter)
     for field, count in counts.items():
         id, _, name = field.partition(b" ")
-        try:
-            listed = json.decode(texts.get(id, b""), type=Listed)
-        except DecodeError:  # evicted, or listed since we read
-            continue
-        shapes.setdefault(listed, Counter())[name.decode()] += int(count)
+        by_id[id][name.decode()] = int(count)
+    shapes: dict[Listed, Counter[str]] = {}
+    for id, own in by_id.items():
+        with suppress(DecodeError):  # evicted, or listed since we read
+            shapes.setdefault(json.decode(texts.get(id, b""), type=Listed), Counter()).update(own)
     return Hour(hour * 3600, Counter({name.decode(): int(count) for name, count in totals.items()}), shapes)
 
 

@@ -149,11 +149,16 @@ def write_alias(model: type[Model], using: str | None = None, hints: dict[str, M
     return primary(chosen)
 
 
+def database_for(model: type[Model], using: str | None = None) -> Database:
+    """The one that this model's mirror follows."""
+    return database_of(connections[write_alias(model, using)])
+
+
 def select(labels: Iterable[str] = (), using: str | None = None) -> list[tuple[Declaration, Database]]:
     """What a command works on: each named model, on `using` or else where the router writes it."""
     labels = list(labels)
     return [
-        (declaration, database_of(connections[write_alias(declaration.model, using)]))
+        (declaration, database_for(declaration.model, using))
         for declaration in registry.select(labels)
         if labels or not using or router.allow_migrate_model(primary(using), declaration.model)
     ]

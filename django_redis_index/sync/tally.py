@@ -71,7 +71,7 @@ def new_line(
 ) -> Line:
     """`key` stands for the shape, and is quick to hash."""
     if len(sheet.lines) >= _MAX_LINES or not conf.settings().tally:
-        return sheet.lines.setdefault(None, Line(None, set()))
+        return sheet.lines.get(None) or sheet.lines.setdefault(None, Line(None, set()))
     label = (model._meta.concrete_model or model)._meta.label
     line = Line(_listed(label, shape, refusal), {label, *(each.declaration.label for each in mirrors)})
     return sheet.lines.setdefault(key, line)
