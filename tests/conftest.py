@@ -7,7 +7,7 @@ from django.core.management import call_command
 from django.db import connections, transaction
 
 from django_redis_index import _logging, signals
-from django_redis_index.capture import migrating
+from django_redis_index.capture import migrating, writes
 from django_redis_index.database.connection import Database
 from django_redis_index.query.execution import finding
 from django_redis_index.query.scopes import memory, remembering, versions
@@ -62,6 +62,7 @@ def clean_slate(django_db_setup, django_db_blocker, shared_redis):
     for each in (upkeep, tally, memory, remembering, versions):
         each.forget()
     Database._roaming.clear()
+    writes._transacting.set(())  # a connection that a test closed in a transaction would still count
 
 
 def _empty(connection):
