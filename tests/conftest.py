@@ -6,7 +6,7 @@ from django.conf import settings as django_settings
 from django.core.management import call_command
 from django.db import connections, transaction
 
-from django_redis_index import _logging, signals
+from django_redis_index import _boundary, _logging, signals
 from django_redis_index.capture import migrating, writes
 from django_redis_index.database.connection import Database
 from django_redis_index.query.execution import finding
@@ -59,6 +59,7 @@ def clean_slate(django_db_setup, django_db_blocker, shared_redis):
     mirror.forget()
     trimming.forget()
     _logging.forget()
+    _boundary.forget()
     for each in (upkeep, tally, memory, remembering, versions):
         each.forget()
     Database._roaming.clear()
@@ -110,6 +111,12 @@ def every_table_is_large(request, monkeypatch):
 def long_lease(configure):
     """No lease runs out during the test, so only the rule under test can make a read right."""
     configure(MAX_LAG=600)
+
+
+@pytest.fixture
+def boundary(settings):
+    """An error in the package's own code is contained, as it is on a site."""
+    settings._REDIS_INDEX_RAISES = False
 
 
 @pytest.fixture

@@ -73,3 +73,5 @@ STATIC_URL = "/static/"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 TIME_ZONE = "UTC"
+# The boundary is off, so that it hides no error. The fixture `boundary` switches it on.
+_REDIS_INDEX_RAISES = True

@@ -46,7 +46,7 @@ def test_a_mirror_that_was_never_built_warns_once_with_the_fix(lines):
     for _ in range(5):
         Product.objects.redis_filter(sku="A-1").count()
     ((level, message),) = lines("store.Product")
-    assert (level, "manage.py reindex" in message) == ("WARNING", True)
+    assert (level, "manage.py redis_index_reindex" in message) == ("WARNING", True)
 
 
 def test_an_outage_is_logged_when_it_starts_and_when_it_ends(own_redis, configure, lines):

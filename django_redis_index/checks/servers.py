@@ -85,7 +85,7 @@ def _about_mirror(mirror: Mirror) -> Iterator[CheckMessage]:
         )
         yield warning(8, f"The user of {alias!r} may not create the triggers of {mirror}.", hint, model)
     else:
-        hint = "`manage.py migrate` installs them. Then run `manage.py reindex`."
+        hint = "`manage.py migrate` installs them. Then run `manage.py redis_index_reindex`."
         yield warning(7, f"The triggers of {mirror} are missing, so its reads use SQL.", hint, model)
 
 

@@ -26,6 +26,11 @@ _RESETS = re.compile(r"\s*(RESET|DISCARD)\b", re.IGNORECASE)
 _IDLE = 0
 # Only inside the savepoint: going back to one that is not there would abort the caller's transaction.
 _ASIDE = Enclosure(["SET LOCAL lock_timeout = 1"], (), (), ["ROLLBACK TO dri_aside"])
+# The user's own limit holds where it is the shorter one.
+_AT_MOST = (
+    "SELECT set_config('lock_timeout', least(nullif(setting::int, 0), {})::text, true) "
+    "FROM pg_settings WHERE name = 'lock_timeout'"
+)
 _KEPT_CURSORS = 64
 _PATH = "SELECT concat(current_schemas(false), current_user)"
 
@@ -84,7 +89,9 @@ class PostgreSQL(Database):
                 pass
 
     def own_transaction(self, patience: float | None) -> Enclosure:
-        limit = "" if patience is None else f"; SET LOCAL lock_timeout = {max(1, int(patience * 1000))}"
+        limit = "" if patience is None else "; SET LOCAL lock_timeout = 1"
+        if patience:
+            limit = f"; {_AT_MOST.format(max(1, int(patience * 1000)))}"
         return Enclosure([f"BEGIN ISOLATION LEVEL READ COMMITTED{limit}"])
 
     def briefly(self, work: Callable[[], T]) -> T:

@@ -41,7 +41,9 @@ class Addition(str):
 
     @classmethod
     def of_model(cls, label: str) -> "Addition":
-        return cls.of(f'Add "{label}": {{}} to REDIS_INDEX["MODELS"], and run `manage.py reindex`.', label)
+        return cls.of(
+            f'Add "{label}": {{}} to REDIS_INDEX["MODELS"], and run `manage.py redis_index_reindex`.', label
+        )
 
 
 class Source(NamedTuple):

@@ -32,7 +32,7 @@ def trial_base(label: str, database: Database, schema: str, origin: str | None) 
 
 def estimate(declaration: Declaration, database: Database, stage_rows: int) -> Estimate:
     """Installs no trigger, and leaves the real mirror alone."""
-    require_autocommit(database, "reindex")
+    require_autocommit(database, "redis_index_reindex")
     real = locate(declaration, database, afresh=True)
     rebuild.refuse_unfit(real)
     if rebuild.only_watches(real):

@@ -22,7 +22,9 @@ MIGRATING = "a migration is changing its tables"
 
 def not_built(mirror: Mirror, why: str) -> NotBuilt:
     label = mirror.declaration.model._meta.label
-    return NotBuilt(f"The mirror of {mirror} is not usable: {why}.", f"Run `manage.py reindex {label}`.")
+    return NotBuilt(
+        f"The mirror of {mirror} is not usable: {why}.", f"Run `manage.py redis_index_reindex {label}`."
+    )
 
 
 def sound_live(views: Sequence[View]) -> list[Generation]:

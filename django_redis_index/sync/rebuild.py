@@ -129,7 +129,7 @@ def require_autocommit(database: Database, what: str) -> None:
 
 def prepare(declaration: Declaration, database: Database) -> Mirror:
     """The mirror, with its triggers in place."""
-    require_autocommit(database, "reindex")
+    require_autocommit(database, "redis_index_reindex")
     mirror = locate(declaration, database, afresh=True)
     refuse_unfit(mirror)
     if (head := mirror.log.head(database)) is None or not head.complete:  # as after a schema's renaming

@@ -22,7 +22,7 @@ from django_redis_index.sync.mirror import Mirror, locate
 #: A mirror is behind once this many changes wait, and nobody has caught up for this long.
 BEHIND_CHANGES, BEHIND_SECONDS = 10_000, 60
 UNFINISHED = "the unfinished rebuild"
-_REINDEX = "Run `manage.py reindex {}`."
+_REINDEX = "Run `manage.py redis_index_reindex {}`."
 
 
 @dataclass(frozen=True)

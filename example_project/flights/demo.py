@@ -47,7 +47,7 @@ def load(rows):
         cursor.execute(f"ANALYZE {data.TABLE}")
     print(f"{loaded:,} rows in {perf_counter() - started:.1f} s\n\n$ manage.py migrate", flush=True)
     call_command("migrate", verbosity=0)  # only now, or the triggers would log every row of the load
-    print("$ manage.py reindex", flush=True)
+    print("$ manage.py redis_index_reindex", flush=True)
     call_command("reindex")
 
 

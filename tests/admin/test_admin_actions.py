@@ -189,7 +189,7 @@ def test_actions_work_under_atomic_requests(boss, products, monkeypatch):
 @pytest.mark.parametrize("action", ["redis_resync", "redis_check"])
 def test_a_mirror_that_was_never_built_says_how_to_build_it(boss, action):
     ((level, message),) = act(boss, action, make_products(1))
-    assert (level, "manage.py reindex store.Product" in message) == ("error", True)
+    assert (level, "manage.py redis_index_reindex store.Product" in message) == ("error", True)
 
 
 def test_actions_need_the_permission_and_a_post(products):

@@ -48,7 +48,7 @@ def test_a_row_outside_the_condition(boss):
 
 
 def test_a_mirror_that_was_never_built(boss):
-    assert "manage.py reindex" in text(boss.get(url(Product.objects.create())))
+    assert "manage.py redis_index_reindex" in text(boss.get(url(Product.objects.create())))
 
 
 def test_a_text_key_with_characters_that_urls_use(boss):

@@ -133,7 +133,7 @@ def test_the_pages_fit_a_phone_with_every_mirror_listed(url):
         expect(page.locator(".mirrors tbody").last).to_contain_text(
             "Ready"
         )  # those that need attention come first
-        expect(page.locator("tbody code").first).to_contain_text("manage.py reindex")
+        expect(page.locator("tbody code").first).to_contain_text("manage.py redis_index_reindex")
         assert page.locator("tbody").count() > 20 and page.evaluate(overflowing) == []
         page.get_by_role("searchbox", name="Model").fill("store.prod")
         page.get_by_role("button", name="Search").click()

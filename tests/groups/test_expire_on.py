@@ -237,7 +237,7 @@ def test_nothing_is_cached_before_reindex(caplog):
     compute = iter("ab").__next__
     assert [diary.get_or_set(OLD, "N1", compute) for _ in range(2)] == ["a", "b"]
     assert diary.set(OLD, "N1", "value") is False
-    assert "manage.py reindex boards.Booking" in caplog.text
+    assert "manage.py redis_index_reindex boards.Booking" in caplog.text
 
 
 def test_a_tracker_that_lost_its_rows_expires_everything(booking, shared_redis):

@@ -1,4 +1,4 @@
-"""`manage.py reindex`: its output, its errors, its lock and its estimate."""
+"""`manage.py redis_index_reindex`: its output, its errors, its lock and its estimate."""
 
 import re
 

@@ -65,7 +65,11 @@ def test_a_mirror_that_was_never_built():
     found = status()
     assert (found["state"], found["healthy"], found["lag"]) == ("not-built", False, None)
     code, output, error = run("redis_index_status", "store.Product")
-    assert (code, "manage.py reindex store.Product" in output, "(not-built)" in error) == (1, True, True)
+    assert (code, "manage.py redis_index_reindex store.Product" in output, "(not-built)" in error) == (
+        1,
+        True,
+        True,
+    )
 
 
 @pytest.mark.parametrize(

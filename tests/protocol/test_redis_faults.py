@@ -169,7 +169,7 @@ def test_a_lost_mirror_above_the_limit_waits_for_reindex(configure, caplog):
     with redis_client() as client:
         client.flushall()
     assert not right()
-    assert ["manage.py reindex store.Product" in each for each in warnings(caplog)] == [True]
+    assert ["manage.py redis_index_reindex store.Product" in each for each in warnings(caplog)] == [True]
     build(Product)
     agrees()
 

@@ -217,7 +217,7 @@ def test_a_model_that_was_never_built_reads_sql(reads):
     make_products(3)
     assert Product.objects.redis_get(sku="A-1").name == "Product 1"
     assert reads == ["not-built"]
-    assert "manage.py reindex store.Product" in served(sku="A-1").redis_explain()
+    assert "manage.py redis_index_reindex store.Product" in served(sku="A-1").redis_explain()
 
 
 def test_an_empty_in_finds_nothing(products):

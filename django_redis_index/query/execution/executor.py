@@ -39,7 +39,7 @@ def run(plan: Plan, binding: Binding, request: Request, using: str) -> Steps[Seq
                 raise
             retried = True
         except DecodeError as error:
-            hint = "Run `manage.py check_drift --repair`."
+            hint = "Run `manage.py redis_index_check_drift --repair`."
             report("damaged", "A stored row is damaged. %s", hint)
             raise NotBuilt("A stored row is damaged.", hint) from error
     for column in binding.lacking:

@@ -1,0 +1,55 @@
+"""The boundary around each model and each read: an error in our own code costs speed, and nothing else."""
+
+from traceback import walk_tb
+from types import FrameType
+
+from django.conf import settings
+
+from django_redis_index._logging import logger
+
+#: The packages whose exception classes our own code can meet. Any other class is the application's.
+_OUR_PACKAGES = frozenset(
+    """
+    builtins django django_redis_index asgiref decimal struct pickle _pickle json re zoneinfo
+    msgspec redis hiredis sqlite3 psycopg psycopg2 MySQLdb
+    """.split()  # noqa: SIM905
+)
+_MAX_LOGGED = 1000
+_logged: set[object] = set()
+
+
+def contain(error: Exception, consequence: str, *, any_class: bool = False) -> None:
+    """Log an error of ours once, so that the caller can go on without us. Raises any other again.
+
+    With `any_class`, an application's exception counts too. That is for work which Django would not do at
+    all, such as asking a field about its column.
+    """
+    ours = any_class or type(error).__module__.partition(".")[0] in _OUR_PACKAGES
+    # The package's own tests set this private setting, so that the boundary hides nothing from them.
+    if not ours or _is_interruption(error) or getattr(settings, "_REDIS_INDEX_RAISES", False):
+        raise error
+    *_, (frame, line) = walk_tb(error.__traceback__)
+    if (place := (consequence, type(error), frame.f_code, line)) not in _logged and len(
+        _logged
+    ) < _MAX_LOGGED:
+        _logged.add(place)
+        logger.error("%s The cause is an error that the package did not expect.", consequence, exc_info=error)
+
+
+def _is_interruption(error: Exception) -> bool:
+    """Whether a time limit raised it, whatever its class."""
+    return isinstance(error, TimeoutError) or any(
+        _is_signal_handler(frame) for frame, _ in walk_tb(error.__traceback__)
+    )
+
+
+def _is_signal_handler(frame: FrameType) -> bool:
+    """Python calls a handler with the signal's number and the frame that it has interrupted."""
+    values = [
+        each for value in frame.f_locals.values() for each in (value if type(value) is tuple else [value])
+    ]
+    return frame.f_back is not None and any(each is frame.f_back for each in values)
+
+
+def forget() -> None:
+    _logged.clear()
