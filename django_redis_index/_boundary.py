@@ -1,5 +1,6 @@
 """The boundary around each model and each read: an error in our own code costs speed, and nothing else."""
 
+from inspect import getargvalues
 from traceback import walk_tb
 from types import FrameType
 
@@ -45,10 +46,10 @@ def _is_interruption(error: Exception) -> bool:
 
 def _is_signal_handler(frame: FrameType) -> bool:
     """Python calls a handler with the signal's number and the frame that it has interrupted."""
-    values = [
-        each for value in frame.f_locals.values() for each in (value if type(value) is tuple else [value])
-    ]
-    return frame.f_back is not None and any(each is frame.f_back for each in values)
+    names, rest, _, values = getargvalues(frame)
+    further = values.get(rest or "")
+    given = [*map(values.get, names), *(further if type(further) is tuple else ())]
+    return frame.f_back is not None and any(each is frame.f_back for each in given)
 
 
 def forget() -> None:

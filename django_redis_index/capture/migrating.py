@@ -131,7 +131,7 @@ def after_migrate(using: str, **kwargs: object) -> None:
             continue
         except FAULTS as error:
             logger.error(
-                "Could not install the triggers of %s. Without them, its reads use SQL until it is reindexed. %s",
+                "Could not install the triggers of %s. Its reads use SQL until it is reindexed. %s",
                 declaration.label,
                 error,
             )
