@@ -20,6 +20,7 @@ from django.urls import path, reverse
 from django.utils.translation import gettext
 from django.views.decorators.http import require_POST, require_safe
 
+from django_redis_index._boundary import contain
 from django_redis_index.admin import jobs, permissions, tasks, traffic, wording
 from django_redis_index.database.connection import Database
 from django_redis_index.exceptions import NotServed, RedisIndexError
@@ -80,6 +81,10 @@ def _entry(declaration: Declaration, database: Database) -> dict[str, Any]:
     except Error as error:
         database.recover()
         found = refused(declaration.label, NotServed("broken", gettext("The database failed: %s") % error))
+    except Exception as error:
+        contain(error, f"The status of {declaration.label} is not shown.", any_class=True)
+        detail = gettext("The log has the %s.") % type(error).__name__
+        found = refused(declaration.label, NotServed("unsupported", detail))
     return {
         "label": declaration.label,
         "status": found,

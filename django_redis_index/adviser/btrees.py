@@ -9,6 +9,7 @@ from functools import cache
 from django.core.exceptions import FieldDoesNotExist
 from django.db import Error
 
+from django_redis_index.adviser.boundary import about_one_model
 from django_redis_index.exceptions import NotServed
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store.tallies import Listed
@@ -52,7 +53,7 @@ def missing(shapes: Mapping[Listed, Counter[str]], declared: Mapping[str, Declar
         declaration = declared.get(listed.model)
         if not (declaration and listed.btree and counts["indexes"]) or (declaration, listed.btree) in named:
             continue
-        with suppress(NotServed, Error, FieldDoesNotExist):
+        with about_one_model(listed.model), suppress(NotServed, Error, FieldDoesNotExist):
             columns = {declaration.field(name).column for name in listed.btree[: listed.tested or 1]}
             if (leading := leading_columns(declaration)) is not None and not leading & columns:
                 named.add((declaration, listed.btree))

@@ -11,6 +11,7 @@ from django.db import Error
 
 from django_redis_index import conf
 from django_redis_index.adviser import btrees
+from django_redis_index.adviser.boundary import about_one_model
 from django_redis_index.adviser.weighing import added_bytes
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.schema import registry
@@ -95,7 +96,7 @@ def findings(top: int = TOP) -> Findings:
     for hour in hours:
         for listed, counts in hour.shapes.items():
             shapes[listed].update(counts)
-    declared = {each.label: each for each in registry.everything() if not each.group}
+    declared = {each.label: each for each in registry.everything() if not (each.group or each.faults)}
     reads = _by_source(totals)
     dearest = sorted((each for each in shapes if each.code), key=lambda each: -shapes[each]["microseconds"])
     served = sum(reads.values()) - reads["sql"]
@@ -153,7 +154,7 @@ def _together(shapes: list[Listed], declared: Mapping[str, Declaration]) -> Iter
 
 
 def _memory(declaration: Declaration) -> dict[str, int]:
-    with suppress(NotServed, Error):
+    with about_one_model(declaration.label), suppress(NotServed, Error):
         mirror = locate(declaration, database_for(declaration.model))
         return measuring.memory(view.live for view in mirror.store.look() if view.live)
     return {}

@@ -4,7 +4,7 @@ It goes by the text, and by lists of what is known. So it holds for any expressi
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeVar
 
@@ -56,12 +56,11 @@ _CLAUSES = ("select", "from", "where", "group", "having", "order", "limit")
 _ALIAS = re.compile(r"[A-Z]+\d+|subquery|qualify|qualify_mask")
 _CLOCK = re.compile(r"\b(now|today|tomorrow|yesterday|localtime)\b", re.IGNORECASE)
 _ODD = re.compile(r"--|/\*|[;$]|@\w| %% |\b(date|time|datetime)\s*\(\s*\)", re.IGNORECASE)
-_WHOLE_ROWS = re.compile(r"(\bSELECT|DISTINCT|[.,])\s*\*", re.IGNORECASE)
 
 
 class Select(NamedTuple):
     tables: frozenset[str] = frozenset()
-    columns: frozenset[str] = frozenset()  # "*" stands for any
+    columns: frozenset[str] = frozenset()  # every name that may be a column's, in lower case; "*" for any
     doubt: str = ""  # what keeps it from being repeatable
 
 
@@ -104,9 +103,10 @@ def read_by(sql: str) -> Select:
         *((each.lastgroup or "", each[each.lastgroup or 0]) for each in _TOKEN.finditer(sql)),
         ("", ""),
     ]
-    tables, columns = set(), {"*"} if _WHOLE_ROWS.search(words) else set()
+    sources = set()  # the places of the tables among the tokens
     clauses = [""]  # per open bracket, which part of a SELECT this is. Empty in a function's arguments.
-    for (_, before), (kind, token), (_, after) in zip(tokens, tokens[1:], tokens[2:], strict=False):
+    for at, (kind, token) in enumerate(tokens[1:-1], 1):
+        before, after = tokens[at - 1][1], tokens[at + 1][1]
         if kind == "sign" and token in "()":
             clauses = [*clauses, ""] if token == "(" else clauses[:-1] or [""]
         elif kind == "word" and token.lower() in _CLAUSES and (clauses[-1] or token.lower() == "select"):
@@ -119,6 +119,8 @@ def read_by(sql: str) -> Select:
             and after.lower() not in ("select", "(")
         ):
             return Select(doubt="a join in brackets")
+        if kind == "text" and (source or "." in (before, after)):  # SQLite allows that
+            return Select(doubt="a name in single quotes")
         if kind == "text" and _CLOCK.search(token):
             return Select(doubt="the current time")
         if kind == "name" and after == "(":
@@ -128,11 +130,27 @@ def read_by(sql: str) -> Select:
         if (kind, token, clauses[-1]) == ("sign", ",", "from"):
             return Select(doubt="','")
         if kind == "name" and source:
-            tables.add(token)
-        elif kind == "name" and after != ".":
-            columns.add("*" if token in tables else token)
+            sources.add(at)
         elif kind == "word":
             known = token.lower() in _REPEATABLE or (after != "(" and _ALIAS.fullmatch(token))
             if not known or before == "." or source:
                 return Select(doubt=f"{token}()" if after == "(" else repr(token))
-    return Select(frozenset(tables), frozenset(columns))
+    return Select(frozenset(tokens[at][1] for at in sources), frozenset(_columns(tokens, sources)))
+
+
+def _columns(tokens: list[tuple[str, str]], sources: set[int]) -> Iterator[str]:
+    """It errs towards too many. A table or its alias, where a column could stand, means the whole row."""
+    texts = [token.lower() for _, token in tokens]
+    places = [at for at in range(1, len(texts) - 1) if tokens[at][0] in ("name", "word")]
+    aliases = {at + 1 + (texts[at + 1] == "as") for at in sources}
+    aliases = {at for at in aliases if tokens[at][0] == "name" or _ALIAS.fullmatch(tokens[at][1])}
+    rows = {texts[at] for at in sources | aliases}
+    for at in places:
+        if at not in sources and at not in aliases and texts[at + 1] != ".":
+            yield "*" if texts[at] in rows and texts[at - 1] != "." else texts[at]
+    # A product has an operand on its right, and COUNT(*) reads no column.
+    if any(
+        token == ("sign", "*") and (before == "." or after in (",", "from"))
+        for before, token, after in zip(texts, tokens[1:], texts[2:], strict=False)
+    ):
+        yield "*"

@@ -1,7 +1,7 @@
 """Checks of the settings and the models. None of them connects."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from django.apps import AppConfig, apps
 from django.core.checks import CheckMessage, Error, Warning
@@ -9,15 +9,18 @@ from django.db import connections, router
 from django.db.models import Model
 
 from django_redis_index import conf
+from django_redis_index._boundary import contain
 from django_redis_index.database.sqlite import SQLite
 from django_redis_index.database.vendors import VENDORS
 from django_redis_index.exceptions import NotServed
 from django_redis_index.mirrored import RedisIndexMixin
 from django_redis_index.query.queryset import RedisIndexQuerySet
-from django_redis_index.schema import patterns, registry
+from django_redis_index.schema import credentials, patterns, registry
 from django_redis_index.schema.declaration import Declaration
+from django_redis_index.schema.validation import UNEXPECTED
 from django_redis_index.store import measuring
 
+T = TypeVar("T")
 AppConfigs = Sequence[AppConfig] | None
 
 
@@ -54,19 +57,40 @@ def check_models(app_configs: AppConfigs = None, **kwargs: object) -> list[Check
         for fault in patterns.faults()
     ]
     for each in declarations(app_configs):
-        where = f"CacheGroup({each.group!r}) cannot expire on this model. " if each.group else ""
-        found += [
-            Error(where + fault.message, hint=fault.hint, obj=each.model, id=f"django_redis_index.{fault.id}")
-            for fault in each.faults
-        ]
-        for name in () if each.faults else each.unfit_links:
-            message = f"The links of {name!r} cannot be mirrored, so conditions on it use SQL."
-            hint = "Remove its SetIndex, or link by two ForeignKeys, of which ours leads to the primary key."
-            found.append(warning(12, message, hint, each.model))
+        found += _guarded(each.model, _about_declaration(each))
     for config in app_configs or apps.get_app_configs():
         for model in config.get_models():
-            found += _about_class(model)
+            found += _guarded(model, _about_class(model))
     return found + list(_about_databases(declarations(app_configs)))
+
+
+def _guarded(model: type[Model], results: Iterator[T]) -> list[T]:
+    """An error while one model is checked must not stop the command."""
+    try:
+        return list(results)
+    except Exception as error:
+        contain(error, f"{model._meta.label} was not checked.", any_class=True)
+        return []
+
+
+def _about_declaration(declaration: Declaration) -> Iterator[CheckMessage]:
+    model, group = declaration.model, declaration.group
+    where = f"CacheGroup({group!r}) cannot expire on this model. " if group else ""
+    for fault in declaration.faults:
+        kind = Warning if fault.id == UNEXPECTED else Error
+        yield kind(where + fault.message, hint=fault.hint, obj=model, id=f"django_redis_index.{fault.id}")
+    if declaration.faults:
+        return
+    for name in declaration.unfit_links:
+        message = f"The links of {name!r} cannot be mirrored, so conditions on it use SQL."
+        hint = "Remove its SetIndex, or link by two ForeignKeys, of which ours leads to the primary key."
+        yield warning(12, message, hint, model)
+    asked = set(map(declaration.field, declaration.options.get("include", [])))
+    for field in declaration.copied_fields:
+        if field not in asked and (package := credentials.package_of(field)):
+            message = f"{field.name!r} is copied to Redis, and {package} keeps a credential in it."
+            fix = "Stop mirroring the model" if field.primary_key else "Name it in the option `secret`"
+            yield warning(21, message, f"{fix}, or name it in `include` if you mean that.", model)
 
 
 def _about_class(model: type[Model]) -> Iterator[CheckMessage]:
@@ -96,11 +120,15 @@ def _offers_redis(manager: Any) -> bool:
         return True
 
 
+def _aliases_of(model: type[Model], *aliases: str) -> Iterator[str]:
+    yield from (alias for alias in aliases if router.allow_migrate_model(alias, model))
+
+
 def _about_databases(chosen: list[Declaration]) -> Iterator[CheckMessage]:
     for alias in connections:
         connection = connections[alias]
         if connection.vendor == "sqlite" or connection.vendor not in VENDORS:
-            if not any(router.allow_migrate_model(alias, each.model) for each in chosen):
+            if not any(_guarded(each.model, _aliases_of(each.model, alias)) for each in chosen):
                 continue
             if connection.vendor == "sqlite" and not SQLite(connection).takes_write_lock():
                 message = (

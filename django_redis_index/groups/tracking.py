@@ -14,6 +14,7 @@ from django_redis_index.groups import parts, places
 from django_redis_index.query.planning.loading import Loader
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
+from django_redis_index.schema.validation import UNEXPECTED
 from django_redis_index.store import group_entries
 from django_redis_index.store.transport import transport
 from django_redis_index.sync.mirror import Mirror
@@ -50,7 +51,7 @@ class Tracking:
             raise TypeError(f"expire_on must be a dict. {_EXAMPLE}")
         self.name = name
         self._wanted = [(_label(model), _names(fields)) for model, fields in expire_on.items()]
-        self._found: dict[int, Declaration] = {}
+        self._found: dict[int, type[Model]] = {}
         for position, (label, _) in enumerate(self._wanted):
             when_loaded(label, partial(self._track, position))
 
@@ -58,16 +59,22 @@ class Tracking:
         declaration = Declaration(model, {"include": self._wanted[position][1]}, group=self.name)
         declaration.on_sync = self._expire
         registry.add(declaration)
-        self._found[position] = declaration
+        self._found[position] = model
 
-    @cached_property
+    @property
     def declarations(self) -> list[Declaration]:
-        for position, (label, _) in enumerate(self._wanted):
-            found = self._found.get(position)
-            if found is None or found.faults:
-                why = f"{found.faults[0].message} {found.faults[0].hint}" if found else "It is not installed."
-                raise ImproperlyConfigured(f"CacheGroup({self.name!r}) cannot expire on {label}. {why}")
-        return [self._found[position] for position in range(len(self._wanted))]
+        """Not kept, since the registry replaces one when another model's `secret` comes to concern it."""
+        return [self._declaration(position) for position in range(len(self._wanted))]
+
+    def _declaration(self, position: int) -> Declaration:
+        found = registry.find(self._found[position], self.name) if position in self._found else None
+        # After an unexpected error the cache is bypassed, as it is for any mirror that cannot be read.
+        faults = [each for each in found.faults if each.id != UNEXPECTED] if found else []
+        if found is None or faults:
+            why = f"{faults[0].message} {faults[0].hint}" if faults else "It is not installed."
+            label = self._wanted[position][0]
+            raise ImproperlyConfigured(f"CacheGroup({self.name!r}) cannot expire on {label}. {why}")
+        return found
 
     @cached_property
     def fields(self) -> list[object]:

@@ -1,30 +1,22 @@
 """A model's `RedisIndex`, checked against the model. It knows no database yet."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from django.core.exceptions import FieldDoesNotExist, FieldError, ValidationError
+from django.apps import apps
 from django.db.models import ForeignKey, ManyToManyField, Model, Q, QuerySet
 
+from django_redis_index._boundary import contain
 from django_redis_index._orm import reading, shapes
-from django_redis_index._orm.shapes import Comparison, tests
-from django_redis_index.columns.codecs import KEY_KINDS, UNINDEXED_KINDS, ModelField, kind_of
-from django_redis_index.exceptions import NotServed
+from django_redis_index.columns.codecs import ModelField, kind_of
 from django_redis_index.indexes import Index
+from django_redis_index.schema import secrets, validation
 from django_redis_index.schema.derived import indexes_of
-from django_redis_index.schema.secrets import is_secret, may_be_secret
+from django_redis_index.schema.validation import Fault
 
-OPTIONS = ("indexes", "defer", "include", "condition", "partitions", "partition_by", "rows")
-MAX_PARTITIONS = 256
 #: Where a mirror was asked for. "wildcard" is a pattern in the settings, or follows from another mirror.
 Origin = Literal["class", "register", "settings", "wildcard"]
-
-
-class Fault(NamedTuple):
-    id: str
-    message: str
-    hint: str
 
 
 class Addition(str):
@@ -40,7 +32,16 @@ class Addition(str):
         return hint
 
     @classmethod
-    def of_model(cls, label: str) -> "Addition":
+    def of_model(cls, label: str) -> str:
+        """Nobody is told to copy a table whose key is a secret."""
+        for model in (
+            each for each in apps.get_models(include_auto_created=True) if each._meta.label == label
+        ):
+            try:
+                if secrets.has_secret_key(model._meta.pk_fields):
+                    return "Keep it so: its primary key is a secret."
+            except Exception as error:
+                return leave_to_sql(model, error).hint
         return cls.of(
             f'Add "{label}": {{}} to REDIS_INDEX["MODELS"], and run `manage.py redis_index_reindex`.', label
         )
@@ -68,6 +69,23 @@ def has_plain_links(field: ModelField) -> bool:
     return plain and ours.target_field.primary_key and ours.model is field.remote_field.through
 
 
+def cascading_models(model: Any, seen: frozenset[Any] = frozenset()) -> set[Any]:
+    """The models whose deletion changes `model`'s table inside the database (DB_CASCADE and its kin)."""
+    found = set()
+    for field in model._meta.concrete_fields:
+        if isinstance(field, ForeignKey) and hasattr(field.remote_field.on_delete, "on_delete_sql"):
+            parent = field.related_model
+            if parent not in seen:
+                found |= {parent} | cascading_models(parent, seen | {parent})
+    return found
+
+
+def leave_to_sql(model: type[Model], error: Exception) -> Fault:
+    """The boundary around one model. Call it with any error that examining the model has raised."""
+    contain(error, f"The rows of {model._meta.label} are not copied to Redis.", any_class=True)
+    return validation.unexpected(error)
+
+
 class Declaration:
     """`group` names the cache group that this mirror only exists to expire; `on_sync` does that."""
 
@@ -83,6 +101,8 @@ class Declaration:
         self.origin = origin
         #: Redis holds only its version.
         self.watched = options.get("rows") is False
+        #: Why a wildcard that asks for its rows only watches it.
+        self.why_watched = ""
         self.condition: Q | None = options.get("condition") or None
         self.partitions: int = options.get("partitions", 1)
         self.partition_by: str | None = options.get("partition_by")
@@ -127,29 +147,74 @@ class Declaration:
         return [each for each in self.model._meta.concrete_fields if each not in asked]
 
     def _kept_out(self, field: ModelField) -> bool:
+        if field in self.secret_fields:
+            return True
         if self.origin in ("class", "register"):
-            return is_secret(field)
-        return may_be_secret(field) or kind_of(field) is None
+            return bool(secrets.certain_reason(field))
+        return bool(secrets.likely_reason(field)) or kind_of(field) is None
 
     @cached_property
-    def secret_columns(self) -> set[str]:
-        """Those that no answer in Redis may select or test."""
-        asked = self.stored_fields if not self.watched else map(self.field, self.options.get("include", []))
+    def secret_fields(self) -> list[Any]:
+        """Those that the option `secret` covers, here or in any other declaration."""
+        return list(filter(self.is_secret, self.model._meta.concrete_fields))
+
+    def is_secret(self, field: ModelField) -> bool:
+        """A many-to-many field is, if a column of its links is."""
+        columns = through_keys(field) if has_plain_links(field) else () if field.many_to_many else [field]
+        own = secrets.places_of(self.model, self.options)
+        return any(secrets.is_named(each, own) for each in columns)
+
+    @cached_property
+    def chosen_fields(self) -> list[Any]:
+        """Those that may be in Redis even if they look like secrets."""
+        included = map(self.field, self.options.get("include", []))
+        return list(included) if self.watched else self.stored_fields
+
+    @property
+    def copied_fields(self) -> list[Any]:
+        """Those of which Redis holds every row's value."""
+        return [] if self.watched else self.stored_fields
+
+    @cached_property
+    def withheld_fields(self) -> dict[Any, str]:
+        """The secrets, each with the reason. They are in no row, no index and no remembered answer."""
+        reasons = {
+            each: "`secret` covers it" if each in self.secret_fields else secrets.likely_reason(each)
+            for each in self.model._meta.concrete_fields
+            if each not in self.chosen_fields
+        }
+        return {each: reason for each, reason in reasons.items() if reason}
+
+    @property
+    def uncopied_fields(self) -> dict[Any, str]:
+        """The rest, each with the reason. They are in no row, but a remembered answer may hold them."""
         return {
-            each.column for each in set(self.model._meta.concrete_fields) - set(asked) if may_be_secret(each)
+            each: self._why_uncopied(each)
+            for each in self.model._meta.concrete_fields
+            if each not in self.copied_fields and each not in self.withheld_fields
         }
 
+    def _why_uncopied(self, field: ModelField) -> str:
+        if self.watched or self.group:
+            return "the table is only watched"
+        return "its type cannot be copied" if kind_of(field) is None else "it is deferred"
+
     @cached_property
-    def _indexed_names(self) -> list[str]:
+    def indexed_names(self) -> list[str]:
         names = [name for index in self.indexes for name in index._names]
         return names + ([self.partition_by] if self.partition_by else [])
 
     @cached_property
+    def key_fields(self) -> list[Any]:
+        """Of the model's primary key and its parents'."""
+        models = [self.model, *self.model._meta.get_parent_list()]
+        return [each for model in models for each in model._meta.pk_fields]
+
+    @cached_property
     def stored_fields(self) -> list[Any]:
         options = self.model._meta
-        links = [each for parent in options.get_parent_list() for each in parent._meta.pk_fields]
-        asked = [*options.pk_fields, *links, *map(self.field, self.options.get("include", []))]
-        asked += map(self.field, self._indexed_names)
+        asked = [*self.key_fields, *map(self.field, self.options.get("include", []))]
+        asked += map(self.field, self.indexed_names)
         deferred = set(map(self.field, self.options.get("defer", [])))
         return [
             each
@@ -160,14 +225,14 @@ class Declaration:
     @cached_property
     def many_fields(self) -> list[Any]:
         fields = dict.fromkeys(
-            self.field(name) for name in self._indexed_names if name not in self.unfit_links
+            self.field(name) for name in self.indexed_names if name not in self.unfit_links
         )
         return [each for each in fields if each.many_to_many]
 
     @cached_property
     def unfit_links(self) -> list[str]:
         """The indexed many-to-many fields that are left to SQL."""
-        fields = {name: self.field(name) for name in self._indexed_names}
+        fields = {name: self.field(name) for name in self.indexed_names}
         return [name for name, field in fields.items() if field.many_to_many and not has_plain_links(field)]
 
     @cached_property
@@ -183,95 +248,27 @@ class Declaration:
         return self.own_sources + [Source(link.model._meta.db_table, (link.column,)) for link in links]
 
     @cached_property
+    def cascading_tables(self) -> set[str]:
+        """Those where a deletion changes one of the sources."""
+        models = [self.model, *(field.remote_field.through for field in self.many_fields)]
+        return {each._meta.db_table for model in models for each in cascading_models(model)}
+
+    @cached_property
     def condition_tree(self) -> shapes.Junction:
         return reading.conditions_of(QuerySet(self.model).filter(self.condition or Q()).query)
 
     @cached_property
     def faults(self) -> list[Fault]:
-        """Why this cannot be mirrored. Each stage relies on the one before."""
-        return list(self._option_faults()) or list(self._name_faults()) or list(self._fit_faults())
-
-    def _name_of(self, option: str) -> str:
-        return f"RedisIndex.{option}" if self.origin in ("class", "register") else self.where(option)
-
-    def _option_faults(self) -> Iterator[Fault]:
-        def fault(name: str, hint: str) -> Fault:
-            return Fault("E001", f"{self._name_of(name)} is not valid.", hint)
-
-        for name in self.options.keys() - set(OPTIONS):
-            yield fault(name, f"The options are: {', '.join(OPTIONS)}.")
-        for name, kind, what in (
-            ("indexes", Index, "UniqueIndex, SortedIndex, SetIndex and other index objects"),
-            ("defer", str, "field names"),
-            ("include", str, "field names"),
-        ):
-            given = self.options.get(name, [])
-            if not isinstance(given, list | tuple) or not all(isinstance(each, kind) for each in given):
-                yield fault(name, f"Make it a list of {what}.")
-        if not isinstance(self.condition, Q | None):
-            yield fault("condition", "Make it a Q object.")
-        if type(self.partitions) is not int or not 1 <= self.partitions <= MAX_PARTITIONS:
-            yield fault("partitions", f"Make it a whole number from 1 to {MAX_PARTITIONS}.")
-        if not isinstance(self.partition_by, str | None):
-            yield fault("partition_by", "Make it a field name.")
-        if not isinstance(self.options.get("rows", True), bool):
-            yield fault("rows", "Make it False to keep the rows out of Redis, or leave it out.")
-        for name in self.options.keys() - {"rows", "include"} if self.watched else ():
-            yield fault(name, "Remove it: with `rows` False, Redis holds no row.")
-
-    def _name_faults(self) -> Iterator[Fault]:
-        options = self.model._meta
-        listed = self.options.get("indexes", [])
-        in_sets = {name for index in listed if index._takes_links for name in index._names}
-        indexed = [*(name for index in listed for name in index._names), *filter(None, [self.partition_by])]
-        for name in [*indexed, *self.options.get("defer", []), *self.options.get("include", [])]:
-            try:
-                field = self.field(name)
-            except FieldDoesNotExist:
-                field = None
-            many = field in options.many_to_many and name in in_sets and indexed.count(name) == 1
-            if field not in options.concrete_fields and not many:
-                columns = ", ".join(each.name for each in options.concrete_fields)
-                hint = f"Its columns are: {columns}. Only a SetIndex takes a many-to-many field."
-                yield Fault("E002", f"RedisIndex names {name!r}, which is not a column of the model.", hint)
-
-    def _fit_faults(self) -> Iterator[Fault]:
-        for field in self.stored_fields:
-            if kind_of(field) is None:
-                message = f"The type of {field.name!r} cannot be mirrored."
-                yield Fault("E003", message, self.how_to_add("defer", repr(field.name)))
-        for name in self.options.get("defer", []):
-            if self.field(name) in self.stored_fields:
-                message = f"{name!r} is deferred, but the primary key, an index or `include` needs it."
-                yield Fault("E004", message, f"Remove it from {self.where('defer')}.")
-        yield from self._index_faults()
-        yield from self._key_faults()
+        """Why this cannot be mirrored. If there are none, no other property raises."""
         try:
-            joined = any(
-                type(each) is not Comparison or each.path or each.transform
-                for each in tests(self.condition_tree)
-            )
-            problem = "It reads another table, or depends on the time zone." if joined else ""
-        except (NotServed, FieldError, ValidationError, TypeError, ValueError) as error:
-            problem = str(error)
-        if problem:
-            hint = "Compare the model's own columns with constants."
-            yield Fault("E007", f"RedisIndex.condition cannot be used. {problem}", hint)
+            if not (found := validation.faults_of(self)):
+                _ = self.sources, self.cascading_tables, self.withheld_fields, self.uncopied_fields
+        except Exception as error:
+            return [leave_to_sql(self.model, error)]
+        return found
 
-    def _index_faults(self) -> Iterator[Fault]:
-        for name in self._indexed_names:
-            if not self.field(name).many_to_many and kind_of(self.field(name)) in UNINDEXED_KINDS:
-                yield Fault("E005", f"{name!r} cannot be indexed.", "Index a GeneratedField made from it.")
-        for index in self.indexes:
-            yield from (Fault("E005", *fault) for fault in index._faults(self.field))
-
-    def _key_faults(self) -> Iterator[Fault]:
-        options = self.model._meta
-        for field in options.pk_fields:
-            if kind_of(field) not in KEY_KINDS:
-                hint = f"Use a primary key of one of these types: {', '.join(KEY_KINDS)}."
-                yield Fault("E006", f"The primary key {field.name!r} has an unsupported type.", hint)
-        for model in [self.model, *options.get_parent_list()]:
-            if any(link and not link.primary_key for link in model._meta.parents.values()):
-                message = "A parent table has a primary key that the model does not share."
-                yield Fault("E006", message, "Mirror the parents instead.")
+    def renewed(self) -> "Declaration":
+        """The same declaration, not yet examined."""
+        new = Declaration(self.model, self.options, self.group, self.origin)
+        new.on_sync = self.on_sync
+        return new

@@ -40,7 +40,7 @@ def indexes_of(model: type[Model], kept_out: Collection[ModelField]) -> list[Ind
 
 
 def _keys(model: type[Model]) -> Iterator[Iterable[object]]:
-    yield from ([each.name] for each in model._meta.concrete_fields if each.unique or vars(each)["db_index"])
+    yield from ([each.name] for each in model._meta.concrete_fields if each.unique or each.db_index)  # type: ignore[attr-defined]
     for options in (each._meta for each in [model, *model._meta.get_parent_list()]):
         yield from options.unique_together
         yield from (each.fields for each in options.constraints if isinstance(each, UniqueConstraint))

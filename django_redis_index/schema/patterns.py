@@ -11,11 +11,14 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db.models import Model
 
 from django_redis_index import conf
-from django_redis_index.schema.declaration import Declaration, Fault
-from django_redis_index.schema.secrets import may_be_secret
+from django_redis_index.schema import secrets
+from django_redis_index.schema.declaration import Declaration, leave_to_sql
+from django_redis_index.schema.validation import Fault
 
 Options = dict[str, object]
-_FOR_WILDCARDS = ("rows", "defer")
+#: A declaration, or why the model is left alone.
+Outcome = Declaration | str
+_FOR_WILDCARDS = ("rows", "defer", "secret")
 
 
 def given() -> Mapping[str, Options | None]:
@@ -41,26 +44,55 @@ def best_for(model: type[Model]) -> str | None:
     return max(matching, key=lambda each: (not _is_wildcard(each), len(each.replace("*", ""))), default=None)
 
 
-def declared_by(pattern: str, model: type[Model]) -> Declaration | None:
-    if (options := given()[pattern]) is None or model._meta.proxy:
-        return None
+def secret_places() -> set[secrets.Place]:
+    """Every pattern counts, not only a model's best: naming a model must not release its secrets."""
+    return {
+        place
+        for pattern, options in given().items()
+        if options and "secret" in options
+        for model in apps.get_models(include_auto_created=True)
+        if _matches(pattern, model)
+        for place in secrets.places_of(model, options)
+    }
+
+
+def declared_by(pattern: str, model: type[Model]) -> Outcome:
+    if (options := given()[pattern]) is None:
+        return f'REDIS_INDEX["MODELS"]["{pattern}"] is None'
     return (
         unasked(model, options) if _is_wildcard(pattern) else Declaration(model, options, origin="settings")
     )
 
 
-def unasked(model: type[Model], options: Options) -> Declaration | None:
-    """For a model that nobody has named. None if it is better left alone."""
-    meta, deferred = model._meta, options.get("defer")
-    if meta.app_label == "django_redis_index" or not meta.managed or any(map(may_be_secret, meta.pk_fields)):
-        return None
-    own: Options = {"rows": False} if options.get("rows") is False else {}
-    if isinstance(deferred, list | tuple) and not own:
-        own["defer"] = [
-            each.name for each in meta.concrete_fields if each.name in deferred and not each.primary_key
-        ]
-    declaration = Declaration(model, own, origin="wildcard")
-    return None if declaration.faults else declaration
+def unasked(model: type[Model], options: Options) -> Outcome:
+    """For a model that nobody has named. If its rows cannot be copied it is watched, or else left alone."""
+    if model._meta.app_label == "django_redis_index":
+        return "it is a table of the change log"
+    if not model._meta.managed:
+        return "it is unmanaged"
+    copied = Declaration(model, _for_copying(model, options), origin="wildcard")
+    try:
+        if secrets.has_secret_key(copied.key_fields):
+            return "its primary key is a secret"
+    except Exception as error:
+        return _reason(leave_to_sql(model, error))
+    if options.get("rows") is not False and not copied.faults:
+        return copied
+    watched = Declaration(model, {"rows": False}, origin="wildcard")
+    if options.get("rows") is not False:
+        watched.why_watched = _reason(copied.faults[0])
+    return _reason(watched.faults[0]) if watched.faults else watched
+
+
+def _for_copying(model: type[Model], options: Options) -> Options:
+    if not isinstance(deferred := options.get("defer"), list | tuple):
+        return {}
+    fields = model._meta.concrete_fields
+    return {"defer": [each.name for each in fields if each.name in deferred and not each.primary_key]}
+
+
+def _reason(fault: Fault) -> str:
+    return fault.message[0].lower() + fault.message[1:].removesuffix(".")
 
 
 def faults() -> Iterator[Fault]:
@@ -90,16 +122,18 @@ def faults() -> Iterator[Fault]:
 
 def _option_faults(where: str, options: Options, models: list[type[Model]]) -> Iterator[Fault]:
     for name in options.keys() - set(_FOR_WILDCARDS):
-        hint = 'A wildcard takes "rows" and "defer". Give other options to one model, as "app.Model".'
+        hint = (
+            'A wildcard takes "rows", "defer" and "secret". Give other options to one model, as "app.Model".'
+        )
         yield Fault("E009", f"{where} has the option {name!r}.", hint)
     if not isinstance(options.get("rows", True), bool):
         yield Fault("E009", f'{where}["rows"] is not valid.', "Make it False, or leave it out.")
-    deferred, names = (
-        options.get("defer", []),
-        {f.name for each in models for f in each._meta.concrete_fields},
-    )
-    if not (
-        isinstance(deferred, list | tuple)
-        and all(isinstance(each, str) and each in names for each in deferred)
-    ):
-        yield Fault("E009", f'{where}["defer"] is not valid.', "Make it a list of those models' field names.")
+    names = {field.name for each in models for field in each._meta.concrete_fields}
+    for option in ("defer", "secret"):
+        listed = options.get(option, [])
+        if not (
+            isinstance(listed, list | tuple)
+            and all(isinstance(each, str) and each in names for each in listed)
+        ):
+            hint = "Make it a list of those models' field names."
+            yield Fault("E009", f'{where}["{option}"] is not valid.', hint)

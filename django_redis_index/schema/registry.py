@@ -3,24 +3,26 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
-from django.db.models import Model
+from django.db.models import ManyToManyField, Model
 
+from django_redis_index.columns.dialect import plain_name
 from django_redis_index.exceptions import RedisIndexError
-from django_redis_index.schema import patterns
-from django_redis_index.schema.declaration import Declaration, Source
-from django_redis_index.schema.secrets import may_be_secret
+from django_redis_index.schema import patterns, secrets
+from django_redis_index.schema.declaration import Declaration, Source, leave_to_sql
+from django_redis_index.schema.patterns import Outcome
 
+T = TypeVar("T", bound=Outcome)
 Declarations = dict[tuple[type[Model], str], Declaration]  # by model and cache group
 
 #: By the mixin, `register()` and cache groups.
 _in_code: Declarations = {}
 #: Kept, so that a model has the same declaration whatever is registered later.
-_by_pattern: dict[type[Model], Declaration | None] = {}
-_of_links: dict[tuple[type[Model], bool], Declaration | None] = {}
+_by_pattern: dict[type[Model], Outcome] = {}
+_of_links: dict[tuple[type[Model], bool], Outcome] = {}
 
 
 def add(declaration: Declaration) -> None:
@@ -44,32 +46,62 @@ def forget_settings() -> None:
 
 
 def _changed() -> None:
-    for each in (_declarations, feeds, watchers, secret_columns):
+    for each in (_declarations, feeds, watchers, _models_by_table, secret_columns):
         each.cache_clear()
 
 
 @cache
 def _declarations() -> Declarations:
+    _spread_secrets()
     if not _by_pattern and patterns.given():
-        _by_pattern.update(
-            {
-                model: patterns.declared_by(pattern, model)
-                for model in apps.get_models(include_auto_created=True)
-                if (pattern := patterns.best_for(model))
-            }
-        )
-    found = {(model, ""): each for model, each in _by_pattern.items() if each} | _in_code
+        _by_pattern.update(_by_settings())
+    found = {(model, ""): each for model, each in _by_pattern.items() if isinstance(each, Declaration)}
+    found |= _in_code
     for owner in [each for each in found.values() if not (each.group or each.faults)]:
         for field in owner.model._meta.local_many_to_many:
-            if links := _links(owner, field, found):
+            if isinstance(links := _links(owner, field, found), Declaration):
                 found[links.model, ""] = links
     return found
 
 
-def _links(owner: Declaration, field: Any, found: Declarations) -> Declaration | None:
+def _by_settings() -> dict[type[Model], Outcome]:
+    return {
+        model: patterns.declared_by(pattern, model)
+        for model in apps.get_models(include_auto_created=True)
+        if not model._meta.proxy and (pattern := patterns.best_for(model))
+    }
+
+
+def _spread_secrets() -> None:
+    """A secret concerns other models too, such as a parent. Those examined without it start anew."""
+    places = patterns.secret_places().union(
+        *(secrets.places_of(each.model, each.options) for each in _in_code.values())
+    )
+    if places == secrets.named:
+        return
+    secrets.named = frozenset(places)
+    _in_code.update({key: _newer(old, old.renewed()) for key, old in _in_code.items()})
+    if _by_pattern:
+        _by_pattern.update(
+            {key: _newer(_by_pattern.get(key, ""), new) for key, new in _by_settings().items()}
+        )
+    for (through, watched), links in _of_links.items():
+        _of_links[through, watched] = _newer(links, patterns.unasked(through, {"rows": not watched}))
+
+
+def _newer(old: Outcome, new: T) -> Declaration | T:
+    """Mirrors and plans are kept by declaration, so the old one stays if nothing has changed for it."""
+    if isinstance(old, Declaration) and isinstance(new, Declaration) and old.faults == new.faults:
+        return old if old.faults or old.secret_fields == new.secret_fields else new
+    return new
+
+
+def _links(owner: Declaration, field: Any, found: Declarations) -> Outcome | None:
     """The table that Django makes for a many-to-many field goes with its model."""
-    through = field.remote_field.through
-    if isinstance(through, str) or not through._meta.auto_created or isinstance(field.related_model, str):
+    through: Any = field.remote_field.through if isinstance(field, ManyToManyField) else None
+    if through is None or isinstance(through, str) or isinstance(field.related_model, str):
+        return None
+    if not through._meta.auto_created:
         return None
     named = patterns.best_for(through) not in (None, "*", patterns.best_for(owner.model))
     other = found.get((field.related_model._meta.concrete_model, ""))
@@ -84,17 +116,32 @@ def _known() -> Declarations:
     return _declarations() if apps.models_ready else _in_code
 
 
-def find(model: Any) -> Declaration | None:
-    return _known().get((model._meta.concrete_model, ""))
+def find(model: Any, group: str = "") -> Declaration | None:
+    return _known().get((model._meta.concrete_model, group))
 
 
 def everything() -> list[Declaration]:
     return sorted(_known().values(), key=lambda each: each.label)
 
 
-def _labels(declaration: Declaration) -> set[str]:
-    options = declaration.model._meta
-    owner = options.auto_created or declaration.model
+def left_alone(labels: Iterable[str] = ()) -> dict[type[Model], str]:
+    """The models that a pattern matches and that have no mirror, each with a clause that says why.
+
+    Takes labels as `select()` does. The change log's own tables are not listed.
+    """
+    wanted, known = {label.lower() for label in labels}, _known()
+    return {
+        model: str(_by_pattern.get(model, "it was defined after startup"))
+        for model in sorted(apps.get_models(include_auto_created=True), key=lambda each: each._meta.label)
+        if not (model._meta.proxy or model._meta.app_label == "django_redis_index" or (model, "") in known)
+        and patterns.best_for(model)
+        and (not wanted or wanted & _labels(model))
+    }
+
+
+def _labels(model: Any) -> set[str]:
+    options = model._meta
+    owner = options.auto_created or model
     return {options.app_label.lower(), options.label_lower, owner._meta.label_lower}
 
 
@@ -102,28 +149,16 @@ def select(labels: Iterable[str]) -> list[Declaration]:
     """The declarations for `app` and `app.Model` labels; all of them for no label."""
     chosen: list[Declaration] = []
     for label in labels:
-        matches = [each for each in everything() if label.lower() in _labels(each)]
+        matches = [each for each in everything() if label.lower() in _labels(each.model)]
         if not matches:
+            for model, reason in left_alone([label]).items():
+                raise RedisIndexError(
+                    f"No mirrored model matches {label!r}. {model._meta.label} is left alone: {reason}."
+                )
             known = ", ".join(dict.fromkeys(each.model._meta.label for each in everything()))
             raise RedisIndexError(f"No mirrored model matches {label!r}. Mirrored models: {known or 'none'}.")
         chosen += matches
     return list(dict.fromkeys(chosen)) or everything()
-
-
-def cascading_models(model: Any, seen: frozenset[Any] = frozenset()) -> set[Any]:
-    """The models whose deletion changes `model`'s table inside the database (DB_CASCADE and its kin)."""
-    found = set()
-    for field in model._meta.concrete_fields:
-        if field.is_relation and hasattr(field.remote_field.on_delete, "on_delete_sql"):
-            parent = field.related_model
-            if parent not in seen:
-                found |= {parent} | cascading_models(parent, seen | {parent})
-    return found
-
-
-def cascades_into(declaration: Declaration) -> set[Any]:
-    models = [declaration.model, *(field.remote_field.through for field in declaration.many_fields)]
-    return set().union(*map(cascading_models, models))
 
 
 @cache
@@ -134,8 +169,8 @@ def feeds() -> dict[str, list[tuple[Declaration, Source | None]]]:
         if not declaration.faults:
             for source in declaration.sources:
                 found[source.table].append((declaration, source))
-            for model in cascades_into(declaration):
-                found[model._meta.db_table].append((declaration, None))
+            for table in declaration.cascading_tables:
+                found[table].append((declaration, None))
     return dict(found)
 
 
@@ -148,11 +183,35 @@ def watchers() -> dict[str, Declaration]:
 
 
 @cache
+def _models_by_table() -> dict[str, list[type[Model]]]:
+    declarations = watchers().values()
+    models = [*apps.get_models(include_auto_created=True), *(each.model for each in declarations)]
+    models += (parent for each in declarations for parent in each.model._meta.get_parent_list())
+    models += (field.remote_field.through for each in declarations for field in each.many_fields)
+    found = defaultdict(list)
+    for model in dict.fromkeys(models):
+        found[plain_name(model._meta.db_table)].append(model)
+    return found
+
+
+@cache
 def secret_columns(table: str) -> set[str]:
-    """Those of a watched table that no answer in Redis may select or test."""
-    declaration = watchers()[table]
-    links = (each.remote_field.through._meta for each in declaration.many_fields)
-    linked = {
-        f.column for each in links if each.db_table == table for f in each.concrete_fields if may_be_secret(f)
-    }
-    return declaration.secret_columns | linked
+    """The plain names of a watched table's columns that no answer in Redis may select or test.
+
+    Every model on the table has a say, since each may know other columns of it.
+    """
+    chosen = set(map(secrets.place_of, watchers()[table].chosen_fields))
+    found = {column for owner, column in secrets.named if owner == plain_name(table)}
+    for model in _models_by_table()[plain_name(table)]:
+        fields = [each for each in model._meta.concrete_fields if each.model is model]
+        try:
+            fields = [
+                each
+                for each in fields
+                if secrets.is_named(each)
+                or (secrets.place_of(each) not in chosen and secrets.likely_reason(each))
+            ]
+        except Exception as error:  # then all of them count
+            leave_to_sql(model, error)
+        found.update(plain_name(each.column) for each in fields)
+    return found

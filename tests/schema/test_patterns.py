@@ -5,11 +5,9 @@ from django.apps import apps
 from django.contrib.auth.models import User
 from django.contrib.sessions.models import Session
 from django.core import checks
-from django.db import models
 
 from django_redis_index import SortedIndex, check_drift
 from django_redis_index.schema import registry
-from django_redis_index.schema.secrets import may_be_secret
 from tests.apps.press.models import Account, Author, Book, Pass, Publisher, Remark, Shop, Stock
 from tests.apps.store.models import Product
 from tests.support import child
@@ -60,23 +58,6 @@ def test_a_wildcard_leaves_alone_our_tables_and_those_whose_key_is_a_secret(conf
     assert [each for each in checks.run_checks() if each.is_serious()] == []
 
 
-@pytest.mark.parametrize(
-    ("name", "secret"),
-    [
-        *(
-            (name, True)
-            for name in ("token", "api_key", "client_secret", "password_hash", "refresh_token", "key")
-        ),
-        *((name, False) for name in ("title", "keywords", "max_tokens", "monkey", "shipping")),
-    ],
-)
-def test_which_names_are_secrets(name, secret):
-    field = models.CharField()
-    field.set_attributes_from_name(name)
-    field.model = Book
-    assert may_be_secret(field) is secret
-
-
 def test_indexes_follow_the_tables_own(configure):
     configure(MODELS={"press.*": {}, "press.Author": {"indexes": [SortedIndex("age")]}})
     assert indexes(Publisher) == ['UniqueIndex("name")', 'SortedIndex("-rank")']
@@ -97,6 +78,10 @@ def test_indexes_follow_the_tables_own(configure):
         ({"pres.*": None}, "E009", 'Did you mean "press.*"?'),
         ({"press.*": {"indexes": []}}, "E009", "Give other options to one model"),
         ({"press.*": {"defer": ["nothing"]}}, "E009", "those models' field names"),
+        ({"press.*": {"secret": ["nothing"]}}, "E009", "those models' field names"),
+        ({"press.*": {"secret": "title"}}, "E009", "Make it a list"),
+        ({"press.Book": {"secret": "title"}}, "E001", "list of field names"),
+        ({"press.Book": {"secret": ["authors"]}}, "E002", "Its columns are: id, title"),
         ({"press.*": {"rows": 0}}, "E009", "Make it False"),
         ({"django_redis_index.Feed": {}}, "E009", "Remove it"),
         ({"press.Book": {"index": []}}, "E001", "The options are: indexes"),

@@ -9,9 +9,9 @@ from django_redis_index.indexes import KINDS, Index
 from django_redis_index.indexes.kind import Wish
 from django_redis_index.indexes.leaderboards import Board
 from django_redis_index.indexes.predicates import Leaf, Predicate, Term, conjuncts, leaves
+from django_redis_index.schema import credentials
 from django_redis_index.schema.declaration import Addition, Declaration
 from django_redis_index.schema.layout import Layout
-from django_redis_index.schema.secrets import may_be_secret
 
 _BINARY = {
     "postgresql": '"C"',
@@ -22,6 +22,9 @@ _BINARY = {
 
 def add_hint(layout: Layout, *indexes: Index) -> str:
     declaration, names = layout.declaration, list(map(repr, indexes))
+    for field in (declaration.field(name) for index in indexes for name in index._names):
+        if declaration.is_secret(field):
+            return f"No index may hold {field.name!r}, which is a secret."
     return Addition.of(declaration.how_to_add("indexes", *names), declaration.label, *names)
 
 
@@ -88,10 +91,11 @@ def stored(layout: Layout, field: ModelField) -> Column:
 
 def not_stored(layout: Layout, column: Column) -> NoIndex:
     name, declaration = column.field.name, layout.declaration
-    secret = may_be_secret(column.field)
+    named = column.field in declaration.secret_fields
+    why = ", as it is a secret" if named else ", as it looks like a secret"
     if kind_of(column.field) is None:
         hint = ""
-    elif name == "password":
+    elif named or name == "password" or credentials.package_of(column.field):
         hint = "Keep it so. Leave it out with defer() or only(), or let a scope's memory answer."
     elif name in declaration.options.get("defer", ()) and declaration.origin != "wildcard":
         hint = f"Remove it from {declaration.where('defer')}."
@@ -99,12 +103,13 @@ def not_stored(layout: Layout, column: Column) -> NoIndex:
         hint = f'Add "{declaration.label}": {{}} to REDIS_INDEX["MODELS"].'
     else:
         hint = declaration.how_to_add("include", f'"{name}"')
-    return NoIndex(
-        f"{declaration.label}: {name!r} is kept out of Redis{', as it looks like a secret' * secret}.", hint
-    )
+    secret = column.field in declaration.withheld_fields
+    return NoIndex(f"{declaration.label}: {name!r} is kept out of Redis{why * secret}.", hint)
 
 
 def only_watched(declaration: Declaration) -> Unsupported:
+    if declaration.why_watched:
+        return Unsupported(f"{declaration.label} is only watched: {declaration.why_watched}.")
     if declaration.watched and declaration.origin != "wildcard":
         hint = "Remove its option `rows`."
     else:
