@@ -1,12 +1,17 @@
 """The boundary around each model and each read: an error in our own code costs speed, and nothing else."""
 
+from collections.abc import Callable
+from functools import wraps
 from inspect import getargvalues
 from traceback import walk_tb
 from types import FrameType
+from typing import ParamSpec
 
 from django.conf import settings
 
 from django_redis_index._logging import logger
+
+P = ParamSpec("P")
 
 #: The packages whose exception classes our own code can meet. Any other class is the application's.
 _OUR_PACKAGES = frozenset(
@@ -25,14 +30,34 @@ def contain(error: Exception, consequence: str, *, any_class: bool = False) -> N
     With `any_class`, an application's exception counts too. That is for work which Django would not do at
     all, such as asking a field about its column.
     """
+    require_ours(error, any_class=any_class)
+    log_once(error, consequence)
+
+
+def contained(function: Callable[P, object], consequence: str) -> Callable[P, None]:
+    """For work on the side, whose result nobody needs."""
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            function(*args, **kwargs)
+        except Exception as error:
+            contain(error, consequence)
+
+    return call
+
+
+def require_ours(error: Exception, *, any_class: bool = False) -> None:
     ours = any_class or type(error).__module__.partition(".")[0] in _OUR_PACKAGES
     # The package's own tests set this private setting, so that the boundary hides nothing from them.
     if not ours or _is_interruption(error) or getattr(settings, "_REDIS_INDEX_RAISES", False):
         raise error
+
+
+def log_once(error: BaseException, consequence: str) -> None:
     *_, (frame, line) = walk_tb(error.__traceback__)
-    if (place := (consequence, type(error), frame.f_code, line)) not in _logged and len(
-        _logged
-    ) < _MAX_LOGGED:
+    place = (consequence, type(error), frame.f_code, line)
+    if place not in _logged and len(_logged) < _MAX_LOGGED:
         _logged.add(place)
         logger.error("%s The cause is an error that the package did not expect.", consequence, exc_info=error)
 

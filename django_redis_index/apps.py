@@ -14,17 +14,19 @@ class RedisIndexConfig(AppConfig):
 
     def ready(self) -> None:
         from django_redis_index import checks
+        from django_redis_index._boundary import contained
         from django_redis_index._orm.compilers import hook_every_connection
         from django_redis_index._orm.connections import receive_first
-        from django_redis_index.capture import migrating
+        from django_redis_index.capture import inserts, migrating
         from django_redis_index.schema import registry
         from django_redis_index.sync import tally, upkeep
 
         checks.install()
         registry.forget_settings()  # a query may have run before every model was there
-        receive_first(request_finished, upkeep.after_response, None)  # before Django closes the connections
-        request_finished.connect(tally.after_response)
-        hook_every_connection()
+        # First, before Django closes the connections.
+        receive_first(request_finished, contained(upkeep.after_response, "Upkeep was left undone."), None)
+        request_finished.connect(contained(tally.after_response, "Some reads were not counted."), weak=False)
+        hook_every_connection(inserts.run)
         # First: we must see a project's own receiver set the search path or the isolation level.
         receive_first(connection_created, _connected, None)
         for connection in connections.all(initialized_only=True):

@@ -28,6 +28,7 @@ class Settings:
     remembered_bytes: int = 64_000_000
     memory_bytes: int = 32_000_000
     tally: bool = True
+    trusted_backends: list[str] = field(default_factory=list)
 
 
 _DEFAULTS = {each.name.upper(): getattr(Settings(), each.name) for each in fields(Settings)}
@@ -43,6 +44,9 @@ def _fault(name: str, value: object) -> str | None:
         return None if positive else "must be a number of seconds above zero."
     if kind is int:
         return None if type(value) is int and value >= 0 else "must be a whole number, 0 or more."
+    if kind is list:
+        names = isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
+        return None if names else 'must be a list of names, each as it stands in an "ENGINE" of DATABASES.'
     if not isinstance(value, kind):
         return f"must be of type {kind.__name__}, not {type(value).__name__}."
     if name == "CAPTURE" and value not in ("triggers", "signals"):

@@ -90,5 +90,11 @@ class Disabled(Refusal):
     code = "disabled"
 
 
+class Failed(Refusal):
+    """Its `__cause__` is an error in the package's own code."""
+
+    code = "error"
+
+
 def unsupported(what: str, hint: str = "") -> Unsupported:
     return Unsupported(f"Redis does not serve {what}.", hint)

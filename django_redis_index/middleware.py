@@ -8,6 +8,7 @@ from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.db import connections
 from django.http import HttpRequest, HttpResponseBase
 
+from django_redis_index._boundary import contained
 from django_redis_index.query.scopes.blocks import opened
 from django_redis_index.query.scopes.scope import current
 
@@ -50,7 +51,7 @@ class ReadScopeMiddleware:
     def _before_transaction(self, request: HttpRequest, *view: object) -> None:
         if (scope := current.get()) and not scope.acted:
             for alias in self._atomic:
-                scope.versions.catch_up(alias)
+                contained(scope.versions.catch_up, "A request began without its leases.")(alias)
 
     def _rendering(self, request: HttpRequest, response: HttpResponseBase) -> HttpResponseBase:
         """The view's writes, such as a count of visits, are committed. Its template is a scope of its own."""

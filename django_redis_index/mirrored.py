@@ -3,12 +3,11 @@
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from django.apps import apps
-from django.db import models, router
-from django.db.models.signals import class_prepared, post_save
+from django.db import models
+from django.db.models.signals import class_prepared
 
 from django_redis_index._orm.connections import receive_first
 from django_redis_index._orm.instances import supply_objects
-from django_redis_index.capture import inserts
 from django_redis_index.query.queryset import RedisIndexManager, RegisteredManager
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
@@ -22,11 +21,6 @@ class RedisIndexMixin(models.Model):
 
     class Meta:
         abstract = True
-
-    def save_base(self, *args: Any, **kwargs: Any) -> None:
-        using = kwargs.get("using") or router.db_for_write(type(self), instance=self)
-        with inserts.expecting(type(self), using):
-            super().save_base(*args, **kwargs)
 
 
 del RedisIndexMixin.Meta  # or a model without its own would inherit this one, and not its other base's
@@ -49,12 +43,10 @@ def _prepared(sender: Any, **kwargs: Any) -> None:
     if not issubclass(sender, RedisIndexMixin) or sender._meta.swapped:
         return
     supply_objects(sender, RedisIndexManager())
-    if sender._meta.apps is apps:
-        receive_first(post_save, inserts.saved, sender)
-        if not (sender._meta.proxy and registry.find(sender)):
-            declared = getattr(sender, "RedisIndex", object)
-            options = {name: getattr(declared, name) for name in dir(declared) if not name.startswith("_")}
-            registry.add(Declaration(sender, options))
+    if sender._meta.apps is apps and not (sender._meta.proxy and registry.find(sender)):
+        declared = getattr(sender, "RedisIndex", object)
+        options = {name: getattr(declared, name) for name in dir(declared) if not name.startswith("_")}
+        registry.add(Declaration(sender, options))
 
 
 # First, so that a package which wraps each model's manager finds ours.

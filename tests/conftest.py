@@ -8,7 +8,10 @@ from django.db import connections, transaction
 
 from django_redis_index import _boundary, _logging, signals
 from django_redis_index.capture import migrating, writes
+from django_redis_index.database import wrappers
 from django_redis_index.database.connection import Database
+from django_redis_index.database.postgresql_session import PostgreSQLSession
+from django_redis_index.database.session import Session
 from django_redis_index.query.execution import finding
 from django_redis_index.query.scopes import memory, remembering, versions
 from django_redis_index.sync import mirror, tally, trimming, upkeep
@@ -62,7 +65,8 @@ def clean_slate(django_db_setup, django_db_blocker, shared_redis):
     _boundary.forget()
     for each in (upkeep, tally, memory, remembering, versions):
         each.forget()
-    Database._roaming.clear()
+    for seen in (Session.changing, PostgreSQLSession.changed, wrappers.rewriting):
+        seen.clear()
     writes._transacting.set(())  # a connection that a test closed in a transaction would still count
 
 

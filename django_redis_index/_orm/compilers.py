@@ -18,7 +18,7 @@ from django.db.models import Model, QuerySet
 from django.db.models.sql import Query
 from django.db.models.sql.constants import MULTI, SINGLE
 
-from django_redis_index._orm import reading
+from django_redis_index._orm import inserting, misses, reading, stock
 from django_redis_index._orm.shapes import Hop, Loading, Request
 from django_redis_index._orm.sql_queries import may_be_empty
 from django_redis_index.columns.codecs import ModelField
@@ -73,6 +73,8 @@ def _part(
     link, hop = info.get("field"), None
     if link and not (link.concrete and link.db_constraint):
         raise unsupported(f"select_related({link.name!r}), whose row may be missing")
+    if link and not stock.joins_as_usual(link):
+        raise unsupported(f"select_related({link.name!r}), whose join has a condition of its own")
     if link:
         hop = Hop(link.target_field, link, False) if info["reverse"] else Hop(link, link.target_field, False)
     entries = {select[at][0].target: select[at] for at in info["select_fields"]}
@@ -111,10 +113,16 @@ class Statement:
         self._compiler, self.single, self._execute = compiler, single, execute
         self.query: Query = compiler.query
         self.using: str = compiler.connection.alias
+        self._compiled: object = None
+        self.failure: Exception | None = None  # what Django's own execution has raised
 
-    def request(self, any_order: bool) -> Request:
+    def request(self, any_order: bool = False, *, plain: bool = False) -> Request:
+        """`plain`: nobody has asked for Redis, so ties are for the database to break."""
+        if not stock.compiles_as_usual(type(self._compiler)):
+            raise unsupported("a query that another package compiles")
+        query = self.query
         request = (
-            reading.single_request(self.query) if self.single else reading.rows_request(self.query, any_order)
+            reading.single_request(query) if self.single else reading.rows_request(query, any_order, plain)
         )
         if request.shape.loading.related:
             selected(request.shape.model, request.shape.loading, self.using)
@@ -131,14 +139,17 @@ class Statement:
             return True
         return False
 
+    def lacks_a_target(self, rows: Rows) -> bool:
+        """Whether these rows lack one that the query names by a key, and that a foreign key may point to."""
+        return not self.single and misses.lacks_a_target(self.query, len(rows))
+
     def replace(self, query: Query) -> None:
         self.query = self._compiler.query = query
 
     def compiled(self) -> tuple[str, Sequence[object]]:
         """The SQL and its parameters. Raises EmptyResultSet if no row can match."""
-        found: tuple[str, Sequence[object]] = self._compiler.as_sql()
-        self._compiler.compiled = found
-        return found
+        self._compiled = found = self._compiler.as_sql()
+        return found  # type: ignore[no-any-return]
 
     def text(self) -> str:
         """For people to read."""
@@ -161,11 +172,19 @@ class Statement:
         return Selection(compiler.select, compiler.klass_info, compiler.annotation_col_map)
 
     def by_sql(self) -> object:
-        return self._execute()
+        if self._compiled:  # on the instance, so that no subclass adds its part a second time
+            self._compiler.as_sql = lambda *args, **kwargs: self._compiled
+        try:
+            return self._execute()
+        except Exception as error:
+            self.failure = error
+            raise
+        finally:
+            vars(self._compiler).pop("as_sql", None)
 
     def rows_by_sql(self) -> list[tuple[object, ...]]:
         """As the driver gives them."""
-        result: Any = self._execute()
+        result: Any = self.by_sql()
         return [
             tuple(row) for chunk in ([[result] if result else []] if self.single else result) for row in chunk
         ]
@@ -238,7 +257,7 @@ def statement_of(plain: Any, counting: bool) -> Statement:
 @cache
 def _subclass(base: Any) -> type:
     class Compiler(base):
-        loaded, compiled = False, None
+        loaded = False
 
         def execute_sql(self, result_type: str = MULTI, *args: Any, **kwargs: object) -> object:
             offer, answer = _offer.get(), standing.get()
@@ -252,10 +271,6 @@ def _subclass(base: Any) -> type:
             chunked = bool(args[0] if args else kwargs.get("chunked_fetch"))
             return answer(Statement(self, result_type == SINGLE, execute, chunked))
 
-        def as_sql(self, *args: object, **kwargs: object) -> object:
-            compiled, self.compiled = self.compiled, None
-            return compiled or super().as_sql(*args, **kwargs)
-
         def get_converters(self, expressions: object) -> object:
             return {} if self.loaded else super().get_converters(expressions)
 
@@ -263,12 +278,14 @@ def _subclass(base: Any) -> type:
     return Compiler
 
 
-def hook(connection: BaseDatabaseWrapper) -> BaseDatabaseWrapper:
+def hook(connection: BaseDatabaseWrapper, run_insert: inserting.Runner) -> BaseDatabaseWrapper:
     ops: Any = connection.ops
     if getattr(ops.compiler, "__module__", None) != __name__:
         usual = ops.compiler
 
         def compiler(name: str) -> object:
+            if name in ("SQLInsertCompiler", "SQLUpdateCompiler"):
+                return inserting.subclass(usual(name), name, run_insert)
             # Only while there is an offer, so that every other read has the backend's own class.
             offered = (_offer.get() or standing.get()) and name in ("SQLCompiler", "SQLAggregateCompiler")
             return _subclass(usual(name)) if offered else usual(name)
@@ -277,10 +294,10 @@ def hook(connection: BaseDatabaseWrapper) -> BaseDatabaseWrapper:
     return connection
 
 
-def hook_every_connection() -> None:
+def hook_every_connection(run_insert: inserting.Runner) -> None:
     """`connection_created` comes too late: an async request's first read opens none."""
     handler: Any = connections
     create = handler.create_connection
-    handler.create_connection = lambda alias: hook(create(alias))
+    handler.create_connection = lambda alias: hook(create(alias), run_insert)
     for connection in connections.all(initialized_only=True):
-        hook(connection)
+        hook(connection, run_insert)

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any
+from weakref import ReferenceType
 
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.signals import connection_created
 from django.dispatch import Signal
 
 Wrapper = Callable[..., Any]
@@ -67,3 +69,14 @@ def receive_first(signal: Signal, receiver: Callable[..., Any], sender: type | N
     with signal.lock:
         if len(signal.receivers) > before:
             signal.receivers.insert(0, signal.receivers.pop())
+
+
+def has_foreign_receivers() -> bool:
+    """Whether code other than Django's and ours is told of each new connection."""
+    for _, receiver, *_ in connection_created.receivers:
+        function = receiver() if isinstance(receiver, ReferenceType) else receiver
+        if function and not getattr(function, "__module__", "").startswith(
+            ("django.", "django_redis_index.")
+        ):
+            return True
+    return False

@@ -30,6 +30,7 @@ from django_redis_index._orm.shapes import (
 from django_redis_index.columns.codecs import ModelField, kind_of, overrides, value_field
 
 _REFUSED = object()
+_DEEPEST = 8  # of Q objects within each other
 _Accept = Callable[[Any], object]  # a value as Django would prepare it, or _REFUSED
 #: Filter keys, their values, the order (None: the model's), the slice, and the names of `values()`.
 #: Plain, as it stays in pickles.
@@ -110,7 +111,8 @@ class LazyQuery(_Plain):
 
     def add_q(self, q: Q, *args: bool, **kwargs: bool) -> None:
         calls = self._redis_index_calls
-        if calls and not (args or kwargs) and (more := _tests(self.model, q)):
+        more = calls and not (args or kwargs) and _tests(self.model, q)
+        if calls and more and len(calls[0] + more[0]) <= shapes.LARGE:
             _state(self)[_CALLS] = (calls[0] + more[0], calls[1] + more[1], *calls[2:])
         else:
             LazyQuery.built(self).add_q(q, *args, **kwargs)
@@ -132,7 +134,7 @@ class LazyQuery(_Plain):
 
     def set_limits(self, low: int | None = None, high: int | None = None) -> None:
         calls = self._redis_index_calls
-        if calls and calls[4] is None and high is not None and (low or 0) < high:
+        if calls and calls[4] is None and high is not None and (low or 0) < high < 2**31:
             _state(self)[_CALLS] = (*calls[:3], low or 0, high, calls[5])
         else:
             LazyQuery.built(self).set_limits(low, high)
@@ -203,13 +205,15 @@ def _columns(model: type[Model], names: tuple[str, ...]) -> tuple[Reach, ...] | 
     return tuple(map(Reach, fields)) if names and len(set(fields)) == len(names) else None
 
 
-def _tests(model: type[Model], q: Q) -> tuple[tuple[str, ...], tuple[object, ...]] | None:
-    if type(q) is not Q or q.negated or (q.connector != Q.AND and len(q.children) > 1):
+def _tests(model: type[Model], q: Q, depth: int = 0) -> tuple[tuple[str, ...], tuple[object, ...]] | None:
+    if type(q) is not Q or q.negated or (q.connector != Q.AND and len(q.children) > 1) or depth > _DEEPEST:
         return None
-    return _tests_of(model, q.children)
+    return _tests_of(model, q.children, depth + 1)
 
 
-def _tests_of(model: type[Model], children: list[Any]) -> tuple[tuple[str, ...], tuple[object, ...]] | None:
+def _tests_of(
+    model: type[Model], children: list[Any], depth: int = 0
+) -> tuple[tuple[str, ...], tuple[object, ...]] | None:
     keys: tuple[str, ...] = ()
     values: tuple[object, ...] = ()
     for child in children:
@@ -218,7 +222,7 @@ def _tests_of(model: type[Model], children: list[Any]) -> tuple[tuple[str, ...],
             if argument is None or (value := argument[2](child[1])) is _REFUSED:
                 return None
             keys, values = (*keys, child[0]), (*values, value)
-        elif more := _tests(model, child):
+        elif more := _tests(model, child, depth):
             keys, values = keys + more[0], values + more[1]
         else:
             return None

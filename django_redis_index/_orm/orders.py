@@ -8,6 +8,7 @@ from django.db.models import F, OrderBy
 from django.db.models.sql import Query
 
 from django_redis_index._orm.shapes import Hop, Path, Sort
+from django_redis_index._orm.stock import joins_as_usual, require_stock
 from django_redis_index.exceptions import unsupported
 
 _DEEPEST = 8  # a model's order may lead back to itself
@@ -45,6 +46,7 @@ def _sorts(query: Query, term: object, flip: bool) -> Iterator[Sort]:
         by: Any = term.asc() if type(term) is F else term
         if type(by) is not OrderBy or type(by.expression) is not F:
             raise unsupported("ordering by an expression")
+        require_stock(by, "expression", "descending", "nulls_first", "nulls_last")
         name, descending = vars(by.expression)["name"], by.descending
         nulls = (bool(by.nulls_first) != flip) if by.nulls_first or by.nulls_last else None
     if name in query.annotations:
@@ -71,7 +73,7 @@ def _columns(model: Any, name: str, how: Sort, expands: bool, path: Path = ()) -
     else:
         further = (*path, Hop(field, field.target_field, False))
         for term in [rest] if rest else field.related_model._meta.ordering:
-            if not (isinstance(term, str) and further[-1].certain):
+            if not (isinstance(term, str) and further[-1].certain and joins_as_usual(field)):
                 raise unsupported(f"ordering by {name!r}")
             turned = how._replace(descending=how.descending != term.startswith("-"))
             yield from _columns(field.related_model, term.removeprefix("-"), turned, expands, further)

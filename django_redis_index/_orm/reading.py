@@ -47,19 +47,20 @@ from django_redis_index._orm.shapes import (
     is_page,
     tests,
 )
-from django_redis_index._orm.sql_queries import may_be_empty
-from django_redis_index.columns.codecs import ModelField
+from django_redis_index._orm.sql_queries import all_of, may_be_empty
+from django_redis_index._orm.stock import changed_attributes, compiles_as_usual, joins_as_usual, require_stock
+from django_redis_index.columns.codecs import ModelField, value_field
 from django_redis_index.columns.earth import Kilometres
-from django_redis_index.exceptions import unsupported
+from django_redis_index.exceptions import PastLimit, unsupported
 
-#: What a `Query` may hold. We read these, refuse them, or have no need of them. Others may change its rows.
+#: We read or refuse these attributes of a `Query`, or have no need of them. Others must be at their default.
 KNOWN_STATE = frozenset(
     """
     _annotation_select_cache _extra_select_cache _filtered_relations alias_cols alias_map alias_prefix
     alias_refcount annotation_select_mask annotations base_table combinator combinator_all combined_queries
-    compiler contains_subquery default_cols default_ordering deferred_loading distinct distinct_fields
-    empty_result_set_value explain_info external_aliases extra extra_order_by extra_select_mask extra_tables
-    filter_is_sticky group_by high_mark low_mark max_depth model order_by select select_for_no_key_update
+    contains_subquery default_cols default_ordering deferred_loading distinct distinct_fields
+    explain_info external_aliases extra extra_order_by extra_select_mask extra_tables
+    filter_is_sticky group_by high_mark low_mark model order_by select select_for_no_key_update
     select_for_update select_for_update_nowait select_for_update_of select_for_update_skip_locked
     select_related selected standard_ordering subq_aliases subquery table_map used_aliases values_select where
     _lookup_joins _redis_index_calls contains_aggregate contains_column_references contains_over_clause
@@ -78,14 +79,27 @@ _LOOKUPS = {
     }.items()
     for name in names.split()
 }
+_TUPLE_LOOKUPS = (tuple_lookups.TupleExact, tuple_lookups.TupleIn)
 _EQUALS = (lookups.Exact, lookups.IntegerFieldExact, related_lookups.RelatedExact)
 _TRANSFORMS = {TruncDate: "date", ExtractYear: "year"}
 _FUNCTIONS = {Count: "Count", Min: "Min", Max: "Max", Sum: "Sum"}
+_OF_JOINS = (
+    "table_name",
+    "parent_alias",
+    "table_alias",
+    "join_type",
+    "join_field",
+    "join_fields",
+    "join_cols",
+    "nullable",
+)
+_DEEPEST = 50  # conditions within conditions
+_PAST_ANY_ROW = 2**62  # the databases refuse an offset or a limit of 2**63
 _EXTRA_COLUMN = re.compile(r"""["`]([^"`]+)["`]\.["`]([^"`]+)["`]""")
 
 
 def is_standard_lookup(lookup_class: type | None) -> bool:
-    return lookup_class in _LOOKUPS
+    return lookup_class is not None and lookup_class in _LOOKUPS and compiles_as_usual(lookup_class)
 
 
 def is_plain_column(field: ModelField) -> bool:
@@ -98,11 +112,18 @@ def conditions_of(query: Query) -> Junction:
     return cast(Junction, filled(reader.where(), reader.values))
 
 
-def rows_request(query: Query, any_order: bool) -> Request:
+def rows_request(query: Query, any_order: bool, plain: bool = False) -> Request:
     reader = _Reader(query)
-    conditions, copies = reader.conditions(query.annotations), reader.copied_columns()
-    known = conditions | copies
-    grouping = reader.grouping({name: each for name, each in query.annotations.items() if name not in known})
+    # An annotation that nothing uses is not read. A join that it has made is then found to be unread.
+    used = {*query.annotation_select, *(each for each in ordering(query)[:1] if isinstance(each, str))}
+    conditions = reader.conditions({name: each for name, each in query.annotations.items() if name in used})
+    known = conditions | reader.copied_columns()
+    others = {
+        name: each
+        for name, each in query.annotations.items()
+        if name not in known and (name in used or query.group_by is not None or not _adds_no_row(each))
+    }
+    grouping = reader.grouping(others)
     columns, order = reader.columns(conditions), order_of(query)
     named = {} if columns else reader.extra() | {n: known[n] for n in query.annotation_select}
     if grouping and conditions:
@@ -123,6 +144,7 @@ def rows_request(query: Query, any_order: bool) -> Request:
         grouping,
         annotations=tuple(named.items()),
         nearest=nearest if isinstance(nearest, Distance) and not any_order else None,
+        sql_ties=plain and query.is_sliced,
     )
     if not grouping and any(term.field is None for term in order):
         raise unsupported("ordering by an annotation")
@@ -142,8 +164,9 @@ def single_request(outer: Any) -> Request:
         for name, each in query.annotations.items()
         if not ((query is outer and name in outer.annotation_select) or name.startswith("__col"))
     }
-    if not (query.distinct and query.select) and query.group_by is None:
-        own = {name: each for name, each in own.items() if type(each) not in (Exists, Kilometres)}
+    if query.group_by is None:
+        telling = query.annotation_select if query.distinct and not query.default_cols else ()
+        own = {name: each for name, each in own.items() if name in telling or not _adds_no_row(each)}
     grouping = reader.grouping(own)
     aggregates = () if exists else tuple(map(reader.aggregate, asked))
     counting = exists or aggregates == (("Count", None),)
@@ -178,6 +201,13 @@ def ranking_request(query: Query, grouping: Grouping) -> Request:
     )
 
 
+def _adds_no_row(annotation: Any) -> bool:
+    if type(annotation) is ExpressionWrapper:
+        annotation = annotation.expression
+    known = type(annotation) in (Exists, NegatedExpression, WhereNode, Kilometres)
+    return known and not annotation.contains_aggregate
+
+
 def _paths(related: dict[str, Any]) -> Iterator[str]:
     for name, deeper in related.items():
         yield from [f"{name}__{rest}" for rest in _paths(deeper)] or [name]
@@ -196,10 +226,11 @@ def _is_value(value: Any) -> bool:
 
 
 class _Reader:
-    def __init__(self, query: Any, values: list[object] | None = None) -> None:
+    def __init__(self, query: Any, values: list[object] | None = None, depth: int = 0) -> None:
         kind: object = query.__class__
-        if kind is not Query or not vars(query).keys() <= KNOWN_STATE:
-            unknown = ", ".join([query.__class__.__name__, *sorted(vars(query).keys() - KNOWN_STATE)])
+        odd = not vars(query).keys() <= KNOWN_STATE and changed_attributes(query, KNOWN_STATE)
+        if kind is not Query or odd:
+            unknown = ", ".join([query.__class__.__name__, *sorted(odd or ())])
             raise unsupported(f"a query that another package has changed ({unknown})")
         for present, what in (
             (query.combinator, "union(), intersection() or difference()"),
@@ -208,6 +239,7 @@ class _Reader:
             (query.distinct_fields, "distinct() on fields"),
             (query._filtered_relations, "FilteredRelation"),
             (query.explain_info, "explain()"),
+            (max(query.low_mark, query.high_mark or 0) >= _PAST_ANY_ROW, "a slice that ends so late"),
         ):
             if present:
                 raise unsupported(what)
@@ -215,6 +247,7 @@ class _Reader:
         self.model: type[Model] = query.model
         self.values = [] if values is None else values
         self.paths: dict[str, Path] = {}
+        self.depth = depth
 
     def path(self, alias: str) -> Path:
         if alias not in self.paths:
@@ -226,7 +259,8 @@ class _Reader:
 
     def _joined(self, join: Any) -> Path:
         link, before = join.join_field, self.path(join.parent_alias)
-        if link.concrete and link.remote_field.parent_link:
+        require_stock(join, *_OF_JOINS)
+        if link.concrete and link.remote_field.parent_link and joins_as_usual(link):
             return before
         (near, far), *further = join.join_fields
         if further or far.model._meta.db_table != join.table_name or not (near.concrete and far.concrete):
@@ -249,7 +283,11 @@ class _Reader:
         raise unsupported(f"a join through {join.join_field.name!r}")
 
     def reach(self, column: Any) -> Reach:
-        return Reach(column.target, self.path(column.alias))
+        require_stock(column, "alias", "target")
+        given, own = column.output_field, column.target
+        if given is not own and type(value_field(given)) is not type(value_field(own)):
+            raise unsupported(f"{own.name!r} as a value of another type")
+        return Reach(own, self.path(column.alias))
 
     def where(self, node: Any = None) -> Junction:
         """Read last: a join that nothing has read by then can still repeat rows or drop them."""
@@ -269,7 +307,12 @@ class _Reader:
     def junction(self, node: Any) -> Junction:
         if node.connector not in (AND, OR):
             raise unsupported(f"conditions joined by {node.connector}")
-        children = tuple(self.condition(child) for child in node.children)
+        if self.depth >= _DEEPEST:
+            raise PastLimit(f"Conditions are nested more than {_DEEPEST} deep.")
+        require_stock(node, "children", "connector", "negated")
+        self.depth += 1
+        children = tuple([self.condition(child) for child in node.children])
+        self.depth -= 1
         return Junction(children, node.connector == OR and bool(children), node.negated and bool(children))
 
     def condition(self, node: Any) -> Condition:
@@ -278,13 +321,18 @@ class _Reader:
             return self.junction(node)
         if kind is NothingNode:
             return Junction((), any=True)
-        if kind is Exists:
-            return self.exists(node.query)
-        if kind is NegatedExpression:
+        if kind in (Exists, NegatedExpression):
+            require_stock(node, "query", "expression")
+            if type(node.output_field) is not BooleanField:
+                raise unsupported("a condition as a value of another type")
+            if kind is Exists:
+                return self.exists(node.query)
             return Junction((self.condition(node.expression),), negated=True)
+        if kind in _LOOKUPS or kind in _TUPLE_LOOKUPS:
+            require_stock(node, "lhs", "rhs")
         if kind is lookups.Exact and type(node.lhs) in (Exists, NegatedExpression) and type(node.rhs) is bool:
             return self.condition(node.lhs if node.rhs else NegatedExpression(node.lhs))
-        if kind in (tuple_lookups.TupleExact, tuple_lookups.TupleIn):
+        if kind in _TUPLE_LOOKUPS:
             return self.composite(node)
         if kind not in _LOOKUPS:
             name = getattr(node, "lookup_name", None)
@@ -296,11 +344,12 @@ class _Reader:
             return Comparison(latitude, "within", self.position((node.lhs.centre, node.rhs)), longitude.name)
         column, transform = node.lhs, _TRANSFORMS.get(type(node.lhs), "")
         if transform and column.tzinfo is None:
+            require_stock(column, "source_expressions")
             column = column.lhs
         if type(column) is not Col:
             raise unsupported(f"a condition on {type(column).__name__}()")
-        value = self.position(node.rhs)
-        return Comparison(column.target, node.lookup_name, value, transform, self.path(column.alias))
+        field, path = self.reach(column)
+        return Comparison(field, node.lookup_name, self.position(node.rhs), transform, path)
 
     def distance(self, expression: Kilometres) -> Distance:
         latitude, longitude = map(self.reach, expression.get_source_expressions())
@@ -314,6 +363,9 @@ class _Reader:
         if not plain or self.path(node.lhs.alias) or any(None in key for key in keys):
             raise unsupported("this comparison of a composite key")
         targets = node.lhs.targets
+        if len(targets) == 1:  # as a prefetch by a foreign key spells it
+            values = [targets[0].get_prep_value(value) for (value,) in keys]
+            return Junction((Comparison(targets[0], "in", self.position(values)),))
         rows = (
             tuple(
                 Comparison(f, "exact", self.position(f.get_prep_value(v)))
@@ -329,7 +381,7 @@ class _Reader:
             raise unsupported("a subquery that is sliced or grouped")
         if vars(query).get("_db"):
             raise unsupported("a subquery that names its database")
-        return _Reader(query, self.values)
+        return _Reader(query, self.values, self.depth)
 
     def subquery(
         self, inner: "_Reader", where: object, outer: object, column: object, listed: bool
@@ -344,16 +396,19 @@ class _Reader:
 
     def exists(self, query: Query) -> Subquery:
         """One equality must tie it to the outer row, and nothing else may."""
-        inner, parts = self.inside(query), list(_all_of(query.where))
+        inner, parts = self.inside(query), list(all_of(query.where))
         for test in parts:
             columns = type(test) in _EQUALS and type(test.lhs) is type(test.rhs) is Col
             if columns and test.rhs.alias not in query.alias_map:
+                require_stock(test, "lhs", "rhs")
                 rest = WhereNode([each for each in parts if each is not test])
                 return self.subquery(inner, rest, test.rhs, test.lhs, False)
         raise unsupported("Exists() that is not tied to the outer row by one equality")
 
     def listed(self, test: Any) -> Subquery:
-        query = test.rhs.query if type(test.rhs) is SubqueryExpression else test.rhs
+        if type(query := test.rhs) is SubqueryExpression:
+            require_stock(query, "query")
+            query = query.query
         if test.lookup_name != "in" or not isinstance(query, Query) or type(test.lhs) is not Col:
             raise unsupported("a comparison with an expression or a subquery")
         if query.is_sliced or query.annotation_select or [type(each) for each in query.select] != [Col]:
@@ -365,6 +420,7 @@ class _Reader:
         found: dict[str, Junction | Distance] = {}
         for name, each in annotations.items():
             if type(each) is ExpressionWrapper and type(each.output_field) is BooleanField:
+                require_stock(each, "expression")
                 each = each.expression
             if type(each) in (Exists, NegatedExpression, WhereNode):
                 found[name] = whole = Junction((self.condition(each),))
@@ -411,11 +467,12 @@ class _Reader:
         if grouped and tuple(query.select) in ((), query.group_by) and not query.default_cols:
             (total,), (column,) = annotations.values(), query.group_by
             source = _source(total) if type(total) in (Count, Sum) else None
-            if source is not None and type(column) is Col:
+            if source is not None and type(column) is Col and _keeps_its_type(total, source):
+                self.reach(column)
                 own = type(source) is Col and not self.path(source.alias) and not source.target.null
                 if type(total) is Count and (type(source) is Star or (own and source.target.primary_key)):
                     return Grouping(column.target, self.path(column.alias), None)
-                if own and (type(total) is Count or total.output_field is source.output_field):
+                if own:
                     return Grouping(
                         column.target, self.path(column.alias), source.target, type(total) is Count
                     )
@@ -424,9 +481,9 @@ class _Reader:
     def aggregate(self, function: Any) -> tuple[str, Reach | None]:
         source: Any = _source(function) if type(function) in _FUNCTIONS else None
         source = source.get_source_expressions()[0] if type(source) is Ref else source
-        if type(function) is Count and type(source) is Star:
+        if type(function) is Count and type(source) is Star and _keeps_its_type(function, source):
             return "Count", None
-        if type(source) is not Col or function.output_field not in (Count.output_field, source.output_field):
+        if type(source) is not Col or not _keeps_its_type(function, source):
             raise unsupported("aggregates other than a plain Min, Max, Sum or Count of a column")
         return _FUNCTIONS[type(function)], self.reach(source)
 
@@ -451,14 +508,6 @@ class _Reader:
         return tuple([found[name] for name in query.selected or found])
 
 
-def _all_of(node: object) -> Iterator[Any]:
-    if type(node) is WhereNode and node.connector == AND and not node.negated:
-        for child in node.children:
-            yield from _all_of(child)
-    else:
-        yield node
-
-
 def _by_column(model: type[Model], column: str) -> ModelField:
     for field in model._meta.local_concrete_fields:
         if field.column == column:
@@ -467,6 +516,10 @@ def _by_column(model: type[Model], column: str) -> ModelField:
 
 
 def _source(function: Any) -> Any:
-    """What an aggregate is taken of. None if it has a filter, a default or `distinct`."""
-    plain = function.filter is None and function.default is None and not function.distinct
+    """What an aggregate is taken of. None if it has a filter, a default, a template or anything else."""
+    plain = compiles_as_usual(type(function)) and not changed_attributes(function, ["source_expressions"])
     return function.get_source_expressions()[0] if plain else None
+
+
+def _keeps_its_type(function: Any, source: Any) -> bool:
+    return function.output_field is (Count.output_field if type(function) is Count else source.output_field)

@@ -9,6 +9,8 @@ from django_redis_index.columns.codecs import ModelField
 
 #: A slice that ends here or before is a page.
 PAGE_ROWS = 1000
+#: The conditions that a shape may have before it counts as large.
+LARGE = 24
 
 
 class Hop(NamedTuple):
@@ -125,6 +127,7 @@ class Shape(NamedTuple):
     #: What instances get besides their fields. A column here is one that nothing converts.
     annotations: tuple[tuple[str, Reach | Junction | Distance], ...] = ()
     nearest: Distance | None = None  # what it is ordered by
+    sql_ties: bool = False  # it is sliced, and which of some tied rows come first is the database's choice
 
 
 class Request(NamedTuple):
@@ -132,6 +135,11 @@ class Request(NamedTuple):
     values: Sequence[object]
     start: int = 0
     stop: int | None = None
+
+    @property
+    def is_large(self) -> bool:
+        """Nothing is kept about such a shape. A visitor's search can make any number of them."""
+        return len(self.values) > LARGE
 
 
 def is_page(start: int, stop: int | None) -> bool:

@@ -1,13 +1,13 @@
 """Querysets on their way to SQL: the order of their ties, their grouping, and their text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import QuerySet
 from django.db.models.expressions import Col
 from django.db.models.sql import Query
-from django.db.models.sql.where import NothingNode
+from django.db.models.sql.where import AND, NothingNode, WhereNode
 
 from django_redis_index._orm.orders import ordering
 from django_redis_index.columns.codecs import ModelField
@@ -59,12 +59,29 @@ def merges_rows(query: Query) -> bool:
     return not query.default_cols and (query.distinct or query.group_by is not None)
 
 
-def may_be_empty(node: Any) -> bool:
+def all_of(node: object) -> Iterator[Any]:
+    """The parts of a condition that must all hold."""
+    waiting = [node]
+    while waiting:
+        part = waiting.pop()
+        if type(part) is WhereNode and part.connector == AND and not part.negated:
+            waiting += reversed(part.children)
+        else:
+            yield part
+
+
+def may_be_empty(node: object) -> bool:
     """Whether a condition has a part that Django may find to match no row, without asking the database."""
-    if children := getattr(node, "children", None):
-        return any(map(may_be_empty, children))
-    if getattr(node, "lookup_name", "") != "in":
-        return type(node) is NothingNode
-    if isinstance(node.rhs, Query):
-        return may_be_empty(node.rhs.where)
-    return isinstance(node.rhs, list | tuple) and all(each is None for each in node.rhs)
+    waiting: list[Any] = [node]
+    while waiting:
+        part = waiting.pop()
+        if children := getattr(part, "children", None):
+            waiting += children
+        elif getattr(part, "lookup_name", "") != "in":
+            if type(part) is NothingNode:
+                return True
+        elif isinstance(part.rhs, Query):
+            waiting.append(part.rhs.where)
+        elif isinstance(part.rhs, list | tuple) and all(each is None for each in part.rhs):
+            return True
+    return False

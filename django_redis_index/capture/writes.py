@@ -1,8 +1,7 @@
 """One connection's writes to mirrored tables, from the statement to the commit."""
 
 import os
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
 from secrets import token_hex
@@ -13,6 +12,7 @@ from django.db import Error
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_redis_index import conf
+from django_redis_index._boundary import contain, contained
 from django_redis_index._orm import connections as orm
 from django_redis_index.capture import delivery, statements
 from django_redis_index.capture.selects import Effect, effect_of
@@ -20,11 +20,13 @@ from django_redis_index.capture.statements import Statement, plain_table
 from django_redis_index.capture.targets import Target, Written, concerns_mirrors, parse_pks, targets_of
 from django_redis_index.capture.untriggered import record, run_logged
 from django_redis_index.database.vendors import database_of
+from django_redis_index.schema.declaration import Source
 from django_redis_index.sync import trimming
-from django_redis_index.sync.mirror import Mirror
+from django_redis_index.sync.mirror import Mirror, located_on
 
 MAX_PENDING = 100  # rows per mirror and transaction; past that, voiding the lease is cheaper
 HOLD_SECONDS = 10.0
+_GIVEN = "redis_index_sql"  # in a statement's context: its text before other wrappers saw it
 
 #: The connections that began a transaction in this context. Async code has connections of its own,
 #: yet its SQL may run on one of these.
@@ -34,12 +36,28 @@ listener: ContextVar[Callable[[Effect], None] | None] = ContextVar("listener", d
 
 
 class Expectation:
-    """The inserts of one `save()` or `bulk_create()`, which will name their pks afterwards."""
+    """A statement of Django's that will name its pks afterwards, and the mirrors that wait for those."""
 
-    def __init__(self, tables: Iterable[str]) -> None:
-        self.tables = set(tables)
-        self.inserts: Counter[str] = Counter()
-        self.mirrors: set[Mirror] = set()
+    def __init__(self, table: str) -> None:
+        self.table = table
+        self.mirrors: dict[Mirror, Source | None] = {}
+
+
+class _Attempt:
+    """The application's statement. It must run once, whatever becomes of our work around it."""
+
+    def __init__(self, execute: Callable[[], object]) -> None:
+        self._execute = execute
+        self.results: list[object] = []
+        self.failure: Exception | None = None
+
+    def __call__(self) -> object:
+        try:
+            self.results.append(self._execute())
+        except Exception as error:
+            self.failure = error
+            raise
+        return self.results[-1]
 
 
 class Writes:
@@ -53,7 +71,6 @@ class Writes:
         self.expectation: Expectation | None = None
         self.log_unavailable = False  # a migration is changing the log's own tables
         self.log_is_new = False  # the `migrate` that is running creates them
-        self._given = ""  # the statement as it was before other wrappers saw it
         self._hooked = False
         self._holds: dict[Mirror, float] = {}
         self._token = token_hex(8)
@@ -68,37 +85,63 @@ class Writes:
         if not self.connection.autocommit and self not in _transacting.get():
             _transacting.set((*(each for each in _transacting.get() if each.database.in_transaction()), self))
         text = sql if isinstance(sql, str) else _text_of(sql, context["cursor"].cursor)
-        self._given = text
+        context[_GIVEN] = text
         tell = listener.get()
-        if (tell or not self.connection.autocommit) and (effect := effect_of(text)):
+        if effect := effect_of(text):
             if tell:
                 tell(effect)
             if not self.connection.autocommit and not orm.in_test_case(self.connection):
                 self._join_transaction()
         # Every statement of the project passes here, so those that do not concern us leave at once.
-        if ";" not in text:
-            if text.startswith("SELECT") and "set_config" not in text and "SET_CONFIG" not in text:
-                return execute(sql, params, many, context)
-            if (table := plain_table(text[:200])) and not concerns_mirrors(self.database, table):
-                if self.database.in_transaction() and not orm.in_test_case(self.connection):
-                    self._join_transaction()
-                return execute(sql, params, many, context)
-        statement = statements.parse(text)
-        run = partial(self.database.write, partial(execute, sql, params, many, context))
+        if text.startswith("SELECT") and effect != "unknown" and "set_config" not in text.lower():
+            return execute(sql, params, many, context)
+        attempt = _Attempt(partial(execute, sql, params, many, context))
+        try:
+            return self._follow(text, None if many else params or (), context["cursor"].cursor, attempt)
+        except Exception as error:
+            # Without triggers, a write that we do not log would be missed for good.
+            if error is attempt.failure or isinstance(error, Error) or conf.settings().capture == "signals":
+                raise
+            contain(error, "A write could not be followed, so the mirrors must catch up.")
+        result = attempt.results[0] if attempt.results else attempt()
+        contained(self._void_all, "A write shows only within MAX_LAG.")()
+        return result
+
+    def _follow(self, text: str, params: object, cursor: Any, attempt: _Attempt) -> object:
+        table = "" if ";" in text else plain_table(text[:200])
+        if table and not concerns_mirrors(self.database, table):
+            if self.database.in_transaction() and not orm.in_test_case(self.connection):
+                self._join_transaction()
+            return attempt()
+        reads = text.startswith("SELECT") and ";" not in text
+        statement, run = None if reads else statements.parse(text), partial(self.database.write, attempt)
         if statement and not orm.in_test_case(self.connection) and not self.connection.needs_rollback:
-            return self._write(statement, text, None if many else params or (), context["cursor"].cursor, run)
+            return self._write(statement, text, params, cursor, run)
         try:
             return run()
         finally:
-            self.database.observe(text)
+            self._observe(text, params)
             if self.wrote and not self._hooked:
                 self.settle()  # it may have been a raw COMMIT
 
-    def sent(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: object) -> object:
+    def _void_all(self) -> None:
+        if self.database.in_transaction():
+            self._join_transaction()
+        for mirror in located_on(self.connection.alias):
+            self.note(mirror, None)
+        self.settle()
+
+    def sent(self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any) -> object:
         """The innermost wrapper. It sees what other wrappers have made of a statement."""
-        if isinstance(sql, str) and sql != self._given:
-            self.database.observe_rewritten(self._given, sql)
+        if isinstance(sql, str) and sql != (given := context.get(_GIVEN, sql)):
+            self.database.observe_rewritten(given, sql, params)
         return execute(sql, params, many, context)
+
+    def _observe(self, text: str, params: object) -> None:
+        self.database.observe(text)
+        self.database.session.observe(text, params)
+        if effect_of(text) == "unknown":
+            self.database.session.doubt()
 
     def _write(
         self, statement: Statement, text: str, params: object, cursor: Any, run: Callable[[], Any]
@@ -144,7 +187,7 @@ class Writes:
             raise
         finally:
             if raw:
-                database.observe(text)
+                self._observe(text, params)
             if statement.standalone and database.in_transaction():
                 self._join_transaction()
             self._record(
@@ -165,15 +208,14 @@ class Writes:
         rows: int,
     ) -> None:
         expectation = (
-            self.expectation if self.expectation and statement.table in self.expectation.tables else None
+            self.expectation if self.expectation and statement.table == self.expectation.table else None
         )
         promised = expectation if statement.verb == "insert" and not statement.upsert else None
         self.rows += rows
-        if promised:
-            promised.inserts[statement.table] += 1
-        for (mirror, _), pks in zip(targets, found, strict=True):
-            if pks is None and promised:
-                promised.mirrors.add(mirror)
+        for (mirror, source), pks in zip(targets, found, strict=True):
+            # A second statement comes from a field or a wrapper, and its rows will not be named.
+            if pks is None and promised and mirror not in promised.mirrors:
+                promised.mirrors[mirror] = source
             else:
                 self.note(mirror, pks)
         # SQLite has not committed before the rows of RETURNING are fetched: leave those to the caller.
@@ -217,10 +259,12 @@ class Writes:
                 self.pending, self.rows, self._holds, self.wrote = {}, 0, {}, False
                 for mirror, written in pending.items():
                     delivery.deliver(mirror, written, rows, self._holder if mirror in holds else "")
-            except BaseException:  # interrupted: this process at least must still read its writes
+            except BaseException as error:  # this process at least must still read its writes
                 for mirror in pending:
                     mirror.lease.owes_void = True
-                raise
+                if not isinstance(error, Exception):
+                    raise
+                contain(error, "Other processes see a commit only within MAX_LAG.")
 
     def has_acted(self) -> bool:
         """Whether the open transaction has written anything, or taken a lock."""

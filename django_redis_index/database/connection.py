@@ -4,20 +4,28 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import closing, suppress
+from functools import cached_property
+from operator import itemgetter
 from time import monotonic
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from django.db import Error
 
+from django_redis_index import conf
 from django_redis_index._orm import connections as orm
 from django_redis_index.columns.dialect import plain_name
+from django_redis_index.database import backends, wrappers
+from django_redis_index.database.session import MySQLSession, Session
 from django_redis_index.database.side_effects import Link, SideEffects
 from django_redis_index.database.site import CHANGE, FEED, Site
+from django_redis_index.exceptions import DatabaseUnfit
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration, Source
 
 T = TypeVar("T")
 DDL_PATIENCE = 10.0
+_ADDRESS = itemgetter("HOST", "PORT", "NAME", "USER")
+_OPTIONS = ("host", "port", "service", "options", "assume_role", "init_command", "read_default_file")
 _DEFINES = re.compile(r"\b(?:CREATE|ALTER|DROP)\b", re.IGNORECASE)
 _TEMPORARY = re.compile(
     r"\bCREATE\s+(?:\w+\s+)*?TEMP(?:ORARY)?\s+(?:TABLE|VIEW)\s+(?:IF NOT EXISTS\s+)?([^\s(]+)", re.IGNORECASE
@@ -81,8 +89,7 @@ class Database(ABC):
     signs_triggers = False
     unsealed = Unsealed()
 
-    #: Aliases on which this process has seen a name come to mean another table.
-    _roaming: ClassVar[set[str]] = set()
+    _roaming = Session.changing
     #: How many statements of its own the package has sent from this process.
     statements: ClassVar[list[int]] = [0]
     _side_effects: ClassVar[dict[tuple[str, str], SideEffects]] = {}
@@ -92,6 +99,12 @@ class Database(ABC):
         self.quote = connection.ops.quote_name
         self._asked_for_snapshots = False
         self._shadowed = ""
+        self._connected_to: Hashable = None
+        self._backend: tuple[object, tuple[str, str] | None] = None, None  # with the settings that it is for
+
+    @cached_property
+    def session(self) -> Session:
+        return (MySQLSession if self.connection.vendor == "mysql" else Session)(self)
 
     def execute(self, sql: str, params: Sequence[object] = ()) -> list[Any]:
         with closing(orm.driver_cursor(self.connection)) as cursor:
@@ -199,6 +212,10 @@ class Database(ABC):
         """Whether a transaction may not see others' commits, which Redis would show."""
         return self._asked_for_snapshots or bool(site and site.snapshots)
 
+    def defaults_to_snapshots(self) -> bool:
+        """Whether the server gives this connection's transactions a level above READ COMMITTED."""
+        return False
+
     def observe(self, sql: str) -> None:
         """Note a statement that may have changed the session."""
         if _ISOLATES.search(sql):
@@ -210,12 +227,38 @@ class Database(ABC):
                     self._shadowed = name
                     self._roaming.add(self.connection.alias)
 
-    def observe_rewritten(self, given: str, sent: str) -> None:
+    def observe_rewritten(self, given: str, sent: str, params: object) -> None:
         """Note that another execute wrapper has changed a statement."""
         self.observe(sent)
+        self.session.observe_rewritten(given, sent, params)
+        if given.startswith("SELECT") and not wrappers.asks_the_same(given, sent):
+            wrappers.rewriting.update(map(wrappers.kind_of, orm.other_wrappers(self.connection)))
 
     def connected(self) -> None:
-        self._asked_for_snapshots, self._shadowed = False, ""
+        self._asked_for_snapshots, self._shadowed, self._connected_to = False, "", self._configured()
+        self.session.connected()
+
+    def require_known(self) -> None:
+        """Raises NotServed unless we know who is asking, and that they would get a mirror's values."""
+        connection = self.connection
+        if refusal := self.backend_refusal():
+            raise DatabaseUnfit(*refusal)
+        if connection.connection is None:
+            if orm.has_foreign_receivers():  # one of them may choose a tenant
+                connection.ensure_connection()
+        elif self._connected_to != self._configured():
+            raise DatabaseUnfit(f"The settings of {connection.alias!r} have changed since it connected.")
+        if wrappers.rewriting and wrappers.rewriting & {
+            *map(wrappers.kind_of, orm.other_wrappers(connection))
+        }:
+            raise DatabaseUnfit("An execute wrapper of this connection rewrites queries.")
+        if reason := (connection.connection is not None and self.elsewhere()) or self.session.distortion():
+            raise DatabaseUnfit(reason)
+
+    def backend_refusal(self) -> tuple[str, str] | None:
+        if self._backend[0] is not (settings := conf.settings()):
+            self._backend = settings, backends.refusal(self.connection)
+        return self._backend[1]
 
     def side_effects(self) -> SideEffects:
         key = (self.connection.alias, self.connection.settings_dict["NAME"])
@@ -249,8 +292,23 @@ class Database(ABC):
         name: str = self.connection.settings_dict["NAME"]
         return name
 
-    def scope_is_per_thread(self) -> bool:
-        return self.connection.alias in self._roaming
+    def asker(self) -> Hashable:
+        """Differs whenever the catalogue could tell this connection something else than before."""
+        return self._configured(), self.scope(), self.session.variant()
+
+    def _configured(self) -> Hashable:
+        """A project may change these while it runs, to give each tenant a server or a role."""
+        given = self.connection.settings_dict
+        return *_ADDRESS(given), *map(given["OPTIONS"].get, _OPTIONS)
+
+    def reaches(self, declaration: Declaration, site: Site) -> bool:
+        """Whether the tables' names mean the same here as on the primary, and we may read all of them."""
+        names = ", ".join(self.quote(each.table) for each in declaration.sources)
+        try:
+            self.execute(f"SELECT * FROM {names} WHERE 1 = 0")
+        except Error:  # it leaves a transaction usable, except on PostgreSQL
+            return False
+        return True
 
     def server(self) -> str:
         """A name for the server that its replicas share, where there is one."""

@@ -1,8 +1,7 @@
 """PostgreSQL."""
 
-import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -12,17 +11,12 @@ from django_redis_index.database import postgresql_catalogue as catalogue
 from django_redis_index.database import postgresql_log as log
 from django_redis_index.database import postgresql_triggers as triggers
 from django_redis_index.database.connection import Database, Enclosure, Polled, T, Watch
+from django_redis_index.database.postgresql_session import PostgreSQLSession
 from django_redis_index.database.side_effects import Link
 from django_redis_index.database.site import Site, wanted_tables
 from django_redis_index.schema.declaration import Declaration, Source
 from django_redis_index.schema.layout import digest
 
-_MOVES_PATH = re.compile(
-    r"search_path|\bSET\s+(?:\w+\s+)?(?:SCHEMA|ROLE|SESSION\s+AUTH)"
-    r"|set_config\s*\(\s*(?:[^'\s]|'role|'session_a)",
-    re.IGNORECASE,
-)
-_RESETS = re.compile(r"\s*(RESET|DISCARD)\b", re.IGNORECASE)
 _IDLE = 0
 # Only inside the savepoint: going back to one that is not there would abort the caller's transaction.
 _ASIDE = Enclosure(["SET LOCAL lock_timeout = 1"], (), (), ["ROLLBACK TO dri_aside"])
@@ -32,22 +26,11 @@ _AT_MOST = (
     "FROM pg_settings WHERE name = 'lock_timeout'"
 )
 _KEPT_CURSORS = 64
-_PATH = "SELECT concat(current_schemas(false), current_user)"
-
-#: Per kind of execute wrapper, whether it sets the search path, as django-pgtrigger's does.
-_movers: dict[object, bool] = {}
-
-
-def _kind(wrapper: Any) -> object:
-    return getattr(wrapper, "__code__", None) or getattr(wrapper.__call__, "__code__", type(wrapper))
-
-
-def _moves_path(wrapper: object) -> bool:
-    """Until we have seen it at work, the SQL in its code is all that there is to go by."""
-    kind = _kind(wrapper)
-    if kind not in _movers:
-        _movers[kind] = bool(_MOVES_PATH.search(str(getattr(kind, "co_consts", ""))))
-    return _movers[kind]
+_REACHED = """
+SELECT format('%%I.%%I', nspname, relname) FROM unnest(%s::text[]) name
+JOIN pg_class c ON c.oid = to_regclass(name) JOIN pg_namespace n ON n.oid = relnamespace
+WHERE has_table_privilege(c.oid, 'SELECT') AND NOT relrowsecurity
+"""
 
 
 class PostgreSQL(Database):
@@ -60,11 +43,15 @@ class PostgreSQL(Database):
 
     #: Aliases whose statements outside a transaction are above READ COMMITTED.
     _isolated: ClassVar[set[str]] = set()
-    _path: str | None = None
 
     def __init__(self, connection: BaseDatabaseWrapper) -> None:
         super().__init__(connection)
         self._cursors: dict[Hashable, Any] = {}
+        self._default_level: str | None = None
+
+    @cached_property
+    def session(self) -> PostgreSQLSession:
+        return PostgreSQLSession(self)
 
     def lookup(self, sql: str, params: Sequence[object]) -> list[object]:
         # A psycopg cursor that is given the same string object again keeps its adapters, the time zone's too.
@@ -125,51 +112,24 @@ class PostgreSQL(Database):
         level = type(self.connection.isolation_level)(chosen)  # psycopg2 has bare numbers
         return self._asked_for_snapshots or level.name in ("REPEATABLE_READ", "SERIALIZABLE")
 
-    def observe(self, sql: str) -> None:
-        super().observe(sql)
-        if _MOVES_PATH.search(sql):
-            self._roaming.add(self.connection.alias)
-            self._path = None
-        elif _RESETS.match(sql):
-            self._path = None
-
-    def observe_rewritten(self, given: str, sent: str) -> None:
-        super().observe_rewritten(given, sent)
-        if _MOVES_PATH.search(sent) and not _MOVES_PATH.search(given):
-            _movers.update(dict.fromkeys(map(_kind, orm.other_wrappers(self.connection)), True))
-
-    def _is_path_wrapped(self) -> bool:
-        return any(map(_moves_path, orm.other_wrappers(self.connection)))
-
-    def _on_the_path(self, sql: str, params: Sequence[object] = ()) -> list[Any]:
-        """Run a query under the search path that the application's own would have."""
-        if not self._is_path_wrapped():
-            return self.execute(sql, params)
-        with self.connection.cursor() as cursor:
-            cursor.execute(sql, params)
-            return list(cursor.fetchall())
+    def defaults_to_snapshots(self) -> bool:
+        if self._default_level is None:
+            ((self._default_level,),) = self.execute("SHOW default_transaction_isolation")
+        return self._default_level in ("repeatable read", "serializable")
 
     def connected(self) -> None:
         super().connected()
+        self._default_level = None
         self._cursors.clear()
-        self._path = None
-
-    def scope_is_per_thread(self) -> bool:
-        return super().scope_is_per_thread() or hasattr(self.connection, "schema_name")
 
     def scope(self) -> Hashable:
-        connection = self.connection
-        given = connection.settings_dict
-        tenant = getattr(connection, "schema_name", None)  # django-tenants and its kin
-        if self._is_path_wrapped():
-            ((tenant,),) = self._on_the_path(_PATH)
-        elif tenant is None and connection.alias in self._roaming:
-            tenant = self._path if connection.connection is not None else None
-            if tenant is None:
-                ((tenant,),) = self.execute(_PATH)
-                # The end of a transaction can undo SET without a statement that we see.
-                self._path = None if self.in_transaction() else tenant
-        return given["NAME"], given["USER"], given["OPTIONS"].get("options"), tenant
+        given = self.connection.settings_dict
+        return given["NAME"], given["USER"], given["OPTIONS"].get("options"), self.session.tenant()
+
+    def reaches(self, declaration: Declaration, site: Site) -> bool:
+        tables = [each.table for each in declaration.sources]
+        found = self.session.run(_REACHED, [list(map(self.quote, tables))])
+        return {name for (name,) in found} == {site.tables[table] for table in tables}
 
     def identity(self) -> str:
         given = self.connection.settings_dict
@@ -197,7 +157,7 @@ class PostgreSQL(Database):
 
     def inspect(self, declaration: Declaration) -> Site | None:
         names = [self.quote(table) for table in wanted_tables(declaration)]
-        found = self._on_the_path(catalogue.FIND_TABLES, [len(declaration.sources), names[0], names])
+        found = self.session.run(catalogue.FIND_TABLES, [len(declaration.sources), names[0], names])
         site = catalogue.site_of(self, declaration, [oid or 0 for (oid,) in found])
         if site and site.snapshots:
             self._isolated.add(self.connection.alias)

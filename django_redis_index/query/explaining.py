@@ -22,7 +22,8 @@ from django_redis_index.sync.rebuild import refuse_unfit
 
 
 def request_of(queryset: Offered, counting: bool) -> Request:
-    return compilers.statement_of(queryset._in_mode(""), counting).request(any_order=False)
+    plain = not queryset._redis and current.get() is not None
+    return compilers.statement_of(queryset._in_mode(""), counting).request(plain=plain)
 
 
 def explain_plan(queryset: Offered, request: Request, small: bool = False) -> str:
@@ -34,7 +35,8 @@ def explain_plan(queryset: Offered, request: Request, small: bool = False) -> st
 
 def run_unannounced(queryset: Offered, request: Request) -> tuple[str, Sequence[Row]]:
     """The plan and its rows, from Redis only, and unheard by signals."""
-    plan, binding = readable_plan(request, mirror_alias(queryset)), Binding(request.values, wait=True)
+    plan = readable_plan(request, mirror_alias(queryset), queryset.db)
+    binding = Binding(request.values, wait=True)
     rows = steps.drive(executor.run(plan, binding, request, queryset.db))
     return plan.explain(binding), rows
 

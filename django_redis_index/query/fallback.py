@@ -1,4 +1,4 @@
-"""The same query for SQL, with ties in the order that Redis gives them, so that pages line up."""
+"""Going back to SQL: after an error of ours, and with ties in Redis's order, so that pages line up."""
 
 from contextlib import suppress
 from typing import Any
@@ -9,12 +9,25 @@ from django.db.models import CharField, F, Func, Min, OrderBy
 from django.db.models.functions import Cast, Collate
 from django.db.models.sql import Query
 
+from django_redis_index import _boundary
 from django_redis_index._orm import sql_queries
 from django_redis_index.columns.codecs import ModelField, kind_of
 from django_redis_index.database.vendors import VENDORS, database_of
-from django_redis_index.exceptions import NotServed
+from django_redis_index.exceptions import Failed, NotServed
 from django_redis_index.schema import registry
 from django_redis_index.sync.mirror import locate, primary
+
+
+def refusal_for(error: Exception) -> NotServed:
+    """The boundary around a read. Raises again what is not for it to contain."""
+    if isinstance(error, NotServed):
+        return error
+    if isinstance(error, SynchronousOnlyOperation):  # it is how an async read asks for a thread
+        raise error
+    _boundary.require_ours(error)
+    failed = Failed(f"The package failed with {type(error).__name__}.", "The log has the traceback.")
+    failed.__cause__ = error
+    return failed
 
 
 def _bytewise(name: str, field: ModelField, using: str) -> Any:

@@ -1,18 +1,16 @@
 """The queryset and the manager. Users' migrations and pickles name this module."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from copy import copy
 from functools import partial, wraps
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from asgiref.sync import sync_to_async
-from django.db import router
 from django.db.models import Manager, Model, Q, QuerySet
 
 from django_redis_index._orm import querysets
 from django_redis_index._orm.querysets import AnyQuerySet, BaseQuerySet
-from django_redis_index.capture import inserts
 from django_redis_index.query import distances, explaining, serving
 from django_redis_index.query.execution.steps import is_on_loop, on_loop
 from django_redis_index.query.rankings import Leaders
@@ -160,14 +158,6 @@ class RedisIndexQuerySet(BaseQuerySet[M]):
         aget, acount, aexists, acontains = map(_threadless, ("get", "count", "exists", "contains"))
         afirst, alast, aearliest, alatest = map(_threadless, ("first", "last", "earliest", "latest"))
         ain_bulk, aaggregate = map(_threadless, ("in_bulk", "aggregate"))
-
-    def bulk_create(self, objs: Iterable[M], *args: Any, **kwargs: Any) -> list[M]:
-        named, hints = querysets.routing(self)
-        using, objs = named or router.db_for_write(self.model, **hints), list(objs)
-        with inserts.expecting(self.model, using):
-            created = super().bulk_create(objs, *args, **kwargs)
-            inserts.name_rows(created, using, one_statement=False)
-        return created
 
 
 def _with_redis(queryset: AnyQuerySet) -> RedisIndexQuerySet[Any]:

@@ -11,8 +11,8 @@ from django.db.models import Model
 from django_redis_index._orm import lazy_query, reading, sql_queries
 from django_redis_index._orm.shapes import Grouping, Request
 from django_redis_index.columns.codecs import ModelField, scale
-from django_redis_index.exceptions import NotServed, unsupported
-from django_redis_index.query import reporting, serving
+from django_redis_index.exceptions import unsupported
+from django_redis_index.query import fallback, reporting, serving
 from django_redis_index.query.execution import asking, steps
 from django_redis_index.query.planning.plan import Plan, Ranking
 from django_redis_index.query.sql_rankings import Totals, prepared
@@ -96,18 +96,20 @@ class Leaders:
             return list(
                 steps.run(serving.from_redis(queryset, read, request, partial(self._plan, place_of)))[1]
             )
-        except NotServed as refusal:
-            serving.leave_to_sql(queryset, refusal)
-            return reporting.by_sql(read, refusal, partial(by_sql, self._totals()))
+        except Exception as error:
+            refusal = fallback.refusal_for(error)
+        serving.leave_to_sql(queryset, refusal)
+        return reporting.by_sql(read, refusal, partial(by_sql, self._totals()))
 
     def _totals(self) -> Totals:
         shards = [self.queryset.using(alias) for alias in self.shards] or [self.queryset]
         return Totals([each._in_mode("") for each in shards], self.field, self.summed)
 
-    def _plan(self, place_of: tuple[object] | None, request: Request, alias: str) -> Plan:
+    def _plan(self, place_of: tuple[object] | None, request: Request, alias: str, using: str) -> Plan:
         if place_of is None and not self.shards[1:]:
-            return asking.readable_plan(request, alias)
-        plans = [asking.readable_plan(request, each) for each in [alias, *map(primary, self.shards[1:])]]
+            return asking.readable_plan(request, alias, using)
+        places = [(alias, using), *((primary(each), each) for each in self.shards[1:])]
+        plans = [asking.readable_plan(request, *each) for each in places]
         parts = tuple([part for plan in plans if isinstance(plan.root, Ranking) for part in plan.root.parts])
         if len({each.source.mirror.layout.fingerprint for each in parts}) > 1:
             raise unsupported("one ranking over databases of different kinds")

@@ -9,13 +9,13 @@ from typing import TypeVar
 from django.db.models import Model
 from django.dispatch import Signal
 
-from django_redis_index import signals
+from django_redis_index import _boundary, signals
 from django_redis_index._logging import report
 from django_redis_index._orm import compilers
 from django_redis_index._orm.compilers import Statement
 from django_redis_index._orm.querysets import AnyQuerySet
 from django_redis_index._orm.shapes import Shape
-from django_redis_index.exceptions import AboutTheQuery, Disabled, InTestCase, NotServed
+from django_redis_index.exceptions import AboutTheQuery, Disabled, Failed, InTestCase, NotServed
 from django_redis_index.query.planning.plan import Binding, Plan
 from django_redis_index.query.scopes.memory import Memory
 from django_redis_index.schema import registry
@@ -34,7 +34,7 @@ class Read:
     using: str
     queryset: "AnyQuerySet | None" = None
     statement: Statement | None = None
-    shape: Shape | None = None
+    shape: Shape | None = None  # unless it is large
     alias: str = ""  # of the mirror, where a router has its own idea of that
     sql: Callable[[], str] | None = None  # where neither of the two gives it
     started: float = field(default_factory=perf_counter)
@@ -65,7 +65,8 @@ def _served(read: Read, source: str, plan: str, **details: object) -> None:
 
 
 def from_indexes(read: Read, plan: Plan, binding: Binding) -> None:
-    line = sheet.lines.get(plan.root) or tally.new_line(plan.root, read.model, read.shape, plan.others)
+    key = plan.root if read.shape else read.model
+    line = sheet.lines.get(key) or tally.new_line(key, read.model, read.shape, plan.others)
     line.counts[INDEXES] += 1
     if read.started > sheet.overdue:
         tally.hand_in_if_due()
@@ -108,13 +109,23 @@ def by_sql(read: Read, refusal: NotServed, run: Callable[[], T]) -> T:
     started = perf_counter()
     with compilers.unoffered():
         result = run()
+    try:
+        _fell_back(read, refusal, perf_counter() - started)
+    except Exception as error:
+        _boundary.contain(error, "A read that SQL answered was not reported.")
+    return result
+
+
+def _fell_back(read: Read, refusal: NotServed, seconds: float) -> None:
     model, (code, reason, hint) = read.model, refusal.args
+    # Only now: had SQL failed too, the fault would be the query's.
+    if isinstance(refusal, Failed) and refusal.__cause__:
+        _boundary.log_once(refusal.__cause__, f"SQL answered a read of {model._meta.label}.")
     if not isinstance(refusal, Disabled | InTestCase):  # those must not make us connect
-        _count_sql(read, refusal, perf_counter() - started)
+        _count_sql(read, refusal, seconds)
     if declaration := registry.find(model):
         trimming.after_fallback(declaration, read.alias or primary(read.using), refusal)
     level = logging.INFO if isinstance(refusal, AboutTheQuery) else logging.DEBUG
     report((model, reason), "SQL answered a read of %s. %s %s", model._meta.label, reason, hint, level=level)
     if signals.read_fell_back.receivers:
         read.send(signals.read_fell_back, read.using, code=code, reason=reason, hint=hint)
-    return result

@@ -7,12 +7,13 @@ from typing import Any, TypeVar
 from django.db.models import Model
 
 from django_redis_index import signals
+from django_redis_index._boundary import contained
 from django_redis_index._orm import compilers, lazy_query, orders, querysets
 from django_redis_index._orm.compilers import Statement
 from django_redis_index._orm.querysets import BaseQuerySet
 from django_redis_index._orm.shapes import Request
 from django_redis_index.columns.column import Row
-from django_redis_index.exceptions import AboutTheQuery, NoIndex, NotServed, Unsupported, unsupported
+from django_redis_index.exceptions import NoIndex, NotServed, Unsupported, unsupported
 from django_redis_index.query import fallback, reporting
 from django_redis_index.query.execution import asking, executor, steps
 from django_redis_index.query.execution.steps import Steps
@@ -40,10 +41,13 @@ def from_redis(
     queryset: Offered,
     read: Read,
     request: Request,
-    planner: Callable[[Request, str], Plan] = asking.readable_plan,
+    planner: Callable[[Request, str, str], Plan] = asking.readable_plan,
 ) -> Steps[Answer]:
-    read.shape = request.shape
-    plan, binding = planner(request, read.alias), Binding(request.values, queryset._redis == "required")
+    read.shape = None if request.is_large else request.shape
+    plan, binding = (
+        planner(request, read.alias, read.using),
+        Binding(request.values, queryset._redis == "required"),
+    )
     rows = yield from executor.run(plan, binding, request, read.using)
     reporting.from_indexes(read, plan, binding)
     return plan, rows
@@ -69,17 +73,17 @@ def offer(
 
 def _answer(queryset: Offered, statement: Statement) -> object:
     read = Read(queryset.model, statement.using, queryset, statement, alias=mirror_alias(queryset))
-    if statement.needs_no_database():
-        reporting.from_nowhere(read)
-        return statement.by_sql()
     try:
-        if not statement.single and queryset._has_foreign_values():
-            raise unsupported("a queryset that builds its values in its own way")
-        plan, rows = steps.run(from_redis(queryset, read, statement.request(queryset._any_order)))
-    except NotServed as error:
-        refusal = error
+        if not statement.needs_no_database():
+            if not statement.single and queryset._has_foreign_values():
+                raise unsupported("a queryset that builds its values in its own way")
+            plan, rows = steps.run(from_redis(queryset, read, statement.request(queryset._any_order)))
+            return statement.answer(plan.loaded(rows, statement.using), plan.selection, loaded=True)
+        reporting.from_nowhere(read)
+    except Exception as error:
+        refusal = fallback.refusal_for(error)
     else:
-        return statement.answer(plan.loaded(rows, statement.using), plan.selection, loaded=True)
+        return statement.by_sql()
     return _by_sql(queryset, read, refusal, statement)
 
 
@@ -93,8 +97,8 @@ def order_ties(queryset: Offered, refusal: NotServed, statement: Statement) -> N
 def _by_sql(queryset: Offered, read: Read, refusal: NotServed, statement: Statement) -> object:
     leave_to_sql(queryset, refusal)
     read.queryset, read.statement, read.using, read.sql = queryset, statement, statement.using, None
-    order_ties(queryset, refusal, statement)
-    if (scope := current.get()) and isinstance(refusal, AboutTheQuery):
+    contained(order_ties, "The ties of a read were left to the database.")(queryset, refusal, statement)
+    if scope := current.get():
         return answering.remembered(scope, statement, read, refusal)
     return reporting.by_sql(read, refusal, statement.by_sql)
 
@@ -103,30 +107,32 @@ def results(queryset: Offered) -> list[Any]:
     if (request := queryset._lazy_request()) is None:
         return offer(queryset, queryset._iterate_all)
     read = read_of(queryset)
-    try:
-        return _lazy_results(queryset, read, request)
-    except NotServed as refusal:
-        return offer(queryset, queryset._iterate_all, refused=(read, refusal))
+    if isinstance(found := _lazy_results(queryset, read, request), NotServed):
+        return offer(queryset, queryset._iterate_all, refused=(read, found))
+    return found
 
 
 def only_instance(queryset: BaseQuerySet[M], request: Request, lookups: dict[str, object]) -> M:
     """What `get(**lookups)` does, without its three clones."""
     read = read_of(queryset._for_get(lookups) if signals.read_served.receivers else queryset)
-    try:
-        found: list[M] = _lazy_results(queryset, read, request)
-    except NotServed as refusal:
+    found: list[M] | NotServed = _lazy_results(queryset, read, request)
+    if isinstance(found, NotServed):
         rows = queryset._for_get(lookups).order_by()[: request.stop]
-        found = offer(rows, rows._iterate_all, refused=(read, refusal))
+        found = offer(rows, rows._iterate_all, refused=(read, found))
     if len(found) != 1:
         raise querysets.get_error(queryset.model, len(found))
     return found[0]
 
 
-def _lazy_results(queryset: Offered, read: Read, request: Request) -> list[Any]:
+def _lazy_results(queryset: Offered, read: Read, request: Request) -> list[Any] | NotServed:
     """The way past `Query` and the compiler, for a request that needed neither."""
-    plan, rows = steps.run(from_redis(queryset, read, request))
-    assert plan.loader
-    return queryset._made_of(plan.loader(rows, read.using), plan.names, read.using)
+    try:
+        plan, rows = steps.run(from_redis(queryset, read, request))
+        assert plan.loader
+        rows = plan.loader(rows, read.using)
+    except Exception as error:
+        return fallback.refusal_for(error)
+    return queryset._made_of(rows, plan.names, read.using)
 
 
 def count(queryset: Offered, by_django: Callable[[], int]) -> int:
@@ -136,5 +142,6 @@ def count(queryset: Offered, by_django: Callable[[], int]) -> int:
     read.sql = lambda: compilers.statement_of(queryset._in_mode(""), counting=True).text()
     try:
         return int(steps.run(from_redis(queryset, read, request))[1][0][0])
-    except NotServed as refusal:
-        return offer(queryset, by_django, single=True, refused=(read, refusal))
+    except Exception as error:
+        refusal = fallback.refusal_for(error)
+    return offer(queryset, by_django, single=True, refused=(read, refusal))

@@ -1,5 +1,6 @@
 """Builds redis-py clients from the settings. They never share django-redis's pools or timeouts."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -57,7 +58,7 @@ def address() -> Address:
     options = dict(given if issubclass(backend, DjangoCache) else given.get("CONNECTION_POOL_KWARGS", {}))
     options |= {name.lower(): given[name] for name in ("USERNAME", "PASSWORD") if given.get(name)}
     options = {name: value for name, value in options.items() if name not in _NOT_BORROWED}
-    primary = location.split(",")[0] if isinstance(location, str) else next(iter(location))
+    primary = re.split("[;,]", location)[0] if isinstance(location, str) else next(iter(location))
     sentinels = tuple(given.get("SENTINELS", ()))
     return Address(
         primary, options | settings.options, settings.cluster, sentinels, given.get("SENTINEL_KWARGS") or {}

@@ -27,7 +27,9 @@ def _packed(calls: Sequence[Call], whole: bool) -> tuple[bytes]:
     """With `whole`, the scripts' text is sent, for a server that does not know them."""
     verb, commands = b"EVAL" if whole else b"EVALSHA", b""
     for script, keys, args in calls:
-        commands += _pack((verb, script.source if whole else script.sha, len(keys), *keys, *args))
+        # hiredis crashes if a signal's handler raises while it writes out a number.
+        words = [b"%d" % each if type(each) is int else each for each in args]
+        commands += _pack((verb, script.source if whole else script.sha, b"%d" % len(keys), *keys, *words))
     return (commands,)
 
 

@@ -1,6 +1,7 @@
 """A mirror: one declaration on one database. This module finds it and keeps it."""
 
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from math import inf
 from time import monotonic
 
@@ -60,6 +61,8 @@ class Mirror:
         self.place = digest(*_names(database, site.tables[FEED]), site.origin, str(database.scope()))
         #: When this process last read each of those.
         self.neighbours = _read.setdefault(self.place, {})
+        #: Per replica's connection, whether it reads the same tables.
+        self.reached_by: dict[Hashable, bool] = {}
 
     def __str__(self) -> str:
         return self.log.feed + ("" if self.alias == "default" else f" on {self.alias!r}")
@@ -103,7 +106,7 @@ def primary(alias: str) -> str:
 
 def locate(declaration: Declaration, database: Database, *, afresh: bool = False) -> Mirror:
     """The mirror for this connection as it is now. Asks the catalogue once per process."""
-    key = (declaration, database.connection.alias, database.scope())
+    key = (declaration, database.connection.alias, database.asker())
     known = _known.get(key)
     if known and not afresh and monotonic() < known.trusted_until:
         return known
@@ -114,6 +117,8 @@ def locate(declaration: Declaration, database: Database, *, afresh: bool = False
     # Without triggers, a write that took the tables for missing would never be logged.
     if afresh or monotonic() >= _retry_at.get(key, 0) or conf.settings().capture == "signals":
         site = database.inspect(declaration)
+        if site and (unknown := database.backend_refusal()):
+            site = replace(site, refusal=" ".join(unknown))
         _retry_at[key] = 0 if site else monotonic() + _RETRY_SECONDS
     if site is None:
         _known.pop(key, None)
@@ -129,6 +134,11 @@ def locate(declaration: Declaration, database: Database, *, afresh: bool = False
     if site.refusal or site.origin is None:
         mirror.doubt()
     return mirror
+
+
+def located_on(alias: str) -> list[Mirror]:
+    """The mirrors that this process has used there."""
+    return [each for each in list(_known.values()) if each.alias == alias]
 
 
 def forget() -> None:

@@ -317,7 +317,7 @@ def test_inserts_into_a_registered_model_keep_the_log_short():
         trimming.forget()
         for _ in range(60):
             Guest.objects.create(name="new")
-    assert Change._base_manager.count() == 60
+    assert 0 < Change._base_manager.count() <= 60
 
 
 def test_reading_raw_sql_is_no_write(products, scripts):

@@ -4,6 +4,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from django.core import checks
 from django.core.management import CommandError
 from django.db import connection, connections, models, transaction
 from django.db.backends.utils import CursorWrapper
@@ -189,7 +190,7 @@ def test_an_alias_without_autocommit_never_feeds_its_mirror():
         assert mirror_of(Product, "manual").store.rows(mirror_of(Product, "manual").store.live) == 0
 
 
-def test_a_backend_that_wraps_djangos(monkeypatch):
+def test_a_backend_that_wraps_djangos(monkeypatch, configure):
     seen = []
 
     class Counting(CursorWrapper):
@@ -203,6 +204,15 @@ def test_a_backend_that_wraps_djangos(monkeypatch):
 
     monkeypatch.setitem(sys.modules, "wrapping.base", SimpleNamespace(DatabaseWrapper=DatabaseWrapper))
     with alias("wrapped", ENGINE="wrapping"):
+        (warning,) = [each for each in checks.run_checks(tags=["models"]) if each.id.endswith("W015")]
+        assert "make_cursor" in warning.msg and "TRUSTED_BACKENDS" in warning.hint
+        with pytest.raises(CommandError, match="TRUSTED_BACKENDS"):
+            build(Product, using="wrapped")
+        with pytest.raises(NotServed, match="may choose a server, a role or a schema"):
+            skus("wrapped")
+
+        configure(TRUSTED_BACKENDS=["wrapping"])
+        assert not [each for each in checks.run_checks(tags=["models"]) if each.id.endswith("W015")]
         build(Product, using="wrapped")
         Product.objects.using("wrapped").create(sku="ours")
         assert skus("wrapped") == ["ours"]

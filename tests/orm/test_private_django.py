@@ -20,6 +20,7 @@ QUERYSET_STATE = """
 _cloning_enabled _db _defer_next_filter _deferred_filter _fetch_mode _fields _for_write _hints _iterable_class
 _known_related_objects _prefetch_done _prefetch_related_lookups _query _result_cache _sticky_filter model
 """
+AT_THEIR_DEFAULT = {"compiler", "empty_result_set_value", "max_depth"}
 
 
 def test_a_query_has_no_state_that_we_do_not_know():
@@ -28,7 +29,7 @@ def test_a_query_has_no_state_that_we_do_not_know():
         for name, value in vars(Query).items()
         if not (name.startswith("__") or callable(value) or hasattr(value, "__get__"))
     }
-    assert declared | vars(Query(Product)).keys() <= reading.KNOWN_STATE
+    assert declared | vars(Query(Product)).keys() <= reading.KNOWN_STATE | AT_THEIR_DEFAULT
 
 
 def test_a_queryset_has_no_state_that_we_do_not_know():

@@ -10,7 +10,7 @@ from django_redis_index._logging import report
 from django_redis_index._orm.shapes import Request
 from django_redis_index.columns.column import Row
 from django_redis_index.exceptions import AboutTheQuery, NotBuilt, NotServed
-from django_redis_index.query.execution import asking, finding, grouping, joining
+from django_redis_index.query.execution import asking, finding, grouping, joining, ties
 from django_redis_index.query.execution.steps import Steps, together
 from django_redis_index.query.planning.plan import (
     Aggregates,
@@ -29,10 +29,12 @@ from django_redis_index.schema.stored_rows import too_large
 
 
 def run(plan: Plan, binding: Binding, request: Request, using: str) -> Steps[Sequence[Row]]:
-    retried = False
+    retried, window = False, (request.start, request.stop)
     while True:
         try:
-            rows = yield from _rows(plan.root, binding, request.start, request.stop, using)
+            rows = yield from _rows(
+                plan.root, binding, *(ties.widened(*window) if plan.ties else window), using
+            )
             break
         except finding.Repeated as repeated:
             if retried or (yield partial(asking.renew, repeated.mirror, binding.wait, monotonic())):
@@ -45,7 +47,7 @@ def run(plan: Plan, binding: Binding, request: Request, using: str) -> Steps[Seq
     for column in binding.lacking:
         if column.field in plan.compared:
             raise too_large("", column)
-    return rows
+    return ties.narrowed(rows, *window, plan.ties) if plan.ties else rows
 
 
 def _rows(node: Node, binding: Binding, start: int, stop: int | None, using: str) -> Steps[Sequence[Row]]:

@@ -11,7 +11,6 @@ from asgiref.sync import sync_to_async
 from django.core.exceptions import SynchronousOnlyOperation
 
 from django_redis_index._logging import logger
-from django_redis_index.exceptions import NotServed
 from django_redis_index.store.scripts import Call
 from django_redis_index.store.transport import transport
 
@@ -85,7 +84,7 @@ def run(steps: Steps[T]) -> T:
         raise _Suspend(steps)
     replay.position += 1
     outcome = replay.outcomes[replay.position - 1]
-    if isinstance(outcome, NotServed):
+    if isinstance(outcome, Exception):
         raise outcome
     return outcome  # type: ignore[no-any-return]
 
@@ -133,8 +132,10 @@ async def on_loop(method: Callable[[], T]) -> T:
                 steps = suspended.steps
             try:
                 replay.outcomes.append(await adrive(steps))
-            except NotServed as refusal:
-                replay.outcomes.append(refusal)
+            except SynchronousOnlyOperation:
+                raise
+            except Exception as error:  # for the method to meet where a synchronous read would
+                replay.outcomes.append(error)
     except SynchronousOnlyOperation:
         replay.on_loop = False
     return await sync_to_async(attempt)()

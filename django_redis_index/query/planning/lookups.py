@@ -23,6 +23,7 @@ from django_redis_index.indexes.text import Like
 from django_redis_index.query.planning.advice import add_hint, incomparable, stored
 from django_redis_index.schema.layout import Layout
 
+MAX_TERM = 10_000  # SQLite may refuse a longer pattern
 _FIRST, _LAST = ordering.VALUES
 _PLACES: dict[str, Any] = {"iexact": None} | {
     case + place: place for case in ("", "i") for place in ("contains", "startswith", "endswith")
@@ -94,9 +95,9 @@ class Lookups:
     def _like(self, column: Column, lookup: str, value: object) -> Leaf:
         if column.codec.kind != "text" or type(value) is not str or column.prepares:
             raise TypeError(value)
+        if len(value) > MAX_TERM:
+            raise PastLimit(f"The text to look for has more than {MAX_TERM:,} characters.")
         text, sqlite = column.codec.operand(value), self.layout.dialect.vendor == "sqlite"
-        if sqlite and len(text) > 10_000:  # it may refuse a long pattern
-            raise ValueError(value)
         dialect, name, place = self.layout.dialect, column.field.name, _PLACES[lookup]
         # SQLite's LIKE always ignores the case of ASCII letters, and MySQL's goes by the collation.
         caseless = sqlite or (lookup[0] == "i" and not (dialect.vendor == "mysql" and column.rules.equal))

@@ -1,6 +1,6 @@
 """A plan: a small tree that is built from a shape with no I/O, and explains itself."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -433,6 +433,8 @@ class Plan(NamedTuple):
     names: tuple[str, ...] = ()  # of the attributes, where the rows are the model's own
     #: A column that Django would load, and that its instances lack.
     defers: tuple[Mirror, Column] | None = None
+    #: What the root's rows that tie have in common. None if it does not matter, or none can.
+    ties: Callable[[Row], object] | None = None
 
     def explain(self, binding: Binding) -> str:
         """Raises NotServed if no index serves these values."""

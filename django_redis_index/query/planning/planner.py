@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from operator import itemgetter
 
 from django.db import connections
 from django.db.models import Model
@@ -21,7 +22,7 @@ from django_redis_index._orm.shapes import (
     tests,
 )
 from django_redis_index.columns.codecs import scale, sqlite_decimal, value_field
-from django_redis_index.columns.column import Column
+from django_redis_index.columns.column import Column, Row
 from django_redis_index.database.vendors import database_of
 from django_redis_index.exceptions import AboutTheQuery, Unsupported, unsupported
 from django_redis_index.indexes.leaderboards import Board
@@ -62,16 +63,22 @@ def declaration_of(model: type[Model]) -> Declaration:
     return declaration
 
 
-@lru_cache(maxsize=MAX_PLANS)
-def plan_for(mirror: Mirror, shape: Shape) -> Plan:
+def new_plan(mirror: Mirror, shape: Shape) -> Plan:
     """Raises NotServed for a shape that Redis never serves."""
     _require_rows(mirror)
     return _Planner(mirror, shape).plan()
 
 
+plan_for = lru_cache(maxsize=MAX_PLANS)(new_plan)
+
+
 def _require_rows(mirror: Mirror) -> None:
     if mirror.declaration.watched:
         raise advice.only_watched(mirror.declaration)
+
+
+def _key_of(places: Sequence[tuple[Column, int]]) -> Callable[[Row], object]:
+    return lambda row: [column.key(row[at]) for column, at in places]
 
 
 class _Planner:
@@ -99,7 +106,8 @@ class _Planner:
         elif shape.grouping:
             groups = self.groups(self.rows())
             plan = plan._replace(
-                root=groups if shape.question == "values" else Count(groups, shape.question == "exists")
+                root=groups if shape.question == "values" else Count(groups, shape.question == "exists"),
+                ties=self.group_ties(groups),
             )
         elif shape.question in ("count", "exists"):
             plan = plan._replace(root=self.either(self.count, self.count_joined))
@@ -196,13 +204,21 @@ class _Planner:
             term.path or not (term.field and self.layout.column(term.field).codec.ordered) for term in order
         )
         own = [each.field for each in wanted if isinstance(each, Reach) and not each.path]
+        to_many = any(not hop.forward for each in wanted if isinstance(each, Reach) for hop in each.path)
+        may_tie = shape.sql_ties and (to_many or not self.has_total_order)
+        tying = [Reach(term.field, term.path) for term in order if term.field and may_tie]
         names = tuple(each.attname for each in own)
         if len(own) == len(wanted) and not (by_python or self.has_joins or shape.nearest):
             columns = [advice.stored(self.layout, each) for each in own]
+            tied_by = [advice.stored(self.layout, each.field) for each in tying]
             return plan._replace(
-                root=Project(ordered()), loader=Loader(columns, self.mirror.alias), names=names
+                root=Project(ordered()),
+                loader=Loader(columns, self.mirror.alias),
+                names=names,
+                ties=_key_of([(each, each.position) for each in tied_by]) if may_tie else None,
             )
-        to_many = any(not hop.forward for each in wanted if isinstance(each, Reach) for hop in each.path)
+        width = len(wanted)
+        wanted += tying  # the loader leaves them out
         makers: list[Callable[[], list[Joined]]] = [decorated, partial(self.joined, wanted, shape.order)]
         root = self.either(
             *makers[: 1 + bool((by_python or self.has_joins or to_many) and not shape.nearest)]
@@ -210,7 +226,23 @@ class _Planner:
         first = root.ways[0] if isinstance(root, Either) else root
         assert isinstance(first, Joined)
         cells = [each.column if isinstance(each, Cell) else None for each in first.outputs]
-        return plan._replace(root=root, loader=Loader(cells, self.mirror.alias, picked=True), names=names)
+        places = [(each, at) for at, each in enumerate(cells) if each and at >= width]
+        loader = Loader(cells[:width], self.mirror.alias, picked=True)
+        return plan._replace(root=root, loader=loader, names=names, ties=_key_of(places) if may_tie else None)
+
+    @property
+    def has_total_order(self) -> bool:
+        """Whether no two rows of the model can tie."""
+        columns = {self.layout.column(t.field) for t in self.shape.order or () if t.field and not t.path}
+        return columns.issuperset(self.layout.pk) or any(
+            each.unique and not each.nullable for each in columns
+        )
+
+    def group_ties(self, groups: Groups) -> Callable[[Row], object] | None:
+        if not self.shape.sql_ties or any(term.field for term in groups.order):
+            return None
+        known = groups.order and True in groups.totals
+        return itemgetter(groups.totals.index(True)) if known else _key_of([])
 
     def instances(self, mirror: Mirror, selected: Selected, path: Path, wanted: list[Wanted]) -> Selected:
         """A column that is kept out of Redis is deferred, unless `only()` has named it."""

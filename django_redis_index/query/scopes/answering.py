@@ -11,11 +11,12 @@ from django.db import connections
 from django.utils import timezone
 
 from django_redis_index._orm.compilers import NO_SELECTION, Selection, Statement
-from django_redis_index._orm.shapes import Request, Shape
+from django_redis_index._orm.shapes import Request, Shape, compared_fields
 from django_redis_index.capture.writes import writes_of
+from django_redis_index.columns.codecs import overrides, value_field
 from django_redis_index.columns.column import Row
-from django_redis_index.exceptions import AboutTheQuery, NotServed
-from django_redis_index.query import reporting
+from django_redis_index.exceptions import AboutTheQuery, Failed, KeptToSQL, NotServed
+from django_redis_index.query import fallback, reporting
 from django_redis_index.query.execution import asking, executor, steps
 from django_redis_index.query.planning import advice
 from django_redis_index.query.planning.plan import Binding, Plan
@@ -40,6 +41,14 @@ class _Kind:
     rests_until = 0.0
     outdated, _outdated_by = 0, [b""]  # how often in a row, and by which versions last
 
+    def __init__(self, shape: Shape) -> None:
+        #: No field changes a value on its way to the database, as one that hashes by the tenant's key does.
+        self.has_plain_values = not any(
+            overrides(each, "get_db_prep_value")
+            for field in compared_fields(shape)
+            for each in (field, value_field(field))
+        )
+
     def note_outdated(self, versions: list[bytes]) -> None:
         self.outdated, self._outdated_by = self.outdated + (versions != self._outdated_by), versions
         if self.outdated >= _PATIENCE:
@@ -48,35 +57,47 @@ class _Kind:
 
 @lru_cache(maxsize=MAX_PLANS)
 def _kind_of(mirror: Mirror, shape: Shape) -> _Kind:
-    return _Kind()
+    return _Kind(shape)
 
 
 def _begin(scope: Scope, statement: Statement, read: Read, kept: Memory | None) -> "Answering":
     alias = read.alias or primary(statement.using)
     scope.require_leave(writes_of(connections[alias]))
-    return Answering(scope, statement, read, asking.readable(declaration_of(read.model), alias), kept)
+    mirror = asking.readable(declaration_of(read.model), alias, statement.using)
+    return Answering(scope, statement, read, mirror, kept)
 
 
 def answer(scope: Scope, statement: Statement) -> object:
     model = statement.query.model
-    if not (scope.open and model and registry.find(model)) or _get_running_loop():  # there, Django raises
-        return statement.by_sql()
-    if statement.needs_no_database():  # first, because a SimpleTestCase forbids even a look at the table
+    if not (scope.open and model) or _get_running_loop():  # there, Django raises
         return statement.by_sql()
     read = Read(model, statement.using, statement=statement)
     try:
-        return _begin(scope, statement, read, memory()).answer()
-    except NotServed as error:
-        refusal = error
+        # Before all else, because a SimpleTestCase forbids even a look at the table.
+        if registry.find(model) and not statement.needs_no_database():
+            return _begin(scope, statement, read, memory()).answer()
+    except Exception as error:
+        refusal = _refusal_for(error, statement)
+    else:
+        return statement.by_sql()
     return reporting.by_sql(read, refusal, statement.by_sql)
 
 
-def remembered(scope: Scope, statement: Statement, read: Read, refusal: AboutTheQuery) -> object:
+def remembered(scope: Scope, statement: Statement, read: Read, refusal: NotServed) -> object:
     """For a `redis_filter()` that the indexes have refused. It takes its versions anew, and skips memory."""
-    if scope.open:
-        with suppress(NotServed):
+    if scope.open and isinstance(refusal, AboutTheQuery):
+        try:
             return _begin(scope, statement, read, None).by_text(refusal, afresh=True)
+        except Exception as error:
+            further = _refusal_for(error, statement)
+            refusal = further if isinstance(further, Failed) else refusal
     return reporting.by_sql(read, refusal, statement.by_sql)
+
+
+def _refusal_for(error: Exception, statement: Statement) -> NotServed:
+    if error is statement.failure:
+        raise error
+    return fallback.refusal_for(error)
 
 
 def source_of(scope: Scope, statement: Statement, *, plain: bool, indexed: bool) -> str:
@@ -88,7 +109,7 @@ def source_of(scope: Scope, statement: Statement, *, plain: bool, indexed: bool)
         request = job.request()
         if job.kept():
             return "memory"
-        if indexed and not asking.readable_plan(request, job.mirror.alias).defers:
+        if indexed and not asking.readable_plan(request, job.mirror.alias, statement.using).defers:
             return "indexes"
     question = Question(statement, job.mirror.alias)
     job.key = job.key or (question.key,)
@@ -117,9 +138,11 @@ class Answering:
         return self.by_text(refusal)
 
     def request(self) -> Request:
-        request = self.statement.request(any_order=False)
+        request = self.statement.request(plain=True)
+        if request.is_large:
+            return request
         self.read.shape, self.kind = request.shape, _kind_of(self.mirror, request.shape)
-        if self.memory and monotonic() >= self.kind.rests_until:
+        if self.memory and self.kind.has_plain_values and monotonic() >= self.kind.rests_until:
             with suppress(TypeError):
                 zone = repr(timezone.get_current_timezone())
                 self.key = (self.kind, spelled(request.values), request.start, request.stop, zone)
@@ -133,20 +156,26 @@ class Answering:
             self.kind.note_outdated(versions)
         return None
 
+    def _confirmed(self, rows: Sequence[Row]) -> Sequence[Row]:
+        if self.statement.lacks_a_target(rows):
+            raise KeptToSQL("A row that a foreign key may name is missing, which is for SQL to confirm.")
+        return rows
+
     def _from_memory(self, entry: Entry) -> object:
         assert self.memory
+        rows = self._confirmed(entry.rows())
         self.memory.hits += 1
         if self.kind:
             self.kind.outdated = 0
         key = entry.origin.root if isinstance(entry.origin, Plan) else entry.origin
         reporting.from_memory(self.read, key, entry.mirrors, self.memory)
         if isinstance(entry.origin, Plan):
-            return self._as_planned(entry.origin, entry.rows())
+            return self._as_planned(entry.origin, rows)
         entry.origin.unused = 0
-        return self._as_selected(entry.rows())
+        return self._as_selected(rows)
 
     def _from_indexes(self, request: Request) -> object:
-        plan = asking.readable_plan(request, self.mirror.alias)
+        plan = asking.readable_plan(request, self.mirror.alias, self.statement.using)
         if plan.defers:
             raise advice.not_stored(plan.defers[0].layout, plan.defers[1])
         mirrors = (self.mirror, *plan.others)
@@ -156,6 +185,7 @@ class Answering:
         binding = Binding(request.values)
         rows = steps.drive(executor.run(plan, binding, request, self.statement.using))
         self._keeper(mirrors, versions, rows, plan)()
+        self._confirmed(rows)
         reporting.from_indexes(self.read, plan, binding)
         return self._as_planned(plan, rows)
 
@@ -177,6 +207,7 @@ class Answering:
         versions = self.versions.of(question.mirrors, afresh=afresh)
         if (rows := question.recall(versions)) is not None:
             self._keeper(question.mirrors, versions, rows, question.record)()
+            self._confirmed(rows)
             reporting.remembered(self.read, question.record, question.mirrors)
             return self._as_selected(rows)
         fresh = reporting.by_sql(self.read, refusal, statement.rows_by_sql)

@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any, TypeVar, cast
 
 from asgiref.sync import iscoroutinefunction
+from django.template.response import SimpleTemplateResponse
 
 from django_redis_index._orm.compilers import standing
 from django_redis_index.capture.writes import listener
@@ -19,6 +20,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 Name = Callable[[], Hashable]
 
 _forbidden = ContextVar("sql_only", default=False)
+#: Not on the blocks themselves, which threads and tasks may share.
+_entered: ContextVar[tuple[tuple["_Block", AbstractContextManager[None]], ...]] = ContextVar(
+    "entered", default=()
+)
 
 
 @contextmanager
@@ -53,18 +58,20 @@ class _Block:
 
     def __init__(self, make: Callable[[Name, FrameType | None], AbstractContextManager[None]]) -> None:
         self._make = make
-        self._entered: list[AbstractContextManager[None]] = []
 
     def _enter(self, caller: FrameType) -> None:
         code = caller.f_code
-        self._entered.append(self._make(lambda: code, caller))
-        self._entered[-1].__enter__()
+        manager = self._make(lambda: code, caller)
+        manager.__enter__()
+        _entered.set((*_entered.get(), (self, manager)))
 
     def __enter__(self) -> None:
         self._enter(sys._getframe(1))
 
     def __exit__(self, *error: object) -> None:
-        self._entered.pop().__exit__(None, None, None)
+        last = [each for each in _entered.get() if each[0] is self][-1]
+        _entered.set(tuple(each for each in _entered.get() if each is not last))
+        last[1].__exit__(None, None, None)
 
     async def __aenter__(self) -> None:
         self._enter(sys._getframe(1))
@@ -78,13 +85,30 @@ class _Block:
 
         def call(*args: object, **kwargs: object) -> object:
             with self._make(name, sys._getframe()):
-                return function(*args, **kwargs)
+                return self._finish(function(*args, **kwargs))
 
         async def acall(*args: object, **kwargs: object) -> object:
             with self._make(name, None):
-                return await function(*args, **kwargs)
+                return self._finish(await function(*args, **kwargs))
 
         return cast(F, wraps(function)(acall if iscoroutinefunction(function) else call))
+
+    def _finish(self, result: object) -> object:
+        return result
+
+
+class _SQLOnly(_Block):
+    def _finish(self, result: Any) -> object:
+        """A view's template is rendered after it has returned, and evaluates its querysets only then."""
+        if isinstance(result, SimpleTemplateResponse) and not result.is_rendered:
+            state, render = vars(result), self(result.render)
+
+            def render_once() -> object:
+                state.pop("render", None)  # or the response could not be pickled
+                return render()
+
+            state["render"] = render_once
+        return result
 
 
 def read_scope() -> _Block:
@@ -97,4 +121,4 @@ def read_scope() -> _Block:
 
 def sql_only() -> _Block:
     """Inside, plain querysets use SQL, whatever scopes are opened around or within. Also a decorator."""
-    return _Block(_shut)
+    return _SQLOnly(_shut)

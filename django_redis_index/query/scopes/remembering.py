@@ -6,6 +6,7 @@ from functools import lru_cache
 from hashlib import blake2b
 from itertools import chain
 
+from django.db import connections
 from django.utils import timezone
 
 from django_redis_index import conf
@@ -13,6 +14,7 @@ from django_redis_index._orm import connections as orm
 from django_redis_index._orm.compilers import Statement
 from django_redis_index.capture import selects
 from django_redis_index.columns.column import Row
+from django_redis_index.database.vendors import database_of
 from django_redis_index.exceptions import NotServed, Unsupported
 from django_redis_index.query.execution import asking
 from django_redis_index.query.scopes.spelling import spelled
@@ -77,7 +79,7 @@ class Question:
         except TypeError as error:
             raise _refusal(f"it has a parameter of the type {error}") from None
         declarations = dict.fromkeys(watchers[each] for each in sorted(select.tables))
-        self.mirrors: list[Mirror] = [asking.readable(each, alias) for each in declarations]
+        self.mirrors: list[Mirror] = [asking.readable(each, alias, statement.using) for each in declarations]
         self.record, self._replica = _record_of(hash(sql)), statement.using != alias
         secrets = set(chain.from_iterable(map(registry.secret_columns, select.tables)))
         #: It may go to Redis.
@@ -93,6 +95,7 @@ class Question:
             str(statement.single),
             sql,
             values,
+            *filter(None, [database_of(connections[statement.using]).session.settings()]),
         )
         self.key = _digest(*(each.encode(errors="surrogatepass") for each in parts))
 

@@ -12,7 +12,10 @@ _EXACT = {int, str, bool, type(None), float, bytes, Decimal, UUID, date, timedel
 
 def spelled(values: Iterable[object]) -> str:
     """Raises TypeError for a value whose text may not say all about it."""
-    return ",".join([repr(each) if type(each) in _EXACT else _other(each) for each in values])
+    try:
+        return ",".join([repr(each) if type(each) in _EXACT else _other(each) for each in values])
+    except ValueError:  # Python writes out no more than 4,300 digits
+        raise TypeError("int, and too many digits") from None
 
 
 def _other(value: object) -> str:

@@ -2,6 +2,8 @@
 
 import pgtrigger
 from django.db import models
+from django_multitenant.fields import TenantForeignKey
+from django_multitenant.models import TenantModel
 from djmoney.models.fields import MoneyField
 from model_utils import Choices
 from model_utils.managers import InheritanceManager
@@ -12,6 +14,7 @@ from safedelete.managers import SafeDeleteManager
 from safedelete.models import SafeDeleteModel
 from safedelete.queryset import SafeDeleteQueryset
 from taggit.managers import TaggableManager
+from tree_queries.models import TreeNode
 from treebeard.mp_tree import MP_Node
 
 from django_redis_index import (
@@ -121,3 +124,28 @@ class Jar(models.Model):
                 func="UPDATE catalog_shelf SET jars = jars + 1 WHERE id = NEW.shelf_id; RETURN NULL;",
             )
         ]
+
+
+class Topic(TreeNode):
+    name = models.CharField(max_length=20)
+
+
+class Firm(TenantModel):
+    class TenantMeta:
+        tenant_field_name = "id"
+
+
+class Project(TenantModel):
+    firm = models.ForeignKey(Firm, models.CASCADE)
+    name = models.CharField(max_length=20)
+
+    class TenantMeta:
+        tenant_field_name = "firm_id"
+
+
+class Task(TenantModel):
+    firm = models.ForeignKey(Firm, models.CASCADE)
+    project = TenantForeignKey(Project, models.CASCADE, null=True)
+
+    class TenantMeta:
+        tenant_field_name = "firm_id"

@@ -1,6 +1,7 @@
 """Where a scope holds, and where plain querysets keep to SQL."""
 
 import asyncio
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
@@ -20,7 +21,7 @@ from django_redis_index import CacheGroup, bulk_writes, read_scope, sql_only
 from django_redis_index.store.transport import Transport
 from django_redis_index.sync import tally
 from django_redis_index.testing import redis_away
-from tests.apps.press.models import Author, Book, Pass, Publisher, Shop
+from tests.apps.press.models import Author, Book, Pass, Publisher, Shop, Stock
 from tests.support import VENDOR, expire_lease, outside
 from tests.support.aliases import run
 from tests.support.press import in_scope, listening
@@ -293,3 +294,36 @@ def test_under_atomic_requests_the_middleware_catches_up_first(visit, monkeypatc
     with listening() as sources:
         assert visit("get", "/") == "changed"
     assert sources == ["indexes"]
+
+
+@pytest.mark.parametrize("wrap", [lambda view: view, async_to_sync], ids=["sync", "async"])
+def test_sql_only_covers_the_template_that_its_view_returns(rf, wrap):
+    def view(request):
+        template = engines["django"].from_string("{{ books.0.title }}")
+        return TemplateResponse(request, template, {"books": Book.objects.filter(pk=1)})
+
+    async def async_view(request):
+        return view(request)
+
+    unseen_change()
+    with read_scope():
+        response = wrap(sql_only()(async_view if wrap is async_to_sync else view))(rf.get("/"))
+        assert response.render().text == "changed"
+        assert title() == "book 1"
+    assert pickle.loads(pickle.dumps(response)).text == "changed"
+
+
+@pytest.mark.parametrize("how", ["create", "bulk_create", "in a transaction"])
+def test_a_new_row_is_synced_and_the_lease_stays(statements, how):
+    Stock.objects.all().delete()
+    assert in_scope(Stock.objects.count) == {"indexes"}
+    if how == "bulk_create" and not connection.features.can_return_rows_from_bulk_insert:
+        pytest.skip("Django does not learn the pks")
+    new = Stock(shop_id=1, book_id=1)
+    {
+        "create": new.save,
+        "bulk_create": lambda: Stock.objects.bulk_create([new]),
+        "in a transaction": transaction.atomic(new.save),
+    }[how]()
+    statements.clear()
+    assert (in_scope(lambda: list(Stock.objects.all())), statements) == ({"indexes"}, [])
