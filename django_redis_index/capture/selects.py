@@ -53,6 +53,8 @@ _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`""")
 _CALL = re.compile(r"(\w+)\s*\(")
 _LOCKS_ROWS = re.compile(r"\b(FOR\s+(KEY\s+)?SHARE|SHARE\s+MODE|INSERT|UPDATE|DELETE)\b", re.IGNORECASE)
 _CLAUSES = ("select", "from", "where", "group", "having", "order", "limit")
+#: Stands for a clause, in a bracket after FROM or JOIN. Only whole SELECTs are understood there.
+_BRACKET, _BETWEEN_SELECTS = "(", ("(", ")", "union", "intersect", "except", "all")
 _ALIAS = re.compile(r"[A-Z]+\d+|subquery|qualify|qualify_mask")
 _CLOCK = re.compile(r"\b(now|today|tomorrow|yesterday|localtime)\b", re.IGNORECASE)
 _ODD = re.compile(r"--|/\*|[;$]|@\w| %% |\b(date|time|datetime)\s*\(\s*\)", re.IGNORECASE)
@@ -108,20 +110,22 @@ def read_by(sql: str) -> Select:
     for at, (kind, token) in enumerate(tokens[1:-1], 1):
         before, after = tokens[at - 1][1], tokens[at + 1][1]
         if kind == "sign" and token in "()":
-            clauses = [*clauses, ""] if token == "(" else clauses[:-1] or [""]
+            of_sources = clauses[-1] == _BRACKET or (
+                clauses[-1] == "from" and before.lower() in ("from", "join")
+            )
+            clauses = [*clauses, _BRACKET * of_sources] if token == "(" else clauses[:-1] or [""]
         elif kind == "word" and token.lower() in _CLAUSES and (clauses[-1] or token.lower() == "select"):
             clauses[-1] = token.lower()
         source = clauses[-1] == "from" and before.lower() in ("from", "join") and token != "("
-        if (
-            token == "("
-            and before.lower() in ("from", "join")
-            and clauses[-2:-1] == ["from"]
-            and after.lower() not in ("select", "(")
-        ):
+        if clauses[-1] == _BRACKET and token.lower() not in _BETWEEN_SELECTS:
             return Select(doubt="a join in brackets")
+        if kind in ("name", "text") and before.lower() == "in":
+            return Select(doubt="a table after IN")
         if kind == "text" and (source or "." in (before, after)):  # SQLite allows that
             return Select(doubt="a name in single quotes")
-        if kind == "text" and _CLOCK.search(token):
+        # SQLite takes a name for a text if there is no such column.
+        bare_name = kind == "name" and not source and before.lower() not in (".", "as") and after != "."
+        if (kind == "text" or bare_name) and _CLOCK.search(token):
             return Select(doubt="the current time")
         if kind == "name" and after == "(":
             return Select(doubt=f"the function {token!r}")

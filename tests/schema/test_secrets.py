@@ -117,9 +117,22 @@ def test_every_way_to_name_a_column_counts(sql, column):
     assert column in found and ("*" in found) is (column == "*")
 
 
-@pytest.mark.parametrize("sql", ["SELECT 'a'.'x' FROM \"a\"", "SELECT (SELECT 1 FROM 'b') FROM \"a\""])
-def test_a_name_in_single_quotes_is_not_taken_for_a_text(sql):
-    assert selects.read_by(sql).doubt == "a name in single quotes"
+@pytest.mark.parametrize(
+    ("sql", "doubt"),
+    [
+        ("SELECT 'a'.'x' FROM \"a\"", "a name in single quotes"),
+        ("SELECT (SELECT 1 FROM 'b') FROM \"a\"", "a name in single quotes"),
+        ('SELECT 1 FROM (("a" JOIN "b" ON TRUE) JOIN "c" ON TRUE)', "a join in brackets"),
+        ('SELECT 1 FROM ((SELECT 1 FROM "a") U0 JOIN "b" ON TRUE)', "a join in brackets"),
+        ('SELECT 1 FROM ((SELECT 1 FROM "a"), "b")', "a join in brackets"),
+        ('SELECT 1 FROM "a" WHERE 1 IN "b"', "a table after IN"),
+        ('SELECT date("now") FROM "a"', "the current time"),
+        ('SELECT "a"."now" AS "today" FROM "a"', ""),
+        ('SELECT 1 FROM ((SELECT 1 FROM "a") UNION ALL (SELECT 1 FROM "b") ORDER BY 1) subquery', ""),
+    ],
+)
+def test_a_text_that_may_hide_a_table_or_a_column_is_not_remembered(sql, doubt):
+    assert selects.read_by(sql).doubt == doubt
 
 
 @pytest.mark.parametrize("namer", ["parent", "child"])
