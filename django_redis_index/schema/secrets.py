@@ -25,7 +25,7 @@ _CODES = (
     "|invite|invitation|otp|mfa|2fa|sms|pin)_?code"
 )
 _NUMBERS = "pin|otp|totp|cvv2?|cvc2?|ssn|(card|cc)_?(number|num|no)|credit_?card"
-_COUNTED = "(max|min|num|n|total|used|prompt|completion|input|output|cached|reasoning)_tokens|tokens_used"
+_COUNTED = "(^|_)((max|min|num|n|total|prompt|completion|input|output|cached|reasoning)_tokens|tokens_used)"
 _IN_TEXT = re.compile(
     rf"pass(word|wd|phrase|code)|secret|credential|token(?!iz|is)|(plain|clear)_?text|mnemonic|{_KEYS}|{_CODES}"
     r"|security_answer|connection_string|private_pem|(^|_)(psk|pwd|otp|totp|hotp|jwt|bearer)(_|$)"
@@ -101,8 +101,9 @@ def _has_a_secrets_name(field: ModelField) -> bool:
         return False
     if (kind := kind_of(field)) in _HARMLESS_KINDS:
         return False
-    if field.name in _CONTENTS and kind not in ("integer", "decimal"):
-        return bool(_HOLDERS.search(_in_snake_case(field.model.__name__)))
+    holder = _HOLDERS.search(_in_snake_case(field.model.__name__))
+    if holder and field.name in _CONTENTS and kind not in ("integer", "decimal"):
+        return True
     names = (re.sub(_COUNTED, "", _in_snake_case(each or "")) for each in (field.name, field.column))
     return any(map(_NAMES.get(kind or "", _IN_TEXT).search, names))
 

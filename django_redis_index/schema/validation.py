@@ -142,6 +142,8 @@ def _key_faults(declaration: "Declaration") -> Iterator[Fault]:
     for field in options.pk_fields:
         if kind_of(field) not in KEY_KINDS + _WATCHED_KEY_KINDS * declaration.watched:
             hint = f"Use a primary key of one of these types: {', '.join(KEY_KINDS)}."
+            if kind_of(field) in _WATCHED_KEY_KINDS:
+                hint += " Or only watch the table, with the option `rows` False."
             yield Fault("E006", f"The primary key {field.name!r} has an unsupported type.", hint)
     for model in () if declaration.watched else [declaration.model, *options.get_parent_list()]:
         if any(link and not link.primary_key for link in model._meta.parents.values()):

@@ -13,7 +13,7 @@ TEXT, UUID, NUMBER = models.TextField, models.UUIDField, models.IntegerField
 SECRETS = {
     TEXT: "token api_key client_secret password_hash refresh_token key plaintext auth_psk refresh_tokens "
     "totp_seed card_number cc_number cvc apiKey smtp_pass key_hash recovery_codes otp_base32 sentry_dsn "
-    "access_code mnemonic session_data",
+    "access_code mnemonic session_data login_tokens",
     UUID: "token api_key key reset_token activation_key secret",
     NUMBER: "pin otp cvv card_number verification_code",
     models.BinaryField: "private_key",
