@@ -1,0 +1,83 @@
+"""The database servers, as another program sees them. Their logs tell which statements a request sent."""
+
+import re
+from contextlib import closing, contextmanager
+
+from example_project.servers import MySQL, Postgres
+
+_NAME = "site"
+_COMMENTS = r"(?:\s|\(|/\*.*?\*/|--.*?\n)*"
+
+
+class _Observed:
+    @contextmanager
+    def statements(self):
+        """A list that afterwards holds the first word of each statement that was sent in the block."""
+        verbs = []
+        with open(self.directory / self.log, errors="replace") as log:
+            log.seek(0, 2)
+            yield verbs
+            verbs += map(str.upper, re.findall(rf"{self.prefix}{_COMMENTS}(\w+)", log.read()))
+
+    def execute(self, *statements):
+        """Run them in one transaction, and return the last one's first column."""
+        with closing(self.open()) as connection, connection.cursor() as cursor:
+            cursor.execute("BEGIN")
+            for statement in statements:
+                cursor.execute(statement)
+            values = [row[0] for row in cursor.fetchall()] if cursor.description else []
+            cursor.execute("COMMIT")
+        return values
+
+    def objects_of_ours(self):
+        return [name for name in self.execute(self.catalogue) if re.search("^dri_|redis_index", name)]
+
+
+class PostgreSQL(_Observed, Postgres):
+    log, prefix = "server.log", r"LOG:  (?:statement|execute [^:]*): "
+    catalogue = """
+        SELECT relname FROM pg_class UNION SELECT proname FROM pg_proc UNION SELECT tgname FROM pg_trigger
+        UNION SELECT evtname FROM pg_event_trigger UNION SELECT nspname FROM pg_namespace
+    """
+
+    def __init__(self):
+        # A new plan would change the order that SQL leaves open, in the middle of a comparison.
+        super().__init__(log_statement="all", autovacuum="off")
+
+    def create(self):
+        return self.settings(_NAME)
+
+    def open(self):
+        return self.connect(_NAME)
+
+    def analyze(self):
+        self.execute("ANALYZE")
+
+
+class MariaDB(_Observed, MySQL):
+    log, prefix = "data/general.log", r"\d (?:Query|Execute)\t"
+    catalogue = f"""
+        SELECT table_name FROM information_schema.tables WHERE table_schema = '{_NAME}'
+        UNION SELECT trigger_name FROM information_schema.triggers
+        UNION SELECT routine_name FROM information_schema.routines
+    """
+
+    def __init__(self):
+        super().__init__("mariadb", "--general-log", "--general-log-file=general.log")
+
+    def create(self):
+        """With the collation that most sites have, which ignores case."""
+        settings = self.settings(_NAME)
+        self.execute(f"ALTER DATABASE {_NAME} COLLATE utf8mb4_general_ci")
+        return settings
+
+    def open(self):
+        connection = self.connect()
+        connection.select_db(_NAME)
+        return connection
+
+    def analyze(self):
+        self.execute(f"ANALYZE TABLE {', '.join(self.execute('SHOW TABLES'))}")
+
+
+SERVERS = {"postgresql": PostgreSQL, "mariadb": MariaDB}
