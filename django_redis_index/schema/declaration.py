@@ -151,7 +151,11 @@ class Declaration:
             return True
         if self.origin in ("class", "register"):
             return bool(secrets.certain_reason(field))
-        return bool(secrets.likely_reason(field)) or kind_of(field) is None
+        return bool(self._guesses[field]) or kind_of(field) is None
+
+    @cached_property
+    def _guesses(self) -> dict[Any, str]:
+        return {each: secrets.likely_reason(each) for each in self.model._meta.concrete_fields}
 
     @cached_property
     def secret_fields(self) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
 
 from django.db.models import AutoField, EmailField, Expression, F, ForeignKey, Func, GeneratedField, Model, Q
 from django.db.models.expressions import RawSQL
@@ -69,7 +70,7 @@ def certain_reason(field: ModelField) -> str:
     """Why this is a password hash or a field that decrypts on load. Empty for any other."""
     if field.name == "password":
         return "it is a password"
-    if _CLASSES.search(" ".join(f"{base.__module__}.{base.__name__}" for base in type(field).__mro__)):
+    if _has_a_secrets_class(type(field).__mro__):
         return "its class suggests a secret"
     return "" if reading.is_plain_column(field) else "it is read through SQL of its own, as if to decrypt it"
 
@@ -94,6 +95,11 @@ def _own_reason(field: ModelField) -> str:
     if package := credentials.package_of(field):
         return f"{package} keeps a credential in it"
     return "its name suggests a secret" if _has_a_secrets_name(field) else ""
+
+
+@cache
+def _has_a_secrets_class(bases: tuple[type, ...]) -> bool:
+    return any(_CLASSES.search(f"{base.__module__}.{base.__name__}") for base in bases)
 
 
 def _has_a_secrets_name(field: ModelField) -> bool:
