@@ -168,7 +168,7 @@ RULES = {
     "the condition's columns count as stored": (
         "condition_reads",
         "schema/layout.py",
-        "comparisons(self.declaration.condition_tree))",
+        "comparisons(declaration.condition_tree))",
         "())",
     ),
     "a generated column may follow any other": (

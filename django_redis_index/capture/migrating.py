@@ -1,113 +1,149 @@
-"""Takes triggers out of a migration's way, and puts them back."""
+"""Keeps mirrors right through `migrate`, and out of its way.
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+Nothing is decided from the plan. We watch the DDL that really runs, and act only just before a statement
+that takes away a table or a column which a trigger names or a mirror may hold. Every other change is either
+harmless, or shows in the catalogue's signature as another program's would.
+"""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
-from django.db import connections, migrations, router
-from django.db.models import Model
+from django.db import Error, connections, router
+from django.db.migrations import Migration
 
-from django_redis_index._logging import FAULTS, logger
+from django_redis_index._boundary import contain
+from django_redis_index._logging import logger
 from django_redis_index.capture import delivery, statements
 from django_redis_index.capture.writes import writes_of
 from django_redis_index.columns.dialect import plain_name
-from django_redis_index.database import feeds, origin
+from django_redis_index.database import ddl, feeds, leftovers, origin
 from django_redis_index.database.connection import DDL_PATIENCE, Database
-from django_redis_index.database.vendors import VENDORS, database_of
-from django_redis_index.exceptions import NotServed
+from django_redis_index.database.vendors import VENDORS
+from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.schema import registry
-from django_redis_index.sync import catchup
+from django_redis_index.schema.declaration import Declaration
+from django_redis_index.sync import examining
 from django_redis_index.sync import mirror as mirrors
+from django_redis_index.sync.mirror import Mirror
 
-# These leave columns and triggers alone on every database. Triggers see what RunPython writes.
-_HARMLESS = (
-    migrations.RunPython,
-    migrations.CreateModel,
-    migrations.AlterModelOptions,
-    migrations.AlterModelManagers,
-    migrations.AlterModelTableComment,
-    migrations.AddIndex,
-    migrations.RemoveIndex,
-    migrations.RenameIndex,
-)
+#: For a lock that the migration is about to need anyway. In effect, only the user's own limit counts.
+_AS_THE_MIGRATION = 7 * 24 * 3600.0
+#: For a table that the migration had no need to lock. Its writers queue up behind us meanwhile.
+_BRIEFLY = 1.0
 
 
-def _tables_of(model: Any) -> set[str]:
-    return {
-        model._meta.db_table,
-        *(f.remote_field.through._meta.db_table for f in model._meta.local_many_to_many),
-    }
+@contextmanager
+def _boundary(database: Database, consequence: str, *, needs_lock: bool = False) -> Iterator[None]:
+    """With `needs_lock`, a lock that is not to be had fails the migration, as it would without us."""
+    try:
+        yield
+    except (Error, RedisIndexError) as error:
+        if needs_lock and database.held_up(error):
+            raise
+        logger.error("%s %s", consequence, error)
+    except Exception as error:
+        contain(error, consequence, any_class=True)
 
 
-def _touched(
-    operations: Iterable[object], app: str, backwards: bool, apps: Any, tables: set[str]
-) -> Iterator[str]:
-    for operation in operations:
-        if isinstance(operation, migrations.SeparateDatabaseAndState):
-            yield from _touched(operation.database_operations, app, backwards, apps, tables)
-        elif isinstance(operation, migrations.RunSQL):
-            sql = str(operation.reverse_sql if backwards else operation.sql).replace("\\n", " ")
-            yield from (table for table in tables if statements.mentions(sql, table))
-        elif not isinstance(operation, _HARMLESS) or (
-            backwards and isinstance(operation, migrations.CreateModel)
-        ):
-            names = [getattr(operation, "model_name", None)]
-            if not names[0]:
-                names = [getattr(operation, name, None) for name in ("name", "old_name", "new_name")]
-            named = {str(name).lower() for name in names if name}
-            for model in apps.get_models(include_auto_created=True):
-                if model._meta.app_label == app and (model._meta.model_name in named or not named):
-                    yield from _tables_of(model)
-                    if _changes_key(operation, model):
-                        yield from _referrers(model)
-
-
-def _changes_key(operation: Any, model: type[Model]) -> bool:
-    if isinstance(operation, migrations.AlterField):
-        was_key = any(field.name == operation.name and field.unique for field in model._meta.local_fields)
-        return was_key or bool(operation.field.primary_key)
-    return isinstance(operation, migrations.RenameModel)
-
-
-def _referrers(model: Any) -> Iterator[str]:
-    for relation in model._meta.get_fields(include_hidden=True):
-        if relation.auto_created and not relation.concrete and not relation.many_to_many:
-            yield relation.related_model._meta.db_table
-            if relation.field.primary_key:
-                yield from _referrers(relation.related_model)
-
-
-def before_migrate(using: str, plan: list[tuple[Any, bool]], apps: object, **kwargs: object) -> None:
+def before_migrate(using: str, plan: list[tuple[Migration, bool]], **kwargs: object) -> None:
     connection = connections[using]
     if connection.vendor not in VENDORS:
         return
-    database = database_of(connection)
-    writes_of(connection).log_is_new = not database.has_log()
-    if not plan:
-        return
+    writes = writes_of(connection)
+    database = writes.database
+    if _around_statement not in connection.execute_wrappers:  # a `migrate` that failed has left it there
+        connection.execute_wrappers.insert(1, _around_statement)
+    with _boundary(database, f"The change log of {using!r} could not be made ready.", needs_lock=True):
+        backwards = [back for migration, back in plan if migration.app_label == "django_redis_index"]
+        writes.log_unavailable = bool(backwards)
+        writes.log_is_new = False in backwards or not database.has_log()
+        if any(backwards):
+            everything = feeds.tables_by_feed(database)
+            _pause(database, _located(database, lambda each: True), everything, everything)
+
+
+def _around_statement(
+    execute: Callable[..., Any], sql: object, params: object, many: bool, context: dict[str, Any]
+) -> object:
+    """An execute wrapper, for as long as `migrate` runs."""
+    writes = writes_of(context["connection"])
+    database = writes.database
+    if isinstance(sql, str) and not database.connection.needs_rollback:
+        consequence = "Some triggers may be outdated. Run `manage.py redis_index_remove --old`."
+        with _boundary(database, consequence, needs_lock=True):
+            for loss in ddl.losses(database, sql):
+                _make_way(database, loss)
+            if writes.log_unavailable and (sql := leftovers.still_to_run(database, sql)) is None:
+                return None
+    return execute(sql, params, many, context)
+
+
+def _make_way(database: Database, loss: ddl.Loss) -> None:
+    """In the migration's transaction, if it has one, so that a failure undoes this too."""
+    table = loss.table.lower()
     known = feeds.tables_by_feed(database)
-    tables = {table for each in known.values() for table in each}
-    touched: set[str] = set()
-    for migration, backwards in plan if known else ():
-        touched.update(_touched(migration.operations, migration.app_label, backwards, apps, tables))
-    everything = any(migration.app_label == "django_redis_index" for migration, _ in plan)
-    writes_of(connection).log_unavailable = everything
-    # Tenants may share one log, and this migration changes the tables of only one.
-    schemas = {table: database.schema_of(table) for table in tables} if touched else {}
-    paused = [
-        feed
-        for feed, fed_by in known.items()
-        if everything
-        or (touched.intersection(fed_by) and feeds.split_name(feed)[0] in map(schemas.get, fed_by))
-    ]
-    for feed in paused:
-        feeds.pause(database, feed)
-    for declaration in registry.everything() if paused else ():
-        with suppress(NotServed):
-            mirror = mirrors.locate(declaration, database)
-            if mirror.log.feed in paused and delivery.void(mirror):
-                # This marks the mirror as broken, so that no write is synced from a half-migrated table.
-                catchup.catch_up(mirror, 0)
+    fed = {feed for feed, tables in known.items() if table in map(statements.bare, tables)}
+    if not fed:
+        return
+    ours = _located(database, lambda each: table in (statements.bare(s.table) for s in each.sources))
+    stale = {each.log.feed for each in ours if _holds(each, loss)}
+    if not database.signs_triggers:
+        # Here a column that is dropped and added again looks as it did, and other code may have a copy of it.
+        stale |= fed - {each.log.feed for each in ours if _is_the_only_copy(each)}
+    _pause(database, ours, stale, feeds.hindering(database, fed, loss))
+
+
+def _located(database: Database, is_wanted: Callable[[Declaration], bool]) -> list[Mirror]:
+    found = []
+    for declaration in _declarations(database):
+        with _boundary(database, _on_sql(declaration)), suppress(NotServed):
+            if not declaration.faults and is_wanted(declaration):
+                found.append(mirrors.locate(declaration, database))
+    return found
+
+
+def _declarations(database: Database) -> list[Declaration]:
+    with _boundary(database, "The mirrored models could not be listed, so none got new triggers."):
+        return registry.everything()
+    return []
+
+
+def _on_sql(declaration: Declaration) -> str:
+    return f"Could not install the triggers of {declaration.label}. Without them, its reads use SQL."
+
+
+def _holds(mirror: Mirror, loss: ddl.Loss) -> bool:
+    return loss.columns is None or any(
+        statements.bare(field.model._meta.db_table) == loss.table.lower()
+        and plain_name(field.column) in loss.columns
+        for field in (*mirror.layout.inputs, *(key for keys in mirror.layout.many for key in keys))
+    )
+
+
+def _is_the_only_copy(mirror: Mirror) -> bool:
+    with suppress(NotServed):
+        return mirror.store.look()[0].fingerprints.keys() <= {mirror.store.fingerprint}
+    return False
+
+
+def _pause(
+    database: Database, ours: list[Mirror], stale: Collection[str], hindering: Collection[str]
+) -> None:
+    """Until `migrate` ends, nobody reads these feeds' mirrors. Those that hinder it lose their triggers."""
+    for feed in sorted({*stale, *hindering}):
+        feeds.pause(database, feed, keep_triggers=feed not in hindering, patience=_AS_THE_MIGRATION)
+    for mirror in ours:
+        if mirror.log.feed in stale or mirror.log.feed in hindering:
+            database.connection.on_commit(partial(_give_up, mirror))
+
+
+def _give_up(mirror: Mirror) -> None:
+    """So that no write is synced from a half-migrated table."""
+    with _boundary(mirror.database, _on_sql(mirror.declaration)), suppress(NotServed):
+        if delivery.void(mirror):
+            examining.break_all(mirror, mirror.store.look(), examining.MIGRATING)
 
 
 def after_migrate(using: str, **kwargs: object) -> None:
@@ -117,31 +153,28 @@ def after_migrate(using: str, **kwargs: object) -> None:
         return
     mirrors.forget()
     writes = writes_of(connection)
+    database = writes.database
+    with suppress(ValueError):
+        connection.execute_wrappers.remove(_around_statement)
     new_log, writes.log_is_new, writes.log_unavailable = writes.log_is_new, False, False
-    try:
-        origin.mark(writes.database, new_log=new_log)
-        feeds.stop_homeless(writes.database)
-    except FAULTS as error:
-        logger.error("The change log of %r could not be brought up to date. %s", using, error)
-    for declaration in registry.everything():
-        try:
+    paused: set[str] = set()
+    with _boundary(database, f"The change log of {using!r} could not be brought up to date."):
+        origin.mark(database, new_log=new_log)
+        feeds.stop_homeless(database)
+        paused = feeds.paused(database)
+    for declaration in _declarations(database):
+        # NotServed: a table is not migrated yet, or a system check reports the declaration.
+        with _boundary(database, _on_sql(declaration)), suppress(NotServed):
             if router.allow_migrate_model(using, declaration.model):
-                _install(mirrors.locate(declaration, writes.database, afresh=True), writes.database)
-        except NotServed:  # a table is not migrated yet, or a system check reports the declaration
-            continue
-        except FAULTS as error:
-            logger.error(
-                "Could not install the triggers of %s. Its reads use SQL until it is reindexed. %s",
-                declaration.label,
-                error,
-            )
+                mirror = mirrors.locate(declaration, database, afresh=True)
+                _install(mirror, database, DDL_PATIENCE if mirror.log.feed in paused else _BRIEFLY)
 
 
-def _install(mirror: mirrors.Mirror, database: Database) -> None:
+def _install(mirror: Mirror, database: Database, patience: float) -> None:
     # Migrated only part of the way, a table may lack a column that a trigger names, and writes would fail.
     keys = {(each.table, plain_name(column)) for each in mirror.declaration.sources for column in each.key}
     if mirror.site.refusal or not keys <= mirror.site.dialect.columns.keys():
         return
-    gaps = [mirror.log.install(database, DDL_PATIENCE), mirror.log.update_triggers(database)]
+    gaps = [mirror.log.install(database, patience), mirror.log.update_triggers(database, patience)]
     if any(gaps):
         delivery.void(mirror)  # the code that paused the feed may not have known this mirror

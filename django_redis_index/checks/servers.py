@@ -6,6 +6,7 @@ from django.core.checks import CheckMessage
 from django.db import Error, connections, router
 
 from django_redis_index import conf
+from django_redis_index._boundary import contain
 from django_redis_index.checks.project import AppConfigs, declarations, warning
 from django_redis_index.database import privileges
 from django_redis_index.database.connection import Database
@@ -31,6 +32,8 @@ def check_databases(
                 found += _about_database(database, app_configs)
             except Error:  # it is away or half migrated, which is for Django to report
                 database.recover()
+            except Exception as error:
+                contain(error, f"The checks of the database {alias!r} were cut short.", any_class=True)
     return found
 
 
@@ -38,17 +41,21 @@ def _about_database(database: Database, app_configs: AppConfigs) -> Iterator[Che
     alias = database.connection.alias
     about: list[CheckMessage] = []
     for declaration in declarations(app_configs):
-        if not router.allow_migrate_model(alias, declaration.model):
-            continue
         try:
+            if not router.allow_migrate_model(alias, declaration.model):
+                continue
             mirror = locate(declaration, database, afresh=True)
+            if lacking := privileges.lacking_for_log(database, mirror.site):
+                message = f"The user of {alias!r} may not keep the change log, so reads use SQL."
+                yield warning(8, message, f"Grant it {'; '.join(lacking)}.")
+                return
+            about += _about_mirror(mirror)
         except NotServed:  # not migrated yet, or another check reports the declaration
             continue
-        if lacking := privileges.lacking_for_log(database, mirror.site):
-            message = f"The user of {alias!r} may not keep the change log, so reads use SQL."
-            yield warning(8, message, f"Grant it {'; '.join(lacking)}.")
-            return
-        about += _about_mirror(mirror)
+        except Error:
+            raise
+        except Exception as error:
+            contain(error, f"The mirror of {declaration.label} could not be checked.", any_class=True)
     yield from _shortened(about)
     if not app_configs and (left := removal.unclaimed(database)):
         message = f"{alias!r} still has a change log for {', '.join(left)}, which this code does not mirror."
@@ -106,7 +113,11 @@ def check_redis(databases: Sequence[str] | None = None, **kwargs: object) -> lis
     """Says nothing of a Redis that is away: `migrate` and tests need none."""
     if not databases or conf.faults() or not conf.settings().enabled:
         return []
-    found = {message.id: message for info in measuring.servers() for message in _about_redis(info)}
+    try:
+        found = {message.id: message for info in measuring.servers() for message in _about_redis(info)}
+    except Exception as error:
+        contain(error, "Redis could not be checked.", any_class=True)
+        return []
     return list(found.values())
 
 

@@ -2,10 +2,12 @@
 
 import json
 import re
+from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
-from django_redis_index.database.connection import Database
+from django_redis_index.database.connection import DDL_PATIENCE, Database
+from django_redis_index.database.ddl import Loss
 from django_redis_index.database.log import Cursor, Log
 from django_redis_index.database.site import BATCH, CHANGE, FEED, trigger_prefix
 
@@ -14,6 +16,13 @@ _TRIGGERS = {
     "sqlite": "SELECT name FROM sqlite_master WHERE type = 'trigger'",
     "postgresql": "SELECT tgname FROM pg_trigger WHERE starts_with(tgname, 'dri_')",
     "mysql": "SELECT trigger_name FROM information_schema.triggers WHERE trigger_schema = DATABASE()",
+}
+_PROGRAMS = {
+    "sqlite": "SELECT name, sql FROM sqlite_master WHERE type = 'trigger' AND lower(tbl_name) = lower(%s)",
+    "postgresql": "SELECT tgname, prosrc FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid "
+    "WHERE tgrelid = to_regclass(%s)",
+    "mysql": "SELECT trigger_name, action_statement FROM information_schema.triggers "
+    "WHERE event_object_schema = DATABASE() AND event_object_table = %s",
 }
 
 
@@ -65,14 +74,31 @@ def stop_homeless(database: Database) -> None:
         empty(database, feed)
 
 
-def pause(database: Database, feed: str) -> None:
-    """Drop the feed's triggers, and keep readers from putting them back."""
+def hindering(database: Database, among: Iterable[str], loss: Loss) -> set[str]:
+    """The feeds with a trigger that names what is about to go. Tenants that share the log are told apart."""
+    vendor = database.connection.vendor
+    found = database.execute(_PROGRAMS[vendor], [loss.spelled if vendor == "postgresql" else loss.table])
+    spellings = [""] if loss.columns is None else [f".{database.quote(each)}" for each in loss.columns]
+    names = [name for name, program in found if any(each in program.lower() for each in spellings)]
+    return {feed for feed in among if any(name.startswith(trigger_prefix(feed)) for name in names)}
+
+
+def paused(database: Database) -> set[str]:
+    listing = f"SELECT name FROM {database.quote(FEED)} WHERE paused"
+    return {name for (name,) in database.execute(listing)} if database.has_log() else set()
+
+
+def pause(
+    database: Database, feed: str, *, keep_triggers: bool = False, patience: float = DDL_PATIENCE
+) -> None:
+    """Keep readers from using the feed or putting its triggers back. Resuming it forces a rebuild."""
 
     def work() -> None:
         database.execute(f"UPDATE {database.quote(FEED)} SET paused = %s WHERE name = %s", [True, feed])
-        database.drop_triggers(trigger_prefix(feed))
+        if not keep_triggers:
+            database.drop_triggers(trigger_prefix(feed))
 
-    database.change_schema(work)
+    database.change_schema(work, patience)
 
 
 def empty(database: Database, feed: str) -> None:

@@ -217,7 +217,7 @@ class Log:
             return False
         return database.change_schema(partial(self._install, database, bool(head and head.paused)), patience)
 
-    def update_triggers(self, database: Database) -> bool:
+    def update_triggers(self, database: Database, patience: float) -> bool:
         """Replace an earlier release's or another user's. Returns whether that forces a rebuild."""
 
         def work() -> bool:
@@ -225,7 +225,7 @@ class Log:
             self.record(database, [None] * any(gaps))
             return any(gaps)
 
-        return database.change_schema(work)
+        return database.change_schema(work, patience)
 
     def _install(self, database: Database, gap: bool) -> bool:
         found = database.execute(

@@ -22,6 +22,7 @@ from django_redis_index.database.site import (
 )
 from django_redis_index.exceptions import DatabaseUnfit, RedisIndexError
 from django_redis_index.schema.declaration import Declaration, Source
+from django_redis_index.schema.layout import inputs_of
 
 _BEGINS = re.compile(r"\s*(BEGIN\s*(WORK\s*)?;?\s*$|START\s+TRANSACTION)", re.IGNORECASE)
 _ENDS = re.compile(r"\s*(COMMIT|ROLLBACK(?!\s+(WORK\s+)?TO))\b", re.IGNORECASE)
@@ -124,9 +125,13 @@ class MySQL(Database):
             f"WHERE event_object_schema = DATABASE() AND event_object_table = {literal(table)})"
             for table in tables
         ]
+        # ALTER TABLE sets `create_time`, which counts in seconds. So a recent one does not rule out another.
+        recent = "IF(create_time BETWEEN now() - INTERVAL 1 SECOND AND now(), now(6), NULL)"
         parts += (
-            f"(SELECT create_time FROM information_schema.tables {_within([t])})" for t in (*tables, CHANGE)
+            f"(SELECT concat_ws(' ', create_time, {recent}) FROM information_schema.tables {_within([t])})"
+            for t in tables
         )
+        parts.append(f"(SELECT create_time FROM information_schema.tables {_within([CHANGE])})")
         return f"concat_ws(' ', {site.timeline_sql}, {', '.join(parts)})".replace("%", "%%")
 
     def elsewhere(self) -> str:
@@ -209,7 +214,7 @@ class MySQL(Database):
 
     def watch(self, site: Site, declaration: Declaration, names: Mapping[str, Source]) -> Watch:
         ours, within = _triggers(declaration.sources, names), _within(s.table for s in declaration.sources)
-        columns = ", ".join(literal(field.column) for field in declaration.stored_fields)
+        columns = ", ".join(literal(field.column) for field in inputs_of(declaration))
         stored = f"FROM information_schema.columns {within} AND column_name IN ({columns})"
         return Watch(
             f"(SELECT count(*) {ours})",
@@ -249,7 +254,7 @@ class MySQL(Database):
         # Each change of a trigger commits by itself.
         ((usual,),) = self.execute("SELECT @@lock_wait_timeout")
         waiting = "SET lock_wait_timeout = {}".format
-        return Enclosure([waiting(ceil(patience))], (), (), [waiting(usual)])
+        return Enclosure([waiting(min(ceil(patience), usual))], (), (), [waiting(usual)])
 
     def create_triggers(self, site: Site, feed: str, source: Source) -> None:
         name, table = site.trigger(feed, source), site.tables[source.table]

@@ -8,6 +8,7 @@ from django_redis_index.columns.dialect import plain_name
 from django_redis_index.database.connection import Database, Watch, literal
 from django_redis_index.database.site import CHANGE, Site, trigger_prefix
 from django_redis_index.schema.declaration import Declaration, Source
+from django_redis_index.schema.layout import inputs_of
 
 #: Keys per row of the log. Format 1 joins 100 rows to a batch, and its scripts take 7,999 keys.
 _CHUNK = 75
@@ -198,7 +199,7 @@ def watch(site: Site, declaration: Declaration, triggers: Mapping[str, Source]) 
     definer = "(SELECT proowner FROM pg_proc WHERE oid = tgfoid)"
     copies = "FROM pg_partition_tree(pg_trigger.tgrelid) JOIN pg_trigger copy ON copy.tgrelid = relid"
     copies += " AND copy.tgname = pg_trigger.tgname"
-    columns = ", ".join(literal(field.column) for field in declaration.stored_fields)
+    columns = ", ".join(literal(field.column) for field in inputs_of(declaration))
     # xmin moves whenever a catalogue row is rewritten: a trigger that was off for a moment, a column
     # converted by ALTER TYPE, a log that was renamed. A partition can be emptied or detached unseen too.
     return Watch(

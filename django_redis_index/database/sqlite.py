@@ -59,7 +59,7 @@ class SQLite(Database):
         if patience is None:
             return Enclosure([self.begin_sql])
         ((usual,),) = self.execute("PRAGMA busy_timeout")
-        begin = [f"PRAGMA busy_timeout = {int(patience * 1000)}", self.begin_sql]
+        begin = [f"PRAGMA busy_timeout = {min(int(patience * 1000), usual)}", self.begin_sql]
         return Enclosure(begin, always=[f"PRAGMA busy_timeout = {usual}"])
 
     def _driver_busy(self) -> bool:

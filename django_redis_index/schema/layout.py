@@ -34,10 +34,17 @@ def digest(*parts: object) -> str:
     return sha256(encode(parts)).hexdigest()[:10]
 
 
+def inputs_of(declaration: Declaration) -> list[Any]:
+    """The fields that decide what a mirror holds: those it stores, and those its condition tests."""
+    tested = (each.field for each in comparisons(declaration.condition_tree))
+    return list(dict.fromkeys([*declaration.stored_fields, *tested]))
+
+
 class Layout:
     def __init__(self, declaration: Declaration, dialect: Dialect) -> None:
         self.declaration, self.dialect = declaration, dialect
         options = declaration.model._meta
+        self.inputs = inputs_of(declaration)
         self.by_field = {field: self._column(field.attname, field) for field in options.concrete_fields}
         self.own = [self.by_field[field] for field in declaration.stored_fields]
         self.pk = tuple(self.by_field[field] for field in options.pk_fields)
@@ -143,6 +150,8 @@ class Layout:
 
         # A process that knew a column before another program changed it must not go on being served.
         odd = [(column.name, surprises(column)) for column in self.own if any(surprises(column))]
+        # Version 0.2 leaves these out of the signature, so the two releases cannot share a copy.
+        only_tested = [each.column for each in self.inputs if each not in self.declaration.stored_fields]
         return digest(
             FORMAT,
             self.dialect.vendor,
@@ -153,6 +162,7 @@ class Layout:
             self.partitions,
             self.partition_by and self.partition_by.name,
             *odd,
+            *only_tested,
             *["watched"] * self.declaration.watched,
         )
 
@@ -162,13 +172,9 @@ class Layout:
 
     @cached_property
     def _inputs(self) -> set[tuple[str, str]] | None:
-        fields = [
-            *self.declaration.stored_fields,
-            *(c.field for c in comparisons(self.declaration.condition_tree)),
-        ]
-        if any(each.generated or self.dialect.facts(each).computed for each in fields):
+        if any(each.generated or self.dialect.facts(each).computed for each in self.inputs):
             return None
-        return {(each.model._meta.db_table, plain_name(each.column)) for each in fields}
+        return {(each.model._meta.db_table, plain_name(each.column)) for each in self.inputs}
 
     def pk_of(self, row: Row) -> Key:
         return tuple(row[position] for position in self._pk_positions)

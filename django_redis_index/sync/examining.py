@@ -50,17 +50,34 @@ def has_changed(view: View, generation: Generation, head: Head) -> bool:
     return view.of(generation, b"signature") != head.signature.encode()
 
 
+def break_all(mirror: Mirror, views: list[View], why: str) -> None:
+    mark_broken(mirror, views, _sound(views), why)
+
+
+def _sound(views: Sequence[View]) -> list[Generation]:
+    return [each for view in views for each in (view.sound(view.live), view.sound(view.next)) if each]
+
+
 def examine(mirror: Mirror, views: list[View]) -> Head:
     """Read the catalogue, after `views`. Marks as broken what may have missed a change."""
     head = mirror.log.head(mirror.database)
-    sound = [each for view in views for each in (view.sound(view.live), view.sound(view.next)) if each]
     if head is None or head.paused or not head.complete:
         why = MIGRATING if head and head.paused else "its triggers are missing"
-        mark_broken(mirror, views, sound, why)
+        break_all(mirror, views, why)
         raise not_built(mirror, why)
-    changed = [each for each in sound if has_changed(views[each.partition], each, head)]
+    changed = [each for each in _sound(views) if has_changed(views[each.partition], each, head)]
     mark_broken(mirror, views, changed, CHANGED)
+    _move_version_after_ddl(mirror, views)
     return head
+
+
+def _move_version_after_ddl(mirror: Mirror, views: list[View]) -> None:
+    """The signature covers what the mirror holds, but a remembered answer may have read any column."""
+    seen = {views[each.partition].of(each, b"examined").partition(b" ")[0] for each in sound_live(views)}
+    if seen := seen - {b""}:
+        poll = mirror.log.poll(mirror.database)
+        if poll is None or seen != {poll.catalogue.encode()}:
+            mirror.store.move_version()
 
 
 def unexamined_for(views: Sequence[View], catalogue: str) -> float:

@@ -1,27 +1,32 @@
 """Migrations work in both directions, and a mirror is never trusted across a change that it did not see."""
 
 import importlib
+import re
 import sys
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
 from django.apps import apps
 from django.conf import settings
+from django.contrib.postgres.operations import AddIndexConcurrently
+from django.core import checks
 from django.core.management import call_command
-from django.db import connection, connections, migrations, models
+from django.db import OperationalError, connection, connections, migrations, models
+from django.db.migrations.operations.base import Operation
+from django.db.migrations.recorder import MigrationRecorder
 from django.db.migrations.state import ProjectState
-from django.db.models import F
+from django.db.models import F, Q
 from django.test.utils import override_settings
 
 from django_redis_index import NotServed, SetIndex, SortedIndex, register
 from django_redis_index.capture import migrating
-from django_redis_index.database import feeds
+from django_redis_index.database import ddl, feeds
 from django_redis_index.database.vendors import database_of
 from django_redis_index.schema import registry
 from django_redis_index.sync import mirror
-from tests.apps.store.models import Product
+from tests.apps.store.models import Product, Seller
 from tests.support import VENDOR, build, make_products, mirror_of, outside
 from tests.support.judge import facts, same
 
@@ -82,6 +87,56 @@ CHANGES = {
         migrations.RunPython(save_each, save_each),
     ],
     "RunSQL": [migrations.RunSQL(*["UPDATE evolving_thing SET size = -size"] * 2)],
+    "add a unique key": [migrations.AlterUniqueTogether("Thing", {("size", "note")})],
+    "rename the pk by hand": [
+        migrations.RemoveField("Thing", "marks"),
+        migrations.SeparateDatabaseAndState(
+            [
+                migrations.RunSQL(
+                    "alter table evolving_thing rename column id to number",
+                    "alter table evolving_thing rename column number to id",
+                )
+            ],
+            [migrations.RenameField("Thing", "id", "number")],
+        ),
+    ],
+}
+
+
+class Unknown(Operation):
+    """Another package's operation."""
+
+    model_name = "thing"
+
+    def state_forwards(self, app_label, state):
+        pass
+
+    def database_forwards(self, app_label, schema_editor, from_state, to_state):
+        schema_editor.execute("SELECT count(*) FROM evolving_thing")
+
+    database_backwards = database_forwards
+
+
+BY_SIZE = models.Index(fields=["size"], name="evolving_by_size")
+#: Plain Django runs these while another transaction uses the table.
+LOCK_FREE = {
+    "nothing to do": [],
+    "no SQL": [
+        migrations.AlterField(
+            "Thing", "size", models.IntegerField("Size", default=0, help_text="In cm", choices=[(1, "One")])
+        ),
+        migrations.AlterField("Thing", "id", models.AutoField(primary_key=True, verbose_name="Number")),
+        migrations.AlterField("Thing", "marks", models.ManyToManyField("evolving.Mark", blank=True)),
+    ],
+    "RunSQL": [migrations.RunSQL(*["SELECT 'DROP TABLE evolving_thing' FROM evolving_thing"] * 2)],
+    "unknown": [Unknown()],
+}
+#: These lock the table, but leave its mirrored columns alone. SQLite makes most of them by copying it.
+ADDITIONS = {
+    "index": [migrations.AddIndex("Thing", BY_SIZE)],
+    "field": [migrations.AddField("Thing", "extra", models.IntegerField(db_default=5))],
+    "default": [migrations.AlterField("Thing", "size", models.IntegerField(default=1))],
+    "check": [migrations.AddConstraint("Thing", models.CheckConstraint(condition=Q(size__gt=0), name="big"))],
 }
 
 
@@ -235,18 +290,213 @@ def test_new_code_migrates_back_past_its_own_columns(site, caplog):
     site.verify()
 
 
-def test_a_failed_migration_leaves_reads_to_sql_until_the_next(site, reads):
-    def fail(apps, editor):
-        grow(1)(apps, editor)
-        raise RuntimeError
+def fail(apps, editor):
+    grow(1)(apps, editor)
+    raise RuntimeError
 
+
+def generation(site):
+    return mirror_of(site.model).store.look()[0].live.id
+
+
+def our_ddl(statements):
+    return [each for each in statements if re.match("CREATE|DROP|ALTER|LOCK", each)]
+
+
+@contextmanager
+def in_use(statement):
+    """Another connection's transaction has run the statement, and ours has a short limit on waiting."""
+    limit, usual = {
+        "postgresql": ("SET lock_timeout = 200", "RESET lock_timeout"),
+        "mysql": ("SET lock_wait_timeout = 1", "SET lock_wait_timeout = DEFAULT"),
+        "sqlite": ("PRAGMA busy_timeout = 200", "PRAGMA busy_timeout = 20000"),
+    }[VENDOR]
+    with closing(connections.create_connection("default")) as other, closing(other.cursor().cursor) as cursor:
+        cursor.execute("BEGIN")
+        cursor.execute(statement)
+        database().execute(limit)
+        try:
+            yield
+        finally:
+            database().execute(usual)
+            cursor.execute("ROLLBACK")
+
+
+READ, WRITE = "SELECT * FROM evolving_thing", "UPDATE evolving_thing SET size = size + 1"
+
+
+@pytest.mark.parametrize("used", [READ] if VENDOR == "sqlite" else [READ, WRITE], ids=lambda sql: sql[:6])
+@pytest.mark.parametrize("change", LOCK_FREE)
+def test_a_migration_that_needs_no_lock_gets_none_from_us(site, change, used, statements, caplog):
+    SECOND[:] = LOCK_FREE[change]
+    live = generation(site)
+    with in_use(used):
+        for version in ("0002", "0002", "0001"):
+            site.migrate(version)
+    assert (our_ddl(statements), caplog.messages) == ([], [])
+    site.verify()
+    assert generation(site) == live
+
+
+@pytest.mark.only("postgresql")
+@pytest.mark.parametrize(
+    "operation",
+    [
+        AddIndexConcurrently("Thing", BY_SIZE),
+        migrations.RunSQL("CREATE INDEX CONCURRENTLY by_size ON evolving_thing (size)", "DROP INDEX by_size"),
+    ],
+    ids=["operation", "RunSQL"],
+)
+def test_an_index_is_made_concurrently(site, operation, statements):
+    SECOND[:] = [operation]
+    live = generation(site)
+    with in_use(READ):
+        site.migrate("0002")
+    site.verify()
+    site.migrate("0001")
+    assert (our_ddl(statements), generation(site)) == ([], live)
+
+
+@pytest.mark.parametrize("change", ["index"] if VENDOR == "sqlite" else ADDITIONS)
+def test_an_addition_leaves_triggers_and_mirror_alone(site, change, statements):
+    SECOND[:] = ADDITIONS[change]
+    live = generation(site)
+    for version in ("0002", "0001"):
+        site.migrate(version)
+        site.verify()
+    assert (our_ddl(statements), generation(site)) == ([], live)
+
+
+@pytest.mark.parametrize("change", ["add a field", "widen the pk", "rename the table"])
+def test_a_migration_that_runs_into_the_users_limit_can_be_run_again(site, change):
+    SECOND[:] = CHANGES[change]
+    with in_use(WRITE), pytest.raises(OperationalError, match=r"(?i)lock"):
+        site.migrate("0002")
+    site.write()
+    assert list(site.manager.redis_filter().order_by("pk")) == list(site.manager.order_by("pk"))
+    for version in ("0002", "0001"):
+        site.deploy(version)
+        site.verify()
+
+
+@pytest.mark.only("mysql", "sqlite")
+def test_we_wait_no_longer_than_the_user_allows():
+    asked = {"mysql": ("SELECT @@lock_wait_timeout", 1), "sqlite": ("PRAGMA busy_timeout", 200)}[VENDOR]
+    with in_use("SELECT 1"):
+        assert database().change_schema(lambda: database().execute(asked[0])) == [(asked[1],)]
+
+
+def test_a_failed_migration_that_changed_no_column_leaves_the_mirror_in_use(site):
     SECOND[:] = [migrations.RunPython(fail), *CHANGES["add a field"]]
     with pytest.raises(RuntimeError):
         site.migrate("0002")
-    assert list(site.manager.redis_filter().values_list("size", flat=True)) == [102, 103]
+    assert [each.size for each in same(site.manager.all())] == [102, 103]
+
+
+def test_one_that_failed_after_changing_a_column_leaves_reads_to_sql_until_the_next(site, reads):
+    SECOND[:] = [*CHANGES["drop and add a field again"], migrations.RunPython(fail)]
+    with pytest.raises(RuntimeError):
+        site.migrate("0002")
+    assert list(site.manager.redis_filter().values_list("size", "note")) == [(102, "other"), (103, "other")]
     assert reads == ["not-built"]
-    site.migrate("0001")
+    SECOND.pop()
+    for version in ("0002", "0001"):
+        site.migrate(version)
+        site.verify()
+
+
+@pytest.mark.only("postgresql", "sqlite")
+def test_a_migration_that_is_rolled_back_leaves_no_trace(site, monkeypatch):
+    monkeypatch.setattr(importlib.import_module("evolving_history.0002").Migration, "atomic", True)
+    SECOND[:] = [*CHANGES["rename the pk"], migrations.RunPython(fail)]
+    before = triggers(), generation(site)
+    with pytest.raises(RuntimeError):
+        site.migrate("0002")
     site.verify()
+    assert (triggers(), generation(site)) == before
+
+
+def test_old_code_gets_no_stale_copy_of_a_column_that_was_gone_meanwhile(site):
+    site.model.objects.update(note="old")
+    same(site.manager.all())
+    SECOND[:] = CHANGES["drop a field"]
+    site.deploy("0002")
+    site.migrate("0001")
+    site.load("0001")
+    mirror_of(site.model).store.void()
+    assert {each.note for each in same(site.manager.all())} == {"7"}
+
+
+@pytest.mark.only("postgresql", "mysql")
+def test_dropping_a_column_that_no_mirror_holds_rebuilds_nothing(site, statements):
+    outside("ALTER TABLE evolving_thing ADD spare integer")
+    SECOND[:] = [migrations.RunSQL("ALTER TABLE evolving_thing DROP spare", migrations.RunSQL.noop)]
+    live = generation(site)
+    for version in ("0002", "0001"):
+        site.migrate(version)
+        site.verify()
+    assert (our_ddl(statements), generation(site)) == ([], live)
+
+
+@pytest.mark.parametrize(
+    ("sql", "lost"),
+    [
+        ('DROP TABLE IF EXISTS a, "s"."B c" CASCADE', [("a", None), ("B c", None)]),
+        ("RENAME TABLE `a` TO b", [("a", None), ("b", None)]),
+        ("alter table only a rename to b; ALTER TABLE c SET SCHEMA s", [("a", None), ("c", None)]),
+        ("ALTER TABLE a RENAME b", [("a", None)]),
+        ("ALTER TABLE a RENAME x TO y", [("a", {"x"})]),
+        ('ALTER TABLE a ADD z int, DROP COLUMN IF EXISTS "X", CHANGE `key` k int', [("a", {"x", "key"})]),
+        ("DO $$ BEGIN ALTER TABLE a /* why; */ ALTER x SET DATA TYPE text; END $$", [("a", {"x"})]),
+        ("ALTER TABLE a ALTER COLUMN x DROP DEFAULT, DROP CONSTRAINT c, DROP FOREIGN KEY f", []),
+        ("ALTER TABLE a RENAME INDEX i TO j", []),
+        ("COMMENT ON TABLE a IS 'DROP TABLE a' -- DROP TABLE b", []),
+    ],
+)
+def test_what_a_statement_takes_away(sql, lost):
+    assert [(each.table, each.columns) for each in ddl.losses(database(), sql)] == lost
+
+
+class Surprise(Exception):
+    pass
+
+
+def test_an_error_about_one_model_stops_neither_migrate_nor_the_others(boundary, monkeypatch, caplog, reads):
+    make_products(3)
+    build(Product, Seller)
+    for model in (Product, Seller):
+        feeds.pause(database(), mirror_of(model).log.feed)
+    inspect = type(database()).inspect
+
+    def failing(self, declaration):
+        if declaration.model is Product:
+            raise Surprise
+        return inspect(self, declaration)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(type(database()), "inspect", failing)
+        for _ in range(2):
+            found = checks.run_checks(databases=["default"], tags=["database"])
+            call_command("migrate", "django_redis_index", verbosity=0, skip_checks=True)
+            assert Product not in [each.obj for each in found]
+    errors = [record for record in caplog.records if record.levelname == "ERROR"]
+    assert [("store.Product" in each.message, each.exc_info[0]) for each in errors] == [(True, Surprise)] * 2
+    for model in (Product, Seller):
+        mirror_of(model).store.void()
+    assert (Product.objects.redis_filter().count(), reads) == (3, ["not-built"])
+    assert len(same(Seller.objects.all())) == 3
+
+
+@pytest.mark.parametrize("broken", ["ddl.losses", "origin.mark", "feeds.tables_by_feed"])
+def test_an_error_of_ours_does_not_stop_a_migration(site, boundary, monkeypatch, caplog, broken):
+    SECOND[:] = CHANGES["drop a field"]
+    with monkeypatch.context() as patched:
+        patched.setattr(f"django_redis_index.database.{broken}", lambda *args, **kwargs: 1 / 0)
+        site.deploy("0002")
+    assert {record.exc_info[0] for record in caplog.records if record.exc_info} == {ZeroDivisionError}
+    assert (APP, "0002") in MigrationRecorder(connection).applied_migrations()
+    site.verify()
+    site.deploy("0001")
 
 
 @pytest.mark.parametrize("change", ["convert a field", "RunPython", "RunPython on half-migrated rows"])
@@ -325,6 +575,26 @@ def test_the_app_can_be_uninstalled_and_installed_again(configure, reads):
         assert {each.stock for each in Product.objects.redis_filter()} == {77}
         assert reads == ["not-built"]
     finally:
-        call_command("migrate", verbosity=0, skip_checks=True)
+        call_command("migrate", "django_redis_index", verbosity=0, skip_checks=True)
     build(Product)
     assert {each.stock for each in same(Product.objects.all())} == {77}
+
+
+@pytest.mark.parametrize("left", [1, 3], ids=["one table", "all"])
+def test_the_logs_migration_runs_again_after_it_failed_unrecorded(configure, monkeypatch, left):
+    configure(MAX_LAG=3600)
+    call_command("migrate", "django_redis_index", "zero", verbosity=0, skip_checks=True)
+    try:
+        with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
+            patched.setattr(MigrationRecorder, "record_applied", lambda *args: 1 / 0)
+            call_command("migrate", "django_redis_index", verbosity=0, skip_checks=True)
+        assert database().has_log()
+        for table in ("feed", "batch", "change")[left:]:
+            outside(f"DROP TABLE django_redis_index_{table}")
+    finally:
+        call_command("migrate", "django_redis_index", verbosity=0, skip_checks=True)
+    assert ("django_redis_index", "0001_initial") in MigrationRecorder(connection).applied_migrations()
+    assert mirror_of(Product).site.origin
+    build(Product)
+    make_products(3)
+    assert len(same(Product.objects.all())) == 3

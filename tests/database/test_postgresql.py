@@ -6,9 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 from asgiref.sync import async_to_sync
-from django.apps import apps
 from django.core.management import CommandError
-from django.db import ProgrammingError, connections, migrations, models, transaction
+from django.db import ProgrammingError, connections, transaction
 from django.db.backends.signals import connection_created
 
 from django_redis_index import NotServed
@@ -113,9 +112,9 @@ def test_a_rollback_takes_back_the_search_path(schemas):
         assert skus("roaming") == ["South Side"]
 
         # One tenant's migration leaves the other's mirror alone.
-        change = migrations.Migration("0002", "store")
-        change.operations = [migrations.AddField("product", "extra", models.IntegerField(null=True))]
-        migrating.before_migrate("roaming", [(change, False)], apps)
+        migrating.before_migrate("roaming", [])
+        run(connection, "ALTER TABLE store_product RENAME id TO number")
+        run(connection, "ALTER TABLE store_product RENAME number TO id")
         with pytest.raises(NotServed, match="migration"):
             skus("roaming")
         run(connection, "SET search_path = north, public")

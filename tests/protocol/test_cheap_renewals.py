@@ -161,7 +161,7 @@ def test_the_catalogue_is_read_in_full_only_now_and_then(pk, statements, monkeyp
     usual = len(statements)
     monkeypatch.setattr(examining, "EXAMINE_SECONDS", -1)
     drain()
-    assert (usual, len(statements)) == (1, 3)
+    assert (usual, len(statements)) == (1, 4)
 
 
 def test_a_change_in_several_scripts_hides_its_middle():
