@@ -4,6 +4,7 @@ A row holds the value as the database holds it. A field's own `from_db_value` ru
 custom field works if its column type does.
 """
 
+import re
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing
@@ -25,6 +26,7 @@ from django_redis_index.columns.dialect import Dialect, TextRules
 ModelField: TypeAlias = "Field[Any, Any]"
 Convert = Callable[[Any], Any]
 sqlite_decimal = Context(prec=15).create_decimal_from_float
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def _same(value: object) -> object:
@@ -78,6 +80,8 @@ _COLUMN_TYPES = {
     **dict.fromkeys(("char", "varchar", "text", "longtext"), "text"),
     **dict.fromkeys(("int", "integer", "smallint", "bigint"), "integer"),
 }
+#: One value, so not "varchar(40)[]" or "integer ARRAY".
+_SCALAR_TYPE = re.compile(r"(\w+)(?:\((?!.*(?:\[|\barray\b)).*)?")
 KEY_KINDS = ("integer", "text", "uuid", "date", "datetime", "decimal")
 UNINDEXED_KINDS = ("json", "array", "hstore")
 
@@ -92,10 +96,26 @@ def value_field(field: Any) -> Any:
 def kind_of(field: Any) -> str | None:
     """None for a field that cannot be mirrored."""
     field = value_field(field)
+    # A field that names no internal type has its class's name for one. That proves nothing either way.
+    bases = {base.__name__ for base in type(field).__mro__ if base.__module__.startswith("django.")}
     kind = _KINDS.get(field.get_internal_type())
-    if kind == "array" and kind_of(field.base_field) in (None, "json", "binary", "address"):
-        return None
-    return kind or _COLUMN_TYPES.get((field.db_type(default_connection) or "").split("(")[0].lower())
+    if kind and kind != "array" and (kind != "decimal" or "DecimalField" in bases):
+        return kind
+    declared = (field.db_type(default_connection) or "").lower()
+    if "ArrayField" in bases and declared.endswith("]"):
+        return None if kind_of(field.base_field) in (None, "json", "binary", "address") else "array"
+    scalar = _SCALAR_TYPE.fullmatch(declared)
+    return _COLUMN_TYPES.get(scalar[1]) if scalar else None
+
+
+def can_copy(field: Any, dialect: Dialect) -> bool:
+    """Whether SQL gives the column's value as it is, in a form that its codec takes, and again next time."""
+    facts = dialect.facts(field)
+    if not facts.repeatable or any(
+        overrides(f, "select_format", "get_col") for f in (field, value_field(field))
+    ):
+        return False
+    return facts.returns is None or facts.returns in codec_for(field, dialect, facts.text).accepts
 
 
 def overrides(field: Any, *methods: str) -> bool:
@@ -150,13 +170,19 @@ def _decimal(field: Any, dialect: Dialect) -> Codec:
     return Codec("decimal", int | float, (int, float), ordering.number, None, load, operand, native=Decimal)
 
 
+def _has_usual_offset(value: datetime) -> bool:
+    """PostgreSQL rejects any other."""
+    offset = value.utcoffset()
+    return offset is not None and abs(offset) < timedelta(hours=16) and not offset.microseconds
+
+
 def _datetime(field: Any, dialect: Dialect) -> Codec:
     zone = dialect.zone
     codec = Codec("datetime", datetime, (datetime,), ordering.instant, native=datetime)
     if zone is None:
         return replace(codec, operand=_checked(lambda value: value.tzinfo is None))
     if dialect.vendor == "postgresql":
-        utc = _checked(lambda value: value.tzinfo, lambda value: value.astimezone(UTC))
+        utc = _checked(_has_usual_offset, lambda value: value.astimezone(UTC))
         if zone is UTC:
             return replace(codec, operand=utc)
         return replace(codec, store=utc, operand=utc, load=lambda value: value.astimezone(zone))
@@ -187,15 +213,20 @@ def _uuid(field: Any, dialect: Dialect) -> Codec:
     return replace(codec, accepts=(str,), store=UUID, param=param, ordered=not dialect.native_uuid)
 
 
-def _text(rules: TextRules) -> Codec:
-    operand = _checked(lambda value: "\0" not in value)
+def _is_text(value: str) -> bool:
+    """A NUL or a lone surrogate is for the driver or the database to judge."""
+    return "\0" not in value and (value.isascii() or not _SURROGATE.search(value))
+
+
+def _text(rules: TextRules, narrow: bool = False) -> Codec:
+    operand = _checked((lambda value: value.isascii() and _is_text(value)) if narrow else _is_text)
     codec = Codec("text", str, (str,), ordering.text, operand=operand, native=str)
     return replace(codec, equal=rules.equal, ordered=rules.ordered)
 
 
 def _address(rules: TextRules, dialect: Dialect) -> Codec:
     if dialect.vendor != "postgresql":
-        return replace(_text(rules), kind="address", operand=_checked(lambda v: v and "\0" not in v))
+        return replace(_text(rules), kind="address", operand=_checked(lambda v: v and _is_text(v)))
     operand = _checked(lambda value: "%" not in value and ip_address(value) is not None)
     key = lambda value: ordering.text(str(ip_interface(value)))  # noqa: E731
     return Codec("address", str, (str,), key, operand=operand, native=str, ordered=False)
@@ -236,7 +267,7 @@ _FIXED = (
 def codec_for(field: Any, dialect: Dialect, rules: TextRules) -> Codec:
     kind, field = kind_of(field), value_field(field)
     if kind == "text":
-        return _text(rules)
+        return _text(rules, dialect.narrow)
     if kind == "address":
         return _address(rules, dialect)
     if kind in _BY_DIALECT:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import tzinfo
+from functools import cached_property
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any, NamedTuple
 from unicodedata import category
@@ -30,6 +31,8 @@ class ColumnFacts(NamedTuple):
     text: TextRules = TextRules()
     computed: bool = False  # an UPDATE may change it without naming it
     uppers: Uppers | None = None  # under its collation, where an index needs that
+    returns: type | None = None  # what the driver makes of its values, where that is certain
+    repeatable: bool = True  # false if it may change with no write, as by the clock
 
 
 def plain_name(column: str | None) -> str:
@@ -45,6 +48,7 @@ class Dialect:
     columns: Mapping[tuple[str, str], ColumnFacts] = field(default_factory=dict)  # by table and plain name
     unique: Mapping[str, UniqueKeys] = field(default_factory=dict)  # by table
     uppers: Uppers | None = None  # for a parameter
+    narrow: bool = False  # the database's encoding may lack a letter that is not ASCII
 
     def facts(self, model_field: Any) -> ColumnFacts:
         return self.columns.get(
@@ -55,6 +59,11 @@ class Dialect:
         """Whether the database keeps two rows from having the same values in these fields of one table."""
         columns = {plain_name(each.column) for each in fields}
         return any(key <= columns for key in self.unique.get(fields[0].model._meta.db_table, ()))
+
+    @cached_property
+    def unrepeatable(self) -> set[str]:
+        """The plain names of the columns that may change with no write."""
+        return {name for (_, name), facts in self.columns.items() if not facts.repeatable}
 
     @property
     def nulls_last(self) -> bool:

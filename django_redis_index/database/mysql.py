@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from datetime import date, datetime, time
+from decimal import Decimal
 from math import ceil
 
 from django.conf import settings
 from django.db import Error, OperationalError
 
 from django_redis_index.columns.dialect import ColumnFacts, Dialect, TextRules, plain_name
-from django_redis_index.database import origin
+from django_redis_index.database import origin, virtual_columns
 from django_redis_index.database.connection import Database, Enclosure, T, Watch, literal
 from django_redis_index.database.side_effects import Link
 from django_redis_index.database.site import (
@@ -42,6 +44,20 @@ _KINDS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("varbinary", "tinyblob", "blob", "mediumblob", "longblob"), ("binary",)),
     **{name: (name,) for name in ("decimal", "date", "time", "datetime")},
     "double": ("float",),
+}
+_RETURNS: dict[str, type] = {
+    name: returned
+    for returned, names in {
+        int: "tinyint smallint mediumint int bigint year",
+        float: "float double",
+        Decimal: "decimal",
+        str: "char varchar tinytext text mediumtext longtext enum set json uuid",
+        bytes: "binary varbinary tinyblob blob mediumblob longblob bit",
+        date: "date",
+        time: "time",
+        datetime: "datetime timestamp",
+    }.items()
+    for name in names.split()
 }
 # A routine that this user may not read could write anything.
 _PROGRAMS = """
@@ -174,15 +190,21 @@ class MySQL(Database):
     def _dialect(self, spelled: dict[str, str]) -> Dialect:
         within, native_uuid = _within(spelled.values()), self.connection.features.has_native_uuid_field
         columns = {}
-        for table, column, type, nullable, collation, extra in self.execute(
-            "SELECT table_name, column_name, data_type, is_nullable, collation_name, extra "
-            f"FROM information_schema.columns {within}"
-        ):
+        described = self.execute(
+            "SELECT table_name, column_name, data_type, is_nullable, collation_name, extra, "
+            f"generation_expression FROM information_schema.columns {within}"
+        )
+        virtual = {(row[0], row[1]): row[6] for row in described if "VIRTUAL" in row[5].upper()}
+        # MySQL allows only deterministic expressions.
+        changing = virtual_columns.unrepeatable(virtual) if self.connection.mysql_is_mariadb else set()
+        for table, column, type, nullable, collation, extra, _ in described:
             kinds, bytewise = _KINDS.get(type, ()), collation in _BYTEWISE
             kinds += ("uuid",) * (type in (("uuid",) if native_uuid else ("char", "varchar")))
             rules = TextRules(bytewise, bytewise, str(collation).startswith("utf8mb4"))
             facts = ColumnFacts(kinds, nullable == "YES", rules, bool(_COMPUTED.search(extra)))
-            columns[spelled[table.lower()], plain_name(column)] = facts
+            columns[spelled[table.lower()], plain_name(column)] = facts._replace(
+                returns=_RETURNS.get(type), repeatable=(table, column) not in changing
+            )
         indexes = self.execute(
             "SELECT table_name, index_name, column_name "
             f"FROM information_schema.statistics {within} AND NOT non_unique"

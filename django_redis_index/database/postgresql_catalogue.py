@@ -1,7 +1,10 @@
 """What PostgreSQL's catalogue says of a declaration's tables."""
 
 from collections.abc import Sequence
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from functools import cache, partial
+from uuid import UUID
 
 from django.conf import settings
 
@@ -26,6 +29,27 @@ _KINDS = {
     "bytea": "binary",
     "inet": "address",
 }
+_RETURNS: dict[str, type] = {
+    name: returned
+    for returned, names in {
+        int: "int2 int4 int8 oid",
+        float: "float4 float8",
+        Decimal: "numeric",
+        bool: "bool",
+        str: "text varchar bpchar name citext inet cidr jsonb",
+        bytes: "bytea",
+        date: "date",
+        time: "time timetz",
+        datetime: "timestamp timestamptz",
+        timedelta: "interval",
+        UUID: "uuid",
+        list: "_citext",
+        object: "json",  # the driver parses it
+    }.items()
+    for name in names.split()
+}
+#: Arrays, enums and ranges.
+_CATEGORIES: dict[str, type] = {"A": list, "E": str, "R": object}
 _POINTS = [
     0x20,
     0x42,
@@ -70,6 +94,7 @@ LATERAL (SELECT coalesce(array_agg(relkind), '{}') AS kinds,
 ORDER BY at
 """
 # `locale` is read through JSON because the catalogue's columns for locales differ by version.
+# An array of a type that did not come with the server arrives as text, as an enum does.
 _COLUMNS = """
 SELECT a.attrelid, a.attname, coalesce(base.typname, t.typname), NOT a.attnotnull,
        a.atttypid IN ('text'::regtype, 'varchar'::regtype) AND l.collisdeterministic,
@@ -79,7 +104,8 @@ SELECT a.attrelid, a.attname, coalesce(base.typname, t.typname), NOT a.attnotnul
                  END
             WHEN l.collprovider = 'b' THEN 'C' WHEN l.collprovider = 'c' THEN l.collcollate
        END AS locale, a.attcollation::regcollation::text,
-       l.collname ~ '^(tr|az)' AS turkish, a.attgenerated <> ''
+       l.collname ~ '^(tr|az)' AS turkish, a.attgenerated <> '',
+       CASE WHEN t.typcategory = 'A' AND coalesce(base.oid, t.oid) >= 16384 THEN 'E' ELSE t.typcategory END
 FROM pg_attribute a
 JOIN pg_type t ON t.oid = a.atttypid
 JOIN pg_database d ON d.datname = current_database()
@@ -193,13 +219,16 @@ def _dialect(
     kinds = _KINDS if settings.USE_TZ else _KINDS | {"timestamp": "datetime"}
     by_bytes = cache(partial(_sorts_by_bytes, database))
     found = database.execute(_COLUMNS, [list(tables)])
-    for oid, column, type, nullable, exact, locale, collation, turkish, computed in found:
+    for oid, column, type, nullable, exact, locale, collation, turkish, computed, category in found:
         # Under a Turkish collation of its own, a column's UPPER('i') is not the 'I' of the lookup's value.
         text = TextRules(
             True, bool(exact and utf8 and by_bytes(locale, collation)), True, plain_upper and not turkish
         )
         facts = ColumnFacts((kinds.get(type, ""),), nullable, text if exact else TextRules(), computed)
-        columns[tables[oid], plain_name(column)] = facts._replace(uppers=uppers(collation) if exact else None)
+        columns[tables[oid], plain_name(column)] = facts._replace(
+            uppers=uppers(collation) if exact else None,
+            returns=_RETURNS.get(type) or _CATEGORIES.get(category),
+        )
     unique = unique_keys((tables[oid], *rest) for oid, *rest in database.execute(_UNIQUE, [list(tables)]))
     zone = connection.timezone if settings.USE_TZ else None
     return Dialect(
@@ -210,4 +239,5 @@ def _dialect(
         columns,
         unique,
         uppers('"default"'),
+        narrow=not utf8,
     )

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from django_redis_index.columns.codecs import kind_of
+from django_redis_index._orm.shapes import comparisons
+from django_redis_index.columns.codecs import can_copy, kind_of, overrides, value_field
 from django_redis_index.columns.dialect import Dialect, UniqueKeys, plain_name
 from django_redis_index.models import Batch, Change, Feed
 from django_redis_index.schema.declaration import Declaration, Source
@@ -62,11 +63,22 @@ def unique_keys(rows: Iterable[tuple[Any, ...]]) -> dict[str, UniqueKeys]:
 
 
 def key_refusal(declaration: Declaration, dialect: Dialect) -> str:
-    """Why the model's primary key cannot name the rows of its tables, if it cannot."""
+    """Why the columns that name, choose and place the mirror's rows cannot do so, if they cannot."""
     for model in [declaration.model, *declaration.model._meta.get_parent_list()]:
         for each in model._meta.concrete_model._meta.pk_fields:
             facts, kind = dialect.facts(each), kind_of(each)
             if facts.nullable or (kind != "text" and kind not in facts.kinds):
                 name = f"{model._meta.db_table}.{each.column}"
                 return f"The primary key {name} is missing, allows NULL or is of another type than its field."
+    for each in declaration.key_fields:
+        if overrides(value_field(each), "get_placeholder", "get_placeholder_sql"):
+            return f"The primary key {each} is written by SQL of its own, so a write does not tell its row."
+    placing = [declaration.field(declaration.partition_by)] if declaration.partition_by else []
+    for each in [*declaration.key_fields, *placing]:
+        if not can_copy(each, dialect):
+            return f"The mirror needs {each}, whose values cannot be copied as SQL gives them."
+    tested = [each.field for each in comparisons(declaration.condition_tree)]
+    for each in declaration.stored_fields if declaration.group else tested:
+        if not dialect.facts(each).repeatable:
+            return f"The mirror depends on {each}, a virtual column that can change with no write."
     return ""

@@ -15,7 +15,7 @@ from django.utils import timezone
 
 from django_redis_index._orm.shapes import comparisons
 from django_redis_index.columns import ordering
-from django_redis_index.columns.codecs import ModelField, codec_for, overrides, value_field
+from django_redis_index.columns.codecs import ModelField, can_copy, codec_for, overrides, value_field
 from django_redis_index.columns.column import Column, Row
 from django_redis_index.columns.dialect import Dialect, TextRules, plain_name
 from django_redis_index.exceptions import RedisIndexError
@@ -46,9 +46,16 @@ class Layout:
         options = declaration.model._meta
         self.inputs = inputs_of(declaration)
         self.by_field = {field: self._column(field.attname, field) for field in options.concrete_fields}
-        self.own = [self.by_field[field] for field in declaration.stored_fields]
+        #: The declaration asks for these, but the catalogue or the field's own SQL rules a copy out.
+        self.uncopied = [
+            field
+            for field in declaration.stored_fields
+            if not (declaration.group or field in declaration.key_fields or can_copy(field, dialect))
+        ]
+        self.own = [self.by_field[field] for field in declaration.stored_fields if field not in self.uncopied]
         self.pk = tuple(self.by_field[field] for field in options.pk_fields)
-        uppers = [self.named(name) for index in declaration.indexes for name in index._upper_names]
+        fit = [index for index in declaration.indexes if not any(map(self._is_left_out, index._names))]
+        uppers = [self.named(name) for index in fit for name in index._upper_names]
         self.upper = {column: self._upper(column) for column in uppers}
         #: By the through table's two foreign keys.
         self.many = {
@@ -59,9 +66,6 @@ class Layout:
         for position, column in enumerate(self.columns):
             column.position = position
 
-        fit = [
-            index for index in declaration.indexes if set(index._names).isdisjoint(declaration.unfit_links)
-        ]
         bound = [by_primary_key(self), *(index._bind(self) for index in fit)]
         self.sorted = [each for each in bound if isinstance(each, Sorted)]
         self.ordered = [each for each in self.sorted if each.by_columns]
@@ -79,6 +83,9 @@ class Layout:
         self._pk_positions = [column.position for column in self.pk]
         self._integer_pk = [column.codec.kind for column in self.pk] == ["integer"]
         self.fingerprint = self._fingerprint()
+
+    def _is_left_out(self, name: str) -> bool:
+        return name in self.declaration.unfit_links or self.declaration.field(name) in self.uncopied
 
     def _column(self, name: str, field: ModelField) -> Column:
         facts, null = (

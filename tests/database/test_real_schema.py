@@ -4,12 +4,15 @@ import pytest
 from django.core import checks
 from django.core.management import CommandError, call_command
 from django.db import models
-from django.db.models import Count, F, Max, QuerySet
+from django.db.models import Count, F, Max, Q, QuerySet, Sum
 
 from django_redis_index import SetIndex, SortedIndex, UniqueIndex
+from django_redis_index.schema import registry
+from django_redis_index.schema.declaration import Declaration
 from django_redis_index.sync import rebuild
-from tests.support import VENDOR, build, expire_lease, outside
+from tests.support import VENDOR, build, expire_lease, mirror_of, outside, redis_client
 from tests.support.judge import same
+from tests.support.press import elsewhere, in_scope
 
 pytestmark = pytest.mark.usefixtures("long_lease")
 
@@ -158,3 +161,48 @@ def test_an_unlogged_table(scratch):
     assert "unlogged" in events.redis_explain()
     with pytest.raises(CommandError, match="unlogged"):
         build(events.model)
+
+
+def conversion(column):
+    """Another program gives the column a new value in every row, and no trigger fires."""
+    if VENDOR == "postgresql":
+        return [f"ALTER {column} TYPE integer USING 500"]
+    if VENDOR == "mysql":
+        return [f"DROP {column}, ADD {column} bigint NOT NULL DEFAULT 500"]
+    return [f"DROP {column}", f"ADD {column} bigint NOT NULL DEFAULT 500"]
+
+
+@pytest.mark.parametrize("options", [{"defer": ["pages"]}, {"rows": False}], ids=["deferred", "watched"])
+def test_no_answer_is_remembered_past_a_change_of_a_column_that_redis_lacks(scratch, options):
+    model = scratch.create(scratch.model("Tome", pages=models.IntegerField()))
+    model.objects.create(pages=5)
+    declaration = Declaration(model, options, origin="register")
+    registry.add(declaration)
+    scratch.callback(scratch._unregister, declaration)
+    build(model)
+    mirror = mirror_of(model)
+
+    def total():
+        return QuerySet(model).aggregate(Sum("pages"))
+
+    in_scope(total)
+    assert elsewhere(total) == {"remembered"}
+    live = mirror.store.look()[0].live.id
+    for each in conversion("pages"):
+        outside(f"ALTER TABLE scratch_tome {each}")
+    with redis_client() as client:  # unlike a void, the end of a lease moves no version
+        client.hdel(mirror.store.live[0].head, b"lease:" + mirror.store.fingerprint)
+    elsewhere(total)
+    assert total() == {"pages__sum": 500}
+    assert elsewhere(total) == {"remembered"}
+    assert VENDOR == "sqlite" or mirror.store.look()[0].live.id == live
+
+
+def test_a_column_that_only_the_condition_tests_is_converted(scratch):
+    model = scratch.create(scratch.model("Tome", pages=models.IntegerField()))
+    model.objects.create(pages=5)
+    tomes = scratch.mirror(model, defer=["pages"], condition=Q(pages__lt=100))
+    for each in conversion("pages"):
+        outside(f"ALTER TABLE scratch_tome {each}")
+    expire_lease(model)
+    assert tomes.redis_required().filter(pages__lt=100).count() == 0

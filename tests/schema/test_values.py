@@ -6,6 +6,7 @@ from itertools import pairwise
 from uuid import UUID
 
 import pytest
+from django.db.models import QuerySet
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
@@ -163,3 +164,46 @@ def test_order_keys_sort_as_their_values_and_can_be_joined(key, values):
             assert ordering.invert(high) + b"\xff" < ordering.invert(low)
 
     run()
+
+
+def outcome(start, test):
+    try:
+        return [each.pk for each in start(**test).order_by("pk")]
+    except Exception as error:
+        return type(error)
+
+
+def at(**offset):
+    return timezone(timedelta(**offset))
+
+
+EXTREMES = {
+    "datetime": [
+        *(datetime(2024, 1, 1, tzinfo=zone) for zone in (at(hours=16), at(hours=-23), at(seconds=57599))),
+        datetime(2024, 1, 1, tzinfo=at(microseconds=1)),
+        datetime.min.replace(tzinfo=at(hours=1)),
+        datetime.min.replace(tzinfo=UTC),
+        datetime.max.replace(tzinfo=at(hours=-1)),
+    ],
+    "time": [time(1, tzinfo=at(hours=16)), time(1, tzinfo=UTC)],
+    "date": [date.min, date.max],
+    "duration": [timedelta.min, timedelta.max, timedelta(days=99_999_999)],
+    "char": ["\ud800", "a\udfff", "\0", "\uffff", "x" * 5000],
+    "address": ["\ud800", "1.2.3", "1.2.3.4/8", "fe80::1%eth0"],
+    "integer": [2**63, -(2**63) - 1, 10**5000],
+    "real": [float("nan"), float("inf"), 1.7976931348623157e308, -5e-324],
+    "decimal": [Decimal(each) for each in ("1e-50", "-1e-39", "1e59", "1e-20000", "1e200000", "0e-70")]
+    + [Decimal("0." + "0" * 45 + "1" * 40), Decimal("9." + "0" * 50 + "1"), Decimal("8." + "9" * 50)],
+}
+
+
+@pytest.mark.parametrize("name", EXTREMES)
+def test_an_extreme_value_gets_the_databases_answer_or_its_error(name):
+    Value.objects.bulk_create(Value(**{name: value}) for value in VALUES[name])
+    build(Value)
+    for index, value in enumerate(EXTREMES[name]):
+        for lookup, operand in (("exact", value), ("gt", value), ("in", [value])):
+            same(Rows(Value).filter(**{name: VALUES[name][0]}))  # so that a kept plan is tried too
+            test = {f"{name}__{lookup}": operand}
+            found, expected = outcome(Value.objects.redis_filter, test), outcome(QuerySet(Value).filter, test)
+            assert found == expected, (index, lookup)
