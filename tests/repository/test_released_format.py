@@ -1,4 +1,4 @@
-"""What the release of format 1 has stored opens today, and the two run side by side."""
+"""What each release has stored opens today, and it runs side by side with today's code."""
 
 import subprocess
 import tarfile
@@ -11,18 +11,20 @@ from django.conf import settings
 
 from tests.support import ROOT, VENDOR, child_environment, spawn
 
-RELEASE = "9b56b88"
+FORMAT_1, FORMAT_2 = "9b56b88", "c546a96"
 pytestmark = [pytest.mark.slow, pytest.mark.only("sqlite", "postgresql", "mysql")]
 
-SITE = """
+SITE = '''
 import pickle
 from django.core.management import call_command
 from django.db import connection
+from django.db.models.functions import Length
 from django_redis_index import CacheGroup, check_drift, signals
+from tests.apps.press.models import Shop
 from tests.apps.store.models import Product
 
 prices, rebuilds = CacheGroup("prices"), []
-signals.rebuild_started.connect(lambda **details: rebuilds.append(1), weak=False)
+signals.rebuild_started.connect(lambda **details: rebuilds.append(details["sender"].__name__), weak=False)
 
 def run(*arguments, **options):
     call_command(*arguments, verbosity=0, skip_checks=True, **options)
@@ -33,18 +35,31 @@ def outside(sql):
 def names():
     return [each.name for each in Product.objects.redis_required().order_by("pk")]
 
+def scoped(read):
+    """What `read` gives in a scope, and who answered."""
+    from django_redis_index import read_scope
+
+    def note(source="sql", **details):
+        sources.append(source)
+
+    sources = []
+    for signal in (signals.read_served, signals.read_fell_back):
+        signal.connect(note)
+    with read_scope():
+        return read(), sources
+
 for line in sys.stdin:
     print(repr(eval(line)))
-"""
+'''
 
 
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
+@pytest.fixture
+def release(request, tmp_path):
     """A folder with the released package."""
-    folder = tmp_path_factory.mktemp("release")
+    folder = tmp_path / request.param
     # tox runs a copy of the checkout inside the checkout, so git finds the history there too.
     top = subprocess.check_output(["git", "rev-parse", "--show-toplevel"], cwd=ROOT, text=True).strip()
-    archive = subprocess.check_output(["git", "archive", RELEASE, "django_redis_index"], cwd=top)
+    archive = subprocess.check_output(["git", "archive", request.param, "django_redis_index"], cwd=top)
     with tarfile.open(fileobj=BytesIO(archive)) as files:
         files.extractall(folder, filter="data")
     return folder
@@ -60,8 +75,10 @@ def site(scratch, tmp_path, long_lease):
         scratch.sql("CREATE DATABASE site", "DROP DATABASE site")
 
     @contextmanager
-    def start(package=None):
-        environment = child_environment(DATABASES={"default": database})
+    def start(package=None, **options):
+        environment = child_environment(
+            DATABASES={"default": database}, REDIS_INDEX=settings.REDIS_INDEX | options
+        )
         with spawn(
             dedent(SITE), env=environment | ({"PYTHONPATH": str(package)} if package else {})
         ) as process:
@@ -79,7 +96,9 @@ def site(scratch, tmp_path, long_lease):
     return start
 
 
+@pytest.mark.parametrize("release", [FORMAT_1, FORMAT_2], indirect=True)
 def test_todays_code_opens_what_the_release_stored_and_each_sees_the_others_writes(site, release):
+    older = release.name == FORMAT_1  # a format has a mirror of its own
     with site(release) as old, site() as new:
         old("run('migrate', run_syncdb=True)")
         old("[Product.objects.create(pk=pk, sku=pk, name='stored').pk for pk in (1, 2)]")
@@ -89,7 +108,7 @@ def test_todays_code_opens_what_the_release_stored_and_each_sees_the_others_writ
 
         new("run('migrate'), run('redis_index_worker', 'store.Product', once=True)")
         assert new("names(), prices.get(1, 'key')") == (["stored", "backlog"], "cached")
-        assert new("len(rebuilds)") == 1  # a format has a mirror of its own
+        assert new("len(rebuilds)") == older
         assert new(f"pickle.loads({pickled!r}).all().get().name") == "stored"
 
         for writer, reader, name in ((old, new, "by old"), (new, old, "by new")) * 2:
@@ -102,14 +121,40 @@ def test_todays_code_opens_what_the_release_stored_and_each_sees_the_others_writ
             assert reader("prices.get(1, 'key'), prices.set(1, 'key', 'next')") == (None, True)
         assert old("check_drift(Product)[0].clean") and new("check_drift(Product)[0].clean")
         # Only MySQL cannot replace a trigger without a gap.
-        assert (old("len(rebuilds)"), new("len(rebuilds)")) == (1 + (VENDOR == "mysql"), 1)
+        assert (old("len(rebuilds)"), new("len(rebuilds)")) == (1 + (older and VENDOR == "mysql"), older)
 
         new("run('redis_index_remove', old=True, interactive=False)")
         new("""outside("UPDATE store_product SET name = 'last'"), run('redis_index_worker', once=True)""")
-        assert new("names(), len(rebuilds)") == (["last", "last"], 1)
+        assert new("names(), len(rebuilds)") == (["last", "last"], older)
+
+
+@pytest.mark.parametrize("release", [FORMAT_2], indirect=True)
+def test_whole_sites_run_side_by_side_and_leave_each_others_mirrors_whole(site, release):
+    listed = "scoped(lambda: [each.name for each in Shop.objects.filter(pk=1)])"
+    measured = "scoped(lambda: [each.n for each in Shop.objects.annotate(n=Length('name'))])"
+    options = {"MODELS": {"*": {}}, "MEMORY_BYTES": 0}
+    with site(release, **options) as old, site(**options) as new:
+        old("run('migrate', run_syncdb=True), Shop.objects.create(pk=1, name='stored').pk, run('reindex')")
+        old(measured)
+        new("run('migrate'), run('redis_index_worker', once=True)")
+        assert new(listed) == (["stored"], ["indexes"])
+        assert "Shop" not in new("rebuilds")
+        built = old("rebuilds"), new("rebuilds")
+
+        for writer, reader, name in ((old, new, "old"), (new, old, "by new")) * 2:
+            writer(f"Shop.objects.filter(pk=1).update(name={name!r})")
+            assert reader(listed) == ([name], ["indexes"])
+            assert reader(measured) == ([len(name)], ["sql"])
+            assert reader(measured) == ([len(name)], ["remembered"])
+            writer("""outside("UPDATE press_shop SET name = 'outside'"), run('check_drift', 'press.Shop')""")
+            assert (reader(listed)[0], reader(measured)[0]) == (["outside"], [7])
+            writer("run('migrate'), run('redis_index_worker', once=True)")
+        assert old("run('check_drift')") is new("run('check_drift')") is None
+        assert (old("rebuilds"), new("rebuilds")) == built
 
 
 @pytest.mark.only("postgresql")
+@pytest.mark.parametrize("release", [FORMAT_1], indirect=True)
 def test_migrate_replaces_the_releases_triggers(site, release):
     with site(release) as old, site() as new:
         old("run('migrate', run_syncdb=True)")
