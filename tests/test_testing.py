@@ -20,6 +20,11 @@ from tests.support.judge import same
 from tests.support.operating import contents, unseen
 
 
+def lasting(client):
+    """The note that a mirror is not built expires by itself."""
+    return {key: value for key, value in contents(client).items() if client.ttl(key) == -1}
+
+
 def test_assert_served_needs_no_redis_and_names_the_missing_index(configure, django_assert_num_queries):
     configure(ENABLED=False)
     cheap = Product.objects.redis_filter(price__lt=3)
@@ -53,7 +58,7 @@ def test_live_mirrors_leave_nothing_behind(shared_redis, reads):
         assert len(same(Product.objects.all())) == 5
         raise ZeroDivisionError
     assert (Product.objects.redis_filter().count(), reads[-1]) == (5, "not-built")
-    assert contents(shared_redis) == {}
+    assert lasting(shared_redis) == {}
 
 
 def test_redis_away_is_an_outage_that_ends_with_the_block(shared_redis, reads, configure):
@@ -130,9 +135,9 @@ def development(project):
 )
 def test_a_projects_tests_leave_its_development_mirror_alone(project, development, runner):
     with development.client() as client:
-        before = contents(client)
+        before = lasting(client)
         output = project(development.url, *RUNNERS[runner])
-        assert contents(client) == before != {}
+        assert lasting(client) == before != {}
     assert ("Ran 5 tests" in output or "7 passed" in output, "skipped" in output) == (True, False)
 
 

@@ -20,9 +20,10 @@ from django_redis_index.schema.layout import Key
 from django_redis_index.schema.stored_rows import encode
 from django_redis_index.store import auditing, housekeeping
 from django_redis_index.sync import mirror as mirrors
+from django_redis_index.sync import watching
 from django_redis_index.sync.mirror import Mirror
 from django_redis_index.sync.rebuild import prepare, refuse_unfit, reindex, require_autocommit
-from django_redis_index.sync.status import LastCheck
+from django_redis_index.sync.status import LastCheck, why_left_alone
 from django_redis_index.sync.syncing import sync
 
 PAGE_ROWS = 1000
@@ -39,11 +40,13 @@ def check_drift(
     """Compare mirrors with SQL, and return one report for each. Live writes raise no false alarm.
 
     Takes model classes and "app" or "app.Model" labels; with none, it checks every mirror. `sample`
-    compares only that many rows. Raises `RedisIndexError` if a mirror cannot be checked.
+    compares only that many rows. Raises `RedisIndexError` if a mirror cannot be checked. A table that
+    a wildcard leaves alone has no report.
     """
     return [
         check(mirrors.locate(declaration, database, afresh=True), repair=repair, sample=sample)
         for declaration, database in mirrors.select(map(label_of, models), using)
+        if not why_left_alone(declaration, database)
     ]
 
 
@@ -102,6 +105,10 @@ def _examine(
             if not (may_build or any(v.live for v in mirror.store.look())):
                 raise
             return Report(str(mirror), broken=refusal.reason), {}
+        except Exception as error:
+            if watching.watch_after(mirror, error):
+                continue
+            raise
         return audit.report, audit.drifted
     raise auditing.Moved
 

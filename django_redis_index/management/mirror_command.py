@@ -11,6 +11,7 @@ from django.core.management.base import BaseCommand, CommandError, SystemCheckEr
 from django.db import Error, connections
 from tqdm import tqdm
 
+from django_redis_index._boundary import contain
 from django_redis_index.database.connection import Database
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.schema.declaration import Declaration
@@ -30,6 +31,15 @@ def size(count: int) -> str:
 def memory_lines(memory: dict[str, int]) -> list[str]:
     parts = [*memory.items(), ("in all", sum(memory.values()))] if memory else []
     return [f"{size(count):>8}  {name}" for name, count in parts]
+
+
+def told(declaration: Declaration, source: Database, error: Exception) -> str:
+    """What to say of one model's error, before going on with the next. Raises an interruption again."""
+    expected = isinstance(error, RedisIndexError | Error)
+    if not expected:
+        contain(error, f"A command failed on {declaration.label}.", any_class=True)
+    source.recover()
+    return str(error).strip() if expected else f"{type(error).__name__}: {error}"
 
 
 class MirrorCommand(BaseCommand):

@@ -60,6 +60,11 @@ def rebuild_lock(base: str) -> Lock:
     return Lock(head_prefix(base, 0) + b"lock", REBUILD_SECONDS)
 
 
+def trimming_turn(base: str, seconds: float) -> Lock:
+    """Of the processes whose reads of a mirror use SQL, lets one look after its log."""
+    return Lock(head_prefix(base, 0) + b"trimming", max(0.001, seconds))
+
+
 def renewal_turn(place: str) -> Lock:
     """Of the processes that see one database's leases age at the same moment, lets one renew them."""
     settings = conf.settings()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from redis import exceptions
@@ -13,6 +13,7 @@ from redis import exceptions
 from django_redis_index.exceptions import Disabled, NotServed
 from django_redis_index.store import auditing, clients
 from django_redis_index.store.keys import Generation
+from django_redis_index.store.room import reserve
 from django_redis_index.store.transport import transport
 
 ROWS = "rows"
@@ -77,9 +78,15 @@ def servers() -> list[dict[str, Any]]:
         return []
 
 
-def room() -> int | None:
-    """The bytes that Redis has left below `maxmemory`. None if it has no limit, or does not say."""
+class Limit(NamedTuple):
+    free: int  # the bytes that Redis has left below `maxmemory`
+    spare: int  # the part of those that a wildcard's copies may take
+
+
+def limit() -> Limit | None:
+    """Of all primaries together. None if Redis has no limit, or does not say."""
     found = servers()
     if not found or not all(each.get("maxmemory") for each in found):
         return None
-    return sum(max(0, each["maxmemory"] - each["used_memory"]) for each in found)
+    free = sum(max(0, each["maxmemory"] - each["used_memory"]) for each in found)
+    return Limit(free, free - sum(reserve(each["maxmemory"]) for each in found))

@@ -132,16 +132,28 @@ class Store:
         with transport().client() as client:
             client.hdel(self.live[0].head, b"turn:" + self.fingerprint)
 
-    def start(self, partition: int, view: View, cursor: bytes, signature: str, watches: bool = False) -> bool:
-        """Begin a generation, unless another was begun or went live since `view`."""
+    def start(
+        self,
+        partition: int,
+        view: View,
+        cursor: bytes,
+        signature: str,
+        watches: bool = False,
+        choice: str = "",
+    ) -> Generation | None:
+        """Begin a generation, unless another was begun or went live since `view`.
+
+        `choice` says why it holds rows, or why it only watches.
+        """
         new, replaced = self.generation(partition, WATCHES * watches + token_hex(4).encode()), view.next
         columns = self.layout.rows.header
         args = (replaced.id if replaced else b"", len(self.live), cursor, signature, columns, new.forms)
-        live = view.live.id if view.live else b""
-        started: bool = _one(scripts.START, new.fixed, *new.args, *args, live, FILLED * watches)[0] == b"ok"
-        if started and replaced:
+        live, said = view.live.id if view.live else b"", choice.encode(errors="backslashreplace")
+        if _one(scripts.START, new.fixed, *new.args, *args, live, FILLED * watches, said)[0] != b"ok":
+            return None
+        if replaced:
             self._unlink(replaced)
-        return started
+        return new
 
     def switch(self, generation: Generation) -> bool:
         outcome, *old = _one(scripts.SWITCH, (generation.head,), *generation.args)
@@ -152,6 +164,12 @@ class Store:
     def discard(self, generation: Generation) -> None:
         if _one(scripts.DISCARD, (generation.head,), *generation.args)[0] == b"ok":
             self._unlink(generation)
+
+    def free_broken(self, views: Iterable[View]) -> None:
+        """Unlink the keys of live generations that nobody will trust again. The head keeps the reason."""
+        for view in views:
+            if view.live and not view.sound(view.live):
+                self._unlink(view.live)
 
     def _unlink(self, generation: Generation) -> None:
         with transport().client() as client:

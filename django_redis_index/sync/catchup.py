@@ -19,7 +19,7 @@ from django_redis_index.exceptions import InTransaction, NoLease, NotServed
 from django_redis_index.store import state
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.state import View
-from django_redis_index.sync import examining, replaying, trimming
+from django_redis_index.sync import backoff, examining, replaying, trimming
 from django_redis_index.sync.examining import not_built, sound_live
 from django_redis_index.sync.mirror import Mirror
 from django_redis_index.sync.replaying import SYNC_BATCHES, Position, position_of
@@ -62,6 +62,8 @@ def catch_up(
         if unless_fresh and _is_fresh(views):
             mirror.store.end_turn()
             return
+        if take_turn:
+            backoff.check_catch_up(mirror, views)
         due = _due(dict(zip(peers, others, strict=True)))
         polls = log.poll(mirror.database, [each.log for each in (mirror, *due)])
         goal = _bring_up(mirror, views, polls.get(mirror.log.feed), budget, all_or_nothing)
@@ -112,7 +114,10 @@ def _due(looks: Looks) -> Looks:
     now = monotonic()
     for each in looks:
         each.lease.looked = now
-    return {each: views for each, views in looks.items() if _is_whole(views) and not _is_fresh(views)}
+    whole = {each: views for each, views in looks.items() if _is_whole(views)}
+    return {
+        each: views for each, views in whole.items() if not (_is_fresh(views) or backoff.is_stalled(views))
+    }
 
 
 def _renew(looks: Looks, goals: Mapping[Mirror, Position]) -> dict[Mirror, set[bytes]]:

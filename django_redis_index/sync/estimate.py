@@ -8,7 +8,7 @@ from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store import housekeeping, measuring
 from django_redis_index.store.locks import Lock, rebuild_lock
 from django_redis_index.store.state import FILLED, Store
-from django_redis_index.sync import rebuild
+from django_redis_index.sync import rebuild, watching
 from django_redis_index.sync.mirror import Mirror, key_base, locate
 from django_redis_index.sync.rebuild import AlreadyRunning, keep, require_autocommit
 
@@ -23,7 +23,8 @@ class CannotWeigh(RedisIndexError):
 class Estimate(NamedTuple):
     rows: int
     weighed: int  # the rows of the trial copy
-    memory: dict[str, int]
+    memory: dict[str, int]  # empty if it would be only watched
+    why_watched: str = ""  # where that is not what its declaration says
 
 
 def trial_base(label: str, database: Database, schema: str, origin: str | None) -> str:
@@ -35,8 +36,8 @@ def estimate(declaration: Declaration, database: Database, stage_rows: int) -> E
     require_autocommit(database, "redis_index_reindex")
     real = locate(declaration, database, afresh=True)
     rebuild.refuse_unfit(real)
-    if rebuild.only_watches(real):
-        return Estimate(0, 0, {})
+    if (why := watching.why_too_large(real)) or declaration.watched:
+        return Estimate(0, 0, {}, why)
     rows = real.table.count(database)
     # In one partition: Redis packs small keys tightly, which would flatter many partitions.
     whole = Declaration(
@@ -53,6 +54,10 @@ def estimate(declaration: Declaration, database: Database, stage_rows: int) -> E
         try:
             housekeeping.retire(trial.store.base)  # what a killed run left
             stages = _weigh(trial, lock, stage_rows)
+        except Exception as error:
+            if not (watching.is_ours_to_choose(real) and watching.is_about_the_rows(error)):
+                raise
+            return Estimate(0, 0, {}, watching.why_not_copied(error))
         finally:
             housekeeping.retire(trial.store.base)
     finally:

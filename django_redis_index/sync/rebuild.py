@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from time import monotonic, sleep
 
+from django.db import Error
+
 from django_redis_index import conf, signals
 from django_redis_index._logging import logger
 from django_redis_index.database import feeds
@@ -24,14 +26,13 @@ from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store import housekeeping
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.locks import Lock, rebuild_lock
+from django_redis_index.store.room import NoRoom, require_room
 from django_redis_index.store.state import FILLED, View
-from django_redis_index.sync import catchup, examining, filling, replaying, trimming
+from django_redis_index.sync import backoff, catchup, examining, filling, replaying, trimming, watching
 from django_redis_index.sync.mirror import Mirror, locate
 from django_redis_index.sync.replaying import Position
 
 PAGE_ROWS = 1000
-#: A wildcard only watches a table that has more.
-UNASKED_ROWS = 100_000
 Progress = Callable[[int], object]
 
 
@@ -39,29 +40,39 @@ def _ignore(rows: int) -> None:
     pass
 
 
-def only_watches(mirror: Mirror) -> bool:
-    """Whether a rebuild would now leave the rows out."""
-    declaration = mirror.declaration
-    return declaration.watched or (
-        declaration.origin == "wildcard"
-        and mirror.table.count(mirror.database, UNASKED_ROWS + 1) > UNASKED_ROWS
-    )
+def begin(
+    mirror: Mirror, views: list[View], partitions: Sequence[int], *, watch: str = "", sparing: bool = False
+) -> None:
+    """Give these partitions an unfinished generation, unless they have a sound one.
 
-
-def begin(mirror: Mirror, views: list[View], partitions: Sequence[int]) -> None:
-    """Give these partitions an unfinished generation, unless they have a sound one."""
-    head = examining.examine(mirror, views)
-    lacking = [number for number in partitions if not views[number].sound(views[number].next)]
+    `watch` is a reason to leave out a wildcard's rows. `sparing`: it must leave Redis some room.
+    """
+    head, store = examining.examine(mirror, views), mirror.store
+    lacking = [number for number in partitions if watch or not views[number].sound(views[number].next)]
+    if not lacking:
+        return
+    store.free_broken(views)
+    watch = watch or watching.why_too_large(mirror)
+    if sparing and not (watch or mirror.declaration.watched):
+        try:
+            require_room(store, for_rows=True)
+        except NoRoom:
+            if not watching.is_ours_to_choose(mirror):
+                raise
+            watch = watching.NO_ROOM
+    watches = bool(watch) or mirror.declaration.watched
+    if sparing and watches and not any(view.sound(view.live) or view.next for view in views):
+        require_room(store, for_rows=False)
+    choice = watch if mirror.declaration.origin == "wildcard" else watching.ASKED_FOR
     # Sealed first, so that the new generation need not replay what its fill is about to read.
-    end = bytes(catchup.sealed_end(mirror)) if lacking else b""
-    watches = bool(lacking) and only_watches(mirror)
-    started = [mirror.store.start(each, views[each], end, head.signature, watches) for each in lacking]
+    end = bytes(catchup.sealed_end(mirror))
+    started = [store.start(each, views[each], end, head.signature, watches, choice) for each in lacking]
     if any(started):
         logger.info("Rebuilding the mirror of %s.", mirror)
         signals.rebuild_started.send_robust(mirror.declaration.model, using=mirror.alias)
 
 
-def advance(mirror: Mirror, pages: int, progress: Progress = _ignore) -> bool:
+def advance(mirror: Mirror, pages: int, progress: Progress = _ignore, *, sparing: bool = False) -> bool:
     """Do a bounded part of the rebuild. Returns whether none is left to do."""
     views = mirror.store.look()
     if not any(view.next for view in views):
@@ -82,10 +93,13 @@ def advance(mirror: Mirror, pages: int, progress: Progress = _ignore) -> bool:
         for _ in range(pages):
             if position == FILLED:
                 break
+            if sparing:
+                require_room(mirror.store, for_rows=True)
             position = fill_page(mirror, group, position, progress)
         near = near and position == FILLED
     if near and sum(map(mirror.store.switch, building)) == len(building):
         housekeeping.forget_check(mirror.store.base, mirror.store.fingerprint)  # it was about the old copy
+        backoff.rebuilt(mirror, views)
         rows = mirror.store.rows(building)
         logger.info("Rebuilt the mirror of %s: %d rows.", mirror, rows)
         signals.rebuild_finished.send_robust(mirror.declaration.model, using=mirror.alias, rows=rows)
@@ -114,14 +128,18 @@ class AlreadyRunning(RedisIndexError):
     pass
 
 
+class NeedsAutocommit(RedisIndexError):
+    pass
+
+
 def keep(lock: Lock) -> None:
     if not lock.extend():
-        raise RedisIndexError("Another process took over this rebuild.")
+        raise AlreadyRunning("Another process took over this rebuild.")
 
 
 def require_autocommit(database: Database, what: str) -> None:
     if not database.sees_only_commits():
-        raise RedisIndexError(
+        raise NeedsAutocommit(
             f"{what} cannot run inside a transaction or an open iterator(): it must see every commit and "
             "nothing else. In tests, use TransactionTestCase or django_db(transaction=True)."
         )
@@ -138,25 +156,35 @@ def prepare(declaration: Declaration, database: Database) -> Mirror:
     return mirror
 
 
-def reindex(mirror: Mirror, progress: Callable[[int], object] = lambda rows: None) -> int:
+def reindex(
+    mirror: Mirror,
+    progress: Progress = _ignore,
+    *,
+    watch: str = "",
+    sparing: bool = False,
+    asked: bool = True,
+) -> int:
     """Build a new generation, or finish an interrupted one. Returns the number of rows.
 
-    `progress` is told the rows done so far. It may raise to stop, and the next run resumes.
+    `progress` is told the rows done so far. It may raise to stop, and the next run resumes. A wildcard's
+    table that turns out not to fit, or to have a row that cannot be copied, is only watched.
     """
-    lock = rebuild_lock(mirror.store.base)
+    lock, started = rebuild_lock(mirror.store.base), monotonic()
     if not lock.take_unless_alive():
         raise AlreadyRunning(f"{mirror} is being rebuilt by another process. Wait for it, or stop it.")
     try:
+        if asked:
+            backoff.reset(mirror)
         mirror.log.want(mirror.database)
-        for restarts_left in reversed(range(_RESTARTS)):
-            try:
-                _build(mirror, lock, progress)
-                break
-            except NotBuilt:
-                if not restarts_left:
-                    raise
-                if (head := mirror.log.head(mirror.database)) and not head.paused:
-                    mirror.log.install(mirror.database, DDL_PATIENCE)
+        try:
+            _build_whole(mirror, lock, progress, watch, sparing)
+        except AlreadyRunning:
+            raise
+        except (RedisIndexError, Error) as error:
+            if not backoff.counts(mirror, error):
+                raise
+            if waiting := backoff.rebuild_failed(mirror, error, seconds=monotonic() - started, has_lock=True):
+                raise error if asked else waiting from error.__cause__
         housekeeping.sweep(mirror.store.base)
     finally:
         lock.release()
@@ -177,7 +205,19 @@ def discard(mirror: Mirror) -> None:
         lock.release()
 
 
-def _build(mirror: Mirror, lock: Lock, progress: Callable[[int], object]) -> None:
+def _build_whole(mirror: Mirror, lock: Lock, progress: Progress, watch: str, sparing: bool) -> None:
+    """Begins again if the new generation is broken on the way."""
+    for restarts_left in reversed(range(_RESTARTS)):
+        try:
+            return _build(mirror, lock, progress, watch, sparing)
+        except NotBuilt:
+            if not restarts_left:
+                raise
+            if (head := mirror.log.head(mirror.database)) and not head.paused:
+                mirror.log.install(mirror.database, DDL_PATIENCE)
+
+
+def _build(mirror: Mirror, lock: Lock, progress: Progress, watch: str, sparing: bool) -> None:
     store, done, moved = mirror.store, 0, monotonic()
 
     def advanced(rows: int) -> None:
@@ -193,10 +233,10 @@ def _build(mirror: Mirror, lock: Lock, progress: Callable[[int], object]) -> Non
             keep(lock)
             if replaced is None:
                 views = store.look()
-                begin(mirror, views, range(len(views)))
+                begin(mirror, views, range(len(views)), watch=watch, sparing=sparing)
                 done = store.rows(view.next for view in store.look())
                 replaced = [view.live.id for view in views if view.live]
-            finished = advance(mirror, 20, advanced)
+            finished = advance(mirror, 20, advanced, sparing=sparing)
         except (RedisAway, NoLease) as refusal:
             away = isinstance(refusal, RedisAway)
             patience = _COOL_DOWNS * conf.settings().cool_down if away else _STALL_SECONDS

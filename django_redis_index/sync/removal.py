@@ -4,7 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from django.db import Error
+
 from django_redis_index import conf
+from django_redis_index._boundary import contain
 from django_redis_index.database import feeds, origin
 from django_redis_index.database.connection import Database
 from django_redis_index.database.site import FEED
@@ -33,6 +36,10 @@ def _located(database: Database) -> Iterator[Mirror]:
             yield locate(declaration, database, afresh=True)
         except NotServed:  # it has no tables here
             continue
+        except Error:
+            raise
+        except Exception as error:  # `--all` still finds its feed, by its name
+            contain(error, f"The tables of {declaration.label} were not examined.", any_class=True)
 
 
 def _is_claimed(feed: str) -> bool:

@@ -7,21 +7,26 @@ from datetime import datetime
 import msgspec
 from django.db import Error
 
+from django_redis_index import conf
+from django_redis_index._boundary import contain
 from django_redis_index.database import feeds
 from django_redis_index.database.connection import Database
 from django_redis_index.database.log import Head, rows_in
-from django_redis_index.exceptions import DatabaseUnfit, NotServed
+from django_redis_index.database.site import REPLICA
+from django_redis_index.exceptions import DatabaseUnfit, NotBuilt, NotServed, Unsupported
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.schema.stored_rows import too_large
 from django_redis_index.store import auditing, housekeeping, measuring
 from django_redis_index.store.locks import rebuild_lock
+from django_redis_index.store.setbacks import Setback
 from django_redis_index.store.state import View
-from django_redis_index.sync import examining, rebuild, replaying
+from django_redis_index.sync import backoff, examining, rebuild, replaying, watching
 from django_redis_index.sync.mirror import Mirror, locate
 
 #: A mirror is behind once this many changes wait, and nobody has caught up for this long.
 BEHIND_CHANGES, BEHIND_SECONDS = 10_000, 60
 UNFINISHED = "the unfinished rebuild"
+LEFT_ALONE = "left-alone"
 _REINDEX = "Run `manage.py redis_index_reindex {}`."
 
 
@@ -43,7 +48,8 @@ class LastCheck:
 @dataclass(frozen=True)
 class Status:
     name: str
-    #: ready, behind, building, broken, not-built, unsupported, disabled, redis-away or redis-error.
+    #: ready, behind, building, broken, not-built, left-alone, unsupported, disabled, redis-away or
+    #: redis-error.
     state: str
     healthy: bool
     detail: str = ""
@@ -65,15 +71,39 @@ def refused(name: str, refusal: NotServed) -> Status:
     return Status(name, state, False, f"{refusal.reason} {refusal.hint}".strip())
 
 
+def why_left_alone(declaration: Declaration, database: Database) -> str:
+    """Why a wildcard does without this table, which is then no fault. Empty for any other."""
+    if declaration.origin != "wildcard":
+        return ""
+    try:
+        mirror = locate(declaration, database)
+        rebuild.refuse_unfit(mirror)
+    except NotBuilt:
+        return f"The table of {declaration.label} is missing. Run `manage.py migrate`." * database.has_log()
+    except (DatabaseUnfit, Unsupported) as refusal:
+        return refusal.reason * (REPLICA not in refusal.reason)
+    views = mirror.store.look()
+    noted = None if views[0].sound(views[0].live) else backoff.noted(mirror, views, rebuild=True)
+    return f"{noted.reason} {noted.hint}" if noted and noted.skipped else ""
+
+
 def status_of(declaration: Declaration, database: Database) -> Status:
     """Does not raise when Redis or the database is away."""
     try:
-        return status(locate(declaration, database, afresh=True))
-    except NotServed as refusal:
-        return refused(declaration.label, refusal)
+        try:
+            found = status(locate(declaration, database, afresh=True))
+        except NotServed as refusal:
+            found = refused(declaration.label, refusal)
+        with suppress(NotServed):
+            if not found.healthy and (why := why_left_alone(declaration, database)):
+                return Status(found.name, LEFT_ALONE, True, why)
+        return found
     except Error as error:
         database.recover()
         return Status(declaration.label, "broken", False, f"The database failed: {error}".strip())
+    except Exception as error:
+        contain(error, f"The status of {declaration.label} is unknown.", any_class=True)
+        return Status(declaration.label, "broken", False, f"{type(error).__name__}: {error}")
 
 
 def status(mirror: Mirror, memory: bool = True) -> Status:
@@ -97,6 +127,9 @@ def _status(mirror: Mirror, memory: bool) -> Status:
     found = Status(str(mirror), "ready", True)
     if problem := _problem(views, head):
         found = _unusable(mirror, "broken" if live else "not-built", problem)
+        noted = backoff.noted(mirror, views, rebuild=True)
+        if noted and (noted.failures or noted.rows is not None) and not noted.paused:
+            found = replace(found, detail=_set_back(views, noted))
     else:
         found = _following(mirror, views, found)
     if unfinished and rebuild_lock(store.base).held():
@@ -131,6 +164,14 @@ def _unusable(mirror: Mirror, state: str, why: str) -> Status:
     return Status(str(mirror), state, False, f"Reads use SQL, because {why}. {_fix(mirror)}")
 
 
+def _set_back(views: list[View], noted: Setback) -> str:
+    left = (noted.until - views[0].time) / 1e6
+    timed = left >= 1 and noted.failures and not (noted.skipped or noted.needs)
+    return f"Reads use SQL. {noted.reason} {noted.hint}" + f" The next attempt is in {left:.0f} s." * bool(
+        timed
+    )
+
+
 def _problem(views: list[View], head: Head | None) -> str:
     if head and head.paused:
         return "its triggers were taken away, by a migration or by redis_index_remove"
@@ -158,10 +199,16 @@ def _following(mirror: Mirror, views: list[View], ready: Status) -> Status:
     since = max(view.time - int(view.own(b"seen") or view.time) for view in views)
     lag = max(0.0, since / 1e6) if changes else 0.0
     ready = replace(ready, lag=lag, backlog=changes)
+    if views[0].lease_age >= conf.settings().max_lag and (
+        stalled := backoff.noted(mirror, views, rebuild=False)
+    ):
+        return replace(ready, state="behind", healthy=False, detail=_set_back(views, stalled))
     if changes >= BEHIND_CHANGES and lag >= BEHIND_SECONDS:
         detail = "Reads use SQL until it has caught up. Run `manage.py redis_index_worker`."
         return replace(ready, state="behind", healthy=False, detail=detail)
     watched = "Only watched: answers are remembered, and no row is in Redis." * mirror.store.watches
+    if why := watching.why_watched(views[0]):
+        watched += f" That is because {why}"
     return replace(ready, detail=watched or _too_large(mirror, views))
 
 

@@ -17,6 +17,7 @@ from django_redis_index.store.keys import Generation
 from django_redis_index.store.state import unread_after
 from django_redis_index.store.transport import transport
 from django_redis_index.store.writing import Changes, Step, Ticket, pieces, ticket_call, write_call
+from django_redis_index.sync import watching
 from django_redis_index.sync.mirror import Mirror
 
 _ATTEMPTS = 8
@@ -40,6 +41,7 @@ class Claim:
     ticket: Ticket
     stored: dict[bytes, Row | None]
     others: int  # the most partitions that another fingerprint of the model has
+    size: int  # the rows of the whole generation
 
 
 def _decode(mirror: Mirror, generation: Generation, texts: Sequence[bytes | None]) -> list[Row | None]:
@@ -69,7 +71,7 @@ def claim(mirror: Mirror, shares: Mapping[Generation, Sequence[bytes]], writer: 
         if reply[0] != b"ok":
             raise Refused(reply[0])
         stored = dict(zip(names, _decode(mirror, generation, texts), strict=True))
-        claims.append(Claim(generation, Ticket(*first[1:3]), stored, first[3]))
+        claims.append(Claim(generation, Ticket(*first[1:3]), stored, first[3], first[5]))
     return claims
 
 
@@ -145,9 +147,15 @@ def sync(
         perf_counter(),
         _Sync(mirror, pks, set(values), step, writer, brief, hide or mirror.store.void),
     )
-    for rounds_left in reversed(range(_ROUNDS)):
-        if job.attempt(generations, last=not rounds_left):
-            break
+    try:
+        for rounds_left in reversed(range(_ROUNDS)):
+            if job.attempt(generations, last=not rounds_left):
+                break
+    except Exception as error:
+        if watching.watch_after(mirror, error):
+            raise Refused(b"only watched") from error
+        raise
+    watching.after_sync(mirror, sum(each.size + len(each.stored) for each in job.claims))
     if job.wanted and signals.rows_synced.receivers:
         model, duration = mirror.declaration.model, perf_counter() - started
         signals.rows_synced.send_robust(model, using=mirror.alias, rows=len(job.wanted), duration=duration)

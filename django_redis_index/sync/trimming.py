@@ -1,6 +1,7 @@
 """Keeping the log short: sealing and pruning, and the share that writers and readers on SQL take in it."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -10,11 +11,13 @@ from django.db import OperationalError, connections
 
 from django_redis_index._logging import FAULTS, report
 from django_redis_index._orm import connections as orm
+from django_redis_index.database import log
 from django_redis_index.database.log import SEAL_ROWS, Sealing
 from django_redis_index.database.vendors import database_of
 from django_redis_index.exceptions import Disabled, NotBuilt, NotServed, RedisAway, RedisRefused
 from django_redis_index.schema.declaration import Declaration
-from django_redis_index.sync import replaying
+from django_redis_index.store.locks import trimming_turn
+from django_redis_index.sync import backoff, replaying, watching
 from django_redis_index.sync.mirror import Mirror, locate
 from django_redis_index.sync.replaying import Position
 
@@ -24,7 +27,7 @@ TRIM_SECONDS, TRIM_ROWS = 60.0, 1000
 KEPT_BATCHES = 20_000
 _SEALS = 2  # per reader or writer
 #: The reasons for reading from SQL that leave the log unattended.
-_UNATTENDED = (NotBuilt, Disabled, RedisAway, RedisRefused)
+_UNATTENDED = (NotBuilt, Disabled, RedisAway, RedisRefused, backoff.Stalled)
 
 
 def seal(mirror: Mirror) -> Sealing | None:
@@ -34,6 +37,8 @@ def seal(mirror: Mirror) -> Sealing | None:
         sealing = mirror.log.seal(database)
         if sealing and sealing.overdue is not None:
             mirror.log.prune(database, sealing.overdue, _no_longer_needed(mirror, sealing.last.number))
+        if sealing and sealing.changes:
+            watching.after_sealing(mirror, sealing.last.number)
     except OperationalError as error:
         if not database.held_up(error):
             raise
@@ -54,16 +59,26 @@ def _no_longer_needed(mirror: Mirror, last: int) -> int:
 
 def shorten(mirror: Mirror, seals: int) -> bool:
     """Returns whether changes are left over."""
-    poll = mirror.log.poll(mirror.database)
-    if poll is None or poll.few:
-        return False
-    return not any((sealing := seal(mirror)) is None or sealing.whole for _ in range(seals))
+    return bool(shorten_all([mirror], seals))
+
+
+def shorten_all(mirrors: Sequence[Mirror], seals: int) -> list[Mirror]:
+    """With one poll, for mirrors of one log. Returns those whose changes are left over."""
+    polls = log.poll(mirrors[0].database, [each.log for each in mirrors])
+    return [
+        mirror
+        for mirror in mirrors
+        if (poll := polls.get(mirror.log.feed))
+        and not poll.few
+        and not any((sealing := seal(mirror)) is None or sealing.whole for _ in range(seals))
+    ]
 
 
 @dataclass
 class _Turn:
     due: float = 0.0
     rows: int = 0  # that this process has written since its last turn
+    left_over: bool = False  # a reader's last turn did not get through the log
 
 
 #: Writers go by the mirror. Readers go by declaration and alias, since finding the mirror may take a query.
@@ -98,7 +113,8 @@ def after_write(mirror: Mirror, *, replay: bool) -> None:
 
 def _replay_some(mirror: Mirror) -> None:
     views = mirror.store.look()
-    if views[0].is_unread and (poll := mirror.log.poll(mirror.database)):
+    follows = views[0].sound(views[0].live) and not backoff.is_stalled(views)
+    if follows and views[0].is_unread and (poll := mirror.log.poll(mirror.database)):
         late = replaying.behind(views, poll.last)
         replaying.replay(mirror, views, late, Position(poll.last), replaying.SYNC_BATCHES)
 
@@ -116,14 +132,25 @@ def after_fallback(declaration: Declaration, alias: str, refusal: NotServed) -> 
 
 
 def _trim(declaration: Declaration, alias: str) -> None:
-    started = monotonic()
+    started, turn = monotonic(), _turns[declaration, alias]
     try:
         with suppress(NotServed):
             database = database_of(connections[alias])
-            if database.sees_only_commits() and shorten(locate(declaration, database), _SEALS):
-                _turns[declaration, alias].due = monotonic() + 4 * (monotonic() - started)
+            if database.sees_only_commits():
+                mirror = locate(declaration, database)
+                turn.left_over = (turn.left_over or _takes_turn(mirror)) and shorten(mirror, _SEALS)
+            if turn.left_over:
+                turn.due = monotonic() + 4 * (monotonic() - started)
     except FAULTS as error:
         _failed(declaration, alias, error)
+
+
+def _takes_turn(mirror: Mirror) -> bool:
+    """One reader does it for all processes. Where Redis cannot choose one, each does."""
+    try:
+        return not TRIM_SECONDS or trimming_turn(mirror.store.base, TRIM_SECONDS).take()
+    except NotServed:
+        return True
 
 
 def _failed(declaration: Declaration, alias: str, error: Exception) -> None:

@@ -13,12 +13,13 @@ from time import monotonic
 from django.db import Error
 
 from django_redis_index import conf
+from django_redis_index._boundary import contain
 from django_redis_index._logging import report
 from django_redis_index._orm import connections as orm
-from django_redis_index.exceptions import DatabaseUnfit, NoLease, NotBuilt, NotServed, RedisIndexError
+from django_redis_index.exceptions import NoLease, NotBuilt, NotServed, RedisIndexError, RedisRefused
 from django_redis_index.store.locks import rebuild_lock, renewal_turn
 from django_redis_index.store.state import View
-from django_redis_index.sync import catchup, examining, rebuild, trimming
+from django_redis_index.sync import backoff, catchup, examining, rebuild, trimming, watching
 from django_redis_index.sync.catchup import Backlog
 from django_redis_index.sync.mirror import Mirror, locate
 from django_redis_index.sync.replaying import SYNC_BATCHES
@@ -37,6 +38,8 @@ _BY_THE_DATABASE = (examining.CHANGED, examining.LEFT_BEHIND, examining.REWRITTE
 #: The mirrors with slices left to do, and since when they have waited for the next.
 _unfinished: dict[Mirror, float] = {}
 _unfinished_because: dict[Mirror, NotServed] = {}
+#: The unfinished generation that this process has found to be within its means.
+_approved: dict[Mirror, bytes] = {}
 _PAUSING = "This process has used its share of time for catching up, and goes on in a moment."
 
 
@@ -125,6 +128,8 @@ def after_response(**kwargs: object) -> None:
 def forget() -> None:
     _unfinished.clear()
     _unfinished_because.clear()
+    _approved.clear()
+    backoff.forget()
 
 
 def _guarded(mirror: Mirror, work: Callable[[], None]) -> None:
@@ -138,14 +143,24 @@ def _guarded(mirror: Mirror, work: Callable[[], None]) -> None:
         _unfinished[mirror], _unfinished_because[mirror] = since, refusal
         mirror.lease.rest(refusal)
         raise
-    except NotServed:
-        raise
-    except _FAILURES as error:
-        database.recover()
-        mirror.doubt()
+    except (backoff.Waiting, backoff.Stalled) as refusal:
+        raise _rest(mirror, refusal) from None
+    except Exception as error:
+        if isinstance(error, NotServed) and not isinstance(error, RedisRefused):
+            raise
+        _examine_failure(mirror, error)
         if database.held_up(error):
             raise NoLease("Another connection holds a lock that catch-up needs.") from error
-        raise _rest(mirror, DatabaseUnfit(f"Catch-up of {mirror} failed: {error}")) from error
+        raise _rest(mirror, backoff.catch_up_failed(mirror, error)) from error
+
+
+def _examine_failure(mirror: Mirror, error: Exception) -> None:
+    """Raises what is the application's. After any other error, the tables may not be what they were."""
+    if not isinstance(error, _FAILURES):
+        contain(error, f"Reads of {mirror} use SQL for now.")
+    if not isinstance(error, NotServed):
+        mirror.database.recover()
+        mirror.doubt()
 
 
 def _rest(mirror: Mirror, reason: NotServed) -> NotServed:
@@ -163,47 +178,81 @@ def _go_on(mirror: Mirror, attempt: Callable[[], None], pages: int) -> None:
         attempt()
 
 
-def may_rebuild(mirror: Mirror) -> bool:
-    """Whether a lost mirror is ours to rebuild unasked. Puts missing triggers back if so."""
+def claim_rebuild(mirror: Mirror, views: list[View], refusal: NotServed) -> None:
+    """Raises Waiting unless a lost mirror is ours to rebuild unasked. Puts missing triggers back if it is."""
     database = mirror.database
     head = mirror.log.head(database)
     # `flush` empties the feeds too, but a generation in Redis shows that someone ran `reindex`.
-    if head is None or head.paused or not (head.wanted or any(view.live for view in mirror.store.look())):
-        return False
+    if head is None or not (head.wanted or any(view.live for view in views)):
+        raise backoff.wait_for_reindex(mirror, views, refusal)
+    if head.paused:
+        raise backoff.postpone(mirror, views, refusal)
     if not head.complete:
         mirror.log.install(database, _TRIGGER_PATIENCE)
     if not head.wanted:
         mirror.log.want(database)
-    return True
 
 
 def _heal(mirror: Mirror, refusal: NotServed, pages: int) -> bool:
     """Rebuild so many pages of a lost mirror, or all of a small one. Returns whether it is whole again."""
+    views = mirror.store.look()
+    backoff.check_rebuild(mirror, views, conf.settings().auto_rebuild_rows)
+    building = [view.sound(view.next) for view in views if view.next or not view.sound(view.live)]
+    going_on = any(building) and all(building) and _approved.get(mirror) == _names(views)
+    try:
+        if going_on or _is_current(mirror):
+            small = not going_on and _begin(mirror, views, refusal)
+            pages = max(pages, PAGES + 1) if small else pages
+            return pages > 0 and rebuild.advance(mirror, pages, sparing=True)
+    except Exception as error:
+        if not backoff.counts(mirror, error):
+            raise
+        _examine_failure(mirror, error)
+        if waiting := backoff.rebuild_failed(mirror, error):
+            raise waiting from error
+        return True
+    backoff.reset(mirror)  # so that the other processes find out too
+    raise refusal  # the tables changed, and the next read finds their new mirror
+
+
+def _names(views: Sequence[View]) -> bytes:
+    return b" ".join([view.next.id for view in views if view.next])
+
+
+def _is_current(mirror: Mirror) -> bool:
     current = locate(mirror.declaration, mirror.database, afresh=True)
     try:
         rebuild.refuse_unfit(current)
     except NotServed as unfit:
         raise _rest(current, unfit) from None
-    if not current.stores_like(mirror):
-        raise refusal  # the tables changed, and the next read finds their new mirror
+    return current.stores_like(mirror)
+
+
+def _begin(mirror: Mirror, views: list[View], refusal: NotServed) -> bool:
+    """Raises Waiting unless the rebuild is within a reader's means. Returns whether it is a small one."""
     limit, few = conf.settings().auto_rebuild_rows, PAGES * rebuild.PAGE_ROWS
-    if not may_rebuild(mirror):
-        raise _rest(mirror, refusal)
+    claim_rebuild(mirror, views, refusal)
+    if lost := next((view.of(view.next, b"broken") for view in views if view.next), b""):
+        backoff.rebuild_failed(mirror, examining.not_built(mirror, lost.decode()))
+        backoff.check_rebuild(mirror, mirror.store.look(), limit)
     views = mirror.store.look()
     replacing = (
         limit > 0 and _was_broken_by_the_database(views) and not rebuild_lock(mirror.store.base).held()
     )
-    rows = mirror.table.count(mirror.database, (few if replacing else limit) + 1)
-    if rows > min(few, limit) and rebuild.only_watches(mirror):
+    watch = watching.why_still_watched(mirror, views[0])
+    rows = 0
+    if not (watch or mirror.declaration.watched):
+        rows = mirror.table.count(mirror.database, (few if replacing else limit) + 1)
+    if rows > min(few, limit) and (watch := watching.why_too_large(mirror)):
         rows = 0
     if rows > limit and not replacing:
-        raise _rest(mirror, refusal)
+        raise backoff.wait_for_reindex(mirror, views, refusal, limit)
     # A rebuild ends only with all its generations, so one that an earlier run left behind counts too.
-    rebuild.begin(
-        mirror, views, [n for n, view in enumerate(views) if view.next or not view.sound(view.live)]
-    )
-    pages = max(pages, PAGES + 1) if rows <= few else pages
-    return pages > 0 and rebuild.advance(mirror, pages)
+    lacking = [n for n, view in enumerate(views) if view.next or not view.sound(view.live)]
+    rebuild.begin(mirror, views, lacking, watch=watch, sparing=True)
+    if rows > few:
+        _approved[mirror] = _names(mirror.store.look())
+    return rows <= few
 
 
 def _was_broken_by_the_database(views: Sequence[View]) -> bool:

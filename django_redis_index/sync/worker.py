@@ -9,24 +9,29 @@ from time import monotonic, sleep
 from django.db import Error
 
 from django_redis_index import conf
+from django_redis_index._boundary import contain
+from django_redis_index._logging import report
 from django_redis_index.database.connection import Database
 from django_redis_index.exceptions import (
+    DatabaseUnfit,
     InTransaction,
     NoLease,
     NotBuilt,
     NotServed,
     RedisAway,
     RedisIndexError,
+    Unsupported,
 )
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store.locks import rebuild_lock
-from django_redis_index.sync import catchup, rebuild, tally, trimming, upkeep
+from django_redis_index.sync import backoff, catchup, rebuild, tally, trimming, upkeep, watching
 from django_redis_index.sync.mirror import Mirror, locate
 from django_redis_index.sync.rebuild import AlreadyRunning, reindex, require_autocommit
 
-REST_SECONDS = 1.0  # after a failure, and ever longer while a mirror is not built
-_LONGEST_REST = 30.0
-REBUILD_REST_SECONDS = 10.0  # after a rebuild that failed: another at once would only load the database
+REST_SECONDS = 1.0  # after a failure, and ever longer where looking again takes SQL
+_LONGEST_REST = 600.0
+_LONGEST_WAIT = 4.0  # where Redis says when to go on
+TRIM_SECONDS = 10.0  # between two looks at the logs that no catch-up follows
 _BATCHES = 50  # per turn, so that one backlog does not starve the other mirrors
 _SEALS = 20
 _FAILURES = (RedisIndexError, Error, ValueError)
@@ -43,7 +48,6 @@ class _Charge:
     declaration: Declaration
     database: Database
     due: float = 0.0
-    may_rebuild_from: float = 0.0
     news: str = ""
     rest: float = 0.0
 
@@ -58,6 +62,8 @@ class Worker:
         self._say = say
         self._rebuilding: _Charge | None = None
         self._once = False
+        self._unattended: set[Mirror] = set()
+        self._trim_due = 0.0
         # Readers would step in once three quarters of a lease are spent.
         self._interval = min(1.0, conf.settings().max_lag / 2)
         self.stopping = False
@@ -87,21 +93,43 @@ class Worker:
                 raise _Stopped
             try:
                 self._attend(charge)
-            except _FAILURES as error:
+            except _Stopped:
+                raise
+            except Exception as error:
                 self._failed(charge, error)
+        if self._unattended and (self._once or now >= self._trim_due):
+            self._trim()
+
+    def _trim(self) -> None:
+        """Keep short the logs of the mirrors that could not catch up, with one poll for each database."""
+        places: dict[str, list[Mirror]] = defaultdict(list)
+        while self._unattended:
+            mirror = self._unattended.pop()
+            places[mirror.place].append(mirror)
+        self._trim_due = monotonic() + TRIM_SECONDS
+        for mirrors in places.values():
+            try:
+                if trimming.shorten_all(mirrors, _SEALS):
+                    self._trim_due = monotonic()
+            except _FAILURES as error:
+                mirrors[0].database.recover()
+                report((mirrors[0].place, "trim"), "Could not shorten the change log: %s", error)
 
     def _renew_together(self, due: list[_Charge]) -> list[_Charge]:
         """Returns those that need more than that."""
         places: dict[str, dict[Mirror, _Charge]] = defaultdict(dict)
         for charge in due:
-            with suppress(*_FAILURES):  # `_attend` meets the same fault, and tells of it
+            try:
                 mirror = locate(charge.declaration, charge.database)
                 places[mirror.place][mirror] = charge
+            except Exception as error:  # `_attend` meets the same fault, and tells of it
+                _contain(charge, error)
         renewed = set()
         for charges in places.values():
             try:
                 left = catchup.keep_fresh(list(charges), max(catchup.PEER_SECONDS, self._interval / 4))
-            except _FAILURES as error:
+            except Exception as error:
+                _contain(next(iter(charges.values())), error)
                 left = list(charges)
                 for charge in charges.values() if isinstance(error, RedisAway) else ():
                     self._failed(charge, error)  # the next attempt would only hear of the cool-down
@@ -117,39 +145,57 @@ class Worker:
 
     def _attend(self, charge: _Charge) -> None:
         mirror = locate(charge.declaration, charge.database)
+        rebuild.refuse_unfit(mirror)
         try:
             if self._once:
+                backoff.check_catch_up(mirror, mirror.store.look())
                 catchup.follow(mirror)
             catchup.catch_up(mirror, _BATCHES, take_turn=True)
         except (NoLease, InTransaction) as refusal:  # a backlog, or another process is at it
             if isinstance(refusal, NoLease):
                 charge.due = monotonic() + (0 if isinstance(refusal, catchup.Backlog) else 0.02)
             return
-        except NotServed as refusal:
-            trimming.shorten(mirror, _SEALS)
-            if not isinstance(refusal, NotBuilt) or not self._rebuild(charge):
+        except NotBuilt as refusal:
+            self._unattended.add(mirror)
+            self._rebuild(charge, mirror, refusal)
+        except Exception as error:
+            self._unattended.add(mirror)
+            _contain(charge, error)
+            if charge.database.held_up(error) or not backoff.counts(mirror, error):
                 raise
+            mirror.doubt()
+            raise backoff.catch_up_failed(mirror, error) from error
+        self._unattended.discard(mirror)
         self._tell(charge, "following the log")
 
-    def _rebuild(self, charge: _Charge) -> bool:
+    def _rebuild(self, charge: _Charge, known: Mirror, refusal: NotBuilt) -> None:
+        backoff.check_rebuild(known, known.store.look(), after_deploy=self._once)
+        if self._rebuilding:
+            raise backoff.Waiting(refusal.reason, "It is next, once another mirror has been rebuilt.")
+        if rebuild_lock(known.store.base).held():
+            raise AlreadyRunning("Another process is rebuilding it.")
         mirror = locate(charge.declaration, charge.database, afresh=True)
         rebuild.refuse_unfit(mirror)
-        if self._rebuilding or monotonic() < charge.may_rebuild_from or not upkeep.may_rebuild(mirror):
-            return False
-        if rebuild_lock(mirror.store.base).held():
-            raise AlreadyRunning("Another process is rebuilding it.")
-        self._rebuilding = charge
+        self._rebuilding, views = charge, mirror.store.look()
         try:
+            backoff.check_rebuild(mirror, views, after_deploy=self._once)
+            upkeep.claim_rebuild(mirror, views, refusal)
             self._tell(charge, "rebuilding")
-            rows = reindex(mirror, lambda done: self._between_pages())
-        except _FAILURES as error:
-            if not isinstance(error, AlreadyRunning | RedisAway):
-                charge.may_rebuild_from = monotonic() + REBUILD_REST_SECONDS
+            watch = watching.why_still_watched(mirror, views[0])
+            rows = reindex(mirror, lambda done: self._between_pages(), watch=watch, sparing=True, asked=False)
+        except (_Stopped, AlreadyRunning):
             raise
+        except Exception as error:
+            _contain(charge, error)
+            if not backoff.counts(mirror, error):
+                raise
+            if waiting := backoff.rebuild_failed(mirror, error):
+                raise waiting from error
+            rows = 0
         finally:
             self._rebuilding = None
-        self._tell(charge, f"rebuilt, {rows:,} row{'s' * (rows != 1)}")
-        return True
+        why = watching.why_watched(mirror.store.look()[0])
+        self._tell(charge, f"only watched, as {why}" if why else f"rebuilt, {rows:,} row{'s' * (rows != 1)}")
 
     def _between_pages(self) -> None:
         if self.stopping:
@@ -158,12 +204,25 @@ class Worker:
             self._round()
 
     def _failed(self, charge: _Charge, error: Exception) -> None:
+        _contain(charge, error)
         if isinstance(error, Error):
             charge.database.recover()
             if charge.database.held_up(error):
                 return
         topic = error.code if isinstance(error, NotServed) else type(error).__name__
         self._tell(charge, " ".join(str(error).split()), topic)
-        charge.rest = min(_LONGEST_REST, 2 * charge.rest) if isinstance(error, NotBuilt) else 0
-        charge.rest = max(REST_SECONDS, charge.rest)
+        if isinstance(error, backoff.Waiting | backoff.Stalled):
+            longest = _LONGEST_WAIT
+        else:  # only the catalogue can tell that one of these has passed
+            unfit = isinstance(error, NotBuilt | DatabaseUnfit | Unsupported) or not isinstance(
+                error, _FAILURES
+            )
+            longest = _LONGEST_REST if unfit else 0
+        charge.rest = max(REST_SECONDS, min(longest, 4 * charge.rest))
         charge.due = monotonic() + charge.rest
+
+
+def _contain(charge: _Charge, error: Exception) -> None:
+    """One model's error must not stop the others."""
+    if not isinstance(error, _FAILURES):
+        contain(error, f"The worker cannot attend to {charge.declaration.label}.", any_class=True)

@@ -48,7 +48,8 @@ def test_a_removed_mirror_stays_away_until_reindex(shared_redis):
     with pytest.raises(NotServed, match="reindex"):
         Product.objects.redis_required().count()
     run("redis_index_worker", "store.Product", "--once")
-    assert (keys_of(shared_redis, "store.Product"), triggers(Product)) == (set(), set())
+    lasting = {key for key in keys_of(shared_redis, "store.Product") if shared_redis.ttl(key) < 0}
+    assert (lasting, triggers(Product)) == (set(), set())
     build(Product)
     assert len(same(Product.objects.all())) == 13
 

@@ -96,9 +96,8 @@ def test_a_rebuild_that_fails_is_not_tried_again_at_once(own_redis, monkeypatch)
         client.flushall()
         client.config_set("maxmemory", 1)
     monkeypatch.setattr(worker, "REST_SECONDS", 0)
-    monkeypatch.setattr(worker, "REBUILD_REST_SECONDS", 3600)
     attempts, reindex, said = [], worker.reindex, []
-    monkeypatch.setattr(worker, "reindex", lambda *args: attempts.append(1) or reindex(*args))
+    monkeypatch.setattr(worker, "reindex", lambda *args, **how: attempts.append(1) or reindex(*args, **how))
     running = make_worker(Product, say=said.append)
     for _ in range(3):
         running.run(once=True)

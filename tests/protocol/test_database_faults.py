@@ -1,6 +1,7 @@
 """The mirror is never trusted across a change that the triggers did not see."""
 
 import signal
+from unittest.mock import Mock
 
 import pytest
 from django.core.management import call_command
@@ -8,7 +9,7 @@ from django.core.management.color import no_style
 from django.db import connection
 
 from django_redis_index.database.site import trigger_prefix
-from django_redis_index.sync import lease, upkeep
+from django_redis_index.sync import backoff, lease, upkeep
 from django_redis_index.sync import mirror as mirrors
 from example_project.servers import Postgres
 from tests.apps.store.models import Product
@@ -40,7 +41,7 @@ def test_a_dropped_trigger_is_put_back_and_the_mirror_rebuilt(pk):
 
 
 def test_no_lease_is_granted_while_a_trigger_is_missing(pk, monkeypatch):
-    monkeypatch.setattr(upkeep, "may_rebuild", lambda mirror: False)
+    monkeypatch.setattr(upkeep, "claim_rebuild", Mock(side_effect=backoff.Waiting("Not now.")))
     drop_triggers()
     try:
         write_outside(pk, name="unseen")

@@ -116,7 +116,7 @@ def test_a_small_table_needs_no_index(press):
 
 @pytest.mark.single_redis
 def test_reindex_refuses_what_will_not_fit(configure, own_redis):
-    configure(MODELS={"press.*": {}})
+    configure(MODELS={"press.*": {}, "press.Book": {}})
     fill()
     Book.objects.bulk_create(Book(pk=at, publisher_id=1, details=["x" * 500]) for at in range(100, 12_000))
     client = own_redis.client()

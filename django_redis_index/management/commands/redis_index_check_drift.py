@@ -5,14 +5,13 @@ from functools import partial
 from typing import Any
 
 from django.core.management.base import CommandError
-from django.db import Error
 
 from django_redis_index import drift
 from django_redis_index.database.connection import Database
-from django_redis_index.exceptions import RedisIndexError
-from django_redis_index.management.mirror_command import MirrorCommand
+from django_redis_index.management.mirror_command import MirrorCommand, told
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.sync import mirror as mirrors
+from django_redis_index.sync.status import why_left_alone
 
 DRIFT, UNCHECKED = 1, 2
 
@@ -46,11 +45,15 @@ class Command(MirrorCommand):
         for declaration, source in self.select(labels, database, quiet=options["json"]):
             record = {"model": declaration.label, "database": source.connection.alias, "error": None}
             try:
+                if why := why_left_alone(declaration, source):
+                    if not options["json"]:
+                        self.say(f"{declaration.label}: not checked. {why}")
+                    continue
                 report = self._check(declaration, source, options)
-            except (RedisIndexError, Error) as error:
-                source.recover()
-                failures.append(f"{declaration.label} could not be checked. {error}")
-                records.append(record | {"error": str(error)})
+            except Exception as error:
+                text = told(declaration, source, error)
+                failures.append(f"{declaration.label} could not be checked. {text}")
+                records.append(record | {"error": text})
                 continue
             records.append(record | asdict(report) | {"clean": report.clean})
             if not (report.clean or report.repaired):

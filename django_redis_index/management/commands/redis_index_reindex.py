@@ -1,5 +1,5 @@
 from argparse import ArgumentParser
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from time import monotonic
@@ -9,13 +9,19 @@ from django.core.management.base import CommandError
 from django.db import Error
 
 from django_redis_index.database.connection import Database
-from django_redis_index.exceptions import DatabaseUnfit, RedisIndexError
-from django_redis_index.management.mirror_command import MirrorCommand, memory_lines, plural, size
+from django_redis_index.exceptions import Disabled, NotServed, RedisAway, RedisRefused
+from django_redis_index.management.column_listing import column_lines, left_alone_lines
+from django_redis_index.management.mirror_command import MirrorCommand, memory_lines, plural, size, told
 from django_redis_index.schema.declaration import Declaration
-from django_redis_index.store import measuring
-from django_redis_index.sync import estimate, rebuild
-from django_redis_index.sync.mirror import locate
-from django_redis_index.sync.rebuild import PAGE_ROWS, prepare, reindex
+from django_redis_index.store import measuring, room
+from django_redis_index.sync import backoff, estimate, fitting, watching
+from django_redis_index.sync.mirror import Mirror, locate
+from django_redis_index.sync.rebuild import PAGE_ROWS, AlreadyRunning, NeedsAutocommit, prepare, reindex
+
+Chosen = tuple[Declaration, Database]
+_MAKING_ROOM = (
+    "`manage.py redis_index_reindex` took its rows out to make room for a new copy, which is not there yet."
+)
 
 
 class Command(MirrorCommand):
@@ -26,89 +32,147 @@ class Command(MirrorCommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         super().add_arguments(parser)
         parser.add_argument(
-            "--estimate", action="store_true", help="Only say how much memory the mirrors would take."
+            "--estimate",
+            action="store_true",
+            help="Only say what would be copied, and the memory it would take.",
         )
         parser.add_argument("--force", action="store_true", help="Build even what is not expected to fit.")
 
     def handle(self, *args: object, labels: list[str], database: str | None, **options: Any) -> None:
         self.failures: list[str] = []
-        chosen, sizes = self.select(labels, database), {}
-        for each in chosen:
-            if options["estimate"]:
-                with self._trying(*each):
-                    sizes[each] = self._estimate(*each)
-            else:
-                with suppress(RedisIndexError, Error):  # the build meets the same fault, and reports it
-                    sizes[each] = self._expect(*each)
-        if options["estimate"] and len(sizes) > 1:
-            self.say(f"Together: about {size(sum(sizes.values()))}")
-        elif not options["estimate"]:
-            self._require_room(sizes, options["force"])
-            for each in chosen:
-                with self._trying(*each):
-                    self._build(*each)
+        chosen = self.select(labels, database)
+        if options["estimate"]:
+            self._estimate_all(chosen)
+        else:
+            self._build_all(chosen, options["force"])
+        for line in left_alone_lines(labels):
+            self.say(line)
         if self.failures:
             raise CommandError("\n".join(self.failures))
 
     @contextmanager
-    def _trying(self, declaration: Declaration, source: Database) -> Iterator[None]:
-        """One model must not keep the others from Redis."""
+    def _trying(self, declaration: Declaration, source: Database, *, building: bool) -> Iterator[None]:
+        """One model must not keep the others from Redis, and a wildcard's model fails nothing."""
         try:
             yield
-        except (RedisIndexError, Error) as error:
-            source.recover()
-            text = str(error) if declaration.label in str(error) else f"{declaration.label}: {error}"
-            if declaration.origin == "wildcard" and isinstance(error, DatabaseUnfit):
-                self.say(f"{text} It is left alone.")
+        except Exception as error:
+            text = told(declaration, source, error)
+            if declaration.origin != "wildcard" or _concerns_all(source, error):
+                self.failures.append(text if declaration.label in text else f"{declaration.label}: {text}")
+            elif isinstance(error, AlreadyRunning):
+                self.say(text)
             else:
-                self.failures.append(text)
+                self.say(f"{declaration.label}: left alone: {text}")
+                if building:
+                    _note_skipped(declaration, source, text)
 
-    def _expect(self, declaration: Declaration, source: Database) -> int:
-        """A small trial is enough here. Where nobody hears of the result and Redis has no limit, none is."""
-        if not self.verbosity and self._room is None:
+    def _estimate_all(self, chosen: Sequence[Chosen]) -> None:
+        sizes = []
+        for each in chosen:
+            with self._trying(*each, building=False):
+                sizes.append(self._estimate(*each))
+        if len(sizes) > 1:
+            self.say(f"Together: about {size(sum(sizes))}")
+
+    def _estimate(self, declaration: Declaration, source: Database) -> int:
+        label = declaration.label
+        try:
+            found = estimate.estimate(declaration, source, estimate.STAGE_ROWS)
+        except (estimate.CannotWeigh, RedisAway, RedisRefused, Disabled) as error:
+            self.say("\n  ".join([f"{label}: of unknown size", *column_lines(declaration)]))
+            if str(error) not in self.failures:  # the same for every model
+                self.failures.append(str(error))
             return 0
-        return sum(estimate.estimate(declaration, source, PAGE_ROWS).memory.values())
+        total, basis = sum(found.memory.values()), f", going by the first {found.weighed:,}"
+        title = f"{label}: about {size(total)} for {plural(found.rows, 'row')}" + basis * (
+            found.weighed < found.rows
+        )
+        if not found.memory:
+            title = _only_watched(label, found.why_watched)
+        columns = column_lines(declaration, watched=bool(found.why_watched))
+        self.say("\n  ".join([title, *memory_lines(found.memory), *columns]))
+        return total
 
     @cached_property
-    def _room(self) -> int | None:
-        return measuring.room()
+    def _room(self) -> measuring.Limit | None:
+        return measuring.limit()
 
-    def _require_room(self, sizes: Mapping[tuple[Declaration, Database], int], force: bool) -> None:
-        if not (total := sum(sizes.values())):
-            return
-        free = "" if self._room is None else f", and Redis has {size(self._room)} free"
-        self.say(f"Expecting about {size(total)}{free}.")
-        # A new generation replaces the old one before the next model's begins.
-        needed, held = 0, 0
-        for (declaration, source), wanted in sizes.items() if self._room is not None else ():
-            live = [view.live for view in locate(declaration, source).store.look() if view.live]
-            needed, held = max(needed, held + wanted), held + wanted - sum(measuring.memory(live).values())
-        if self._room is not None and needed > self._room and not force:
-            (largest, _), most = max(sizes.items(), key=lambda pair: pair[1])
-            raise CommandError(
-                f"Nothing was copied: that takes about {size(needed)}{free}. The largest is {largest.label}, "
-                f"with {size(most)}. Raise maxmemory, defer its wide columns, or give it the option "
-                "`rows` False. `--force` builds it anyway."
-            )
+    def _build_all(self, chosen: Sequence[Chosen], force: bool) -> None:
+        sizes = {each: self._expect(*each) for each in chosen}
+        order, watched = list(chosen), set[Chosen]()
+        free = f", and Redis has {size(self._room.free)} free" if self._room else ""
+        if total := sum(each.wanted for each in sizes.values()):
+            self.say(f"Expecting about {size(total)}{free}.")
+        if total and self._room and not force:
+            order, watched, least = fitting.fit(list(sizes.values()), self._room.spare)
+            if least > self._room.free:
+                largest = max(
+                    (each for each in sizes.values() if not each.optional), key=lambda each: each.wanted
+                )
+                raise CommandError(
+                    f"Nothing was copied: that takes about {size(least)}{free}. The largest is "
+                    f"{largest.key[0].label}, with {size(largest.wanted)}. Raise maxmemory, defer its wide "
+                    "columns, or give it the option `rows` False. `--force` builds it anyway."
+                )
+        for each in order:
+            with self._trying(*each, building=True):
+                self._build(prepare(*each), watching.NO_ROOM * (each in watched), sizes[each].wanted, force)
 
-    def _build(self, declaration: Declaration, source: Database) -> None:
-        mirror, started = prepare(declaration, source), monotonic()
-        with self.progress(str(mirror), partial(mirror.table.count, source)) as progress:
-            rows = reindex(mirror, progress)
-        if mirror.store.watches and not declaration.watched:
-            self.say(
-                f"{mirror}: only watched, as it has more than {rebuild.UNASKED_ROWS:,} rows. "
-                f'To copy them, add "{declaration.label}": {{}} to REDIS_INDEX["MODELS"].'
-            )
-        elif mirror.store.watches:
-            self.say(f"{mirror}: only watched")
+    def _expect(self, declaration: Declaration, source: Database) -> fitting.Size[Chosen]:
+        """A small trial is enough here. Where nobody hears of the result and Redis has no limit, none is."""
+        wanted = held = 0
+        try:
+            if self._room:
+                live = [view.live for view in locate(declaration, source).store.look() if view.live]
+                held = sum(measuring.memory(live).values())
+            if self.verbosity or self._room:
+                wanted = sum(estimate.estimate(declaration, source, PAGE_ROWS).memory.values())
+        except Exception as error:  # the build meets the same fault, and reports it
+            told(declaration, source, error)
+        return fitting.Size((declaration, source), wanted, held, declaration.origin == "wildcard")
+
+    def _build(self, mirror: Mirror, watch: str, wanted: int, force: bool) -> None:
+        started, optional = monotonic(), watching.is_ours_to_choose(mirror)
+        sparing = optional and not force
+        if sparing and self._room and (watch or wanted >= room.room_for(mirror.store).spare):
+            watching.watch_instead(mirror, watch or _MAKING_ROOM)
+        try:
+            with self.progress(str(mirror), partial(mirror.table.count, mirror.database)) as progress:
+                rows = reindex(mirror, progress, watch=watch, sparing=sparing)
+        except Exception as error:
+            told(mirror.declaration, mirror.database, error)
+            if not optional or isinstance(error, AlreadyRunning) or _concerns_all(mirror.database, error):
+                raise
+            rows, why = 0, watching.why_not_copied(error)
+            if not watching.watch_instead(mirror, why):
+                reindex(mirror, watch=why)
+        if mirror.store.watches:
+            why = watching.why_watched(mirror.store.look()[0])
+            self.say(_only_watched(str(mirror), why or mirror.declaration.why_watched))
         else:
             self.say(f"{mirror}: {plural(rows, 'row')} in {monotonic() - started:.1f} s")
 
-    def _estimate(self, declaration: Declaration, source: Database) -> int:
-        found = estimate.estimate(declaration, source, estimate.STAGE_ROWS)
-        total, basis = sum(found.memory.values()), f", going by the first {found.weighed:,}"
-        title = f"{declaration.label}: about {size(total)} for {plural(found.rows, 'row')}"
-        lines = [title + basis * (found.weighed < found.rows), *memory_lines(found.memory)]
-        self.say("\n  ".join(lines) if found.memory else f"{declaration.label}: only watched")
-        return total
+
+def _only_watched(name: str, why: str) -> str:
+    return f"{name}: only watched" + f", as {why}" * bool(why)
+
+
+def _concerns_all(source: Database, error: Exception) -> bool:
+    """Whether the fault is not the model's: a server is away, or the log's tables are missing."""
+    if isinstance(error, RedisAway | RedisRefused | Disabled | NeedsAutocommit):
+        return not room.is_lack_of_room(error)
+    if isinstance(error, Error) and source.connection.connection is None:
+        return True
+    try:
+        return not source.has_log()
+    except Error:
+        return True
+
+
+def _note_skipped(declaration: Declaration, source: Database, why: str) -> None:
+    """So that readers do not try what the command could not do, and the status can tell."""
+    try:
+        with suppress(NotServed):
+            backoff.skip(locate(declaration, source), why)
+    except Exception as error:
+        told(declaration, source, error)

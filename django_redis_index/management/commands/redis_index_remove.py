@@ -2,10 +2,10 @@ from argparse import ArgumentParser
 from contextlib import suppress
 
 from django.core.management.base import CommandError
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import DEFAULT_DB_ALIAS, Error, connections
 
 from django_redis_index.database.vendors import database_of
-from django_redis_index.exceptions import NotServed
+from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.management.mirror_command import MirrorCommand, plural
 from django_redis_index.sync import mirror as mirrors
 from django_redis_index.sync import removal
@@ -46,9 +46,18 @@ class Command(MirrorCommand):
             self.say("There is nothing to remove.")
         elif options["interactive"]:
             self._confirm([what for what, _ in work])
+        failures = []
         for what, run in work:
-            keys = run()
-            self.say(f"Removed {what}" + (f" ({plural(keys, 'key')})." if keys else "."))
+            try:
+                keys = run()
+            except (RedisIndexError, Error) as error:  # as for a table whose triggers are not ours to drop
+                failures.append(f"Could not remove {what}. {error}")
+                for each in databases:
+                    each.recover()
+            else:
+                self.say(f"Removed {what}" + (f" ({plural(keys, 'key')})." if keys else "."))
+        if failures:
+            raise CommandError("\n".join(failures))
 
     def _confirm(self, listed: list[str]) -> None:
         self.stdout.write("\n  ".join(["This removes:", *listed]))

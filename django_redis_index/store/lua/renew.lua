@@ -13,7 +13,8 @@ elseif not state[1] or state[2] then
 elseif not whole(#KEYS - 1) then
   return lose()
 end
-call('HDEL', head, 'turn:' .. fingerprint) -- after any write, a full Redis lets the script go on
+-- After any write, a full Redis lets the script go on.
+call('HDEL', head, 'turn:' .. fingerprint, 'stalled:' .. generation)
 call('HSET', head, 'seen:' .. fingerprint, since)
 -- A later batch has all that an earlier cursor has, but maybe not the unsealed changes that that names.
 local later = not string.find(last, '%[') and string.match(state[3], '%d+') - string.match(last, '%d+') > 0

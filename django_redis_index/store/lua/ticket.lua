@@ -1,7 +1,7 @@
 -- Step 1 of a sync: take a ticket, and return the rows as stored now: the first of them, if they are large.
 -- KEYS: head, rows
 -- ARGV: fingerprint, generation, for a writer the microseconds after which a mirror is unread (else 0), names
--- Returns: {'ok', ticket, server, what void() returned, stored rows}
+-- Returns: {'ok', ticket, server, what void() returned, stored rows, the number of all rows}
 local MAX_BYTES = 600000
 local writer, others, time = ARGV[3] ~= '0', 0, now()
 local state = call('HMGET', head, 'live:' .. fingerprint, 'cursor:' .. generation,
@@ -24,4 +24,5 @@ for at = 4, state[6] and last or 0 do
     break
   end
 end
-return {'ok', ticket, server(), others, last > 3 and call('HMGET', KEYS[2], unpack(ARGV, 4, last)) or {}}
+local stored = last > 3 and call('HMGET', KEYS[2], unpack(ARGV, 4, last)) or {}
+return {'ok', ticket, server(), others, stored, call('HLEN', KEYS[2]) - 1}

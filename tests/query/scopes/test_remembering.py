@@ -18,7 +18,7 @@ from django_redis_index.query.queryset import RedisIndexQuerySet
 from django_redis_index.query.scopes import remembering
 from django_redis_index.store import answers
 from django_redis_index.store.transport import transport
-from django_redis_index.sync import rebuild
+from django_redis_index.sync import watching
 from tests.apps.press.models import Account, Author, Book, Pass, Publisher, Stock
 from tests.support import build, expire_lease, mirror_of, outside, redis_client
 from tests.support.aliases import ToReplica, alias
@@ -258,7 +258,7 @@ def test_a_watched_table_has_answers_and_no_rows():
 
 
 def test_a_wildcard_only_watches_a_large_table(monkeypatch, configure):
-    monkeypatch.setattr(rebuild, "UNASKED_ROWS", 19)
+    monkeypatch.setattr(watching, "UNASKED_ROWS", 19)
     assert (
         'only watched, as it has more than 19 rows. To copy them, add "press.Book"'
         in run("reindex", "press").output

@@ -1,0 +1,131 @@
+"""A wildcard's table that is too large to copy, or cannot be copied, is only watched."""
+
+from contextlib import suppress
+
+from django.db import DataError, Error
+from msgspec import DecodeError
+
+from django_redis_index import signals
+from django_redis_index._boundary import contain
+from django_redis_index._logging import logger
+from django_redis_index.database.log import BATCH_ROWS
+from django_redis_index.exceptions import NotServed, RedisIndexError
+from django_redis_index.store.locks import rebuild_lock
+from django_redis_index.store.room import is_lack_of_room
+from django_redis_index.store.state import View
+from django_redis_index.sync.mirror import Mirror
+
+#: A wildcard only watches a table that has more.
+UNASKED_ROWS = 100_000
+#: Fewer batches than this are simply replayed, which shows the table's size for nothing.
+_UNCOUNTED_BATCHES = 15
+_TOO_LARGE = "it has more than"
+NO_ROOM = "Redis has no room for its rows. Raise maxmemory, and run `manage.py redis_index_reindex`."
+#: Noted for a copy that the user asked for. During a deploy, the other release may reach it by a wildcard.
+ASKED_FOR = "asked for"
+_MAX_TEXT = 600
+
+#: The last batch of the log when this process counted a mirror's rows.
+_counted_at: dict[Mirror, int] = {}
+
+
+def forget() -> None:
+    _counted_at.clear()
+
+
+def is_ours_to_choose(mirror: Mirror) -> bool:
+    return mirror.declaration.origin == "wildcard" and not mirror.declaration.watched
+
+
+def _too_large(mirror: Mirror) -> str:
+    label = mirror.declaration.label
+    return f'{_TOO_LARGE} {UNASKED_ROWS:,} rows. To copy them, add "{label}": {{}} to REDIS_INDEX["MODELS"].'
+
+
+def why_too_large(mirror: Mirror) -> str:
+    """Counts the rows in SQL. Empty if they may be copied."""
+    large = is_ours_to_choose(mirror) and mirror.table.count(mirror.database, UNASKED_ROWS + 1) > UNASKED_ROWS
+    return _too_large(mirror) if large else ""
+
+
+def why_watched(view: View) -> str:
+    """Why a wildcard has left out the rows of the live generation, if it says so."""
+    return view.of(view.live, b"choice").decode() if view.live and view.live.watches else ""
+
+
+def why_still_watched(mirror: Mirror, view: View) -> str:
+    """What could not be copied is left to `reindex`. Only the size is judged anew at each rebuild."""
+    why = why_watched(view)
+    return why if is_ours_to_choose(mirror) and not why.startswith(_TOO_LARGE) else ""
+
+
+def why_not_copied(error: Exception) -> str:
+    if is_lack_of_room(error):
+        return NO_ROOM
+    text = str(error) if isinstance(error, RedisIndexError) else f"{type(error).__name__}: {error}"
+    return f"its rows cannot be copied. {' '.join(text.split())[:_MAX_TEXT]}"
+
+
+def is_about_the_rows(error: Exception) -> bool:
+    """Whether the error would come again until somebody corrects a row or the model."""
+    return isinstance(error, DataError) or type(error) is RedisIndexError
+
+
+def watch_instead(mirror: Mirror, why: str, *, has_lock: bool = False) -> bool:
+    """Put a generation that only watches in the place of the copy. Returns whether the table is watched now.
+
+    It needs no SQL: such a generation holds nothing that could be stale, and its new name outdates every
+    answer. It takes over the old one's signature, so a gap in the triggers is still noticed.
+    """
+    store = mirror.store
+    if not is_ours_to_choose(mirror) or (not has_lock and rebuild_lock(store.base).held()):
+        return False
+    (view,) = store.look()
+    if view.sound(view.live) and store.watches and not view.next:
+        return True
+    old = view.next or view.live
+    if old is None or (view.of(old, b"choice") == ASKED_FOR.encode() and not has_lock):
+        return False
+    signature = view.of(old, b"signature").decode()
+    new = store.start(0, view, view.of(old, b"cursor"), signature, watches=True, choice=why)
+    if not (new and store.switch(new)):
+        return False
+    store.moved(0, new.id)
+    logger.warning("%s is now only watched, as %s", mirror, why)
+    if view.next:
+        signals.rebuild_finished.send_robust(mirror.declaration.model, using=mirror.alias, rows=0)
+    return True
+
+
+def watch_after(mirror: Mirror, error: Exception) -> bool:
+    """Reading or storing some rows has raised this. Returns whether the table is watched instead."""
+    if not is_ours_to_choose(mirror) or mirror.store.watches:
+        return False
+    if not is_about_the_rows(error):
+        if isinstance(error, RedisIndexError | Error | DecodeError):  # a server's fault, which may pass
+            return False
+        contain(error, f"The rows of {mirror} cannot be copied.")
+    return watch_instead(mirror, why_not_copied(error))
+
+
+def after_sync(mirror: Mirror, at_most: int) -> None:
+    """Redis now holds at most so many of the table's rows."""
+    if at_most > UNASKED_ROWS and is_ours_to_choose(mirror):
+        with suppress(NotServed):
+            if mirror.store.rows(mirror.store.live) > UNASKED_ROWS:
+                watch_instead(mirror, _too_large(mirror))
+
+
+def after_sealing(mirror: Mirror, last: int) -> None:
+    """Count the rows if a long backlog may have taken the table past the limit: nobody need replay that."""
+    if not is_ours_to_choose(mirror) or abs(last - _counted_at.get(mirror, 0)) <= _UNCOUNTED_BATCHES:
+        return
+    with suppress(NotServed):
+        (view,) = mirror.store.look()
+        if not (live := view.sound(view.live)) or live.watches:
+            return
+        lacking = last - int(view.of(live, b"cursor").split()[0])
+        if lacking > _UNCOUNTED_BATCHES and mirror.store.rows([live]) + lacking * BATCH_ROWS > UNASKED_ROWS:
+            _counted_at[mirror] = last
+            if why := why_too_large(mirror):
+                watch_instead(mirror, why)

@@ -1,0 +1,113 @@
+"""What the tests of stepping back share: other processes, time that passes, and a small Redis."""
+
+from contextlib import contextmanager
+
+import msgspec
+from django.core.signals import request_finished
+from django.db import close_old_connections, models
+
+from django_redis_index import _logging
+from django_redis_index.store import setbacks
+from django_redis_index.sync import upkeep
+from tests.apps.press.models import Book, Publisher
+from tests.support import VENDOR, eventually, mirror_of, outside, redis_client
+from tests.support.press import in_scope
+
+
+def as_another_process(*mirrored):
+    """One that has found the tables, and knows nothing of any failure."""
+    upkeep.forget()
+    _logging.forget()
+    for model in mirrored:
+        lease = mirror_of(model).lease
+        lease.rest(None)
+        mirror_of(model).store.end_turn()
+        lease.allowance.paid_until = 0
+
+
+def respond():
+    """The work that follows a response. Django's own receiver would close the test's connection."""
+    request_finished.disconnect(close_old_connections)
+    try:
+        request_finished.send(None)
+    finally:
+        request_finished.connect(close_old_connections)
+
+
+def visit(model):
+    """Read as a page does, and assert that the answer is SQL's. Returns who answered."""
+    (source,) = in_scope(lambda: list(models.QuerySet(model).order_by("pk").values_list("pk")[:1]))
+    respond()
+    return source
+
+
+def settles(model):
+    """Visit until the work after the responses has ended. Returns who answers then."""
+    as_another_process(model)
+
+    def is_idle():
+        mirror_of(model).lease.allowance.paid_until = 0
+        visit(model)
+        return not upkeep._unfinished
+
+    eventually(is_idle, 60)
+    as_another_process(model)
+    visit(model)
+    return visit(model)
+
+
+def notes(model):
+    """By whether each is a rebuild's."""
+    store = mirror_of(model).store
+    found = {True: setbacks.of_rebuild(store), False: setbacks.of_catch_up(store.look()[0])}
+    return {rebuild: note for rebuild, note in found.items() if note}
+
+
+def wait_out(model):
+    """As if the wait that Redis has noted were over. Returns how many seconds of it were left."""
+    ((rebuild, note),) = notes(model).items()
+    store = mirror_of(model).store
+    view = store.look()[0]
+    setbacks.write(store, view, msgspec.structs.replace(note, until=view.time), rebuild=rebuild)
+    return max(0, note.until - view.time) / 1e6
+
+
+def add_books(count, width=500):
+    """Each takes a little more than `width` bytes of Redis."""
+    start = 100 + Book.objects.count()
+    press = Publisher.objects.order_by("pk").first()
+    Book.objects.bulk_create(
+        (Book(pk=at, publisher=press, details=["x" * width]) for at in range(start, start + count)), 500
+    )
+
+
+def used(server):
+    with server.client() as client:
+        eventually(lambda: not client.info("memory")["lazyfree_pending_objects"])
+        return client.info("memory")["used_memory"]
+
+
+def leave_room(server, room, policy="noeviction"):
+    with server.client() as client:
+        client.config_set("maxmemory-policy", policy)
+        client.config_set("maxmemory", used(server) + room)
+
+
+def rows_in_redis(model):
+    """Of every generation, also of one that no head lists."""
+    with redis_client() as client:
+        return sum(client.hlen(key) - 1 for key in client.scan_iter(mirror_of(model).store.base + "*:rows"))
+
+
+@contextmanager
+def spoil_a_book():
+    """The second book holds a date that Python has not."""
+    value = {"postgresql": "infinity", "sqlite": "2024-13-45 00:00:00", "mysql": "2024-00-00 00:00:00"}[
+        VENDOR
+    ]
+    lenient = "/*+ SET_VAR(sql_mode='') */ IGNORE" * (VENDOR == "mysql")
+    outside(f"UPDATE {lenient} press_book SET published = '{value}' WHERE id = 2")
+    try:
+        yield
+    finally:
+        outside("UPDATE press_book SET published = NULL WHERE id = 2")
