@@ -24,6 +24,7 @@ from benchmarks.sections import (
     memory,
     places,
     reads,
+    setbacks,
     shop,
     spellings,
     traffic,
@@ -48,9 +49,12 @@ SECTIONS = {
     "busy": traffic.busy,
     "groups": groups.groups,
     "load": load.load,
+    "setbacks": setbacks.setbacks,
     "shop": shop.shop,
     "places": places.places,
 }
+#: These state their own conditions and targets, so each can be recorded without the others.
+_APART = ("setbacks",)
 _PAGE = "benchmarks.md"
 _FEWEST_ROWS = 1000
 _LONGEST_SCRIPT = 0.005
@@ -90,8 +94,8 @@ def parse(arguments):
         parser.error("--seconds must be above 0 and at most 600")
     if options.sections and options.tenfold:
         parser.error("--tenfold has no sections")
-    if options.write and (options.sections or options.profile):
-        parser.error("--write needs a whole run: name no sections, and leave out --profile")
+    if options.write and (options.profile or set(options.sections) - set(_APART)):
+        parser.error(f"--write needs a whole run or one of {', '.join(_APART)}, and no --profile")
     if options.write and not (options.write / _PAGE).is_file():
         parser.error(f"{options.write} does not hold {_PAGE}")
     return options
@@ -195,6 +199,8 @@ def main(arguments=None):
     except KeyboardInterrupt:
         sys.exit(130)
     if options.write:
+        if options.sections:
+            report.blocks = {name: report.blocks[name] for name in options.sections}
         if report.chart:
             (options.write / "benchmarks.svg").write_text(chart.draw(report.chart), "utf-8")
             report.blocks["chart"] = "![The median time of each read, for each side](benchmarks.svg)"
