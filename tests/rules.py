@@ -18,6 +18,7 @@ ROWS, CATCH_UP, REPLAY, EXAMINE = (
 )
 TARGETS, PG_LOG = "capture/targets.py", "database/postgresql_log.py"
 ANSWER, VERSIONS = "query/scopes/answering.py", "query/scopes/versions.py"
+BACKOFF, WATCHING = "sync/backoff.py", "sync/watching.py"
 FETCH = "found = self._select(partial(mirror.table.fetch, mirror.database, pks)) if pks else []"
 STEP = 'Step(b"cursor", bytes(position), bytes(reached))'
 NEWER = " or (latest and tonumber(latest) > tonumber(ticket))"
@@ -328,6 +329,53 @@ RULES = {
         "false",
     ),
     "a write marks the mirror until it ends": ("stops_halfway", WRITE, "call('HSET', head, broken,", "type("),
+    "a failed catch-up waits": (
+        "ever_less_often and catch_up",
+        CATCH_UP,
+        "backoff.check_catch_up(mirror, views)",
+        "pass",
+    ),
+    "a rebuild's wait binds every process": (
+        "counted_once and large",
+        BACKOFF,
+        "setbacks.of_rebuild(mirror.store)",
+        "None",
+    ),
+    "a wait grows": (
+        "ever_less_often and break_rebuild",
+        BACKOFF,
+        "last.failures + (view.time >= last.until)",
+        "2",
+    ),
+    "a full Redis takes the note": (
+        "takes_the_note",
+        "store/lua/setback.lua",
+        "call('HDEL', hash, field)",
+        "",
+    ),
+    "what does not fit waits for room": ("waits_for_more_room", BACKOFF, "spare < found.needs", "spare < 0"),
+    "a partial copy that cannot fit goes": ("no_partial_copy", BACKOFF, "store.discard(view.next)", "pass"),
+    "a rebuild evicts nothing": ("more_room and allkeys", "store/room.py", "raise NoRoom", "pass"),
+    "an evicted repair has failed": (
+        "evicted_again",
+        BACKOFF,
+        "if room_for(mirror.store).evicts:",
+        "if False:",
+    ),
+    "one reader trims for all": ("log_for_all", "sync/trimming.py", "_takes_turn(mirror))", "True)"),
+    "a sync keeps a wildcard's limit": (
+        "passes_the_limit",
+        WATCHING,
+        "if at_most > UNASKED_ROWS",
+        "if False",
+    ),
+    "and so does a long backlog": (
+        "nobody_reads and import",
+        WATCHING,
+        "if why := why_too_large(mirror):",
+        "if why := '':",
+    ),
+    "a copy that was asked for stays": ("named_model_stays", WATCHING, "== ASKED_FOR.encode()", "is None"),
 }
 
 
@@ -339,7 +387,18 @@ def outcome(copy, test, name, *edits):
             return f"OUT OF DATE: {name} does not have {old!r} once"
         changed = changed.replace(old, new)
     path.write_text(changed)
-    command = [sys.executable, "-B", "-m", "pytest", "tests/protocol", "-xq", "--tb=line", "-k", test]
+    command = [
+        sys.executable,
+        "-B",
+        "-m",
+        "pytest",
+        "tests/protocol",
+        "tests/sync",
+        "-xq",
+        "--tb=line",
+        "-k",
+        test,
+    ]
     run = subprocess.run(command, cwd=copy, capture_output=True, text=True)
     path.write_text(source)
     if run.returncode == 0:

@@ -16,6 +16,7 @@ from django_redis_index.database.connection import Database
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.sync import mirror as mirrors
+from django_redis_index.sync.watching import is_about_the_rows
 
 _LINE_SECONDS = 5
 
@@ -36,7 +37,7 @@ def memory_lines(memory: dict[str, int]) -> list[str]:
 def told(declaration: Declaration, source: Database, error: Exception) -> str:
     """What to say of one model's error, before going on with the next. Raises an interruption again."""
     expected = isinstance(error, RedisIndexError | Error)
-    if not expected:
+    if not (expected or is_about_the_rows(error)):
         contain(error, f"A command failed on {declaration.label}.", any_class=True)
     source.recover()
     return str(error).strip() if expected else f"{type(error).__name__}: {error}"

@@ -180,7 +180,7 @@ def reindex(
             _build_whole(mirror, lock, progress, watch, sparing)
         except AlreadyRunning:
             raise
-        except (RedisIndexError, Error) as error:
+        except (RedisIndexError, Error, ValueError) as error:
             if not backoff.counts(mirror, error):
                 raise
             if waiting := backoff.rebuild_failed(mirror, error, seconds=monotonic() - started, has_lock=True):

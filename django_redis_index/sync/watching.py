@@ -68,7 +68,8 @@ def why_not_copied(error: Exception) -> str:
 
 def is_about_the_rows(error: Exception) -> bool:
     """Whether the error would come again until somebody corrects a row or the model."""
-    return isinstance(error, DataError) or type(error) is RedisIndexError
+    # SQLite's converters raise a plain ValueError.
+    return isinstance(error, DataError) or type(error) in (RedisIndexError, ValueError)
 
 
 def watch_instead(mirror: Mirror, why: str, *, has_lock: bool = False) -> bool:

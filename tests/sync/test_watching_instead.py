@@ -8,7 +8,7 @@ from django_redis_index.store import state
 from django_redis_index.sync import trimming, watching
 from django_redis_index.sync.status import status
 from tests.apps.press.models import Author, Book, Shop
-from tests.support import build, expire_lease, mirror_of, outages, outside, redis_client
+from tests.support import VENDOR, build, expire_lease, mirror_of, outages, outside, redis_client
 from tests.support.operating import live, run
 from tests.support.press import elsewhere, fill, in_scope, mirrored
 from tests.support.setbacks import (
@@ -88,6 +88,9 @@ def test_and_so_does_one_that_nobody_reads(press, monkeypatch, write):
     size = 250 if write is by_saves else 2500
     monkeypatch.setattr(watching, "UNASKED_ROWS", size * 4 // 5)
     write(range(4, size))
+    if VENDOR == "sqlite":  # it tells no writer how many rows an INSERT has made, so this takes a later turn
+        trimming.forget()
+        by_saves([size])
     assert is_watched(Shop)
 
 
