@@ -73,8 +73,8 @@ def _around_statement(
     if isinstance(sql, str) and not database.connection.needs_rollback:
         consequence = "Some triggers may be outdated. Run `manage.py redis_index_remove --old`."
         with _boundary(database, consequence, needs_lock=True):
-            for loss in ddl.losses(database, sql):
-                _make_way(database, loss)
+            for loss in ddl.losses(database, sql):  # a statement of ours that fails must not abort the rest
+                database.change_schema(partial(_make_way, database, loss), _AS_THE_MIGRATION)
             if writes.log_unavailable and (sql := leftovers.still_to_run(database, sql)) is None:
                 return None
     return execute(sql, params, many, context)

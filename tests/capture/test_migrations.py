@@ -405,9 +405,30 @@ def test_one_that_failed_after_changing_a_column_leaves_reads_to_sql_until_the_n
         site.verify()
 
 
-@pytest.mark.only("postgresql", "sqlite")
-def test_a_migration_that_is_rolled_back_leaves_no_trace(site, monkeypatch):
+@pytest.fixture
+def atomic(history, monkeypatch):
     monkeypatch.setattr(importlib.import_module("evolving_history.0002").Migration, "atomic", True)
+
+
+@pytest.mark.only("postgresql", "sqlite")
+@pytest.mark.parametrize("change", ["rename the pk", "widen the pk", "RunPython on half-migrated rows"])
+def test_in_one_transaction(site, atomic, change, caplog):
+    test_forwards_and_backwards(site, change, caplog)
+
+
+@pytest.mark.only("postgresql")
+def test_a_statement_of_ours_that_fails_does_not_abort_the_transaction(site, atomic, monkeypatch, caplog):
+    SECOND[:] = CHANGES["drop a field"]
+    with monkeypatch.context() as patched:
+        patched.setattr(feeds, "hindering", lambda database, *args: database.execute("SELECT 1 / 0"))
+        site.deploy("0002")
+    assert "division by zero" in caplog.text
+    site.verify()
+    site.deploy("0001")
+
+
+@pytest.mark.only("postgresql", "sqlite")
+def test_a_migration_that_is_rolled_back_leaves_no_trace(site, atomic):
     SECOND[:] = [*CHANGES["rename the pk"], migrations.RunPython(fail)]
     before = triggers(), generation(site)
     with pytest.raises(RuntimeError):
