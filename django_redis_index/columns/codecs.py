@@ -26,6 +26,7 @@ from django_redis_index.columns.dialect import Dialect, TextRules
 ModelField: TypeAlias = "Field[Any, Any]"
 Convert = Callable[[Any], Any]
 sqlite_decimal = Context(prec=15).create_decimal_from_float
+_MYSQL_PLACES = 30  # it cuts a decimal that has more
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -156,7 +157,10 @@ def _as_sqlite_reads(digits: str) -> int | float:
 
 def _decimal(field: Any, dialect: Dialect) -> Codec:
     def sane(value: Decimal) -> bool:
-        return value.is_finite() and abs(value.adjusted()) < 60 and len(value.as_tuple().digits) < 60
+        _, digits, exponent = value.as_tuple()
+        if not value.is_finite() or (dialect.vendor == "mysql" and int(exponent) < -_MYSQL_PLACES):
+            return False
+        return abs(value.adjusted()) < 60 and len(digits) < 60
 
     if dialect.vendor != "sqlite":
         return Codec("decimal", Decimal, (Decimal,), ordering.decimal, operand=_checked(sane), native=Decimal)
