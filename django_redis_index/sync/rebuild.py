@@ -48,7 +48,8 @@ def begin(
     `watch` is a reason to leave out a wildcard's rows. `sparing`: it must leave Redis some room.
     """
     head, store = examining.examine(mirror, views), mirror.store
-    lacking = [number for number in partitions if watch or not views[number].sound(views[number].next)]
+    begun = {number: views[number].sound(views[number].next) for number in partitions}
+    lacking = [number for number, each in begun.items() if not each or (watch and not each.watches)]
     if not lacking:
         return
     store.free_broken(views)

@@ -55,7 +55,7 @@ def why_watched(view: View) -> str:
 
 def why_still_watched(mirror: Mirror, view: View) -> str:
     """What could not be copied is left to `reindex`. Only the size is judged anew at each rebuild."""
-    why = why_watched(view)
+    why = "" if view.sound(view.next) else why_watched(view)  # a copy on its way is that of a `reindex`
     return why if is_ours_to_choose(mirror) and not why.startswith(_TOO_LARGE) else ""
 
 

@@ -13,9 +13,11 @@ from django_redis_index.sync.fitting import Size, fit
 from example_project.servers.base import free_port
 from tests.apps.press.models import Author, Book, Shop
 from tests.support import mirror_of, outages, outside
+from tests.support.aliases import alias
 from tests.support.operating import live, run, triggers
 from tests.support.press import fill, mirrored
 from tests.support.setbacks import (
+    SPOILS,
     add_books,
     as_another_process,
     leave_room,
@@ -59,6 +61,7 @@ def only_for_books(monkeypatch, owner, name, error):
     monkeypatch.setattr(owner, name, changed)
 
 
+@SPOILS
 def test_a_value_that_does_not_fit(unbuilt):
     with spoil_a_book():
         for arguments in (["--estimate"], []):
@@ -69,11 +72,41 @@ def test_a_value_that_does_not_fit(unbuilt):
         assert (rows_in_redis(Book), [visit(Book), visit(Book)]) == (0, ["unsupported", "memory"])
 
 
+@SPOILS
 def test_a_named_model_still_fails_and_the_rest_are_built(unbuilt, configure):
     configure(MODELS={"press.*": {}, "press.Book": {}})
     with spoil_a_book():
         code, _, error = run(*REINDEX)
     assert (code, "press.Book" in error, visit(Shop)) == (1, True, "indexes")
+
+
+@pytest.mark.only("postgresql")
+def test_a_repeated_primary_key(unbuilt):
+    outside("ALTER TABLE press_remark DROP CONSTRAINT press_remark_pkey")
+    outside("INSERT INTO press_remark SELECT * FROM press_remark WHERE id = 3")
+    try:
+        code, output, _ = run(*REINDEX)
+        assert code == 0
+        assert re.match("only watched, .* have the primary key", line_of(output, "press.Remark"))
+        others_agree()
+    finally:
+        outside("DELETE FROM press_remark; ALTER TABLE press_remark ADD PRIMARY KEY (id)")
+
+
+@pytest.mark.only("postgresql")
+def test_a_role_that_may_not_create_triggers(unbuilt):
+    outside("CREATE ROLE visitor LOGIN")
+    try:
+        for kind in ("TABLES", "SEQUENCES"):
+            outside(f"GRANT ALL ON ALL {kind} IN SCHEMA public TO visitor")
+        with alias("restricted", USER="visitor"):
+            code, output, _ = run(*REINDEX, database="restricted")
+            assert code == 0
+            assert re.match("left alone: (permission denied|must be owner)", line_of(output, "press.Book"))
+            assert "press.Author on 'restricted': 8 rows" in output  # it has its triggers already
+            assert run("redis_index_status", "press", database="restricted").code == 0
+    finally:
+        outside("DROP OWNED BY visitor; DROP ROLE visitor")
 
 
 class Surprise(Exception):

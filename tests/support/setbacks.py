@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 
 import msgspec
+import pytest
 from django.core.signals import request_finished
 from django.db import close_old_connections, models
 
@@ -99,14 +100,15 @@ def rows_in_redis(model):
         return sum(client.hlen(key) - 1 for key in client.scan_iter(mirror_of(model).store.base + "*:rows"))
 
 
+#: MySQL's driver gives None for such a date.
+SPOILS = pytest.mark.only("postgresql", "sqlite")
+
+
 @contextmanager
 def spoil_a_book():
     """The second book holds a date that Python has not."""
-    value = {"postgresql": "infinity", "sqlite": "2024-13-45 00:00:00", "mysql": "2024-00-00 00:00:00"}[
-        VENDOR
-    ]
-    lenient = "/*+ SET_VAR(sql_mode='') */ IGNORE" * (VENDOR == "mysql")
-    outside(f"UPDATE {lenient} press_book SET published = '{value}' WHERE id = 2")
+    value = "infinity" if VENDOR == "postgresql" else "2024-13-45 00:00:00"
+    outside(f"UPDATE press_book SET published = '{value}' WHERE id = 2")
     try:
         yield
     finally:

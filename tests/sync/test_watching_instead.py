@@ -5,13 +5,14 @@ import pytest
 from django_redis_index import bulk_writes, check_drift
 from django_redis_index.database.table import Table
 from django_redis_index.store import state
-from django_redis_index.sync import trimming, watching
+from django_redis_index.sync import rebuild, trimming, watching
 from django_redis_index.sync.status import status
 from tests.apps.press.models import Author, Book, Shop
 from tests.support import VENDOR, build, expire_lease, mirror_of, outages, outside, redis_client
 from tests.support.operating import live, run
 from tests.support.press import elsewhere, fill, in_scope, mirrored
 from tests.support.setbacks import (
+    SPOILS,
     add_books,
     as_another_process,
     leave_room,
@@ -132,6 +133,7 @@ def test_a_gap_in_the_triggers_is_still_noticed(small_limit, press):
 
 
 @pytest.mark.parametrize("finder", ["a writer", "a reader", "the worker", "the drift check", "a rebuild"])
+@SPOILS
 def test_a_value_that_does_not_fit_turns_up_later(press, finder, caplog, monkeypatch):
     with spoil_a_book():
         expire_lease(Book)
@@ -157,6 +159,14 @@ def test_a_value_that_does_not_fit_turns_up_later(press, finder, caplog, monkeyp
     assert (visit(Book), check_drift(Book)[0].checked) == ("indexes", 20)
 
 
+def test_readers_do_not_undo_the_reindex_that_copies_it_again(press):
+    mirror = mirror_of(Book)
+    watching.watch_instead(mirror, watching.NO_ROOM)
+    mirror.store.mark_broken(live(Book), "a test has said so")
+    rebuild.begin(mirror, mirror.store.look(), [0])
+    assert (settles(Book), rows_in_redis(Book)) == ("memory", 20)
+
+
 def test_so_does_an_error_that_nobody_expected(press, boundary, monkeypatch):
     monkeypatch.setattr(Table, "fetch", lambda *args: {}["surprise"])
     Book.objects.filter(pk=2).update(pages=1)
@@ -164,6 +174,7 @@ def test_so_does_an_error_that_nobody_expected(press, boundary, monkeypatch):
 
 
 @pytest.mark.redis_index(MODELS={"press.*": {}, "press.Book": {}})
+@SPOILS
 def test_a_named_model_waits_for_the_value_to_be_corrected(press):
     with spoil_a_book():
         expire_lease(Book)
