@@ -1,6 +1,6 @@
 """Our test servers, with the settings that Django's tests expect."""
 
-from tests.settings import DATABASES, PASSWORD_HASHERS, REDIS_INDEX, SECRET_KEY  # noqa: F401
+from tests.settings import _REDIS_INDEX_RAISES, DATABASES, PASSWORD_HASHERS, REDIS_INDEX, SECRET_KEY  # noqa: F401
 
 SUITES = [
     *("aggregation", "aggregation_regress", "annotations", "basic", "defer", "get_earliest_or_latest"),

@@ -20,3 +20,4 @@ TENANT_MODEL, TENANT_DOMAIN_MODEL = "tenants.Client", "tenants.Domain"
 MIGRATION_MODULES = {"store": "made.store", "tenants": "made.tenants"}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 SECRET_KEY = "tests"
+_REDIS_INDEX_RAISES = True
