@@ -19,6 +19,7 @@ ROWS, CATCH_UP, REPLAY, EXAMINE = (
 TARGETS, PG_LOG = "capture/targets.py", "database/postgresql_log.py"
 ANSWER, VERSIONS = "query/scopes/answering.py", "query/scopes/versions.py"
 BACKOFF, WATCHING = "sync/backoff.py", "sync/watching.py"
+DELIVERY = "capture/delivery.py"
 FETCH = "found = self._select(partial(mirror.table.fetch, mirror.database, pks)) if pks else []"
 STEP = 'Step(b"cursor", bytes(position), bytes(reached))'
 NEWER = " or (latest and tonumber(latest) > tonumber(ticket))"
@@ -213,8 +214,43 @@ RULES = {
     "versions, then the indexes": (
         "after_the_indexes_have",
         ANSWER,
-        "self._keeper(mirrors, versions, rows, plan)",
-        "self._keeper(mirrors, self.versions.of(mirrors, afresh=True), rows, plan)",
+        "self._keeper(plan.mirrors, versions, rows, plan)",
+        "self._keeper(plan.mirrors, self.versions.of(plan.mirrors, afresh=True), rows, plan)",
+    ),
+    "news: catch-up announces what Redis lacked": ("has_caught_up_alone", REPLAY, ", announce=announce", ""),
+    "news: one poll covers its tables": (
+        "one_poll_has_seen",
+        "store/state.py",
+        " or self.lease_poll == other.news_poll",
+        "",
+    ),
+    "news: a seal goes beyond the poll": ("sealed_after_the_poll", CATCH_UP, "name = news.NO_POLL", "pass"),
+    "news: a writer announces its commit": (
+        "half_delivered",
+        DELIVERY,
+        "notes = news.announce(stores)",
+        "pass",
+    ),
+    "news: and takes that back": ("delivered_whole", DELIVERY, "news.retract(notes)", "pass"),
+    "news: a newer answer ends held versions": (
+        "ends_the_versions",
+        VERSIONS,
+        "self._held = {}\n                return False",
+        "return False",
+    ),
+    "news: so does SQL's": ("ends_the_versions", VERSIONS, "if just_now:", "if False:"),
+    "news: a join looks again": (
+        "join_during_which",
+        "query/scopes/moments.py",
+        "versions.notes(mirrors) != notes",
+        "False",
+    ),
+    "news: SQL may be ahead": ("others_are_writing", VERSIONS, "self._had_news(other)", "False"),
+    "news: more so while it catches up": (
+        "that_is_catching_up",
+        ANSWER,
+        "isinstance(refusal, NoLease)",
+        "False",
     ),
     "a version ends with its lease": ("ends_with_the_lease", VERSIONS, "max_lag - version.lease_age", "60"),
     "a version waits for an owed void": ("is_still_read", VERSIONS, "mirror.lease.void()", "pass"),
@@ -309,7 +345,7 @@ RULES = {
     ),
     "and do so in every partition": (
         "each_others_writes",
-        "capture/delivery.py",
+        DELIVERY,
         "mirror.store.move_version()",
         "pass",
     ),

@@ -24,7 +24,8 @@ class Insert(NamedTuple):
             return None
         found = []
         for at, instance in enumerate(self.instances):
-            chosen = dict(zip(self.returning, returned[at], strict=True)) if self.returning else {}
+            # MySQL gives only the first, which is the pk that it has chosen.
+            chosen = dict(zip(self.returning, returned[at], strict=False)) if self.returning else {}
             found.append([chosen.get(f, getattr(instance, f.attname)) for f in self.model._meta.pk_fields])
         unknown = any(value is None or hasattr(value, "resolve_expression") for pk in found for value in pk)
         return None if unknown or not found else found

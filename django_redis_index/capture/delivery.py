@@ -1,7 +1,7 @@
 """Making a committed write visible at once. The log makes it safe, so nothing here may raise."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
@@ -9,6 +9,7 @@ from django_redis_index._logging import FAULTS, report
 from django_redis_index.capture.targets import Written
 from django_redis_index.database.table import UniqueValue
 from django_redis_index.exceptions import NotServed
+from django_redis_index.store import news
 from django_redis_index.sync import tally, trimming
 from django_redis_index.sync.mirror import Mirror
 from django_redis_index.sync.syncing import sync
@@ -32,6 +33,21 @@ def bulk_writes() -> Iterator[None]:
         postponed.reset(token)
         for mirror in written:
             deliver(mirror, None, 0)
+
+
+def deliver_all(
+    written: Mapping[Mirror, Collection[Written] | None], rows: int, holders: Mapping[Mirror, str]
+) -> None:
+    """One transaction's writes. They arrive mirror by mirror, and meanwhile each is marked as being ahead."""
+    stores, notes = [each.store for each in written if not each.declaration.group], []
+    if len(stores) > 1 and postponed.get() is None and any(each is not None for each in written.values()):
+        with suppress(NotServed):
+            notes = news.announce(stores)
+    for mirror, own in written.items():
+        deliver(mirror, own, rows, holders.get(mirror, ""))
+    if notes and not any(each.lease.owes_void for each in written):
+        with suppress(NotServed):
+            news.retract(notes)
 
 
 def deliver(mirror: Mirror, written: Collection[Written] | None, rows: int, holder: str = "") -> None:

@@ -257,8 +257,8 @@ class Writes:
             pending, rows, holds = self.pending, self.rows, self._holds
             try:
                 self.pending, self.rows, self._holds, self.wrote = {}, 0, {}, False
-                for mirror, written in pending.items():
-                    delivery.deliver(mirror, written, rows, self._holder if mirror in holds else "")
+                if pending:
+                    delivery.deliver_all(pending, rows, dict.fromkeys(holds, self._holder) if holds else {})
             except BaseException as error:  # this process at least must still read its writes
                 for mirror in pending:
                     mirror.lease.owes_void = True

@@ -46,6 +46,7 @@ class Poll(NamedTuple):
     paused: bool
     catalogue: str  # while this stays the same, so does the `Head`'s health
     unsealed: list[Change]  # all of them, if they are `few`
+    name: bytes  # the same for the feeds that one statement has polled
 
     @property
     def rows(self) -> int:
@@ -85,8 +86,9 @@ def poll(database: Database, logs: Sequence["Log"]) -> dict[str, Poll]:
     found = {}
     for start in range(0, len(logs), _POLLED_FEEDS):
         asked = {each.feed: (each.site, each.declaration) for each in logs[start : start + _POLLED_FEEDS]}
+        name = token_hex(4).encode()
         for feed, (number, token, paused, catalogue, changes) in database.poll(asked, BATCH_ROWS + 1).items():
-            found[feed] = Poll(Cursor(number, token), paused, digest(catalogue), changes)
+            found[feed] = Poll(Cursor(number, token), paused, digest(catalogue), changes, name)
     return found
 
 

@@ -8,9 +8,9 @@ from types import CodeType
 from typing import Any
 
 _DEPTH = 3  # of calls that are followed
-_BESIDE = re.compile(
-    r"/\*.*?\*/|--[^\n]*|\b(?:SET\b|SELECT\s+set_config\b)[^;]*;|[\s;]", re.IGNORECASE | re.DOTALL
-)
+# MySQL runs what is in /*! */. Texts and names are matched too, so that what they hold is left alone.
+_COMMENTS = re.compile(r"""('[^']*'|"[^"]*"|`[^`]*`)|/\*(?!M?!).*?\*/|--[^\n]*|[\s;]""", re.DOTALL)
+_SETTINGS = re.compile(r"\b(?:SET\b|SELECT\s+set_config\b)[^;]*(?:;|$)", re.IGNORECASE)
 
 #: The kinds that have been seen to make a SELECT ask something else.
 rewriting: set[object] = set()
@@ -54,4 +54,5 @@ def _constants(code: CodeType) -> Iterable[object]:
 
 def asks_the_same(given: str, sent: str) -> bool:
     """Whether a statement has only gained comments and settings, or is only that."""
-    return not _BESIDE.sub("", sent.replace(given.rstrip("; \n"), "", 1) + ";")
+    before, after = (_COMMENTS.sub(r"\1", _SETTINGS.sub("", each)) for each in (given, sent))
+    return after in (before, "")

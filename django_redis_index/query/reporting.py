@@ -36,6 +36,7 @@ class Read:
     statement: Statement | None = None
     shape: Shape | None = None  # unless it is large
     alias: str = ""  # of the mirror, where a router has its own idea of that
+    mirror: Mirror | None = None  # the model's own, once it has been found
     sql: Callable[[], str] | None = None  # where neither of the two gives it
     started: float = field(default_factory=perf_counter)
 

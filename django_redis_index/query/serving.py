@@ -19,7 +19,7 @@ from django_redis_index.query.execution import asking, executor, steps
 from django_redis_index.query.execution.steps import Steps
 from django_redis_index.query.planning.plan import Binding, Plan
 from django_redis_index.query.reporting import Read
-from django_redis_index.query.scopes import answering
+from django_redis_index.query.scopes import answering, moments
 from django_redis_index.query.scopes.scope import current
 from django_redis_index.sync.mirror import write_alias
 
@@ -48,7 +48,11 @@ def from_redis(
         planner(request, read.alias, read.using),
         Binding(request.values, queryset._redis == "required"),
     )
-    rows = yield from executor.run(plan, binding, request, read.using)
+    read.mirror = plan.mirrors[0]
+    if (scope := current.get()) and scope.open and not binding.wait:
+        rows, _ = yield from moments.run(scope.versions, plan, binding, request, read.using)
+    else:
+        rows = yield from executor.run(plan, binding, request, read.using)
     reporting.from_indexes(read, plan, binding)
     return plan, rows
 

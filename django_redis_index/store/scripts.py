@@ -23,6 +23,7 @@ class Call(NamedTuple):
 
 LOOK, RENEW, MARK_BROKEN, EXAMINED = map(Script, ("look", "renew", "mark_broken", "examined"))
 SETBACK, ROOM = map(Script, ("setback", "room"))
+NEWS = Script("news")
 VERSIONS, RECALL, REMEMBER, TALLY = map(Script, ("versions", "recall", "remember", "tally"))
 START, SWITCH, DISCARD, RETIRE = (
     Script(name, "_generations") for name in ("start", "switch", "discard", "retire")

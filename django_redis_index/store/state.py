@@ -196,45 +196,56 @@ def look(stores: Sequence[Store], turn: float = 0) -> list[list[View]]:
     return [store._views(replies) for store in stores]
 
 
-def renew(asked: Sequence[tuple[list[View], bytes]]) -> list[set[bytes]]:
-    """Ask in one trip for the leases as of these views, each of which needs that cursor.
+def renew(asked: Sequence[tuple[list[View], bytes, bytes]]) -> list[set[bytes]]:
+    """Ask in one trip for the leases as of these views, each of which needs that cursor and names that poll.
 
     Returns the outcomes: only b"ok" where every sound partition got its lease.
     """
     calls: list[list[Call]] = []
-    for views, cursor in asked:
+    for views, cursor, poll in asked:
         epoch = digest([view.own(b"void") for view in views])
         calls.append([])
         for view in views:
             if each := view.sound(view.live):
-                args = (*each.args, cursor, view.time, view.server, view.own(b"void"), epoch)
+                args = (*each.args, cursor, view.time, view.server, view.own(b"void"), epoch, poll)
                 calls[-1].append(Call(scripts.RENEW, (*each.fixed, each.holds), args))
     replies = iter(transport().run([call for own in calls for call in own]) if any(calls) else ())
     return [{next(replies)[0] for _ in own} for own in calls]
 
 
 class Version(NamedTuple):
-    text: bytes
-    lease_age: float  # of the oldest among its partitions, in seconds
+    """Ages are in seconds. Those of one look can be compared with each other."""
+
+    text: bytes  # empty unless every partition has a lease of this server's
+    lease_age: float  # of the oldest among its partitions
+    lease_poll: bytes
+    notes: int  # how often it has had news: see `news.py`
+    news_age: float
+    news_poll: bytes
+
+    def has_news_of(self, other: "Version") -> bool:
+        """Whether this table has the commits that were news in the other."""
+        return self.lease_age <= other.news_age or self.lease_poll == other.news_poll
 
 
-def versions(stores: Sequence[Store]) -> list[Version | None]:
-    """In one trip. None where a partition has no lease of this server's."""
+def versions(stores: Sequence[Store]) -> list[Version]:
+    """In one trip."""
     heads = [(each.head, store.fingerprint) for store in stores for each in store.live]
     groups = [[each] for each in heads] if conf.settings().cluster else [heads]
     calls = [Call(scripts.VERSIONS, *zip(*each, strict=True)) for each in groups]
-    replies = (each.split(b" ", 2) for reply in transport().run(calls) for each in reply)
-    found: list[Version | None] = []
-    for store in stores:
-        own = list(islice(replies, len(store.live)))
-        ages = [int(each[0] or -1) for each in own]
-        if min(ages) < 0:
-            found.append(None)
-            continue
-        for partition, each in enumerate(own):
-            store.moved(partition, each[1])
-        found.append(Version(b" ".join([part for each in own for part in each[1:]]), max(ages) / 1e6))
-    return found
+    replies = (each.split(b",") for reply in transport().run(calls) for each in reply)
+    return [_version(store, list(islice(replies, len(store.live)))) for store in stores]
+
+
+def _version(store: Store, partitions: list[list[bytes]]) -> Version:
+    news = int(partitions[0][0]), int(partitions[0][1]) / 1e6, partitions[0][2]
+    leases = [each[3:] for each in partitions]
+    if not all(each and int(each[0]) >= 0 for each in leases):
+        return Version(b"", inf, b"", *news)
+    ages, polls, texts = zip(*leases, strict=True)
+    for partition, text in enumerate(texts):
+        store.moved(partition, text.partition(b" ")[0])
+    return Version(b" ".join(texts), max(map(int, ages)) / 1e6, polls[0] * (len(set(polls)) == 1), *news)
 
 
 def _one(script: scripts.Script, keys: tuple[bytes, ...], *args: object) -> Any:

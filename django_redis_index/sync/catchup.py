@@ -16,7 +16,7 @@ from django_redis_index._logging import FAULTS
 from django_redis_index.database import log
 from django_redis_index.database.log import BATCH_ROWS, Poll
 from django_redis_index.exceptions import InTransaction, NoLease, NotServed
-from django_redis_index.store import state
+from django_redis_index.store import news, state
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.state import View
 from django_redis_index.sync import backoff, examining, replaying, trimming
@@ -64,10 +64,13 @@ def catch_up(
             return
         if take_turn:
             backoff.check_catch_up(mirror, views)
+        mirror.lease.lags = False
         due = _due(dict(zip(peers, others, strict=True)))
         polls = log.poll(mirror.database, [each.log for each in (mirror, *due)])
         goal = _bring_up(mirror, views, polls.get(mirror.log.feed), budget, all_or_nothing)
-        outcomes = _renew({mirror: views, **due}, {mirror: goal, **_ready(due, polls, PEER_SECONDS)})[mirror]
+        outcomes = _renew({mirror: views, **due}, {mirror: goal, **_ready(due, polls, PEER_SECONDS)}, polls)[
+            mirror
+        ]
         examining.require_sound(mirror, views)
     except (NotServed, Error):
         if take_turn and views[0].own(b"void"):  # or the lease would run out while nobody may renew it
@@ -89,16 +92,13 @@ def keep_fresh(mirrors: Sequence[Mirror], seconds: float = PEER_SECONDS) -> list
     """
     database = mirrors[0].database
     looks = dict(zip(mirrors, state.look([each.store for each in mirrors]), strict=True))
-    left = [each for each, views in looks.items() if not _is_fresh(views)]
+    left = [each for each, views in looks.items() if each.lease.lags or not _is_fresh(views)]
     if not (due := _due(looks)):
         return left
     poll = partial(log.poll, database, [each.log for each in due])
-    goals = (
-        _ready(due, poll(), seconds)
-        if database.sees_only_commits()
-        else _ready(due, database.briefly(poll), 0)
-    )
-    outcomes = _renew(due, goals)
+    outside = database.sees_only_commits()
+    polls = poll() if outside else database.briefly(poll)
+    outcomes = _renew(due, _ready(due, polls, seconds if outside else 0), polls)
     return [each for each in left if outcomes.get(each) != {b"ok"}]
 
 
@@ -111,17 +111,19 @@ def _is_fresh(views: list[View]) -> bool:
 
 
 def _due(looks: Looks) -> Looks:
-    now = monotonic()
-    for each in looks:
-        each.lease.looked = now
-    whole = {each: views for each, views in looks.items() if _is_whole(views)}
-    return {
-        each: views for each, views in whole.items() if not (_is_fresh(views) or backoff.is_stalled(views))
-    }
+    now, due = monotonic(), {}
+    for each, views in looks.items():
+        if _is_whole(views) and (each.lease.lags or not _is_fresh(views)) and not backoff.is_stalled(views):
+            due[each] = views
+        each.lease.looked, each.lease.lags = now, False
+    return due
 
 
-def _renew(looks: Looks, goals: Mapping[Mirror, Position]) -> dict[Mirror, set[bytes]]:
-    return dict(zip(goals, state.renew([(looks[each], bytes(goals[each])) for each in goals]), strict=True))
+def _renew(
+    looks: Looks, goals: Mapping[Mirror, Position], polls: Mapping[str, Poll]
+) -> dict[Mirror, set[bytes]]:
+    asked = [(looks[each], bytes(goal), polls[each.log.feed].name) for each, goal in goals.items()]
+    return dict(zip(goals, state.renew(asked), strict=True))
 
 
 def _ready(looks: Looks, polls: Mapping[str, Poll], seconds: float) -> dict[Mirror, Position]:
@@ -171,7 +173,7 @@ def _bring_up(
             raise NoLease("The mirror's triggers were put back a moment ago.")
         for each in sound_live(views):
             mirror.store.note_examined(each, poll.catalogue, mirror.home)
-    live, goal = sound_live(views), replaying.end_of(poll)
+    live, goal, name = sound_live(views), replaying.end_of(poll), poll.name
     if all_or_nothing and _is_backlog(views, poll, budget):
         raise Backlog
     late = _may_commit_late(mirror, views)
@@ -180,6 +182,8 @@ def _bring_up(
         if sealing and sealing.whole:
             replaying.step_over(mirror, views, live, sealing)
             goal = Position(sealing.last)
+            if sealing.before != poll.last or not set(sealing.changes) <= set(poll.unsealed):
+                name = news.NO_POLL  # it goes beyond what the poll has seen
             mirror.lease.unsealed_for(False)
             if all_or_nothing and _is_backlog(views, poll._replace(last=sealing.last, unsealed=[]), budget):
                 raise Backlog
@@ -187,7 +191,7 @@ def _bring_up(
             raise Backlog
         elif late or not poll.few:
             raise NoLease("Another connection holds the lock of the log.")
-    if not replaying.replay(mirror, views, live, goal, budget, brief=brief):
+    if not replaying.replay(mirror, views, live, goal, budget, brief=brief, poll=name):
         raise Backlog
     return goal
 

@@ -59,6 +59,8 @@ class Lease:
         self.owes_void = False
         self.renewed = 0.0  # when a reader of this process began the last renewal that succeeded
         self.looked = -inf  # when this process last saw whether it needs renewing
+        #: A scope has found it behind another table. The next renewal takes it along, however fresh it is.
+        self.lags = False
         self.allowance = Allowance()
         self._unsealed_since = inf
         self._checked: dict[int, tuple[float, Generation, bytes]] = {}

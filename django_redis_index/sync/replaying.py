@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from django_redis_index.database.log import BATCH_ROWS, Change, Cursor, Poll, Sealed, Sealing
 from django_redis_index.schema.layout import Key
+from django_redis_index.store import news
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.state import View
 from django_redis_index.store.writing import Step
@@ -75,10 +76,11 @@ def replay(
     budget: int,
     *,
     brief: bool = False,
+    poll: bytes = news.NO_POLL,
 ) -> bool:
     """Sync at most `budget` batches. Returns whether every generation that is still sound reached `goal`.
 
-    With `brief`, it waits for no lock on the mirror's tables.
+    With `brief`, it waits for no lock on the mirror's tables. `poll` names one that has seen all of `goal`.
     """
 
     @cache
@@ -88,12 +90,17 @@ def replay(
             for view in views:
                 view.count_void()
 
+    def announce() -> None:
+        if not mirror.declaration.group and any(each == views[each.partition].live for each in generations):
+            news.announce([mirror.store], poll, views[0].time)
+
     groups: dict[Position, list[Generation]] = defaultdict(list)
     for each in generations:
         position = position_of(views[each.partition], each)
         if not each.watches:
             groups[position].append(each)
         elif position != goal:  # it need not know what has changed
+            announce()
             mirror.store.move_version()
             sync(mirror, [each], [], Step(b"cursor", bytes(position), bytes(goal)))
             _move(views, [each], goal)
@@ -116,7 +123,8 @@ def replay(
                 mirror.store.move_version()
             if reached != goal:  # one transaction's rows may go on in the next batch
                 hide()
-            sync(mirror, group, pks, Step(b"cursor", bytes(position), bytes(reached)), brief=brief, hide=hide)
+            step = Step(b"cursor", bytes(position), bytes(reached))
+            sync(mirror, group, pks, step, brief=brief, hide=hide, announce=announce)
             _move(views, group, reached)
             position, budget = reached, budget - len(batches)
     return True

@@ -10,7 +10,7 @@ from msgspec import DecodeError
 from django_redis_index import signals
 from django_redis_index.columns.column import Row
 from django_redis_index.database.table import UniqueValue
-from django_redis_index.exceptions import NoLease
+from django_redis_index.exceptions import DatabaseUnfit, NoLease
 from django_redis_index.schema.layout import Key
 from django_redis_index.schema.stored_rows import encode
 from django_redis_index.store.keys import Generation
@@ -54,6 +54,8 @@ def _decode(mirror: Mirror, generation: Generation, texts: Sequence[bytes | None
 
 
 def claim(mirror: Mirror, shares: Mapping[Generation, Sequence[bytes]], writer: bool = False) -> list[Claim]:
+    if distortion := mirror.database.session.distortion():
+        raise DatabaseUnfit(distortion)
     patience = unread_after() if writer else 0
     calls = [ticket_call(each, () if each.watches else names, patience) for each, names in shares.items()]
     replies = transport().run(calls)
@@ -137,15 +139,17 @@ def sync(
     values: Collection[UniqueValue] = (),
     brief: bool = False,
     hide: Callable[[], object] | None = None,
+    announce: Callable[[], object] | None = None,
 ) -> list[Claim]:
     """Copy the rows as they are committed now. Replays and any order of callers are harmless.
 
     `values` name further rows by a unique key. With `brief`, no lock on the tables is waited for. `hide` is
-    called before writes whose middle readers must not see. It voids the lease.
+    called before writes whose middle readers must not see. It voids the lease. `announce` is called before
+    writes that change a row.
     """
     started, job = (
         perf_counter(),
-        _Sync(mirror, pks, set(values), step, writer, brief, hide or mirror.store.void),
+        _Sync(mirror, pks, set(values), step, writer, brief, hide or mirror.store.void, announce),
     )
     try:
         for rounds_left in reversed(range(_ROUNDS)):
@@ -176,6 +180,7 @@ class _Sync:
     writer: bool
     brief: bool
     hide: Callable[[], object]
+    announce: Callable[[], object] | None
 
     def __post_init__(self) -> None:
         self.layout = self.mirror.layout
@@ -203,6 +208,8 @@ class _Sync:
         respelled = self.writer and not self.rows.keys() <= self.wanted.keys()
         if taken or passed_on or respelled or self._changes_partition() or self._is_split(scripts):
             self.hide()
+        if self.announce and any(self._changes(each, list(each.stored)) for each in self.claims):
+            self.announce()
 
         def may_go_on() -> bool:
             return last or not (left or self._left_by_their_rows())
@@ -237,15 +244,14 @@ class _Sync:
             for each in self.claims:  # if Redis has one already, the write hands it back
                 each.stored |= dict.fromkeys(self._share(each.generation, heirs))
 
+    def _changes(self, claim: Claim, names: Sequence[bytes]) -> bool:
+        _, olds, news = changes_of(claim, self.rows, names)
+        return encode([old and old[:-2] for old in olds]) != encode(news)
+
     def _is_split(self, scripts: Sequence[Sequence[Sequence[bytes]]]) -> bool:
         """Whether rows of one partition change in more than one script."""
-
-        def changes(claim: Claim, names: Sequence[bytes]) -> bool:
-            _, olds, news = changes_of(claim, self.rows, names)
-            return encode([old and old[:-2] for old in olds]) != encode(news)
-
         return any(
-            len(own) > 1 and sum(changes(each, names) for names in own) > 1
+            len(own) > 1 and sum(self._changes(each, names) for names in own) > 1
             for each, own in zip(self.claims, scripts, strict=True)
         )
 

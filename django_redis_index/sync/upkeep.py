@@ -13,7 +13,7 @@ from time import monotonic
 from django.db import Error
 
 from django_redis_index import conf
-from django_redis_index._boundary import contain
+from django_redis_index._boundary import contain, contained
 from django_redis_index._logging import report
 from django_redis_index._orm import connections as orm
 from django_redis_index.exceptions import NoLease, NotBuilt, NotServed, RedisIndexError, RedisRefused
@@ -52,9 +52,12 @@ class _AfterCommit:
     mirror: Mirror
 
     def __call__(self) -> None:
+        contained(self._renew, f"{self.mirror} did not catch up after a commit.")()
+
+    def _renew(self) -> None:
         try:
             if self.mirror.database.sees_only_commits():
-                _within_means(self.mirror, unless_fresh=True)
+                _within_means(self.mirror, unless_fresh=not self.mirror.lease.lags)
         except NotServed as refusal:
             trimming.after_fallback(self.mirror.declaration, self.mirror.alias, refusal)
 

@@ -198,11 +198,12 @@ def test_a_wrapper_that_sets_the_path_on_the_drivers_cursor(aside):
 
 def test_a_wrapper_that_only_watches_or_comments_costs_nothing():
     def commenting(execute, sql, *rest):
-        return execute(f"{sql} /* a view */", *rest)
+        return execute(sql.replace(" ", " /* it's a view */ ", 1) + " -- of a site", *rest)
 
     Product.objects.create(sku="served")
     build(Product)
     with connection.execute_wrapper(commenting):
+        assert sku() == "served"
         assert (in_scope(sku), in_scope(sku)) == ({"indexes"}, {"memory"})
 
 

@@ -148,6 +148,12 @@ def ask(
                 proof, unchecked[generation.partition] = lease.longest_age(asked), generation
             calls.append(build(generation, proof))
         replies: list[Reply] = yield calls
+        if binding.stamps is not None:
+            binding.stamps += (
+                (mirror, b"%b %b " % (each.id, reply[1].partition(b"|")[0]))
+                for each, reply in zip(asked_of, replies, strict=True)
+                if reply[0] in (0, 1)
+            )
         if len(replies) == 1 and replies[0][0] == 0 and not unchecked and b"!" not in replies[0][1]:
             return replies
         if any(each.watches and reply[0] != b"moved" for each, reply in zip(asked_of, replies, strict=True)):

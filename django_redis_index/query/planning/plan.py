@@ -36,6 +36,8 @@ class Binding:
     asked: bool = False  # Redis was. Conditions that contradict each other need nobody.
     small: bool = False  # a table was read whole
     lacking: list[Column] = field(default_factory=list)  # in the mirrors that were asked
+    #: For a scope: per reply, a part of the version that it was given under.
+    stamps: list[tuple[Mirror, bytes]] | None = None
 
 
 @dataclass(eq=False)
@@ -425,7 +427,7 @@ Node = Project | Joined | Groups | Count | Aggregates | Totals | Ranking | Eithe
 
 class Plan(NamedTuple):
     root: Node
-    others: tuple[Mirror, ...] = ()  # that it reads besides the model's own
+    mirrors: tuple[Mirror, ...]  # all that it reads, the model's own first
     #: Those that it tests, sorts or groups by.
     compared: frozenset[ModelField] = frozenset()
     loader: Loader | None = None  # for the root's rows, unless they are loaded already
@@ -435,6 +437,10 @@ class Plan(NamedTuple):
     defers: tuple[Mirror, Column] | None = None
     #: What the root's rows that tie have in common. None if it does not matter, or none can.
     ties: Callable[[Row], object] | None = None
+
+    @property
+    def others(self) -> tuple[Mirror, ...]:
+        return self.mirrors[1:]
 
     def explain(self, binding: Binding) -> str:
         """Raises NotServed if no index serves these values."""

@@ -88,7 +88,7 @@ class _Planner:
         self.left_out: list[tuple[Mirror, Column]] = []
 
     def plan(self) -> Plan:
-        shape, plan = self.shape, Plan(Either(()), compared=frozenset(compared_fields(self.shape)))
+        shape, plan = self.shape, Plan(Either(()), (), frozenset(compared_fields(self.shape)))
         own = {
             self.layout.column(c.field) for c in shape.columns or () if isinstance(c, Reach) and not c.path
         }
@@ -115,9 +115,7 @@ class _Planner:
             plan = plan._replace(root=self.either(self.aggregates, self.totals))
         else:
             plan = self.results(plan)
-        return plan._replace(
-            others=tuple(each for each in dict.fromkeys(self.others) if each is not self.mirror)
-        )
+        return plan._replace(mirrors=tuple(dict.fromkeys([self.mirror, *self.others])))
 
     def either(self, *makers: Callable[[], Sequence[Node]]) -> Node:
         ways: list[Node] = []

@@ -15,13 +15,14 @@ from django_redis_index._orm.shapes import Request, Shape, compared_fields
 from django_redis_index.capture.writes import writes_of
 from django_redis_index.columns.codecs import overrides, value_field
 from django_redis_index.columns.column import Row
-from django_redis_index.exceptions import AboutTheQuery, Failed, KeptToSQL, NotServed
+from django_redis_index.exceptions import AboutTheQuery, Failed, KeptToSQL, NoLease, NotServed
 from django_redis_index.query import fallback, reporting
-from django_redis_index.query.execution import asking, executor, steps
+from django_redis_index.query.execution import asking, steps
 from django_redis_index.query.planning import advice
 from django_redis_index.query.planning.plan import Binding, Plan
 from django_redis_index.query.planning.planner import MAX_PLANS, declaration_of
 from django_redis_index.query.reporting import Read
+from django_redis_index.query.scopes import moments
 from django_redis_index.query.scopes.memory import Entry, Memory, freeze, memory
 from django_redis_index.query.scopes.remembering import Question, Record
 from django_redis_index.query.scopes.scope import Scope
@@ -63,8 +64,8 @@ def _kind_of(mirror: Mirror, shape: Shape) -> _Kind:
 def _begin(scope: Scope, statement: Statement, read: Read, kept: Memory | None) -> "Answering":
     alias = read.alias or primary(statement.using)
     scope.require_leave(writes_of(connections[alias]))
-    mirror = asking.readable(declaration_of(read.model), alias, statement.using)
-    return Answering(scope, statement, read, mirror, kept)
+    read.mirror = asking.readable(declaration_of(read.model), alias, statement.using)
+    return Answering(scope, statement, read, read.mirror, kept)
 
 
 def answer(scope: Scope, statement: Statement) -> object:
@@ -80,7 +81,7 @@ def answer(scope: Scope, statement: Statement) -> object:
         refusal = _refusal_for(error, statement)
     else:
         return statement.by_sql()
-    return reporting.by_sql(read, refusal, statement.by_sql)
+    return _by_sql(scope, statement, read, refusal)
 
 
 def remembered(scope: Scope, statement: Statement, read: Read, refusal: NotServed) -> object:
@@ -91,6 +92,12 @@ def remembered(scope: Scope, statement: Statement, read: Read, refusal: NotServe
         except Exception as error:
             further = _refusal_for(error, statement)
             refusal = further if isinstance(further, Failed) else refusal
+    return _by_sql(scope, statement, read, refusal)
+
+
+def _by_sql(scope: Scope, statement: Statement, read: Read, refusal: NotServed) -> object:
+    mirrors = [read.mirror] if read.mirror else []
+    scope.versions.note_sql(mirrors, just_now=True, catching_up=isinstance(refusal, NoLease))
     return reporting.by_sql(read, refusal, statement.by_sql)
 
 
@@ -172,19 +179,20 @@ class Answering:
         if isinstance(entry.origin, Plan):
             return self._as_planned(entry.origin, rows)
         entry.origin.unused = 0
+        self.versions.note_sql(entry.mirrors, just_now=False)
         return self._as_selected(rows)
 
     def _from_indexes(self, request: Request) -> object:
         plan = asking.readable_plan(request, self.mirror.alias, self.statement.using)
         if plan.defers:
             raise advice.not_stored(plan.defers[0].layout, plan.defers[1])
-        mirrors = (self.mirror, *plan.others)
-        versions = self.versions.of(mirrors) if self.key or self.mirror.store.watches else []
+        versions = self.versions.of(plan.mirrors) if self.key or self.mirror.store.watches else []
         if self.mirror.store.watches:
             raise advice.only_watched(self.mirror.declaration)
-        binding = Binding(request.values)
-        rows = steps.drive(executor.run(plan, binding, request, self.statement.using))
-        self._keeper(mirrors, versions, rows, plan)()
+        binding, using = Binding(request.values), self.statement.using
+        rows, unchanged = steps.drive(moments.run(self.versions, plan, binding, request, using))
+        if unchanged:
+            self._keeper(plan.mirrors, versions, rows, plan)()
         self._confirmed(rows)
         reporting.from_indexes(self.read, plan, binding)
         return self._as_planned(plan, rows)
@@ -208,8 +216,10 @@ class Answering:
         if (rows := question.recall(versions)) is not None:
             self._keeper(question.mirrors, versions, rows, question.record)()
             self._confirmed(rows)
+            self.versions.note_sql(question.mirrors, just_now=False)
             reporting.remembered(self.read, question.record, question.mirrors)
             return self._as_selected(rows)
+        self.versions.note_sql(question.mirrors, just_now=True)
         fresh = reporting.by_sql(self.read, refusal, statement.rows_by_sql)
         question.store(versions, fresh, self._keeper(question.mirrors, versions, fresh, question.record))
         return self._as_selected(fresh)

@@ -1,4 +1,8 @@
-"""The table versions that one scope has taken, each good for a moment and never beyond its lease."""
+"""The table versions that one scope has taken, each good for a moment and never beyond its lease.
+
+They also keep the scope from the middle of a transaction: once it has read a table that has a commit, it
+reads no other from Redis that lacks it.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
@@ -8,14 +12,20 @@ from functools import lru_cache
 from math import inf
 from time import monotonic
 
+from django.db.models import Model
+
 from django_redis_index import conf
-from django_redis_index.exceptions import NoLease, NotServed
+from django_redis_index.exceptions import KeptToSQL, NoLease, NotServed
 from django_redis_index.query.execution import asking
+from django_redis_index.query.planning.plan import Binding
 from django_redis_index.store import state
+from django_redis_index.store.state import Version
 from django_redis_index.sync.mirror import Mirror
 
 #: A long scope looks again this often.
 HELD_SECONDS = 0.1
+#: A table that has had news within this time is taken to have more waiting.
+LATELY_SECONDS = 5.0
 _HABIT_SECONDS = 600.0
 
 
@@ -39,37 +49,82 @@ def forget() -> None:
 class Versions:
     def __init__(self, name: Callable[[], Hashable]) -> None:
         self._name = name
-        #: Until when, and the version or why there is none.
-        self._held: dict[Mirror, tuple[float, bytes | NotServed]] = {}
-        self._noted: set[Mirror] = set()
+        #: Until when each is good. Those of one database are all from one look, so they can be compared.
+        self._held: dict[Mirror, tuple[float, Version]] = {}
+        self._refused: dict[Mirror, tuple[float, NotServed]] = {}
+        self._news: dict[Mirror, Version] = {}  # those of the latest look that have had news lately
+        self._noted: set[Mirror] = set()  # all that the scope has read
+        #: The tables that SQL has answered for, and whether that was because they were catching up.
+        self._by_sql: dict[Mirror, bool] = {}
 
     def forget(self) -> None:
-        self._held = {}
+        self._held, self._refused = {}, {}
 
     def of(self, mirrors: Sequence[Mirror], *, afresh: bool = False) -> list[bytes]:
-        """Raises NotServed unless each has a lease. Take them before the answer that they vouch for."""
-        now, found = monotonic(), []
+        """Raises NotServed unless each has a lease, and every commit that the scope has seen in others.
+
+        Take them before the answer: if a write comes in between, they are already old and never match again.
+        """
+        now = monotonic()
         if not self._noted.issuperset(mirrors):
             self._note(mirrors, now)
-        for mirror in mirrors:
-            until, version = self._held.get(mirror, (0, b""))
-            if now >= until or afresh or mirror.lease.owes_void:
-                return self._fetch(mirrors, [] if afresh else self._usual(mirrors[0], now))
-            if not isinstance(version, bytes):
-                raise copy(version)
-            found.append(version)
-        return found
+        found = None if afresh else self._current(mirrors, now)
+        if found is None:
+            found = self._fetch(mirrors, now)
+        if (self._news or self._by_sql) and not self._are_level(mirrors, found):
+            found = self._level(mirrors, found)
+        return [each.text for each in found]
+
+    def would_ask(self, mirrors: Sequence[Mirror]) -> bool:
+        """Notes a read that needs no versions of its own. Returns whether it needs `of()` all the same."""
+        now = monotonic()
+        if not self._noted.issuperset(mirrors):
+            self._note(mirrors, now)
+        if len(self._noted) < 2:
+            return False
+        found = self._current(mirrors, now)
+        return found is None or not self._are_level(mirrors, found)
+
+    def confirm(self, binding: Binding) -> bool:
+        """Whether the indexes have answered under the versions that we hold. If not, we drop them all."""
+        for mirror, stamp in binding.stamps or ():
+            if mirror not in self._held or stamp not in self._held[mirror][1].text:
+                self._held = {}
+                return False
+        return True
+
+    def notes(self, mirrors: Sequence[Mirror]) -> list[int]:
+        """How often each has had news. Call it right after `of()`."""
+        return [self._held[each][1].notes if each in self._held else -1 for each in mirrors]
+
+    def note_sql(self, mirrors: Sequence[Mirror], *, just_now: bool, catching_up: bool = False) -> None:
+        """SQL has given an answer about these tables, which may be newer than any version."""
+        self._noted.update(mirrors)
+        self._by_sql |= {each: catching_up or self._by_sql.get(each, False) for each in mirrors}
+        if just_now:
+            self._held = {}
 
     def catch_up(self, alias: str) -> None:
         """Get leases for the tables that such scopes read, which a transaction could not."""
         if (sample := _habits_of(self._name()).by_alias.get(alias)) is None:
             return
         with suppress(NotServed):
-            usual = self._usual(asking.readable(sample.declaration, alias), monotonic())
-            for mirror in usual:
-                if monotonic() >= self._held.get(mirror, (0,))[0] and not mirror.lease.resting():
-                    with suppress(NoLease):
-                        self._fetch([mirror], usual)
+            for mirror in self._usual(asking.readable(sample.declaration, alias), monotonic()):
+                with suppress(NoLease):
+                    if not (mirror.lease.resting() or self._current([mirror], monotonic())):
+                        self._fetch([mirror], monotonic())
+
+    def _current(self, mirrors: Sequence[Mirror], now: float) -> list[Version] | None:
+        found = []
+        for mirror in mirrors:
+            until, version = self._held.get(mirror, (0, None))
+            if version and now < until and not mirror.lease.owes_void:
+                found.append(version)
+            elif mirror in self._refused and now < self._refused[mirror][0]:
+                raise copy(self._refused[mirror][1])
+            else:
+                return None
+        return found
 
     def _note(self, mirrors: Sequence[Mirror], now: float) -> None:
         habits = _habits_of(self._name())
@@ -82,13 +137,13 @@ class Versions:
         usual = _habits_of(self._name()).by_place.get(sample.place, {})
         for mirror in [each for each, read in usual.copy().items() if now - read > _HABIT_SECONDS]:
             usual.pop(mirror, None)
-        return list(usual.copy())
+        return [*usual.copy(), *(each for each in self._noted.copy() if each.place == sample.place)]
 
-    def _fetch(self, needed: Sequence[Mirror], usual: Sequence[Mirror]) -> list[bytes]:
+    def _fetch(self, needed: Sequence[Mirror], now: float) -> list[Version]:
         for mirror in needed:
             if mirror.lease.owes_void:
                 mirror.lease.void()
-        wanted, renewed = list(dict.fromkeys([*needed, *usual])), set()
+        wanted, renewed = list(dict.fromkeys([*needed, *self._usual(needed[0], now)])), set()
         while True:
             asked = monotonic()
             found = self._look(wanted, asked)
@@ -100,23 +155,73 @@ class Versions:
                 else asking.renew(lapsed, False, asked)
             )
             if refusal:
-                self._held[lapsed] = monotonic() + HELD_SECONDS, copy(refusal)
-                raise refusal
+                raise self._refuse(lapsed, refusal)
             renewed.add(lapsed)
         oldest = max(found, key=lambda each: found[each].lease_age)
         if found[oldest].lease_age > conf.settings().max_lag * 3 / 4 and oldest.lease.take_renewal():
             asking.renew(oldest, False, asked, aging=True)
-        return [found[each].text for each in needed]
+        return [found[each] for each in needed]
 
-    def _look(self, mirrors: Sequence[Mirror], asked: float) -> dict[Mirror, state.Version]:
-        max_lag, found, held = conf.settings().max_lag, {}, self._held
+    def _refuse(self, mirror: Mirror, refusal: NotServed) -> NotServed:
+        self._held.pop(mirror, None)
+        self._refused[mirror] = monotonic() + HELD_SECONDS, copy(refusal)
+        return refusal
+
+    def _look(self, mirrors: Sequence[Mirror], asked: float) -> dict[Mirror, Version]:
+        max_lag, found, held, news = conf.settings().max_lag, {}, {}, {}
         for mirror, version in zip(mirrors, state.versions([each.store for each in mirrors]), strict=True):
             mirror.neighbours[mirror] = asked
-            if version and version.lease_age < max_lag:
+            if version.lease_age < max_lag:
                 found[mirror] = version
-                held[mirror] = asked + min(HELD_SECONDS, max_lag - version.lease_age), version.text
+                held[mirror] = asked + min(HELD_SECONDS, max_lag - version.lease_age), version
             else:
                 mirror.lease.looked = -inf  # so that the next renewal takes it along
-                if isinstance(held.get(mirror, (0, None))[1], bytes):
-                    held.pop(mirror, None)
+            if version.news_age < max(max_lag, LATELY_SECONDS):
+                news[mirror] = version
+        place = mirrors[0].place
+        self._news = {each: own for each, own in self._news.items() if each.place != place} | news
+        self._held = {each: own for each, own in self._held.copy().items() if each.place != place} | held
         return found
+
+    def _lagging(self, mirrors: Sequence[Mirror], versions: Sequence[Version]) -> Mirror | None:
+        """One that may lack a commit which the scope has seen, or is about to see, in another table."""
+        for other, theirs in self._news.items():
+            for mirror, version in zip(mirrors, versions, strict=True) if other in self._noted else ():
+                if mirror is not other and mirror.place == other.place and not version.has_news_of(theirs):
+                    return mirror
+        return None
+
+    def _are_level(self, mirrors: Sequence[Mirror], versions: Sequence[Version]) -> bool:
+        """Raises NotServed where only SQL is likely to have what SQL has shown of a linked table."""
+        for other, catching_up in self._by_sql.copy().items():
+            for mirror in mirrors if catching_up or self._had_news(other) else ():
+                linked = _are_linked(mirror.declaration.model, other.declaration.model)
+                if linked and (catching_up or self._had_news(mirror)):
+                    label = other.declaration.label
+                    raise KeptToSQL(f"SQL has answered for {label}, which may be ahead of this table.")
+        return self._lagging(mirrors, versions) is None
+
+    def _had_news(self, mirror: Mirror) -> bool:
+        return mirror in self._news and self._news[mirror].news_age < LATELY_SECONDS
+
+    def _level(self, mirrors: Sequence[Mirror], versions: Sequence[Version]) -> list[Version]:
+        """One poll for all the tables that such scopes read, so that none is ahead of another."""
+        lagging, now = self._lagging(mirrors, versions) or mirrors[0], monotonic()
+        for each in self._usual(lagging, now):
+            each.lease.lags, each.lease.looked = True, -inf
+        if refusal := asking.renew(lagging, False, now):
+            raise self._refuse(lagging, refusal)
+        found = self._fetch(mirrors, now)
+        if late := self._lagging(mirrors, found):
+            raise self._refuse(late, NoLease("Another table that this scope has read keeps getting ahead."))
+        return found
+
+
+@lru_cache(maxsize=4096)
+def _are_linked(first: type[Model], second: type[Model]) -> bool:
+    """Whether one has a foreign key to the other."""
+    return first is not second and any(
+        field.related_model and field.related_model._meta.concrete_model is target
+        for model, target in ((first, second), (second, first))
+        for field in model._meta.concrete_fields
+    )

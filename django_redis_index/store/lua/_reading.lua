@@ -2,11 +2,11 @@
 -- caller saw this server accept a moment ago, which spares the checks of its age and of its server.
 local MAX_BYTES, byte, sub, widest = 4000000, string.byte, string.sub, 0
 
--- Returns a refusal; or nil and the start of a reply: {1 if the lease is mostly spent else 0, the lease}.
+-- Returns a refusal; or nil and the start of a reply: {1 if the lease is mostly spent else 0, 'version|lease'}.
 -- Without `fixed_keys`, the caller proves that a key exists before it takes silence for an answer.
 local function admit(fixed_keys)
   local state = call('HMGET', head, 'live:' .. fingerprint, 'broken:' .. generation, 'lease:' .. fingerprint,
-    'widest:' .. generation)
+    'widest:' .. generation, 'version')
   widest = state[4] or 0
   if state[1] ~= generation then
     return state[1] and {'moved', state[1]} or {'absent'}
@@ -29,7 +29,7 @@ local function admit(fixed_keys)
   if fixed_keys and not whole(fixed_keys) then
     return lose()
   end
-  return nil, {aging, lease}
+  return nil, {aging, (state[5] or '0') .. '|' .. lease}
 end
 
 -- A member of a sorted index ends with: the row's name, that name's length (2 bytes), its number (4).

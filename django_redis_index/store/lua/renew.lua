@@ -1,6 +1,7 @@
 -- Step 4 of catch-up: grant the lease, unless it was voided or Redis lost changes since step 1.
 -- KEYS: the generation's fixed keys, then holds
--- ARGV: fingerprint, generation, the cursor that has every change, and from step 1: time, server, void counter, epoch
+-- ARGV: fingerprint, generation, the cursor that has every change, and from step 1: time, server, void counter,
+--       epoch, and the name of the poll
 -- Returns: {'ok'} or {why not}
 local last, since, seen_by, voids, epoch = ARGV[3], ARGV[4], ARGV[5], ARGV[6], ARGV[7]
 local lease = 'lease:' .. fingerprint
@@ -36,6 +37,6 @@ if granter ~= seen_by or tonumber(newer) < tonumber(since) or tonumber(newer) > 
     end
     lacking, from = lacking .. '!' .. string.sub(first, 2, 5), '[' .. string.sub(first, 1, 5) .. '\255'
   end
-  call('HSET', head, lease, since .. ' ' .. seen_by .. ' ' .. lacking .. ' ' .. epoch)
+  call('HSET', head, lease, since .. ' ' .. seen_by .. ' @' .. ARGV[8] .. ' ' .. lacking .. ' ' .. epoch)
 end
 return {'ok'}

@@ -1,11 +1,19 @@
--- The versions of tables, each with the age of its lease.
+-- The versions of tables, each with its lease and its news.
 -- KEYS: heads    ARGV: a fingerprint for each
--- Returns: per head, 'age generation version server'; or '' where there is no lease
+-- Returns: per head, 'notes, age of the news, its poll', and where there is a lease ', its age, its poll,
+--          generation version server'
 local time, this, found = now(), server(), {}
 for at, key in ipairs(KEYS) do
-  local state = call('HMGET', key, 'live:' .. ARGV[at], 'lease:' .. ARGV[at], 'version')
+  local state = call('HMGET', key, 'live:' .. ARGV[at], 'lease:' .. ARGV[at], 'version', 'news', 'notes')
   local since, granter = string.match(state[2] or '', '(%d+) (%S+)')
-  local sound = state[1] and granter == this and call('HEXISTS', key, 'broken:' .. state[1]) == 0
-  found[at] = sound and table.concat({digits(time - since), state[1], state[3] or '0', this}, ' ') or ''
+  local noted, poll = string.match(state[4] or '', '(%d+) (%S+)')
+  if noted and tonumber(noted) > time then -- the clock has stepped back
+    noted = nil
+  end
+  found[at] = (state[5] or '0') .. ',' .. digits(time - (noted or 0)) .. ',' .. (poll or '-')
+  if state[1] and granter == this and call('HEXISTS', key, 'broken:' .. state[1]) == 0 then
+    found[at] = found[at] .. ',' .. digits(time - since) .. ',' .. (string.match(state[2], '@(%x+)') or '') .. ','
+      .. state[1] .. ' ' .. (state[3] or '0') .. ' ' .. this
+  end
 end
 return found
