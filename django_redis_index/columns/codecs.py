@@ -53,6 +53,7 @@ class Codec:
     native: type | None = None  # the type of a lookup's value
     equal: bool = True
     ordered: bool = True
+    stand_in: timedelta | None = None  # read from the database in place of a value that Redis cannot hold
 
 
 _KINDS = {
@@ -203,8 +204,8 @@ def _datetime(field: Any, dialect: Dialect) -> Codec:
 def _duration(field: Any, dialect: Dialect) -> Codec:
     operand = _checked(lambda value: abs(value.days) < 100_000_000)
     codec = Codec("duration", timedelta, (timedelta,), ordering.duration, operand=operand, native=timedelta)
-    if dialect.vendor == "postgresql":
-        return codec
+    if dialect.vendor == "postgresql":  # it compares a year as 360 days, and its drivers load one as 365
+        return replace(codec, stand_in=timedelta(days=timedelta.max.days))
     return replace(codec, accepts=(int,), store=lambda value: timedelta(microseconds=value))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from django.db.models import QuerySet
+from django.db.models import F, Func, QuerySet
 from django.db.models.functions import Upper
 
 from django_redis_index._orm import sql_queries
@@ -47,7 +47,7 @@ class Table:
         if declaration.condition:
             rows = rows.filter(declaration.condition)
         self.columns = [*layout.own, *layout.upper.values()]
-        selected = [Upper(column.field.attname) if column.upper else column.name for column in self.columns]
+        selected = list(map(self._selected, self.columns))
         self.select = self._compile(database, rows.values_list(*selected))
         self.select_keys = self._compile(database, rows.values_list(*(column.name for column in layout.pk)))
         self.glue = " AND " if " WHERE " in self.select_keys[0] else " WHERE "
@@ -66,6 +66,17 @@ class Table:
         #: As in a partitioned table, whose real key has a further column.
         self._may_repeat = not all(layout.dialect.is_unique(*each._meta.pk_fields) for each in models)
         self._one = self._whole + self._among(1)
+
+    def _selected(self, column: Column) -> Func | str:
+        if column.upper:
+            return Upper(column.field.attname)
+        if column.codec.stand_in is None or self.layout.declaration.group:
+            return column.name
+        stand_in = f"interval '{column.codec.stand_in.days} days'"
+        template = (
+            f"CASE WHEN date_part('year', %(expressions)s) <> 0 THEN {stand_in} ELSE %(expressions)s END"
+        )
+        return Func(F(column.name), template=template)
 
     def _links(self, database: Database, keys: tuple[Any, Any], wanted: Sequence[Any]) -> str:
         """A SELECT on a through table, up to the comparison of its column for our pk."""

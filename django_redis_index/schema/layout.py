@@ -170,6 +170,7 @@ class Layout:
             self.partition_by and self.partition_by.name,
             *odd,
             *only_tested,
+            *(column.name for column in self.columns if column.codec.stand_in),  # 0.2 copies years as days
             *["watched"] * self.declaration.watched,
         )
 

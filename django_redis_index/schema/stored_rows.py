@@ -1,7 +1,8 @@
 """A row as Redis holds it: a JSON array of its values, its ticket and its number. Part of the stored format.
 
 `write.lua` appends the last two. The number is stored as 0 where it is the row's name. A row that is past a
-limit is cut: some values are left empty, and a list of their positions follows the values.
+limit, or has an interval with years, is cut: some values are left empty, and a list of their positions
+follows the values.
 """
 
 import re
@@ -31,6 +32,8 @@ class RowFormat:
         self._columns, self._pk = columns, pk
         #: The indexed columns whose values have no fixed size, once for each index.
         self.growing = [c for c in indexed if c not in pk and (c.many or c.codec.kind in ("text", "binary"))]
+        self.indexed = frozenset(indexed) - set(pk)
+        self._uncertain = [each for each in columns if each.codec.stand_in is not None]
         types = [GenericAlias(list, c.codec.stored) if c.many else c.codec.stored | None for c in columns]
         rows = GenericAlias(list, GenericAlias(tuple, (*types, int, int)))
         self._whole: Callable[[bytes], list[Row]] = msgspec.json.Decoder(rows, strict=False).decode
@@ -74,7 +77,10 @@ class RowFormat:
         longest = (
             max(map(len, filter(None, map(itemgetter(c.position), rows))), default=0) for c in self.growing
         )
-        if max(longest, default=0) <= MAX_LINKS and len(encode(rows)) <= MAX_ROW_BYTES:
+        whole = not any(
+            each.codec.stand_in in map(itemgetter(each.position), rows) for each in self._uncertain
+        )
+        if whole and max(longest, default=0) <= MAX_LINKS and len(encode(rows)) <= MAX_ROW_BYTES:
             return rows
         return list(map(self._fitted, rows))
 
@@ -87,6 +93,7 @@ class RowFormat:
             for column in self.growing
             if (len(row[column.position]) > MAX_LINKS if column.many else sizes[column] > MAX_INDEXED_BYTES)
         }
+        cut |= {each for each in self._uncertain if row[each.position] == each.codec.stand_in}
         for column in sorted(sizes, key=sizes.__getitem__, reverse=True):
             if sum(size for each, size in sizes.items() if each not in cut) <= MAX_ROW_BYTES:
                 break
@@ -117,6 +124,9 @@ def too_large(key: str, column: Column) -> PastLimit:
     if column.many:
         hint = f"Remove SetIndex({name!r}) from the mirror's indexes."
         return PastLimit(f"{row} has more than {MAX_LINKS} links in {name!r}.", hint)
+    if column.codec.stand_in is not None:
+        reason = f"{row} has an interval with years in {name!r}, which only the database can compare."
+        return PastLimit(reason, "Store it in days, as Django does.")
     limits = f"{MAX_ROW_BYTES // 1024} KB a row, and {MAX_INDEXED_BYTES // 1024} KB an indexed value"
     reason = f"{row} has too much in {name!r}: Redis holds {limits}."
     return PastLimit(reason, f"Add {name!r} to the mirror's `defer`, and to no index.")

@@ -189,7 +189,7 @@ class _Side:
         if len(set(map(len, self.rows))) < 2 and not (self.rows and layout.rows.cut_from(self.rows[0])):
             return []
         return [
-            b"%b%04d%b" % (b"i" if layout.columns[at] in layout.rows.growing else b"r", at, name)
+            b"%b%04d%b" % (b"i" if layout.columns[at] in layout.rows.indexed else b"r", at, name)
             for name, row in zip(self.names, self.rows, strict=True)
             for at in layout.rows.cut_from(row)
         ]

@@ -14,6 +14,7 @@ from django_redis_index import SortedIndex
 from django_redis_index.columns.codecs import kind_of
 from tests.support import VENDOR, mirror_of, outside
 from tests.support.judge import facts, same
+from tests.support.press import in_scope
 
 pytestmark = pytest.mark.usefixtures("long_lease")
 
@@ -172,3 +173,15 @@ def test_a_virtual_column_that_follows_the_clock(scratch, offer):
 def test_a_condition_that_follows_the_clock(scratch, offer):
     with pytest.raises(CommandError, match="can change with no write"):
         scratch.mirror(offer, condition=Q(running=True))
+
+
+@pytest.mark.only("mysql")
+def test_no_answer_is_remembered_that_reads_such_a_column(scratch, offer):
+    scratch.mirror(offer)
+    reads = [
+        lambda: list(QuerySet(offer).values_list("running")),
+        lambda: QuerySet(offer).filter(over=True).count(),
+    ]
+    for moment in ("DEFAULT", "unix_timestamp() + 7200"):
+        set_the_clock(moment)
+        assert set().union(*map(in_scope, reads)) <= {"unsupported", "no-index"}

@@ -6,14 +6,15 @@ from itertools import pairwise
 from uuid import UUID
 
 import pytest
-from django.db.models import QuerySet
+from django.db import models
+from django.db.models import Count, Max, Min, QuerySet, Sum
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from django_redis_index import NotServed
+from django_redis_index import Leaderboard, NotServed, SetIndex, SortedIndex, check_drift
 from django_redis_index.columns import ordering
 from tests.apps.kinds.models import Grouped, Value
-from tests.support import VENDOR, build, outside
+from tests.support import VENDOR, build, expire_lease, outside
 from tests.support.judge import Rows, same
 
 TEXTS = [
@@ -207,3 +208,35 @@ def test_an_extreme_value_gets_the_databases_answer_or_its_error(name):
             test = {f"{name}__{lookup}": operand}
             found, expected = outcome(Value.objects.redis_filter, test), outcome(QuerySet(Value).filter, test)
             assert found == expected, (index, lookup)
+
+
+@pytest.mark.only("postgresql")
+@pytest.mark.parametrize(
+    "indexes", [[], [SortedIndex("term"), SetIndex("term"), Leaderboard("term")]], ids=len
+)
+def test_intervals_with_months_and_years(scratch, long_lease, indexes):
+    model = scratch.create(scratch.model("Lease", term=models.DurationField(null=True)))
+    outside(
+        "INSERT INTO scratch_lease (term) VALUES ('11 mons 32 days'), ('1 mon -1 day'), ('30 days'), (NULL)"
+    )
+    leases = scratch.mirror(model, indexes=indexes)
+    reads = [
+        lambda rows: list(rows.filter(term__gte=timedelta(365)).values_list("pk").order_by("pk")),
+        lambda rows: rows.filter(term=timedelta(360)).count(),
+        lambda rows: rows.filter(term=None).count(),
+        lambda rows: list(rows.order_by("term", "pk").values_list("pk", "term")),
+        lambda rows: list(rows.order_by("-term", "-pk").values_list("pk")[:2]),
+        lambda rows: rows.aggregate(Max("term"), Min("term"), Count("term")),
+        lambda rows: rows.aggregate(Sum("term")),
+        lambda rows: list(rows.values_list("term").annotate(Count("pk")).order_by("term")),
+    ]
+    for change in (
+        "INSERT INTO scratch_lease VALUES (9, '1 year')",
+        "DELETE FROM scratch_lease WHERE id = 9",
+    ):
+        outside(change)
+        expire_lease(model)
+        assert same(leases.filter(pk=1))
+        assert [read(leases.redis_filter()) for read in reads] == [read(QuerySet(model)) for read in reads]
+        assert check_drift(model)[0].clean
+    assert len(same(leases.order_by("term" if indexes else "pk"))) == 4

@@ -93,7 +93,7 @@ def not_stored(layout: Layout, column: Column) -> NoIndex:
     name, declaration = column.field.name, layout.declaration
     named = column.field in declaration.secret_fields
     why = ", as it is a secret" if named else ", as it looks like a secret"
-    if kind_of(column.field) is None:
+    if kind_of(column.field) is None or column.field in layout.uncopied:
         hint = ""
     elif named or name == "password" or credentials.package_of(column.field):
         hint = "Keep it so. Leave it out with defer() or only(), or let a scope's memory answer."

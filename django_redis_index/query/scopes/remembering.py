@@ -80,6 +80,9 @@ class Question:
             raise _refusal(f"it has a parameter of the type {error}") from None
         declarations = dict.fromkeys(watchers[each] for each in sorted(select.tables))
         self.mirrors: list[Mirror] = [asking.readable(each, alias, statement.using) for each in declarations]
+        changing = {name for each in self.mirrors for name in each.layout.dialect.unrepeatable}
+        if changing and ("*" in select.columns or changing & select.columns):
+            raise _refusal("it reads a virtual column that can change with no write")
         self.record, self._replica = _record_of(hash(sql)), statement.using != alias
         secrets = set(chain.from_iterable(map(registry.secret_columns, select.tables)))
         #: It may go to Redis.
