@@ -15,7 +15,7 @@ from django_redis_index import conf
 from django_redis_index._orm import connections as orm
 from django_redis_index.columns.dialect import plain_name
 from django_redis_index.database import backends, wrappers
-from django_redis_index.database.session import MySQLSession, Session
+from django_redis_index.database.session import Session
 from django_redis_index.database.side_effects import Link, SideEffects
 from django_redis_index.database.site import CHANGE, FEED, Site
 from django_redis_index.exceptions import DatabaseUnfit
@@ -89,7 +89,6 @@ class Database(ABC):
     signs_triggers = False
     unsealed = Unsealed()
 
-    _roaming = Session.changing
     #: How many statements of its own the package has sent from this process.
     statements: ClassVar[list[int]] = [0]
     _side_effects: ClassVar[dict[tuple[str, str], SideEffects]] = {}
@@ -104,7 +103,7 @@ class Database(ABC):
 
     @cached_property
     def session(self) -> Session:
-        return (MySQLSession if self.connection.vendor == "mysql" else Session)(self)
+        return Session(self)
 
     def execute(self, sql: str, params: Sequence[object] = ()) -> list[Any]:
         with closing(orm.driver_cursor(self.connection)) as cursor:
@@ -225,7 +224,7 @@ class Database(ABC):
             for name in _TEMPORARY.findall(sql):
                 if plain_name(name) in map(plain_name, registry.feeds()):
                     self._shadowed = name
-                    self._roaming.add(self.connection.alias)
+                    Session.changing.add(self.connection.alias)
 
     def observe_rewritten(self, given: str, sent: str, params: object) -> None:
         """Note that another execute wrapper has changed a statement."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
+from functools import cached_property
 from math import ceil
 
 from django.conf import settings
@@ -12,6 +13,7 @@ from django.db import Error, OperationalError
 from django_redis_index.columns.dialect import ColumnFacts, Dialect, TextRules, plain_name
 from django_redis_index.database import origin, virtual_columns
 from django_redis_index.database.connection import Database, Enclosure, T, Watch, literal
+from django_redis_index.database.session import MySQLSession
 from django_redis_index.database.side_effects import Link
 from django_redis_index.database.site import (
     CHANGE,
@@ -94,6 +96,10 @@ class MySQL(Database):
     _begun = _locked = False
     _used = ""  # the database that USE has named
 
+    @cached_property
+    def session(self) -> MySQLSession:
+        return MySQLSession(self)
+
     @property
     def binary_collation(self) -> str:  # type: ignore[override]
         return _BYTEWISE[self.connection.mysql_is_mariadb]
@@ -115,7 +121,7 @@ class MySQL(Database):
             self._locked = not locks[1]
         for quoted, bare in _USES.findall(sql):
             self._used = quoted or bare
-            self._roaming.add(self.connection.alias)
+            self.session.changing.add(self.connection.alias)
 
     def sees_only_commits(self) -> bool:
         return not self._locked and super().sees_only_commits()  # a transaction of ours would unlock them

@@ -22,7 +22,7 @@ from django_redis_index.schema.layout import Layout, digest
 from django_redis_index.store.state import Store
 from django_redis_index.sync.lease import Lease
 
-_RETRY_SECONDS = 2.0
+_RETRY_SECONDS, _LONGEST_RETRY = 2.0, 120.0
 #: A renewal takes along the mirrors that this process has read within this time.
 READ_LATELY = 60.0
 
@@ -54,6 +54,7 @@ class Mirror:
         self.home = f"{home(database, site.server)} {site.schema}" if site.server else ""
         #: The catalogue is asked again from this time.
         self.trusted_until = inf
+        self.refused_seconds = _RETRY_SECONDS
         #: Until this time it is taken to have too many rows to do without an index.
         self.large_until = 0.0
         self.lease = Lease(self.store)
@@ -131,8 +132,9 @@ def locate(declaration: Declaration, database: Database, *, afresh: bool = False
     if known and mirror is not known:
         known.neighbours.pop(known, None)
     mirror.trusted_until = inf
-    if site.refusal or site.origin is None:
-        mirror.doubt()
+    if site.refusal or site.origin is None:  # that seldom changes, so we ask ever less often
+        mirror.trusted_until = monotonic() + mirror.refused_seconds
+        mirror.refused_seconds = min(_LONGEST_RETRY, 2 * mirror.refused_seconds)
     return mirror
 
 
