@@ -398,7 +398,7 @@ RULES = {
         "if room_for(mirror.store).evicts:",
         "if False:",
     ),
-    "one reader trims for all": ("log_for_all", "sync/trimming.py", "_takes_turn(mirror))", "True)"),
+    "one reader trims for all": ("log_for_all", "sync/trimming.py", "or _takes_turn(mirror)", "or True"),
     "a sync keeps a wildcard's limit": (
         "passes_the_limit",
         WATCHING,

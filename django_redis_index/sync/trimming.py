@@ -18,7 +18,7 @@ from django_redis_index.exceptions import Disabled, NotBuilt, NotServed, RedisAw
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store.locks import trimming_turn
 from django_redis_index.sync import backoff, replaying, watching
-from django_redis_index.sync.mirror import Mirror, locate
+from django_redis_index.sync.mirror import Mirror, locate, located_on
 from django_redis_index.sync.replaying import Position
 
 #: A writer looks at the log this often, and after so many rows. A reader that used SQL goes by the time.
@@ -79,6 +79,7 @@ class _Turn:
     due: float = 0.0
     rows: int = 0  # that this process has written since its last turn
     left_over: bool = False  # a reader's last turn did not get through the log
+    unattended: bool = False  # a read has used SQL since that turn
 
 
 #: Writers go by the mirror. Readers go by declaration and alias, since finding the mirror may take a query.
@@ -122,7 +123,8 @@ def _replay_some(mirror: Mirror) -> None:
 def after_fallback(declaration: Declaration, alias: str, refusal: NotServed) -> None:
     """A reader's share. Inside a transaction it waits for the commit."""
     turn = _turns[declaration, alias]
-    if not isinstance(refusal, _UNATTENDED) or monotonic() < turn.due:
+    turn.unattended = isinstance(refusal, _UNATTENDED)
+    if not turn.unattended or monotonic() < turn.due:
         return
     turn.due, connection = monotonic() + TRIM_SECONDS, connections[alias]
     if not connection.in_atomic_block:
@@ -138,17 +140,31 @@ def _trim(declaration: Declaration, alias: str) -> None:
             database = database_of(connections[alias])
             if database.sees_only_commits():
                 mirror = locate(declaration, database)
-                turn.left_over = (turn.left_over or _takes_turn(mirror)) and shorten(mirror, _SEALS)
-            if turn.left_over:
-                turn.due = monotonic() + 4 * (monotonic() - started)
+                if turn.left_over or _takes_turn(mirror):
+                    turn.left_over = False
+                    for each in shorten_all([mirror, *_taken_along(mirror)], _SEALS):
+                        own = _turns[each.declaration, alias]
+                        own.left_over, own.due = True, monotonic() + 4 * (monotonic() - started)
     except FAULTS as error:
         _failed(declaration, alias, error)
+
+
+def _taken_along(mirror: Mirror) -> list[Mirror]:
+    """The other mirrors of its log whose reads use SQL. One poll serves them all."""
+    found = []
+    for each in located_on(mirror.alias):
+        turn = _turns.get((each.declaration, each.alias))
+        waits = turn and turn.unattended and each.place == mirror.place and each.log.feed != mirror.log.feed
+        if turn and waits and turn.due - monotonic() < TRIM_SECONDS / 4 and _takes_turn(each):
+            turn.due, turn.unattended = monotonic() + TRIM_SECONDS, False
+            found.append(each)
+    return found
 
 
 def _takes_turn(mirror: Mirror) -> bool:
     """One reader does it for all processes. Where Redis cannot choose one, each does."""
     try:
-        return not TRIM_SECONDS or trimming_turn(mirror.store.base, TRIM_SECONDS).take()
+        return not TRIM_SECONDS or trimming_turn(mirror.store.base, TRIM_SECONDS * 3 / 4).take()
     except NotServed:
         return True
 

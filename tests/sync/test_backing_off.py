@@ -9,6 +9,7 @@ from django_redis_index.database.log import Log
 from django_redis_index.database.site import trigger_prefix
 from django_redis_index.database.table import Table
 from django_redis_index.exceptions import RedisIndexError
+from django_redis_index.store.locks import trimming_turn
 from django_redis_index.sync import backoff, rebuild, trimming, worker
 from django_redis_index.sync.status import status
 from tests.apps.press.models import Author, Book
@@ -118,6 +119,17 @@ def test_one_reader_looks_after_the_log_for_all(too_large, statements):
     visit(Product)
     trimming.forget()
     stays_quiet(Product, statements)
+
+
+def test_and_with_one_poll_for_all_the_mirrors_that_wait(statements, shared_redis):
+    models = (Product, Category, Seller)
+    for model in models:
+        visit(model)
+    for model in models:  # a minute later
+        trimming._turns[mirror_of(model).declaration, "default"].due = 0
+        shared_redis.delete(trimming_turn(mirror_of(model).store.base, 1).name)
+    statements.clear()
+    assert ({visit(model) for model in models}, len(statements)) == ({"not-built"}, 1)
 
 
 def failing(monkeypatch, owner, name, error):
