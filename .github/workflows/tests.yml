@@ -14,7 +14,7 @@ concurrency:
 
 jobs:
   tox:
-    name: ${{ matrix.job }}
+    name: ${{ matrix.job }}${{ matrix.site && format(' {0}', matrix.site) || '' }}
     runs-on: ubuntu-latest
     container:
       image: python:${{ matrix.python }}-bookworm
@@ -46,6 +46,12 @@ jobs:
           - { job: django-suite-sqlite, python: "3.13" }
           - { job: benchmarks, python: "3.11" }
           - { job: rules, python: "3.13" }
+          - { job: sites, python: "3.13", site: cms }
+          - { job: sites, python: "3.13", site: helpdesk }
+          - { job: sites, python: "3.13", site: nautobot }
+          - { job: sites, python: "3.13", site: pretalx }
+          - { job: sites, python: "3.13", site: pretix }
+          - { job: sites, python: "3.13", site: wiki }
     steps:
       - uses: actions/checkout@v4
         with:
@@ -71,7 +77,7 @@ jobs:
         if: matrix.conda
         run: echo "${{ matrix.variable }}=/opt/micromamba/envs/server/bin" >> "$GITHUB_ENV"
       - run: python -m pip install tox
-      - run: tox run -e ${{ matrix.job }}
+      - run: tox run -e ${{ matrix.job }} ${{ matrix.site && format('-- {0}', matrix.site) || '' }}
         env:
           PYTEST_ADDOPTS: ${{ matrix.job != 'rules' && '--numprocesses=auto' || '' }}
           TEST_MARKS: slow or not slow

@@ -6,7 +6,7 @@ from itertools import islice
 
 
 def _words(response):
-    return re.split(r"""([\s<>"',]+)""", response["text"])
+    return re.split(r"""([\s<>"',{}[\]]+)""", response["text"])
 
 
 def agrees(ours, before, after):
@@ -22,7 +22,7 @@ def agrees(ours, before, after):
 def in_any_order(response):
     """The same for responses that have the same body but for its order."""
     head, _, body = response["text"].partition("\n\n")
-    return response | {"text": f"{head}\n\n{' '.join(sorted(_words({'text': body})))}"}
+    return response | {"text": " ".join([head, *sorted(_words({"text": body})[::2])])}
 
 
 def is_settled(before, after):

@@ -4,6 +4,7 @@ REQUIREMENTS, DATABASE    what to install, and "postgresql" or "mariadb"
 PAGES, START              the size of the first crawl, and each visitor's start pages, which must give 200
 OUTSIDE_EDIT              SQL that puts {text} on a start page, as each other edit must too
 OPEN_ORDERS               if any: patterns of URLs whose SQL leaves an order open, each with the cause
+AVOIDED                   if any: patterns of URLs that have no one right answer, each with a comment on why
 URLS                      for `project()`: the modules to include, by prefix
 settings(folder, database, cache_url)
 fill()                    makes the data

@@ -11,9 +11,12 @@ from django.conf import settings
 from django.test import Client
 from django.urls import Resolver404, resolve
 
+from tests.sites.inside import application
+
 #: With one token for all, most pages are equal byte for byte.
 CSRF_SECRET = "a" * 32
 _ORIGIN = "http://testserver"
+_AVOIDED = ["log_?out", *getattr(application, "AVOIDED", [])]
 _LINK = re.compile(
     rf"""\b(?:href|hx-get|data-url|data-select2-url)=(?:"([^"]+)"|'([^']+)'|([^\s"'>]+))"""
     rf"""|["<>]({_ORIGIN}/[^\s"<>]*)"""
@@ -106,14 +109,16 @@ def links(url, text, urlconf):
             parts = urlsplit(urljoin(_ORIGIN + url, html.unescape(target.replace("\\/", "/"))))
         except ValueError:
             continue
-        if parts.netloc == "testserver" and (route := _route(parts.path, urlconf)) is not None:
-            names = tuple(sorted({name for name, _ in parse_qsl(parts.query)}))
-            yield parts.path + f"?{parts.query}" * bool(parts.query), route, names
+        link = f"{parts.path}?{parts.query}" if parts.query else parts.path
+        if parts.netloc != "testserver" or any(re.search(pattern, link) for pattern in _AVOIDED):
+            continue
+        if (route := _route(parts.path, urlconf)) is not None:
+            yield link, route, tuple(sorted({name for name, _ in parse_qsl(parts.query)}))
 
 
 @cache
 def _route(path, urlconf):
-    if path.startswith(settings.STATIC_URL) or re.search("log_?out", path):
+    if path.startswith(settings.STATIC_URL):
         return None
     try:
         return resolve(path, urlconf).route
