@@ -42,7 +42,7 @@ def texts_of(wrapper: Any, depth: int = _DEPTH) -> Iterator[str]:
         *outside.globals.values(),
         *named,
     ):
-        if isinstance(value, str):
+        if isinstance(value, str) and value != function.__doc__:
             yield value
         elif isfunction(value) and depth > 1:
             yield from texts_of(value, depth - 1)

@@ -14,6 +14,7 @@ from asgiref.sync import sync_to_async
 from django.core.exceptions import SynchronousOnlyOperation
 
 from django_redis_index import signals
+from django_redis_index._boundary import log_once
 from django_redis_index._logging import report
 from django_redis_index.exceptions import NotServed
 from django_redis_index.groups import expiry, misses, parts, places
@@ -21,6 +22,7 @@ from django_redis_index.groups.decorating import decorate
 from django_redis_index.groups.slot import Found, Slot
 from django_redis_index.groups.tracking import ExpireOn, Tracking
 from django_redis_index.groups.waiting import Patience
+from django_redis_index.query import fallback
 from django_redis_index.query.execution.steps import Steps, adrive, drive
 from django_redis_index.store.group_entries import generation_key
 from django_redis_index.sync import lease
@@ -167,8 +169,8 @@ class CacheGroup:
     def _run(self, steps: Callable[[], Steps[T]], otherwise: T) -> T:
         try:
             return drive(steps())
-        except NotServed as refusal:
-            self._bypassed(refusal)
+        except Exception as error:
+            self._bypassed(error, reading=isinstance(otherwise, Found))
             return otherwise
 
     async def _arun(self, steps: Callable[[], Steps[T]], otherwise: T) -> T:
@@ -176,11 +178,16 @@ class CacheGroup:
             return await adrive(steps())
         except SynchronousOnlyOperation:
             return await sync_to_async(partial(self._run, steps, otherwise))()
-        except NotServed as refusal:
-            self._bypassed(refusal)
+        except Exception as error:
+            self._bypassed(error, reading=isinstance(otherwise, Found))
             return otherwise
 
-    def _bypassed(self, refusal: NotServed) -> None:
+    def _bypassed(self, error: Exception, reading: bool) -> None:
+        if not (reading or isinstance(error, NotServed)):  # such as that of a value which cannot be pickled
+            raise error
+        refusal = fallback.refusal_for(error)
+        if refusal is not error:
+            log_once(error, f"{self!r} was bypassed.")
         report((self.name, refusal.reason), "%r was bypassed. %s", self, refusal, level=logging.DEBUG)
 
 

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Mapping
 
 from django_redis_index.columns.codecs import ModelField, kind_of
 from django_redis_index.schema import registry, secrets
-from django_redis_index.schema.declaration import Declaration
+from django_redis_index.schema.layout import Layout
 
 
-def column_lines(declaration: Declaration, watched: bool = False) -> list[str]:
-    """For a declaration without faults. `watched` says that its table is too large for a wildcard to copy."""
+def column_lines(layout: Layout, watched: bool = False) -> list[str]:
+    """`watched` says that a wildcard will not copy the table's rows."""
+    declaration = layout.declaration
     copied = [] if watched else [*declaration.copied_fields, *declaration.many_fields]
+    copied = [each for each in copied if each not in layout.uncopied]
     lines = [f"copied: {_names(copied)}"] if copied else []
     if declaration.group:  # it holds these columns, and has no say in what else is in Redis
         return lines
@@ -19,7 +21,9 @@ def column_lines(declaration: Declaration, watched: bool = False) -> list[str]:
     doubtful = {each: secrets.likely_reason(each) for each in copied if not each.many_to_many}
     lines += _by_reason("copied, although", doubtful)
     lines += _by_reason("withheld, because", declaration.withheld_fields)
-    uncopied = declaration.uncopied_fields
+    uncopied = declaration.uncopied_fields | dict.fromkeys(
+        layout.uncopied, "Redis cannot hold it as SQL gives it"
+    )
     if watched:
         fields = [*declaration.copied_fields, *uncopied]
         uncopied = dict.fromkeys(fields, "the table is only watched")

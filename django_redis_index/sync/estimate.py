@@ -1,10 +1,19 @@
 """The memory that a mirror would take, from a small trial copy that is weighed and removed."""
 
+from base64 import b64encode
+from hashlib import shake_128
+from itertools import zip_longest
+from secrets import token_bytes
 from typing import NamedTuple
 
+from django_redis_index.columns.column import Row
 from django_redis_index.database.connection import Database
+from django_redis_index.database.site import Site
+from django_redis_index.database.table import Table
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.schema.declaration import Declaration
+from django_redis_index.schema.layout import Key, Layout
+from django_redis_index.schema.stored_rows import encode
 from django_redis_index.store import housekeeping, measuring
 from django_redis_index.store.locks import Lock, rebuild_lock
 from django_redis_index.store.state import FILLED, Store
@@ -14,6 +23,7 @@ from django_redis_index.sync.rebuild import AlreadyRunning, keep, require_autoco
 
 #: Weighed at this many rows and at twice as many, where Redis's hash tables are equally full.
 STAGE_ROWS = 6000
+_TEXTS = ("text", "json", "binary", "array", "hstore")
 
 
 class CannotWeigh(RedisIndexError):
@@ -25,6 +35,42 @@ class Estimate(NamedTuple):
     weighed: int  # the rows of the trial copy
     memory: dict[str, int]  # empty if it would be only watched
     why_watched: str = ""  # where that is not what its declaration says
+
+
+class _Scrambled(Table):
+    """An estimate comes before the user has named the secrets, so its trial copy holds no text that is real.
+
+    Equal texts stay equal, and each keeps its size. The key, and what the user has indexed, stay as they are.
+    """
+
+    def __init__(self, layout: Layout, site: Site, database: Database) -> None:
+        super().__init__(layout, site, database)
+        declaration, self._salt = layout.declaration, token_bytes()
+        asked = {
+            declaration.field(name) for each in declaration.options.get("indexes", ()) for name in each._names
+        }
+        self._hidden = [
+            each.codec.kind in _TEXTS and not (each in layout.pk or each.many or each.field in asked)
+            for each in layout.columns
+        ]
+
+    def page(self, database: Database, after: Key | None, size: int) -> list[Row]:
+        return [
+            [self._hide(value) if hidden else value for value, hidden in zip_longest(row, self._hidden)]
+            for row in super().page(database, after, size)
+        ]
+
+    def _hide(self, value: object) -> object:
+        if isinstance(value, list):
+            return list(map(self._hide, value))
+        if isinstance(value, dict):
+            return {key: self._hide(each) for key, each in value.items()}
+        if isinstance(value, bytes):
+            return shake_128(self._salt + value).digest(len(value))
+        if isinstance(value, str):
+            text = encode(value)[1:-1]
+            return b64encode(shake_128(self._salt + text).digest(len(text))).decode()[: len(text)]
+        return value
 
 
 def trial_base(label: str, database: Database, schema: str, origin: str | None) -> str:
@@ -44,6 +90,7 @@ def estimate(declaration: Declaration, database: Database, stage_rows: int) -> E
         declaration.model, declaration.options | {"partitions": 1}, declaration.group, declaration.origin
     )
     trial = Mirror(whole, database, real.site)
+    trial.table = _Scrambled(trial.layout, real.site, database)
     trial.store = Store(
         trial.layout, trial_base(declaration.label, database, real.site.schema, real.site.origin)
     )

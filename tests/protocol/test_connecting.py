@@ -69,6 +69,17 @@ def test_djangos_own_redis_backend(own_redis, settings, configure):
     assert list(own_redis.client().info("keyspace")) == ["db2"]
 
 
+@pytest.mark.parametrize("separator", ",;")
+def test_the_first_of_djangos_several_locations(own_redis, settings, configure, separator):
+    location = separator.join([own_redis.url.removesuffix("/0") + "/3"] * 2)
+    settings.CACHES = {
+        "default": {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": location}
+    }
+    configure(URL="")
+    works()
+    assert list(own_redis.client().info("keyspace")) == ["db3"]
+
+
 def test_a_unix_socket(through_cache):
     with Redis("--unixsocket", "redis.sock") as server:
         through_cache(f"unix://{server.directory}/redis.sock?db=1")

@@ -13,7 +13,7 @@ from django.db import DatabaseError, connection, connections, transaction
 from django.db.models import Func, Q, QuerySet
 from django.test.utils import CaptureQueriesContext
 
-from django_redis_index import NotServed, read_scope
+from django_redis_index import CacheGroup, NotServed, read_scope
 from django_redis_index.capture import delivery, statements
 from django_redis_index.query import reporting
 from django_redis_index.query.execution import finding
@@ -173,3 +173,9 @@ def test_threads_may_share_a_block(store):
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(work, (True, False))) == [5, 5]
+
+
+def test_a_cache_group_computes_its_value(monkeypatch, caplog):
+    monkeypatch.setattr(Transport, "run", broken)
+    assert CacheGroup("bypassed").get_or_set((), "key", lambda: 7) == 7
+    assert errors(caplog) == [KeyError]

@@ -14,11 +14,13 @@ from django.db.models.functions import Upper
 from django_redis_index import CacheGroup, Leaderboard, SetIndex, SortedIndex, TextIndex, UniqueIndex
 from django_redis_index.adviser.weighing import added_bytes
 from django_redis_index.capture import selects
+from django_redis_index.database.vendors import database_of
 from django_redis_index.management.column_listing import column_lines, left_alone_lines
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Addition, Declaration
 from django_redis_index.store import answers
 from django_redis_index.sync import tally
+from django_redis_index.sync.mirror import locate
 from tests.apps.press.models import Account, Author, Book, Pass, Publisher
 from tests.apps.store.models import Product
 from tests.support import build
@@ -37,6 +39,10 @@ def text(**options):
 
 def raw(sql):
     return RawSQL(sql.replace('"', connection.ops.quote_name("a")[0]), [], models.TextField())
+
+
+def layout_of(declaration):
+    return locate(declaration, database_of(connection)).layout
 
 
 def errors():
@@ -276,17 +282,28 @@ def test_no_hint_releases_a_secret(scratch):
 
 def test_the_listing_has_every_column_with_its_reason():
     options = {"secret": ["title"], "defer": ["pages"]}
-    assert column_lines(Declaration(Book, options, origin="settings")) == [
+    assert column_lines(layout_of(Declaration(Book, options, origin="settings"))) == [
         "copied: id, price, listed, details, published, publisher",
         "withheld, because `secret` covers it: title",
         "only in remembered answers, because it is deferred: pages",
         "not looked into, so name it in `secret` if it holds one: details",
     ]
-    assert column_lines(Declaration(Account, {}, origin="wildcard"), watched=True) == [
+    assert column_lines(layout_of(Declaration(Account, {}, origin="wildcard")), watched=True) == [
         "withheld, because its name suggests a secret: api_key",
         "only in remembered answers, because the table is only watched: id, author, credits",
     ]
-    assert column_lines(Declaration(Account, {})) == [
+    assert column_lines(layout_of(Declaration(Account, {}))) == [
         "copied: id, author, api_key, credits",
         "copied, although its name suggests a secret: api_key",
     ]
+
+
+def test_an_estimate_sends_no_real_text_to_redis(configure):
+    """The user reads it to learn which secrets to name."""
+    configure(MODELS={"press.*": {}})
+    fill()
+    Publisher.objects.filter(pk=1).update(name="hush-indexed")
+    Book.objects.update(title="hush-plain", details={"password": "hush-json"})
+    with sent_to_redis() as sent:
+        assert "press.Book: about" in run("redis_index_reindex", "press", "--estimate").output
+    assert among(sent, "press.Book~trial") and not among(sent, "hush")

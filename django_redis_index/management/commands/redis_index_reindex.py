@@ -79,7 +79,9 @@ class Command(MirrorCommand):
         try:
             found = estimate.estimate(declaration, source, estimate.STAGE_ROWS)
         except (estimate.CannotWeigh, RedisAway, RedisRefused, Disabled) as error:
-            self.say("\n  ".join([f"{label}: of unknown size", *column_lines(declaration)]))
+            self.say(
+                "\n  ".join([f"{label}: of unknown size", *column_lines(locate(declaration, source).layout)])
+            )
             if str(error) not in self.failures:  # the same for every model
                 self.failures.append(str(error))
             return 0
@@ -89,7 +91,7 @@ class Command(MirrorCommand):
         )
         if not found.memory:
             title = _only_watched(label, found.why_watched)
-        columns = column_lines(declaration, watched=bool(found.why_watched))
+        columns = column_lines(locate(declaration, source).layout, watched=bool(found.why_watched))
         self.say("\n  ".join([title, *memory_lines(found.memory), *columns]))
         return total
 

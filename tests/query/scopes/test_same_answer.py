@@ -15,6 +15,7 @@ from django.db.models import (
     Subquery,
     Sum,
 )
+from django.db.models.expressions import RawSQL
 from django.db.models.lookups import GreaterThan
 from django.db.models.sql.where import WhereNode
 
@@ -215,3 +216,15 @@ def test_nothing_is_kept_about_a_large_shape():
 
 def test_a_very_long_term_is_refused_at_once():
     assert in_scope(Book.objects.filter(title__iexact="x" * 20_000).count) == {"limit"}
+
+
+def test_raw_sql_whose_joins_are_in_brackets():
+    joins = (
+        '(("press_shop" JOIN "press_stock" ON "press_shop"."id" = "shop_id") JOIN "press_author" ON 1 = 1)'
+    )
+    if VENDOR == "mysql":
+        joins = joins.replace('"', "`")
+    counted = books.filter(pk=1).values_list(RawSQL(f"SELECT COUNT(*) FROM {joins}", ()))
+    in_scope(counted.get)
+    Stock.objects.filter(pk=1).delete()
+    assert in_scope(counted.get) == {"unsupported"}
