@@ -31,7 +31,7 @@ from django_redis_index.sync import mirror as mirrors
 from django_redis_index.sync import rebuild
 from django_redis_index.sync.status import refused, status
 
-_NO_JOBS = ("unsupported", "disabled", "redis-away")
+_NO_JOBS = ("left-alone", "unsupported", "disabled", "redis-away")
 
 
 def register_status_page(site: admin.AdminSite) -> None:

@@ -17,6 +17,7 @@ STATES = {
     "building": gettext_lazy("Building"),
     "broken": gettext_lazy("Broken"),
     "not-built": gettext_lazy("Not built"),
+    "left-alone": gettext_lazy("Left alone"),
     "unsupported": gettext_lazy("Unsupported"),
     "disabled": gettext_lazy("Disabled"),
     "redis-away": gettext_lazy("Redis is away"),

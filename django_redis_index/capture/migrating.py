@@ -24,7 +24,7 @@ from django_redis_index.database.vendors import VENDORS
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
-from django_redis_index.sync import examining
+from django_redis_index.sync import backoff, examining
 from django_redis_index.sync import mirror as mirrors
 from django_redis_index.sync.mirror import Mirror
 
@@ -178,3 +178,4 @@ def _install(mirror: Mirror, database: Database, patience: float) -> None:
     gaps = [mirror.log.install(database, patience), mirror.log.update_triggers(database, patience)]
     if any(gaps):
         delivery.void(mirror)  # the code that paused the feed may not have known this mirror
+        backoff.reset(mirror)  # readers have waited ever longer while it was paused

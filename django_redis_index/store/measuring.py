@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from redis import exceptions
 
+from django_redis_index import conf
 from django_redis_index.exceptions import Disabled, NotServed
 from django_redis_index.store import auditing, clients
 from django_redis_index.store.keys import Generation
@@ -85,7 +86,7 @@ class Limit(NamedTuple):
 
 def limit() -> Limit | None:
     """Of all primaries together. None if Redis has no limit, or does not say."""
-    found = servers()
+    found = servers() if conf.settings().enabled else []
     if not found or not all(each.get("maxmemory") for each in found):
         return None
     free = sum(max(0, each["maxmemory"] - each["used_memory"]) for each in found)

@@ -23,6 +23,8 @@ from django_redis_index.store.state import Store
 from django_redis_index.sync.lease import Lease
 
 _RETRY_SECONDS, _LONGEST_RETRY = 2.0, 120.0
+#: Shorter, since this process does not deliver its writes to a table that it takes for missing.
+_LONGEST_MISSING = 16.0
 #: A renewal takes along the mirrors that this process has read within this time.
 READ_LATELY = 60.0
 
@@ -95,8 +97,8 @@ class Mirror:
 
 _known: dict[tuple[Declaration, str, Hashable], Mirror] = {}
 _read: dict[str, dict[Mirror, float]] = {}
-#: Tables that are missing are looked at again from this time.
-_retry_at: dict[tuple[Declaration, str, Hashable], float] = {}
+#: Tables that are missing: when they are looked for again, and how long the wait after that is.
+_retry_at: dict[tuple[Declaration, str, Hashable], tuple[float, float]] = {}
 
 
 def primary(alias: str) -> str:
@@ -114,13 +116,15 @@ def locate(declaration: Declaration, database: Database, *, afresh: bool = False
     if declaration.faults:
         fault = declaration.faults[0]
         raise Unsupported(f"{declaration.label}: {fault.message}", fault.hint)
-    site = None
+    site, (due, wait) = None, _retry_at.get(key, (0.0, _RETRY_SECONDS))
     # Without triggers, a write that took the tables for missing would never be logged.
-    if afresh or monotonic() >= _retry_at.get(key, 0) or conf.settings().capture == "signals":
+    if afresh or monotonic() >= due or conf.settings().capture == "signals":
         site = database.inspect(declaration)
         if site and (unknown := database.backend_refusal()):
             site = replace(site, refusal=" ".join(unknown))
-        _retry_at[key] = 0 if site else monotonic() + _RETRY_SECONDS
+        _retry_at[key] = (
+            (0, _RETRY_SECONDS) if site else (monotonic() + wait, min(_LONGEST_MISSING, 2 * wait))
+        )
     if site is None:
         _known.pop(key, None)
         reason = f"The tables of {declaration.label} or of django_redis_index are missing on {key[1]!r}."

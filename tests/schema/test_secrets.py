@@ -269,7 +269,9 @@ def test_the_adviser_neither_suggests_nor_tries_a_copy_of_what_is_kept_out(confi
         for label in ("press.Pass", "sessions.Session", "press.Shop", "press.Author", "press.Book"):
             assert bool(added_bytes(label, ())) is (label == "press.Book")
     added_bytes.cache_clear()
-    assert among(sent, "hush", "shop 1", "author 1", "book 1") == {"book 1"}
+    assert among(sent, "hush", "press.Shop~trial", "press.Author~trial", "press.Book~trial") == {
+        "press.Book~trial"
+    }
     assert Addition.of_model("sessions.Session").startswith("Keep it so")
 
 
