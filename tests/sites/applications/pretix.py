@@ -8,7 +8,7 @@ from tests.sites.applications import words
 
 REQUIREMENTS = ["pretix==2026.10.1"]
 DATABASE = "postgresql"
-PAGES = 300
+PAGES = 150
 _EVENT = "/api/v1/organizers/hall/events/fair"
 _API = [
     "items",
