@@ -245,7 +245,7 @@ RULES = {
         "versions.notes(mirrors) != notes",
         "False",
     ),
-    "news: SQL may be ahead": ("others_are_writing", VERSIONS, "self._had_news(other)", "False"),
+    "news: SQL may be ahead": ("others_are_writing", VERSIONS, "self._is_written_unseen(other)", "False"),
     "news: more so while it catches up": (
         "that_is_catching_up",
         ANSWER,

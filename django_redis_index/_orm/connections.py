@@ -13,23 +13,29 @@ Wrapper = Callable[..., Any]
 
 
 class _Wrappers(list[Wrapper]):
-    """Django nests them by `reversed()`, so the first that this yields is next to the driver."""
+    """Django nests them by `reversed()`. Ours stay at the two ends, wherever others insert theirs."""
 
+    outermost: Wrapper
     innermost: Wrapper
 
+    def others(self) -> list[Wrapper]:
+        return [each for each in self if each is not self.outermost]
+
     def __reversed__(self) -> Iterator[Wrapper]:
-        return super().__reversed__() if len(self) < 2 else chain([self.innermost], super().__reversed__())
+        if len(self) < 2:
+            return super().__reversed__()
+        return chain([self.innermost], reversed(self.others()), [self.outermost])
 
 
 def wrap(connection: BaseDatabaseWrapper, outermost: Wrapper, innermost: Wrapper) -> None:
     """Install execute wrappers for good. `innermost` runs only while others stand between the two."""
-    connection.execute_wrappers = _Wrappers([outermost, *connection.execute_wrappers])
-    connection.execute_wrappers.innermost = innermost
+    connection.execute_wrappers = wrappers = _Wrappers([outermost, *connection.execute_wrappers])
+    wrappers.outermost, wrappers.innermost = outermost, innermost
 
 
 def other_wrappers(connection: BaseDatabaseWrapper) -> list[Wrapper]:
     wrappers: list[Wrapper] = connection.execute_wrappers
-    return wrappers[isinstance(wrappers, _Wrappers) :]
+    return wrappers.others() if isinstance(wrappers, _Wrappers) else wrappers
 
 
 def has_hook(connection: BaseDatabaseWrapper, hook: Callable[[], None]) -> bool:

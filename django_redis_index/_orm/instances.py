@@ -15,7 +15,7 @@ from django.db.models.fields.related_descriptors import ForeignKeyDeferredAttrib
 from django.db.models.query_utils import DeferredAttribute
 from django.db.models.signals import post_init, pre_init
 
-from django_redis_index.columns.codecs import ModelField
+from django_redis_index.columns.codecs import ModelField, kind_of
 
 _PLAIN_DESCRIPTORS = (DeferredAttribute, ForeignKeyDeferredAttribute, FileDescriptor)
 
@@ -72,7 +72,7 @@ def value_converter(field: ModelField, connection: BaseDatabaseWrapper) -> Calla
     converters = [
         each
         for each in column.get_db_converters(connection)
-        if each != connection.ops.convert_durationfield_value
+        if each != connection.ops.convert_durationfield_value or kind_of(field) != "duration"
     ]
 
     def convert(value: object, connection: BaseDatabaseWrapper) -> object:

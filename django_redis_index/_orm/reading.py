@@ -49,7 +49,7 @@ from django_redis_index._orm.shapes import (
 )
 from django_redis_index._orm.sql_queries import all_of, may_be_empty
 from django_redis_index._orm.stock import changed_attributes, compiles_as_usual, joins_as_usual, require_stock
-from django_redis_index.columns.codecs import ModelField, value_field
+from django_redis_index.columns.codecs import ModelField, overrides, value_field
 from django_redis_index.columns.earth import Kilometres
 from django_redis_index.exceptions import PastLimit, unsupported
 
@@ -158,6 +158,8 @@ def single_request(outer: Any) -> Request:
     exists = [type(each) for each in asked] == [Value]
     if not asked or query.extra or (query is outer and not exists and (outer.select or outer.default_cols)):
         raise unsupported("extra()" if query.extra else "this query for one row")
+    if query.default_cols:
+        query.get_select_mask()  # raises what Django would for a wrong name in defer() or only()
     # Some annotations are the question, some carry its columns out of a subquery, and some add no row.
     own = {
         name: each
@@ -442,7 +444,7 @@ class _Reader:
             if type(each) is Col
             and each.output_field is each.target
             and isinstance(each.target, IntegerField | CharField)
-            and not hasattr(each.target, "from_db_value")
+            and not (hasattr(each.target, "from_db_value") or overrides(each.target, "get_db_converters"))
         }
 
     def extra(self) -> dict[str, Reach]:

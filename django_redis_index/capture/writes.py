@@ -8,7 +8,7 @@ from secrets import token_hex
 from time import monotonic
 from typing import Any
 
-from django.db import Error
+from django.db import Error, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_redis_index import conf
@@ -158,8 +158,9 @@ class Writes:
         logged = untriggered and targets and not self.log_unavailable
         # Upkeep usually follows the write. But it would change the last insert id under a caller who may ask
         # for it next, and on SQLite it cannot run until RETURNING has been read.
+        stray = self._is_stray()
         early = (statement.inserts or statement.returning or blocking) and not (
-            self.expectation or self.wrote
+            self.expectation or self.wrote or stray
         )
         for mirror, _ in targets if early and not self.log_unavailable else ():
             delivery.trim(mirror)
@@ -174,9 +175,10 @@ class Writes:
                 result = run()
                 pks = [parse_pks(each.mirror, each.keys(statement, params)) for each in targets]
             rows = max(1, cursor.rowcount or 0)
-            found = [
-                each.written(statement, params, rows, own) for each, own in zip(targets, pks, strict=True)
-            ]
+            if not stray:
+                found = [
+                    each.written(statement, params, rows, own) for each, own in zip(targets, pks, strict=True)
+                ]
             if cursor.rowcount == 0 and self._wrote_nothing(statement):
                 targets, found = [], []
             for mirror, _ in targets if early else ():
@@ -194,6 +196,11 @@ class Writes:
                 statement, targets, found, rows if targets and not (early or self.log_unavailable) else 0
             )
         return result
+
+    def _is_stray(self) -> bool:
+        """Whether this is a copy that Django does not know. A sync would read through Django's own."""
+        alias = self.connection.alias
+        return alias not in connections.settings or connections[alias] is not self.connection
 
     def _wrote_nothing(self, statement: Statement) -> bool:
         """Whether a count of no rows is the whole story."""
@@ -257,8 +264,12 @@ class Writes:
             pending, rows, holds = self.pending, self.rows, self._holds
             try:
                 self.pending, self.rows, self._holds, self.wrote = {}, 0, {}, False
-                if pending:
-                    delivery.deliver_all(pending, rows, dict.fromkeys(holds, self._holder) if holds else {})
+                holders = dict.fromkeys(holds, self._holder) if holds else {}
+                if pending and self._is_stray():
+                    for mirror in pending:
+                        delivery.void(mirror, holder=holders.get(mirror, ""))
+                elif pending:
+                    delivery.deliver_all(pending, rows, holders)
             except BaseException as error:  # this process at least must still read its writes
                 for mirror in pending:
                     mirror.lease.owes_void = True

@@ -88,6 +88,8 @@ class Database(ABC):
     #: The signature changes if a trigger is dropped and created again.
     signs_triggers = False
     unsealed = Unsealed()
+    #: Per kind of column, the SQL that tells whether the driver loads a value as the database compares it.
+    well_formed: ClassVar[dict[str, str]] = {}
 
     #: How many statements of its own the package has sent from this process.
     statements: ClassVar[list[int]] = [0]
@@ -230,7 +232,8 @@ class Database(ABC):
         """Note that another execute wrapper has changed a statement."""
         self.observe(sent)
         self.session.observe_rewritten(given, sent, params)
-        if given.startswith("SELECT") and not wrappers.asks_the_same(given, sent):
+        # No query with a comment is served, and django-mysql rewrites only those.
+        if given.startswith("SELECT") and "/*" not in given and not wrappers.asks_the_same(given, sent):
             wrappers.rewriting.update(map(wrappers.kind_of, orm.other_wrappers(self.connection)))
 
     def connected(self) -> None:

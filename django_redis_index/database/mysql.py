@@ -93,6 +93,10 @@ def _triggers(sources: Iterable[Source], names: Iterable[str]) -> str:
 
 class MySQL(Database):
     now_sql = "UNIX_TIMESTAMP()"
+    # The driver loads a date that has a zero in it as None.
+    well_formed = dict.fromkeys(
+        ("date", "datetime"), "locate('-00', CAST({0} AS CHAR)) = 0 AND left(CAST({0} AS CHAR), 4) <> '0000'"
+    )
     _begun = _locked = False
     _used = ""  # the database that USE has named
 

@@ -76,10 +76,14 @@ class PostgreSQL(Database):
                 pass
 
     def own_transaction(self, patience: float | None) -> Enclosure:
-        limit = "" if patience is None else "; SET LOCAL lock_timeout = 1"
-        if patience:
-            limit = f"; {_AT_MOST.format(max(1, int(patience * 1000)))}"
-        return Enclosure([f"BEGIN ISOLATION LEVEL READ COMMITTED{limit}"])
+        begin = ["BEGIN ISOLATION LEVEL READ COMMITTED"]
+        if patience is not None:
+            begin.append(
+                _AT_MOST.format(max(1, int(patience * 1000))) if patience else "SET LOCAL lock_timeout = 1"
+            )
+        # Together they save a round trip, but they cannot be prepared together.
+        apart = self.connection.settings_dict["OPTIONS"].get("prepare_threshold") is not None
+        return Enclosure(begin if apart else ["; ".join(begin)])
 
     def briefly(self, work: Callable[[], T]) -> T:
         if not self.in_transaction():

@@ -50,6 +50,14 @@ class SQLite(Database):
     lock_sql = for_update_sql = ""
     binary_collation = "BINARY"
     triggers_per_table = 5
+    # Any column may hold anything. Values are compared as they are stored, and loaded leniently.
+    well_formed = {
+        "boolean": "{0} IN (0, 1)",
+        "date": "date({0}) IS {0}",
+        "time": "time(substr({0}, 1, 8)) IS substr({0}, 1, 8) AND length({0}) IN (8, 12, 15)",
+        "datetime": "datetime(substr({0}, 1, 19)) IS substr({0}, 1, 19) AND length({0}) IN (19, 23, 26)",
+        "uuid": "length({0}) = 32 AND {0} NOT GLOB '*[^0-9a-f]*'",
+    }
     commits_late = True  # with RETURNING, only once the rows are fetched
 
     def held_up(self, error: Exception) -> bool:
@@ -116,9 +124,9 @@ class SQLite(Database):
         for table in (source.table for source in declaration.sources):
             described = self.execute(_COLUMNS, [table])
             alone = sum(bool(row[3]) for row in described) == 1
+            collations = self._collations(table, found[table.lower()][1].count("COLLATE"))
             for name, type, required, in_key, hidden in described:
-                collation = self._collation(table, name) if "COLLATE" in found[table.lower()][1] else "BINARY"
-                binary = collation.upper() == "BINARY"
+                binary = collations is not None and collations.get(name, "BINARY").upper() == "BINARY"
                 row_id = alone and in_key and type.upper() == "INTEGER"
                 rules = TextRules(binary, binary, upper=bool(plain_like))
                 columns[table, plain_name(name)] = ColumnFacts(
@@ -163,10 +171,14 @@ class SQLite(Database):
     def _lacks_log(self, error: Error) -> bool:
         return str(error).startswith("no such table") and CHANGE in str(error)
 
-    def _collation(self, table: str, column: str) -> str:
+    def _collations(self, table: str, named: int) -> dict[str, str] | None:
+        """By column. None unless Django has understood all that the definition has `named`."""
+        if not named:
+            return {}
         with closing(orm.driver_cursor(self.connection)) as cursor:
             columns = self.connection.introspection.get_table_description(cursor, table)
-        return next((each.collation or "BINARY" for each in columns if each.name == column), "unknown")
+        found = {each.name: each.collation for each in columns if each.collation}
+        return found if len(found) == named else None
 
     def watch(self, site: Site, declaration: Declaration, names: Mapping[str, Source]) -> Watch:
         ours = " OR ".join(f"name GLOB '{name}_?'" for name in names) or "0"

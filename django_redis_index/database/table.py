@@ -61,6 +61,10 @@ class Table:
             f", ARRAY({self._links(database, keys, keys[1:])} = {self.key})"
             for keys in (layout.many if self._inline else ())
         ]
+        self._checked = [
+            each for each in layout.own if each.codec.kind in database.well_formed and not declaration.group
+        ]
+        arrays += [f", {self._first_malformed(database)}"] * bool(self._checked)
         self._whole = self.select[0].replace(f" FROM {table}", f"{''.join(arrays)} FROM {table}", 1)
         models = [declaration.model, *declaration.model._meta.get_parent_list()]
         #: As in a partitioned table, whose real key has a further column.
@@ -77,6 +81,25 @@ class Table:
             f"CASE WHEN date_part('year', %(expressions)s) <> 0 THEN {stand_in} ELSE %(expressions)s END"
         )
         return Func(F(column.name), template=template)
+
+    def _first_malformed(self, database: Database) -> str:
+        """SQL for that column's place among those that are checked."""
+        cases = []
+        for at, column in enumerate(self._checked):
+            name = f"{self._name(column.field.model._meta.db_table)}.{database.quote(column.field.column)}"
+            test = database.well_formed[column.codec.kind].format(name)
+            cases.append(f"WHEN {name} IS NOT NULL AND NOT ({test}) THEN {at}")
+        return f"CASE {' '.join(cases)} END"
+
+    def _well_formed(self, found: list[Row]) -> list[Row]:
+        """The rows without the outcome of that check."""
+        for row in found:
+            if row[-1] is not None:
+                pk = ", ".join(repr(row[each.position]) for each in self.layout.pk)
+                raise self.layout.misfit(
+                    self._checked[row[-1]], f"(it is not in Django's format), in the row {pk}"
+                )
+        return [row[:-1] for row in found]
 
     def _links(self, database: Database, keys: tuple[Any, Any], wanted: Sequence[Any]) -> str:
         """A SELECT on a through table, up to the comparison of its column for our pk."""
@@ -153,7 +176,7 @@ class Table:
         return self._stored(database, found)
 
     def _stored(self, database: Database, found: list[Row]) -> list[Row]:
-        rows = self._with_links(database, found)
+        rows = self._with_links(database, self._well_formed(found) if self._checked else found)
         if self._may_repeat:
             for pk, times in Counter(map(self.layout.pk_of, rows)).most_common(1):
                 if times > 1:

@@ -238,12 +238,15 @@ class Layout:
                     [None if value is None else store(value) for value in values] if store else values
                 )
             except (ValueError, OverflowError) as error:
-                raise RedisIndexError(
-                    f"{self.declaration.label}.{column.name} holds a value that does not fit the field "
-                    f"({error}){self._culprit(columns, column, rows)}. Correct it, or keep it out of Redis: "
-                    + self.declaration.how_to_add("defer", repr(column.field.name))
-                ) from error
+                raise self.misfit(column, f"({error}){self._culprit(columns, column, rows)}") from error
         return list(zip(*table, strict=True))
+
+    def misfit(self, column: Column, detail: str) -> RedisIndexError:
+        hint = self.declaration.how_to_add("defer", repr(column.field.name))
+        return RedisIndexError(
+            f"{self.declaration.label}.{column.name} holds a value that does not fit the field {detail}. "
+            f"Correct it, or keep it out of Redis: {hint}"
+        )
 
     def _culprit(self, columns: Sequence[Column], column: Column, rows: Sequence[Row]) -> str:
         codec, at = column.codec, columns.index(column)

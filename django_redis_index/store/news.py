@@ -15,9 +15,12 @@ NO_POLL = b"-"
 Notes = list[tuple[Store, list[bytes]]]
 
 
-def announce(stores: Sequence[Store], poll: bytes = NO_POLL, looked: int = 0) -> Notes:
-    """Call it before the rows are written. `looked` is Redis's time just before the poll."""
-    calls = [Call(scripts.NEWS, (each.live[0].head,), (poll, looked)) for each in stores]
+def announce(stores: Sequence[Store], poll: bytes = NO_POLL, looked: int = 0, untold: bool = False) -> Notes:
+    """Call it before the rows are written. `looked` is Redis's time just before the poll.
+
+    `untold`: no writer has voided the lease, so the commit is probably another program's.
+    """
+    calls = [Call(scripts.NEWS, (each.live[0].head,), (poll, looked, int(untold))) for each in stores]
     return list(zip(stores, transport().run(calls), strict=True))
 
 

@@ -222,6 +222,7 @@ class Version(NamedTuple):
     notes: int  # how often it has had news: see `news.py`
     news_age: float
     news_poll: bytes
+    untold_age: float  # of the last news that no writer has told of, such as another program's commit
 
     def has_news_of(self, other: "Version") -> bool:
         """Whether this table has the commits that were news in the other."""
@@ -238,8 +239,8 @@ def versions(stores: Sequence[Store]) -> list[Version]:
 
 
 def _version(store: Store, partitions: list[list[bytes]]) -> Version:
-    news = int(partitions[0][0]), int(partitions[0][1]) / 1e6, partitions[0][2]
-    leases = [each[3:] for each in partitions]
+    notes, age, poll, untold = partitions[0][:4]
+    news, leases = (int(notes), int(age) / 1e6, poll, int(untold) / 1e6), [each[4:] for each in partitions]
     if not all(each and int(each[0]) >= 0 for each in leases):
         return Version(b"", inf, b"", *news)
     ages, polls, texts = zip(*leases, strict=True)

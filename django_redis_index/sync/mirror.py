@@ -128,7 +128,7 @@ def locate(declaration: Declaration, database: Database, *, afresh: bool = False
     if site is None:
         _known.pop(key, None)
         reason = f"The tables of {declaration.label} or of django_redis_index are missing on {key[1]!r}."
-        raise NotBuilt(reason, "Run `manage.py migrate`.")
+        raise NotBuilt(reason, "Run `manage.py migrate`. A router must allow both apps there.")
     try:
         mirror = _known[key] = known if known and known.site == site else Mirror(declaration, database, site)
     except FAULTS as error:

@@ -92,7 +92,7 @@ def replay(
 
     def announce() -> None:
         if not mirror.declaration.group and any(each == views[each.partition].live for each in generations):
-            news.announce([mirror.store], poll, views[0].time)
+            news.announce([mirror.store], poll, views[0].time, untold=bool(views[0].own(b"lease")))
 
     groups: dict[Position, list[Generation]] = defaultdict(list)
     for each in generations:

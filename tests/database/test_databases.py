@@ -1,6 +1,7 @@
 """Several databases, routers, isolation levels and backends, whatever the server."""
 
 import sys
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -73,6 +74,36 @@ def test_a_replica_is_served_from_its_primarys_mirror(both, settings, configure)
         Product.objects.update(stock=1)
         with pytest.raises(NotServed, match="has written"):
             skus(None)
+
+
+def test_a_router_that_keeps_the_log_away_is_named(settings):
+    def allow_migrate(db, app_label, **hints):
+        return (db == "other") == (app_label == "store")
+
+    settings.DATABASE_ROUTERS = [SimpleNamespace(allow_migrate=allow_migrate)]
+    (warning,) = [each for each in checks.run_checks(tags=["models"]) if each.id.endswith("W016")]
+    assert "'other'" in warning.msg and "allow_migrate" in warning.hint
+
+
+@pytest.mark.parametrize("name", ["default", "not in the settings"])
+def test_a_write_through_a_copy_of_the_connection(both, monkeypatch, name):
+    """The copy leads to another database, as the connection itself does for another tenant."""
+    given, there = connection.settings_dict, connections["other"].settings_dict["NAME"]
+    with monkeypatch.context() as patch:
+        connection.close()
+        patch.setitem(given, "NAME", there)
+        build(Product)
+        copy = connection.copy(name)
+        connection.close()
+    with closing(copy):
+        table, stock, pk = map(copy.ops.quote_name, ("store_product", "stock", "id"))
+        run(copy, f"UPDATE {table} SET {stock} = 7 WHERE {table}.{pk} = %s", [1000_000])
+    with monkeypatch.context() as patch, closing(connection):
+        connection.close()
+        patch.setitem(given, "NAME", there)
+        if name != "default":  # that alias has mirrors of its own
+            mirror_of(Product).store.void()
+        assert Product.objects.redis_required().values_list("sku", "stock").get() == ("other", 7)
 
 
 def test_an_unknown_alias_raises_djangos_error():

@@ -196,6 +196,28 @@ def test_a_wrapper_that_sets_the_path_on_the_drivers_cursor(aside):
         assert Product.objects.redis_get().sku == "aside"
 
 
+@postgresql
+def test_a_wrapper_that_is_put_first(aside):
+    def enter(execute, sql, params, many, context):
+        execute("SET search_path = aside", None, False, context)
+        return execute(sql, params, many, context)
+
+    connection.execute_wrappers.insert(0, enter)
+    try:
+        assert Product.objects.redis_get().sku == "aside"
+    finally:
+        connection.execute_wrappers.remove(enter)
+
+
+@postgresql
+def test_a_connection_that_prepares_every_statement():
+    with alias("preparing", {"server_side_binding": True, "prepare_threshold": 0}):
+        products = Product.objects.using("preparing")
+        build(Product, using="preparing")
+        products.bulk_create(Product(sku=str(at)) for at in range(300))
+        assert products.redis_required().count() == 300
+
+
 def test_a_wrapper_that_only_watches_or_comments_costs_nothing():
     def commenting(execute, sql, *rest):
         return execute(sql.replace(" ", " /* it's a view */ ", 1) + " -- of a site", *rest)

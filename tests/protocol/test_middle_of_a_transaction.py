@@ -179,3 +179,12 @@ def test_after_sql_has_answered_for_a_table_that_is_catching_up():
     expire_lease(Shop)
     with stopped(page, after="look"):
         assert page() == ((9, 2), {"lease", "scope"})
+
+
+def test_djangos_own_writes_keep_no_table_on_sql():
+    page()
+    Shop.objects.filter(name__contains="shop").update(name="renamed")
+    Stock.objects.filter(copies=1).update(copies=2)
+    assert page() == ((3, 6), set())
+    read = Shop.objects.filter(name__regex=".").count, Stock.objects.count
+    assert page(lambda: [each() for each in read]) == ([3, 18], {"unsupported"})

@@ -127,6 +127,11 @@ class Lookups:
         if lookup not in known or column.codec.kind not in ("date", "datetime"):
             raise unsupported(f"__{test.transform}__{lookup}")
 
+        if not column.codec.ordered:
+            raise incomparable(self.layout, column, f"__{test.transform} on")
+        if column.prepares:  # Django does not pass these bounds through the field
+            raise TypeError(test.value)
+
         def bounds(value: Any) -> tuple[bytes, bytes]:
             if type(value) not in [int if by_year else date]:
                 raise TypeError(value)

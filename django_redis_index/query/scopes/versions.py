@@ -24,7 +24,7 @@ from django_redis_index.sync.mirror import Mirror
 
 #: A long scope looks again this often.
 HELD_SECONDS = 0.1
-#: A table that has had news within this time is taken to have more waiting.
+#: A table that another program has written within this time is taken to have more of that waiting.
 LATELY_SECONDS = 5.0
 _HABIT_SECONDS = 600.0
 
@@ -176,7 +176,7 @@ class Versions:
                 held[mirror] = asked + min(HELD_SECONDS, max_lag - version.lease_age), version
             else:
                 mirror.lease.looked = -inf  # so that the next renewal takes it along
-            if version.news_age < max(max_lag, LATELY_SECONDS):
+            if version.news_age < max_lag or version.untold_age < LATELY_SECONDS:
                 news[mirror] = version
         place = mirrors[0].place
         self._news = {each: own for each, own in self._news.items() if each.place != place} | news
@@ -194,15 +194,15 @@ class Versions:
     def _are_level(self, mirrors: Sequence[Mirror], versions: Sequence[Version]) -> bool:
         """Raises NotServed where only SQL is likely to have what SQL has shown of a linked table."""
         for other, catching_up in self._by_sql.copy().items():
-            for mirror in mirrors if catching_up or self._had_news(other) else ():
+            for mirror in mirrors if catching_up or self._is_written_unseen(other) else ():
                 linked = _are_linked(mirror.declaration.model, other.declaration.model)
-                if linked and (catching_up or self._had_news(mirror)):
+                if linked and (catching_up or self._is_written_unseen(mirror)):
                     label = other.declaration.label
                     raise KeptToSQL(f"SQL has answered for {label}, which may be ahead of this table.")
         return self._lagging(mirrors, versions) is None
 
-    def _had_news(self, mirror: Mirror) -> bool:
-        return mirror in self._news and self._news[mirror].news_age < LATELY_SECONDS
+    def _is_written_unseen(self, mirror: Mirror) -> bool:
+        return mirror in self._news and self._news[mirror].untold_age < LATELY_SECONDS
 
     def _level(self, mirrors: Sequence[Mirror], versions: Sequence[Version]) -> list[Version]:
         """One poll for all the tables that such scopes read, so that none is ahead of another."""

@@ -1,5 +1,7 @@
 -- Note that the mirror is about to get a commit which other mirrors may lack, or take such a note back.
--- KEYS: head    ARGV: the poll that found the commit or '-', the time of its look; or the note, the one before
+-- KEYS: head
+-- ARGV: the poll that found the commit or '-', the time of its look, '1' if no writer has told of it;
+--       or to take it back: the note, the one before
 -- Returns: {the note, the one before}. A note is its time and its poll.
 local before = call('HGET', head, 'news') or ''
 if string.find(ARGV[1], ' ', 1, true) then
@@ -16,5 +18,8 @@ local later = tonumber(string.match(before, '%d+') or 0) > tonumber(ARGV[2])
 local note = digits(now()) .. ' ' .. (later and '-' or ARGV[1])
 call('HDEL', head, 'news')
 call('HSET', head, 'news', note)
+if ARGV[3] == '1' then
+  call('HSET', head, 'untold', digits(now()))
+end
 call('HINCRBY', head, 'notes', 1)
 return {note, before}
