@@ -43,16 +43,19 @@ def joins_as_usual(link: Any) -> bool:
 
 def changed_attributes(node: object, read: Collection[str]) -> list[str]:
     """Those that are not at their default, of the ones that the caller does not read."""
-    state, kind = vars(node), type(node)
-    unread = ((name, getattr(kind, name, None)) for name in state.keys() - _DERIVED if name not in read)
-    # An empty list or dict says no more than None does.
-    return [name for name, default in unread if (state[name] or default) and state[name] != default]
+    changed = []
+    for name, value in vars(node).items():
+        if name not in read and name not in _DERIVED:
+            default = getattr(type(node), name, None)
+            if (value or default) and value != default:  # an empty list says no more than None does
+                changed.append(name)
+    return changed
 
 
 def require_stock(node: object, *read: str) -> None:
     """Raises NotServed unless the attributes in `read` say all about an expression."""
     kind: type = type(node)
-    if not compiles_as_usual(kind):
+    if not (_usual.get(kind) or compiles_as_usual(kind)):
         raise unsupported(f"{kind.__name__}(), which another package has changed")
     for name in changed_attributes(node, read):
         raise unsupported(f"{kind.__name__}() with its own {name!r}")

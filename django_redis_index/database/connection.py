@@ -296,7 +296,8 @@ class Database(ABC):
 
     def asker(self) -> Hashable:
         """Differs whenever the catalogue could tell this connection something else than before."""
-        return self._configured(), self.scope(), self.session.variant()
+        opened = self.connection.connection is not None and self._connected_to
+        return opened or self._configured(), self.scope(), self.session.variant()
 
     def _configured(self) -> Hashable:
         """A project may change these while it runs, to give each tenant a server or a role."""

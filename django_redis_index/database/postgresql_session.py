@@ -154,7 +154,7 @@ class PostgreSQLSession(Session):
             self._doubted, self._state = False, {}
             self._note({name for name in found if not _HARMLESS.fullmatch(name)})
         names = self.changed[connection.alias]
-        return names | self._wrapped() if orm.other_wrappers(connection) else names
+        return names | self._wrapped() if len(connection.execute_wrappers) > 1 else names
 
     def _ask(self, names: frozenset[str]) -> dict[str, str]:
         connection, wrapped = self.connection, self._wrapped()
