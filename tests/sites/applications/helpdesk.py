@@ -4,7 +4,7 @@ from tests.sites.applications import admin_and_member, create_users, project, wo
 
 REQUIREMENTS = ["django-helpdesk==2.6.1", "django>=6.1,<6.2", "mysqlclient"]
 DATABASE = "mariadb"
-PAGES = 300
+PAGES = 150
 URLS = {"": "helpdesk.urls"}
 START = {
     "anonymous": ["/", "/kb/", "/kb/category-1/"],

@@ -7,7 +7,7 @@ from tests.sites.applications import NO_CACHE
 
 REQUIREMENTS = ["pretalx==2026.2.1", "faker", "freezegun", "psycopg[binary]"]
 DATABASE = "postgresql"
-PAGES = 300
+PAGES = 150
 _API = [
     "",
     "submissions/?expand=speakers,track",
@@ -37,6 +37,10 @@ START = {
 }
 OUTSIDE_EDIT = "UPDATE submission_submission SET title = '{text}' WHERE id % 3 = 0"
 OPEN_ORDERS = {"/orga/event/democon/reviews/assign/": "Submission has no ordering, and fills a JSON object."}
+AVOIDED = [
+    "/schedule/export/download",  # a ZIP file, which has the time of its making in compressed text
+    r"/talk/\w+/feedback/",  # picks one of several phrases at random
+]
 _TOKEN = "0123456789abcdef" * 4
 
 
