@@ -50,7 +50,7 @@ def contained(function: Callable[P, object], consequence: str) -> Callable[P, No
 def require_ours(error: Exception, *, any_class: bool = False) -> None:
     ours = any_class or type(error).__module__.partition(".")[0] in _OUR_PACKAGES
     # The package's own tests set this private setting, so that the boundary hides nothing from them.
-    if not ours or _is_interruption(error) or getattr(settings, "_REDIS_INDEX_RAISES", False):
+    if not ours or is_interruption(error) or getattr(settings, "_REDIS_INDEX_RAISES", False):
         raise error
 
 
@@ -62,7 +62,7 @@ def log_once(error: BaseException, consequence: str) -> None:
         logger.error("%s The cause is an error that the package did not expect.", consequence, exc_info=error)
 
 
-def _is_interruption(error: Exception) -> bool:
+def is_interruption(error: Exception) -> bool:
     """Whether a time limit raised it, whatever its class."""
     return isinstance(error, TimeoutError) or any(
         _is_signal_handler(frame) for frame, _ in walk_tb(error.__traceback__)

@@ -18,7 +18,7 @@ _SAFE = ("GET", "HEAD", "OPTIONS")
 
 
 class ReadScopeMiddleware:
-    """List it first, so that the reads of other middleware are in the scope too."""
+    """List it early, so that other middleware reads in the scope too, but after any that always writes."""
 
     sync_capable = async_capable = True
 

@@ -4,6 +4,7 @@ A queryset offers its read, and Django goes its usual way. If the offer is taken
 iterables make the results of them.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -260,7 +261,9 @@ def _subclass(base: Any) -> type:
         loaded = False
 
         def execute_sql(self, result_type: str = MULTI, *args: Any, **kwargs: object) -> object:
-            offer, answer = _offer.get(), standing.get()
+            # Only Django's own callers are known to convert the rows with this compiler.
+            by_django = sys._getframe(1).f_globals.get("__name__", "").startswith("django.db.models.")
+            offer, answer = _offer.get(), standing.get() if by_django else None
             if offer and offer.answer:
                 single = result_type == SINGLE and offer.query is None and self.query.model is offer.model
                 if single or (result_type == MULTI and self.query is offer.query):

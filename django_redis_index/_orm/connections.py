@@ -1,6 +1,7 @@
 """Commit hooks, execute wrappers and transaction state of a connection."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 from weakref import ReferenceType
@@ -86,3 +87,21 @@ def has_foreign_receivers() -> bool:
         ):
             return True
     return False
+
+
+def after_callproc(connection: Any, hook: Callable[[], None]) -> None:
+    """`cursor.callproc()` passes no execute wrapper."""
+    prepare = connection._prepare_cursor
+
+    def callproc(driver: object, *args: object, **kwargs: object) -> object:
+        try:
+            return prepare(driver).callproc(*args, **kwargs)
+        finally:
+            hook()
+
+    def prepare_cursor(driver: object) -> object:
+        cursor = prepare(driver)
+        cursor.callproc = partial(callproc, driver)
+        return cursor
+
+    connection._prepare_cursor = prepare_cursor

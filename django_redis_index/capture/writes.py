@@ -86,12 +86,8 @@ class Writes:
             _transacting.set((*(each for each in _transacting.get() if each.database.in_transaction()), self))
         text = sql if isinstance(sql, str) else _text_of(sql, context["cursor"].cursor)
         context[_GIVEN] = text
-        tell = listener.get()
         if effect := effect_of(text):
-            if tell:
-                tell(effect)
-            if not self.connection.autocommit and not orm.in_test_case(self.connection):
-                self._join_transaction()
+            self._note_effect(effect)
         # Every statement of the project passes here, so those that do not concern us leave at once.
         if text.startswith("SELECT") and effect != "unknown" and "set_config" not in text.lower():
             return execute(sql, params, many, context)
@@ -136,6 +132,17 @@ class Writes:
         if isinstance(sql, str) and sql != (given := context.get(_GIVEN, sql)):
             self.database.observe_rewritten(given, sql, params)
         return execute(sql, params, many, context)
+
+    def called(self) -> None:
+        """A procedure has run, which may have done anything."""
+        self._note_effect("unknown")
+        self.database.session.doubt()
+
+    def _note_effect(self, effect: Effect) -> None:
+        if tell := listener.get():
+            tell(effect)
+        if not self.connection.autocommit and not orm.in_test_case(self.connection):
+            self._join_transaction()
 
     def _observe(self, text: str, params: object) -> None:
         self.database.observe(text)
@@ -304,6 +311,7 @@ def writes_of(connection: Any) -> Writes:
     if writes is None or writes.connection is not connection:
         writes = connection._redis_index_writes = Writes(connection)
         orm.wrap(connection, writes, writes.sent)
+        orm.after_callproc(connection, writes.called)
     return writes
 
 

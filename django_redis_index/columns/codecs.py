@@ -135,6 +135,11 @@ def _checked(test: Callable[[Any], object], convert: Convert = _same) -> Convert
     return operand
 
 
+def has_plain_zone(value: time) -> bool:
+    """psycopg2 may give a time a named zone, which its text leaves out."""
+    return value.tzinfo is None or value.utcoffset() is not None
+
+
 def _spell_infinite(value: float) -> float | str:
     return value if isfinite(value) else repr(value)  # JSON has no such numbers
 
@@ -262,7 +267,15 @@ _FIXED = (
     ),
     Codec("float", float, (float,), ordering.real, _spell_infinite, operand=_checked(isfinite), native=float),
     Codec("date", date, (date,), ordering.day, native=date),
-    Codec("time", time, (time,), ordering.clock, operand=_checked(lambda v: not v.tzinfo), native=time),
+    Codec(
+        "time",
+        time,
+        (time,),
+        ordering.clock,
+        _checked(has_plain_zone),
+        operand=_checked(lambda v: not v.tzinfo),
+        native=time,
+    ),
     Codec("binary", bytes, (bytes, memoryview), ordering.binary, bytes, native=bytes, ordered=False),
     Codec("json", str | int | float, (str, int, float), equal=False, ordered=False),
     Codec("hstore", dict[str, str | None], (dict,), equal=False, ordered=False),

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import cached_property
 from operator import itemgetter
 from time import monotonic
@@ -108,8 +108,13 @@ class Database(ABC):
         return Session(self)
 
     def execute(self, sql: str, params: Sequence[object] = ()) -> list[Any]:
-        with closing(orm.driver_cursor(self.connection)) as cursor:
+        cursor = orm.driver_cursor(self.connection)
+        try:
             return self._execute_on(cursor, sql, params)
+        finally:
+            # After an interruption the connection may be closed, and that error would take its place.
+            with suppress(self.connection.Database.Error):
+                cursor.close()
 
     def _execute_on(self, cursor: Any, sql: str, params: Sequence[object]) -> list[object]:
         self.statements[0] += 1

@@ -1,7 +1,9 @@
 """PostgreSQL."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
+from selectors import EVENT_READ, DefaultSelector
 from typing import Any, ClassVar
 
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -26,6 +28,7 @@ _AT_MOST = (
     "FROM pg_settings WHERE name = 'lock_timeout'"
 )
 _KEPT_CURSORS = 64
+_STUCK_SECONDS = 0.5
 _REACHED = """
 SELECT format('%%I.%%I', nspname, relname) FROM unnest(%s::text[]) name
 JOIN pg_class c ON c.oid = to_regclass(name) JOIN pg_namespace n ON n.oid = relnamespace
@@ -70,10 +73,20 @@ class PostgreSQL(Database):
         return self.atomically(run) if isolated and not sql.startswith(("BEGIN", "ROLLBACK")) else run()
 
     def _finish_statement(self) -> None:
-        # psycopg 3 waits in Python, and may leave a result unread. A cancel could hit the next statement.
-        if pgconn := getattr(self.connection.connection, "pgconn", None):
-            while pgconn.get_result() is not None:
-                pass
+        # psycopg 3 waits in Python, and may leave a result unread.
+        driver = self.connection.connection
+        if not (pgconn := getattr(driver, "pgconn", None)):
+            return
+        with suppress(self.connection.Database.Error), DefaultSelector() as selector:
+            selector.register(pgconn.socket, EVENT_READ)
+            while True:
+                pgconn.flush()
+                pgconn.consume_input()
+                if not pgconn.is_busy():
+                    if pgconn.get_result() is None:
+                        return
+                elif not selector.select(_STUCK_SECONDS):  # an earlier cancel could hit the next statement
+                    driver.cancel()
 
     def own_transaction(self, patience: float | None) -> Enclosure:
         begin = ["BEGIN ISOLATION LEVEL READ COMMITTED"]

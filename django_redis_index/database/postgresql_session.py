@@ -83,7 +83,7 @@ class PostgreSQLSession(Session):
         for undoing in _UNDOES.finditer(sql):
             self._state = {}
             names |= {_ZONE, _ROLE} if undoing[2] else set()  # Django has set these two
-        self._doubted |= None in names
+        self._doubted |= None in names or "pg_settings" in sql
         self._note({*filter(None, names)})
 
     def _note(self, names: set[str]) -> None:

@@ -9,8 +9,8 @@ from django_redis_index._orm import connections as orm
 if TYPE_CHECKING:
     from django_redis_index.database.connection import Database
 
-#: Where a statement can begin: at the start, after another, or after a comment.
-START = r"(?:^|;|\*/|--[^\n]*\n)\s*"
+#: Where a statement can begin: at the start, after another, after a comment, or in one that MySQL runs.
+START = r"(?:^|;|\*/|/\*M?!\d*|--[^\n]*\n)\s*"
 _MAX_KEPT = 32
 _NOT_STANDARD = "This connection has changed {}, which changes the values that SQL gives."
 

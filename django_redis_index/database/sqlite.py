@@ -3,7 +3,7 @@
 import os
 import re
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import closing, suppress
 from secrets import token_hex
 
@@ -102,6 +102,9 @@ class SQLite(Database):
     def catalogue_sql(self, site: Site, declaration: Declaration) -> str:
         return "(SELECT schema_version FROM pragma_schema_version)"
 
+    def asker(self) -> Hashable:
+        return super().asker(), os.getpid()  # a fork has a database in memory for itself
+
     def identity(self) -> str:
         name = self.connection.settings_dict["NAME"]
         return (
@@ -124,7 +127,7 @@ class SQLite(Database):
         for table in (source.table for source in declaration.sources):
             described = self.execute(_COLUMNS, [table])
             alone = sum(bool(row[3]) for row in described) == 1
-            collations = self._collations(table, found[table.lower()][1].count("COLLATE"))
+            collations = self._collations(table, found[table.lower()][1])
             for name, type, required, in_key, hidden in described:
                 binary = collations is not None and collations.get(name, "BINARY").upper() == "BINARY"
                 row_id = alone and in_key and type.upper() == "INTEGER"
@@ -171,10 +174,12 @@ class SQLite(Database):
     def _lacks_log(self, error: Error) -> bool:
         return str(error).startswith("no such table") and CHANGE in str(error)
 
-    def _collations(self, table: str, named: int) -> dict[str, str] | None:
-        """By column. None unless Django has understood all that the definition has `named`."""
-        if not named:
+    def _collations(self, table: str, definition: str) -> dict[str, str] | None:
+        """By column. None unless Django understands them all, as it does in a table that it has made."""
+        if not (named := definition.count("COLLATE")):
             return {}
+        if re.search(",(?! )", definition):
+            return None
         with closing(orm.driver_cursor(self.connection)) as cursor:
             columns = self.connection.introspection.get_table_description(cursor, table)
         found = {each.name: each.collation for each in columns if each.collation}

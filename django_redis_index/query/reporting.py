@@ -58,7 +58,10 @@ class Read:
             "sql": self.as_sql,
         }
         with compilers.unoffered():  # or a receiver's own query would be announced too, without end
-            signal.send_robust(self.model, using=using, **details)
+            outcomes = signal.send_robust(self.model, using=using, **details)
+        for _, outcome in outcomes:
+            if isinstance(outcome, Exception) and _boundary.is_interruption(outcome):
+                raise outcome
 
 
 def _served(read: Read, source: str, plan: str, **details: object) -> None:

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 from msgspec import msgpack
 
 from django_redis_index import conf
+from django_redis_index.columns.codecs import has_plain_zone
 from django_redis_index.columns.column import Row
 from django_redis_index.store import scripts
 from django_redis_index.store.scripts import Call
@@ -28,6 +29,12 @@ def _zone(value: datetime) -> str | None:
     return value.tzinfo.key
 
 
+def _time(value: time) -> tuple[str]:
+    if not has_plain_zone(value):
+        raise TypeError(value.tzinfo)
+    return (value.isoformat(),)
+
+
 def _datetime(text: str, zone: str | None, fold: int) -> datetime:
     return datetime.fromisoformat(text).replace(
         tzinfo=ZoneInfo(zone) if zone else None if zone is None else UTC, fold=fold
@@ -40,7 +47,7 @@ _TYPES: dict[type, tuple[Callable[[Any], Sequence[object]], Callable[..., object
     Decimal: (lambda each: (str(each),), Decimal),
     UUID: (lambda each: (each.hex,), UUID),
     date: (lambda each: (each.isoformat(),), date.fromisoformat),
-    time: (lambda each: (each.isoformat(),), time.fromisoformat),
+    time: (_time, time.fromisoformat),
     timedelta: (lambda each: (each.days, each.seconds, each.microseconds), timedelta),
     list: (lambda each: _packed(each), lambda *items: _unpacked(items)),
 }

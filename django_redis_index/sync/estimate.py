@@ -5,6 +5,7 @@ from hashlib import shake_128
 from itertools import zip_longest
 from secrets import token_bytes
 from typing import NamedTuple
+from uuid import UUID
 
 from django_redis_index.columns.column import Row
 from django_redis_index.database.connection import Database
@@ -23,7 +24,8 @@ from django_redis_index.sync.rebuild import AlreadyRunning, keep, require_autoco
 
 #: Weighed at this many rows and at twice as many, where Redis's hash tables are equally full.
 STAGE_ROWS = 6000
-_TEXTS = ("text", "json", "binary", "array", "hstore")
+_HIDDEN = ("text", "json", "binary", "array", "hstore", "uuid", "integer")
+_LONG = 10**6  # a smaller number is seldom a secret
 
 
 class CannotWeigh(RedisIndexError):
@@ -38,19 +40,18 @@ class Estimate(NamedTuple):
 
 
 class _Scrambled(Table):
-    """An estimate comes before the user has named the secrets, so its trial copy holds no text that is real.
+    """An estimate comes before the user has named the secrets, so its trial copy scrambles what could be one.
 
-    Equal texts stay equal, and each keeps its size. The key, and what the user has indexed, stay as they are.
+    Equal values stay equal, and each keeps its size. The key and the indexed columns stay as they are.
     """
 
     def __init__(self, layout: Layout, site: Site, database: Database) -> None:
         super().__init__(layout, site, database)
         declaration, self._salt = layout.declaration, token_bytes()
-        asked = {
-            declaration.field(name) for each in declaration.options.get("indexes", ()) for name in each._names
-        }
+        indexes = declaration.options.get("indexes", ())
+        asked = {declaration.field(name) for each in indexes for name in each._names}
         self._hidden = [
-            each.codec.kind in _TEXTS and not (each in layout.pk or each.many or each.field in asked)
+            each.codec.kind in _HIDDEN and not (each in layout.pk or each.many or each.field in asked)
             for each in layout.columns
         ]
 
@@ -67,6 +68,11 @@ class _Scrambled(Table):
             return {key: self._hide(each) for key, each in value.items()}
         if isinstance(value, bytes):
             return shake_128(self._salt + value).digest(len(value))
+        if isinstance(value, UUID):
+            return UUID(bytes=shake_128(self._salt + value.bytes).digest(16))
+        if isinstance(value, int) and value >= _LONG:
+            least = 10 ** (len(str(value)) - 1)
+            return least + int.from_bytes(shake_128(b"%b%d" % (self._salt, value)).digest(16)) % least
         if isinstance(value, str):
             text = encode(value)[1:-1]
             return b64encode(shake_128(self._salt + text).digest(len(text))).decode()[: len(text)]

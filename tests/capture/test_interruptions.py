@@ -2,11 +2,12 @@
 
 import signal
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import count
+from threading import Timer
 
 import pytest
-from django.db import connection, transaction
+from django.db import connection, connections, transaction
 
 from tests.apps.store.models import Product, Tag
 from tests.support import VENDOR, build, mirror_of, outside
@@ -99,3 +100,28 @@ def test_the_connection_is_left_as_it_was_and_the_next_write_is_saved(configure,
         assert Product.objects.redis_required().get(pk=1).stock == Product.objects.get(pk=1).stock, sent
         Product.objects.filter(pk=1).update(stock=0)
     assert step > 10
+
+
+@pytest.mark.only("postgresql", "mysql")
+def test_a_time_limit_ends_a_statement_of_ours_that_waits_for_a_lock(configure, boundary):
+    configure(MAX_LAG=600)
+    Product.objects.create(pk=1, sku="A-1")
+    build(Product)
+    mirror_of(Product).store.void()
+    usual = signal.signal(signal.SIGALRM, time_is_up)
+    with closing(connections.create_connection("default")) as other:
+        other.inc_thread_sharing()
+        lock = "BEGIN; LOCK {}" if VENDOR == "postgresql" else "LOCK TABLES {} WRITE"
+        other.cursor().cursor.execute(lock.format("django_redis_index_feed"))
+        # MySQL's driver lets no handler run until the statement has ended.
+        release = Timer(1 if VENDOR == "mysql" else 100, other.close)
+        release.start()
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.3)
+            with pytest.raises(TimeLimit):
+                Product.objects.redis_get(pk=1)
+            assert VENDOR == "mysql" or release.is_alive()
+        finally:
+            release.cancel()
+            signal.signal(signal.SIGALRM, usual)
+    assert Product.objects.get().sku == "A-1"

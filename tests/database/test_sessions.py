@@ -16,7 +16,7 @@ from django_redis_index import NotServed, UniqueIndex, read_scope
 from example_project.servers import Postgres
 from tests.apps.press.models import Book
 from tests.apps.store.models import Product
-from tests.support import build, expire_lease, outside
+from tests.support import build, child, child_environment, expire_lease, outside
 from tests.support.aliases import LOG, STORE, alias, create_tables, run, skus
 from tests.support.press import elsewhere, in_scope
 
@@ -148,6 +148,8 @@ def test_a_backend_that_only_migrates_in_its_own_way_is_served(monkeypatch):
         "SELECT enter()",
         "DO $$ BEGIN PERFORM enter(); END $$",
         "/* a tenant */ set schema 'aside'",
+        "UPDATE pg_settings SET setting = 'aside' WHERE name = 'search_path'",
+        "callproc",
         "SELECT Set_Config('search' || '_path', 'aside', false)",
     ],
 )
@@ -156,7 +158,10 @@ def test_any_statement_may_move_the_search_path(aside, scratch, statement):
     scratch.sql(
         f"CREATE FUNCTION enter() RETURNS void LANGUAGE plpgsql AS $$ {body} $$", "DROP FUNCTION enter"
     )
-    run(connection, statement)
+    if statement == "callproc":
+        connection.cursor().callproc("enter")
+    else:
+        run(connection, statement)
     assert Product.objects.redis_get().sku == "aside"
     run(connection, "RESET search_path")
     assert skus("default") == ["public"]
@@ -297,7 +302,7 @@ def test_a_remembered_answer_belongs_to_a_mysql_sessions_settings(press):
     in_scope(joined)
     run(connection, "SET SESSION group_concat_max_len = 8")
     assert (in_scope(joined), in_scope(joined)) == ({"unsupported"}, {"memory"})
-    run(connection, "SET @@foreign_key_checks = 1, sql_select_limit = 2")
+    run(connection, "/*!40101 SET @@foreign_key_checks = 1, sql_select_limit = 2 */")
     assert in_scope(lambda: list(Book.objects.order_by("pk"))) == {"database"}
 
 
@@ -343,3 +348,20 @@ def test_a_value_counts_as_the_database_would_get_it(scratch):
     for tenant in ("north", "south"):
         assert in_scope(lambda: QuerySet(member).get(email="ann")) == {"indexes"}
         assert QuerySet(member).get(email="ann").email == f"{tenant}:ann"
+
+
+@pytest.mark.only("sqlite")
+def test_a_fork_of_a_database_in_memory_has_mirrors_of_its_own():
+    """As the workers of `manage.py test --parallel` are."""
+    code = """
+        import os
+        from django.core.management import call_command
+        from tests.apps.store.models import Product
+        from tests.support import mirror_of
+
+        call_command("migrate", run_syncdb=True, verbosity=0, skip_checks=True)
+        print(mirror_of(Product).store.base)
+        os.wait() if os.fork() else (print(mirror_of(Product).store.base), os._exit(0))
+    """
+    in_memory = {"default": connection.settings_dict | {"NAME": ":memory:"}}
+    assert len(set(child(code, env=child_environment(DATABASES=in_memory)).split())) == 2

@@ -215,6 +215,8 @@ def test_a_redis_with_no_room_at_all(own_redis, unbuilt):
         code, output, _ = run(*REINDEX)
     assert (code, "maxmemory" in line_of(output, "press.Book")) == (0, True)
     assert mirror_of(Author).store.look()[0].live
+    status = run("redis_index_status", "press.Book")
+    assert (status.code, "left-alone" in status.output) == (1, False)
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from django_redis_index.capture import delivery, statements
 from django_redis_index.query import reporting
 from django_redis_index.query.execution import finding
 from django_redis_index.query.scopes import remembering
+from django_redis_index.signals import read_served
 from django_redis_index.store import lines
 from django_redis_index.store.transport import Transport
 from django_redis_index.sync import tally
@@ -136,6 +137,23 @@ def test_an_interruption_passes_whatever_its_class(store, monkeypatch, caplog, k
     finally:
         signal.signal(signal.SIGUSR1, usual)
     assert errors(caplog) == []
+
+
+def test_an_interruption_passes_through_a_receiver(store):
+    def time_is_up(number, frame):
+        raise TimeLimit
+
+    def receiver(**details):
+        signal.raise_signal(signal.SIGUSR1)
+
+    usual = signal.signal(signal.SIGUSR1, time_is_up)
+    read_served.connect(receiver)
+    try:
+        with pytest.raises(TimeLimit):
+            products.redis_get(sku="A-1")
+    finally:
+        read_served.disconnect(receiver)
+        signal.signal(signal.SIGUSR1, usual)
 
 
 def test_the_packer_is_given_no_number(store, monkeypatch):

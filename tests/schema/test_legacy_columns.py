@@ -59,6 +59,15 @@ def test_a_collation_however_it_is_spelled(scratch, collation):
     assert in_scope(QuerySet(model).filter(text="b").count) == {"unsupported"}
 
 
+@pytest.mark.only("sqlite")
+def test_a_collation_in_a_definition_of_several_lines(scratch):
+    scratch.table("scratch_word", "(id integer PRIMARY KEY,\n text text NOT NULL COLLATE NOCASE\n)")
+    model = scratch.model("Word", text=models.TextField())
+    model.objects.bulk_create([model(text="b"), model(text="B")])
+    scratch.mirror(model)
+    assert in_scope(QuerySet(model).filter(text="b").count) == {"unsupported"}
+
+
 @pytest.mark.only("postgresql")
 def test_the_day_of_a_timestamp_without_a_zone(scratch, settings):
     settings.TIME_ZONE = "Europe/Berlin"

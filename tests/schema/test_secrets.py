@@ -168,7 +168,7 @@ def test_what_gets_its_value_from_a_secret_is_one_too(scratch, long_lease):
         iban=text(unique=True),
         town=text(),
         loud=generated(Upper("iban")),
-        chosen=generated(models.Case(models.When(Q(iban="hush"), then=Value("told")), default=Value(""))),
+        chosen=generated(models.Case(models.When(Q(iban="hush"), then=Value("blabbed")), default=Value(""))),
         by_text=generated(raw('lower("iban")')),
         place=generated(Upper("town")),
     )
@@ -183,7 +183,7 @@ def test_what_gets_its_value_from_a_secret_is_one_too(scratch, long_lease):
         build(card, payment)
         for model, name in [(card, "loud"), (card, "chosen"), (card, "by_text"), (payment, "card")]:
             assert in_scope(lambda: list(model.objects.values(name))) <= BY_SQL  # noqa: B023
-    assert among(sent, "hush", "HUSH", "told", "GHENT", "rent") == {"GHENT", "rent"}
+    assert among(sent, "hush", "HUSH", "blabbed", "GHENT", "rent") == {"GHENT", "rent"}
 
 
 def test_a_second_model_on_the_table_does_not_release_it(scratch, long_lease):
@@ -305,7 +305,7 @@ def test_an_estimate_sends_no_real_text_to_redis(configure):
     configure(MODELS={"press.*": {}})
     fill()
     Publisher.objects.filter(pk=1).update(name="hush-indexed")
-    Book.objects.update(title="hush-plain", details={"password": "hush-json"})
+    Book.objects.update(title="hush-plain", details={"password": "hush-json"}, pages=411111111)
     with sent_to_redis() as sent:
         assert "press.Book: about" in run("redis_index_reindex", "press", "--estimate").output
-    assert among(sent, "press.Book~trial") and not among(sent, "hush")
+    assert among(sent, "press.Book~trial") and not among(sent, "hush", "411111111")

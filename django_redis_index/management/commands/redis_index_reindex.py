@@ -63,7 +63,7 @@ class Command(MirrorCommand):
                 self.say(text)
             else:
                 self.say(f"{declaration.label}: left alone: {text}")
-                if building:
+                if building and not room.is_lack_of_room(error):  # which may pass, and the status must show
                     _note_skipped(declaration, source, text)
 
     def _estimate_all(self, chosen: Sequence[Chosen]) -> None:

@@ -293,12 +293,20 @@ class _Planner:
                     else kind in _HAS_EXTREMES
                 )
                 custom = (decimal or function == "Sum") and Loader((column,), alias).converters
+                if function == "Sum":
+                    self.require_typed_sum(column)
                 if custom or not (exact and column.codec.ordered):
                     raise unsupported(f"{function} of {column.field.name!r}")
                 if decimal:  # Django rounds only a plain column to its decimal places
                     column = replace(column, codec=replace(column.codec, load=sqlite_decimal))
             columns.append(column if function in ("Min", "Max") else None)
         return Loader(columns, alias, picked=picked)
+
+    def require_typed_sum(self, column: Column) -> None:
+        """A server may sum integers as a decimal, which Django makes an integer only for an IntegerField."""
+        kind = column.field.get_internal_type()
+        if self.layout.dialect.vendor != "sqlite" and not kind.endswith(("IntegerField", "DecimalField")):
+            raise unsupported(f"Sum of {column.field.name!r}")
 
     def board(self) -> Board:
         layout, grouping = self.layout, self.shape.grouping
@@ -319,6 +327,8 @@ class _Planner:
 
     def groups(self, rows: Find) -> Groups:
         shape, board = self.shape, self.board()
+        if board.summed:
+            self.require_typed_sum(board.summed)
         for refusal in self._group_refusals(board):
             raise refusal
         totals = tuple(each is None for each in shape.columns or ())

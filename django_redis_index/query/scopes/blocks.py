@@ -1,9 +1,9 @@
 """`read_scope()` and `sql_only()`."""
 
 import sys
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar, Token
 from functools import partial, wraps
 from types import FrameType
 from typing import Any, TypeVar, cast
@@ -26,6 +26,12 @@ _entered: ContextVar[tuple[tuple["_Block", AbstractContextManager[None]], ...]] 
 )
 
 
+def _reset(tokens: Iterable[Token[Any]]) -> None:
+    with suppress(ValueError):  # an async generator that is abandoned ends in another task's context
+        for token in tokens:
+            token.var.reset(token)
+
+
 @contextmanager
 def opened(name: Name, opener: FrameType | None) -> Iterator[None]:
     if _forbidden.get():
@@ -37,9 +43,7 @@ def opened(name: Name, opener: FrameType | None) -> Iterator[None]:
         yield
     finally:
         scope.close()
-        current.reset(tokens[0])
-        listener.reset(tokens[1])
-        standing.reset(tokens[2])
+        _reset(tokens)
 
 
 @contextmanager
@@ -48,9 +52,7 @@ def _shut(name: Name, opener: FrameType | None) -> Iterator[None]:
     try:
         yield
     finally:
-        current.reset(tokens[0])
-        _forbidden.reset(tokens[1])
-        standing.reset(tokens[2])
+        _reset(tokens)
 
 
 class _Block:
@@ -69,9 +71,9 @@ class _Block:
         self._enter(sys._getframe(1))
 
     def __exit__(self, *error: object) -> None:
-        last = [each for each in _entered.get() if each[0] is self][-1]
-        _entered.set(tuple(each for each in _entered.get() if each is not last))
-        last[1].__exit__(None, None, None)
+        for last in [each for each in _entered.get() if each[0] is self][-1:]:
+            _entered.set(tuple(each for each in _entered.get() if each is not last))
+            last[1].__exit__(None, None, None)
 
     async def __aenter__(self) -> None:
         self._enter(sys._getframe(1))

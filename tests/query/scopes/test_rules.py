@@ -327,3 +327,19 @@ def test_a_new_row_is_synced_and_the_lease_stays(statements, how):
     }[how]()
     statements.clear()
     assert (in_scope(lambda: list(Stock.objects.all())), statements) == ({"indexes"}, [])
+
+
+def test_an_async_generator_may_end_in_another_task():
+    async def titles():
+        async with read_scope():
+            yield await Book.objects.aget(pk=1)
+
+    async def abandon():
+        stream = titles()
+        first = await asyncio.ensure_future(anext(stream))
+        await asyncio.ensure_future(stream.aclose())
+        await anext(stream := titles())
+        await asyncio.ensure_future(stream.aclose())
+        return first.title
+
+    assert copy_context().run(async_to_sync(abandon)) == "book 1"

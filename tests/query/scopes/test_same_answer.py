@@ -228,3 +228,13 @@ def test_raw_sql_whose_joins_are_in_brackets():
     in_scope(counted.get)
     Stock.objects.filter(pk=1).delete()
     assert in_scope(counted.get) == {"unsupported"}
+
+
+def test_a_sum_of_keys_has_the_type_that_sql_gives_it():
+    sources = in_scope(lambda: books.filter(listed=True).aggregate(Sum("pk"), Sum("publisher")))
+    assert sources == {"indexes" if VENDOR == "sqlite" else "unsupported"}
+
+
+def test_whoever_runs_a_compiler_gets_the_drivers_rows():
+    rows = books.filter(pk=1).values_list("details", "price")
+    assert in_scope(lambda: list(rows.all().query.get_compiler("default").execute_sql())) == set()
