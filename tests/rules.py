@@ -21,7 +21,6 @@ ANSWER, VERSIONS = "query/scopes/answering.py", "query/scopes/versions.py"
 BACKOFF, WATCHING = "sync/backoff.py", "sync/watching.py"
 DELIVERY = "capture/delivery.py"
 FETCH = "found = self._select(partial(mirror.table.fetch, mirror.database, pks)) if pks else []"
-STEP = 'Step(b"cursor", bytes(position), bytes(reached))'
 NEWER = " or (latest and tonumber(latest) > tonumber(ticket))"
 NO_ORDER = (NEWER, "", "digits(tonumber(latest or 0))", "'0'")
 OVERTAKEN = "ARGV[6] ~= '' and state[4] ~= ARGV[7]"
@@ -82,15 +81,15 @@ RULES = {
     "the cursor moves in the rows' script": (
         "cursor_goes_back",
         REPLAY,
-        f"sync(mirror, group, pks, {STEP}",
-        f"sync(mirror, group, pks); sync(mirror, group, [], {STEP}",
+        "sync(mirror, group, pks, step,",
+        "sync(mirror, group, pks); sync(mirror, group, [], step,",
     ),
     "the cursor moves by compare-and-set": ("cursor_does_not_step", WRITE, OVERTAKEN, "false"),
     "a lease needs the last batch": (
         "batches_are_left",
         CATCH_UP,
-        "brief=brief):\n        raise Backlog",
-        "brief=brief):\n        goal = position_of(views[0], live[0])",
+        "poll=name):\n        raise Backlog",
+        "poll=name):\n        goal = position_of(views[0], live[0])",
     ),
     "Redis itself checks that it has the last batch": ("has_lost_the_batches", RENEW, BEHIND, "false"),
     "a void ends the lease": ("voids_ends_the_lease", "store/lua/_voiding.lua", "'lease:' .. other", "'-'"),
