@@ -156,6 +156,7 @@ ODD = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Calling select_related")
 @pytest.mark.parametrize("name", ODD)
 def test_an_attribute_that_is_not_read_must_be_at_its_default(name):
     assert "indexes" not in in_scope(ODD[name])
