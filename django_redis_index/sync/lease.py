@@ -109,6 +109,10 @@ class Lease:
         """Have readers leave renewals alone for a while, and give this reason. None ends the rest."""
         self._resting = (monotonic() + REST_SECONDS, copy(reason)) if reason else None
 
+    def has_rested(self) -> bool:
+        """Whether the last attempt ended in a rest, even one that is over."""
+        return self._resting is not None
+
     def resting(self) -> NotServed | None:
         resting = self._resting
         return copy(resting[1]) if resting and monotonic() < resting[0] else None

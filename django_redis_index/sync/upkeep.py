@@ -103,7 +103,8 @@ def _within_means(mirror: Mirror, unless_fresh: bool) -> None:
         attempt = partial(catchup.catch_up, mirror, _SMALL_BATCHES, take_turn=True)
     else:
         options = {"take_turn": True, "all_or_nothing": True, "unless_fresh": unless_fresh}
-        attempt = partial(catchup.catch_up, mirror, SYNC_BATCHES, peers=mirror.peers(), **options)
+        peers = [] if lease.has_rested() else mirror.peers()  # it is likely to fail again
+        attempt = partial(catchup.catch_up, mirror, SYNC_BATCHES, peers=peers, **options)
     try:
         _guarded(mirror, partial(_go_on, mirror, attempt, int(overdue)))
     finally:

@@ -113,14 +113,15 @@ def test_a_time_limit_ends_a_statement_of_ours_that_waits_for_a_lock(configure, 
         other.inc_thread_sharing()
         lock = "BEGIN; LOCK {}" if VENDOR == "postgresql" else "LOCK TABLES {} WRITE"
         other.cursor().cursor.execute(lock.format("django_redis_index_feed"))
-        # MySQL's driver lets no handler run until the statement has ended.
-        release = Timer(1 if VENDOR == "mysql" else 100, other.close)
+        # The other drivers let no handler run until the statement has ended.
+        waits_in_python = connection.Database.__name__ == "psycopg"
+        release = Timer(100 if waits_in_python else 1, other.close)
         release.start()
         try:
             signal.setitimer(signal.ITIMER_REAL, 0.3)
             with pytest.raises(TimeLimit):
                 Product.objects.redis_get(pk=1)
-            assert VENDOR == "mysql" or release.is_alive()
+            assert release.is_alive() or not waits_in_python
         finally:
             release.cancel()
             signal.signal(signal.SIGALRM, usual)

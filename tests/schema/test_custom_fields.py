@@ -112,6 +112,9 @@ class Lowered(models.CharField):
     def get_placeholder(self, value, compiler, connection):
         return "LOWER(%s)"
 
+    def get_placeholder_sql(self, value, compiler, connection):  # takes its place from Django 6.1
+        return "LOWER(%s)", (value,)
+
     def cast_db_type(self, connection):
         return "char(1)"
 

@@ -9,14 +9,16 @@ from django_redis_index.database.log import Log
 from django_redis_index.database.site import trigger_prefix
 from django_redis_index.database.table import Table
 from django_redis_index.exceptions import RedisIndexError
+from django_redis_index.query.scopes import versions
 from django_redis_index.store.locks import trimming_turn
-from django_redis_index.sync import backoff, rebuild, trimming, worker
+from django_redis_index.store.transport import Transport
+from django_redis_index.sync import backoff, lease, rebuild, trimming, worker
 from django_redis_index.sync.status import status
-from tests.apps.press.models import Author, Book
+from tests.apps.press.models import Author, Book, Shop
 from tests.apps.store.models import Category, Product, Seller
 from tests.support import build, child, expire_lease, make_products, mirror_of, outages, outside, redis_client
 from tests.support.operating import declared, live, run
-from tests.support.press import fill, mirrored
+from tests.support.press import fill, in_scope, mirrored
 from tests.support.setbacks import (
     add_books,
     as_another_process,
@@ -328,3 +330,27 @@ def test_each_slice_of_a_rebuild_does_not_count_the_rows_again(
     shared_redis.flushall()
     assert settles(Product) in SERVED
     assert sum(" counted" in each for each in statements) == 1
+
+
+@pytest.mark.single_redis
+def test_mirrors_that_wait_for_reindex_cost_a_page_one_look_at_redis(configure, monkeypatch):
+    configure(MODELS={"press.*": {}}, MAX_LAG=600)
+    monkeypatch.setattr(versions, "HELD_SECONDS", 60)
+    monkeypatch.setattr(lease, "REST_SECONDS", 60)
+    sent, send, read = [], Transport.run, (Author, Book, Shop)
+
+    def page():
+        sent.clear()
+        assert in_scope(lambda: [each.objects.count() for each in read]).isdisjoint(SERVED)
+
+    page()
+    monkeypatch.setattr(Transport, "run", lambda self, calls: sent.append(calls) or send(self, calls))
+    page()
+    assert len(sent) == 1
+
+    monkeypatch.setattr(lease, "REST_SECONDS", 0)
+    for model in read:
+        mirror_of(model).lease.rest(mirror_of(model).lease.resting())
+        mirror_of(model).store.end_turn()
+    page()
+    assert {len(calls) for calls in sent} == {1}  # none takes the others along

@@ -20,6 +20,7 @@ from django_redis_index.query.execution import asking
 from django_redis_index.query.planning.plan import Binding
 from django_redis_index.store import state
 from django_redis_index.store.state import Version
+from django_redis_index.sync.backoff import Waiting
 from django_redis_index.sync.mirror import Mirror
 
 #: A long scope looks again this often.
@@ -176,6 +177,8 @@ class Versions:
                 held[mirror] = asked + min(HELD_SECONDS, max_lag - version.lease_age), version
             else:
                 mirror.lease.looked = -inf  # so that the next renewal takes it along
+                if isinstance(reason := mirror.lease.resting(), Waiting):  # or each read would look again
+                    self._refused[mirror] = asked + HELD_SECONDS, reason
             if version.news_age < max_lag or version.untold_age < LATELY_SECONDS:
                 news[mirror] = version
         place = mirrors[0].place
