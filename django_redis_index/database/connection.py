@@ -78,6 +78,7 @@ def literal(text: str) -> str:
 class Database(ABC):
     begin_sql = "BEGIN"
     now_sql: str
+    poll_hint = ""
     lock_sql = " FOR UPDATE SKIP LOCKED"
     for_update_sql = " FOR UPDATE"
     binary_collation: str
@@ -360,7 +361,7 @@ class Database(ABC):
             f"WHERE feed = %s ORDER BY id LIMIT {limit}"
         )
         rows = self.execute(
-            f"SELECT name, last_batch, token, paused, CASE name{cases} END FROM {table} "
+            f"SELECT {self.poll_hint}name, last_batch, token, paused, CASE name{cases} END FROM {table} "
             + f"WHERE name IN ({marks})"
             + f" UNION ALL SELECT * FROM ({first}) unsealed" * len(feeds),
             list(feeds) * 3,

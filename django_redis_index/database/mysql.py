@@ -93,6 +93,8 @@ def _triggers(sources: Iterable[Source], names: Iterable[str]) -> str:
 
 class MySQL(Database):
     now_sql = "UNIX_TIMESTAMP()"
+    # MySQL's LOCK TABLES also locks the log, which the triggers write. To MariaDB this is a comment.
+    poll_hint = "/*+ SET_VAR(lock_wait_timeout = 1) */ "
     # The driver loads a date that has a zero in it as None.
     well_formed = dict.fromkeys(
         ("date", "datetime"), "locate('-00', CAST({0} AS CHAR)) = 0 AND left(CAST({0} AS CHAR), 4) <> '0000'"

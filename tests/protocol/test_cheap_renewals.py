@@ -77,7 +77,11 @@ def test_a_read_does_not_wait_for_a_lock_on_a_peers_table(idle, pk, reads, monke
     with closing(connections.create_connection("default")) as other:
         lock = f"BEGIN; LOCK {TABLE}" if VENDOR == "postgresql" else f"LOCK TABLES {TABLE} WRITE"
         other.cursor().cursor.execute(lock)
-        assert (Category.objects.redis_filter().count(), reads) == (4, ["redis"])
+        locks_the_log = VENDOR == "mysql" and not other.mysql_is_mariadb
+        assert (Category.objects.redis_filter().count(), reads) == (
+            4,
+            ["lease" if locks_the_log else "redis"],
+        )
     assert shown(pk) == "new"
 
 
