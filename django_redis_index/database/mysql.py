@@ -20,6 +20,7 @@ from django_redis_index.database.site import (
     FEED,
     REPLICA,
     Site,
+    by_column_type,
     key_refusal,
     unique_keys,
     wanted_tables,
@@ -47,9 +48,8 @@ _KINDS: dict[str, tuple[str, ...]] = {
     **{name: (name,) for name in ("decimal", "date", "time", "datetime")},
     "double": ("float",),
 }
-_RETURNS: dict[str, type] = {
-    name: returned
-    for returned, names in {
+_RETURNS = by_column_type(
+    {
         int: "tinyint smallint mediumint int bigint year",
         float: "float double",
         Decimal: "decimal",
@@ -58,9 +58,8 @@ _RETURNS: dict[str, type] = {
         date: "date",
         time: "time",
         datetime: "datetime timestamp",
-    }.items()
-    for name in names.split()
-}
+    }
+)
 # A routine that this user may not read could write anything.
 _PROGRAMS = """
 SELECT event_object_table, action_statement FROM information_schema.triggers

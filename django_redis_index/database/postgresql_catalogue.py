@@ -12,7 +12,15 @@ from django_redis_index.columns.dialect import ColumnFacts, Dialect, TextRules, 
 from django_redis_index.database import origin
 from django_redis_index.database.connection import Database
 from django_redis_index.database.side_effects import Link
-from django_redis_index.database.site import FEED, REPLICA, Site, key_refusal, unique_keys, wanted_tables
+from django_redis_index.database.site import (
+    FEED,
+    REPLICA,
+    Site,
+    by_column_type,
+    key_refusal,
+    unique_keys,
+    wanted_tables,
+)
 from django_redis_index.schema.declaration import Declaration
 
 _KINDS = {
@@ -29,9 +37,8 @@ _KINDS = {
     "bytea": "binary",
     "inet": "address",
 }
-_RETURNS: dict[str, type] = {
-    name: returned
-    for returned, names in {
+_RETURNS = by_column_type(
+    {
         int: "int2 int4 int8 oid",
         float: "float4 float8",
         Decimal: "numeric",
@@ -45,9 +52,8 @@ _RETURNS: dict[str, type] = {
         UUID: "uuid",
         list: "_citext",
         object: "json",  # the driver parses it
-    }.items()
-    for name in names.split()
-}
+    }
+)
 #: Arrays, enums and ranges.
 _CATEGORIES: dict[str, type] = {"A": list, "E": str, "R": object}
 _POINTS = [

@@ -1,7 +1,7 @@
 """Where a declaration's tables are and what they really are, as the catalogue tells it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,6 +60,11 @@ def unique_keys(rows: Iterable[tuple[Any, ...]]) -> dict[str, UniqueKeys]:
         if "" not in columns:
             found[table] |= {frozenset(columns)}
     return dict(found)
+
+
+def by_column_type(returns: Mapping[type, str]) -> dict[str, type]:
+    """What the driver makes of each type of column, from the names that are listed for each class."""
+    return {name: returned for returned, names in returns.items() for name in names.split()}
 
 
 def key_refusal(declaration: Declaration, dialect: Dialect) -> str:

@@ -183,7 +183,7 @@ class Declaration:
     def withheld_fields(self) -> dict[Any, str]:
         """The secrets, each with the reason. They are in no row, no index and no remembered answer."""
         reasons = {
-            each: "`secret` covers it" if each in self.secret_fields else secrets.likely_reason(each)
+            each: "`secret` covers it" if each in self.secret_fields else self._guesses[each]
             for each in self.model._meta.concrete_fields
             if each not in self.chosen_fields
         }

@@ -68,9 +68,8 @@ def catch_up(
         due = _due(dict(zip(peers, others, strict=True)))
         polls = log.poll(mirror.database, [each.log for each in (mirror, *due)])
         goal = _bring_up(mirror, views, polls.get(mirror.log.feed), budget, all_or_nothing)
-        outcomes = _renew({mirror: views, **due}, {mirror: goal, **_ready(due, polls, PEER_SECONDS)}, polls)[
-            mirror
-        ]
+        goals = {mirror: goal, **_ready(due, polls, PEER_SECONDS)}
+        outcomes = _renew({mirror: views, **due}, goals, polls)[mirror]
         examining.require_sound(mirror, views)
     except (NotServed, Error):
         if take_turn and views[0].own(b"void"):  # or the lease would run out while nobody may renew it

@@ -9,7 +9,7 @@ from example_project.servers import MySQL, Postgres
 from example_project.servers.databases import PgBouncer
 from tests.apps.store.models import Product
 from tests.support import VENDOR, build, child, child_environment, need, outside
-from tests.support.aliases import LOG, STORE, alias, create_tables, run, skus
+from tests.support.aliases import LOG, STORE, add_schema_aside, create_tables, run, skus
 from tests.support.operating import run as command
 
 pytestmark = pytest.mark.usefixtures("long_lease")
@@ -92,12 +92,7 @@ def test_a_temporary_table_of_the_same_name():
 @pytest.mark.parametrize("known", [True, False], ids=["by its code", "once seen"])
 def test_a_search_path_that_another_wrapper_sets(scratch, known):
     scratch.callback(command, "migrate", skip_checks=True)
-    scratch.sql("CREATE SCHEMA aside", "DROP SCHEMA aside CASCADE")
-    with alias("setup", {"options": "-c search_path=aside"}) as setup:
-        create_tables(setup, *STORE)
-        Product.objects.using("setup").create(sku="aside")
-    Product.objects.create(sku="public")
-    build(Product)
+    add_schema_aside(scratch)
     prefix = "SET LOCAL search_path = aside, public; "
 
     def send(execute, sql, *rest):

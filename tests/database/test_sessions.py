@@ -17,7 +17,7 @@ from example_project.servers import Postgres
 from tests.apps.press.models import Book
 from tests.apps.store.models import Product
 from tests.support import build, child, child_environment, expire_lease, outside
-from tests.support.aliases import LOG, STORE, alias, create_tables, run, skus
+from tests.support.aliases import LOG, STORE, add_schema_aside, alias, create_tables, run, skus
 from tests.support.press import elsewhere, in_scope
 
 pytestmark = pytest.mark.usefixtures("long_lease")
@@ -32,13 +32,7 @@ def new_session():
 
 @pytest.fixture
 def aside(scratch):
-    """A second schema, with a product of its own. Only the first is mirrored."""
-    scratch.sql("CREATE SCHEMA aside", "DROP SCHEMA aside CASCADE")
-    with alias("setup", {"options": "-c search_path=aside"}) as setup:
-        create_tables(setup, *STORE)
-        Product.objects.using("setup").create(sku="aside")
-    Product.objects.create(sku="public")
-    build(Product)
+    add_schema_aside(scratch)
     assert skus("default") == ["public"]
 
 

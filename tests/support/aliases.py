@@ -7,6 +7,7 @@ from django.db import connections
 
 from django_redis_index.models import Batch, Change, Feed
 from tests.apps.store.models import Category, Product, Seller, Tag
+from tests.support import build
 
 STORE = (Category, Seller, Tag, Product)
 LOG = (Feed, Change, Batch)
@@ -29,6 +30,16 @@ def create_tables(connection, *models):
     with connection.schema_editor() as editor:
         for model in models:
             editor.create_model(model)
+
+
+def add_schema_aside(scratch):
+    """A second schema, with a product of its own. Only the first is mirrored."""
+    scratch.sql("CREATE SCHEMA aside", "DROP SCHEMA aside CASCADE")
+    with alias("setup", {"options": "-c search_path=aside"}) as setup:
+        create_tables(setup, *STORE)
+        Product.objects.using("setup").create(sku="aside")
+    Product.objects.create(sku="public")
+    build(Product)
 
 
 def run(connection, sql, params=None):
