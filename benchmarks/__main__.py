@@ -8,13 +8,14 @@ import sys
 from contextlib import ExitStack
 from datetime import date
 from functools import partial
-from importlib.metadata import version
+from importlib.metadata import distributions
+from itertools import islice
 from pathlib import Path
 from time import monotonic
 
 from django.core.exceptions import ImproperlyConfigured
 
-from benchmarks import chart, estimates, queries
+from benchmarks import chart, estimates, history, queries
 from benchmarks.report import Report, duration, table
 from benchmarks.sections import (
     commands,
@@ -24,6 +25,7 @@ from benchmarks.sections import (
     memory,
     places,
     reads,
+    releases,
     setbacks,
     shop,
     spellings,
@@ -39,6 +41,7 @@ from example_project.servers import MissingProgram, Postgres
 SECTIONS = {
     "reads": reads.reads,
     "spellings": spellings.spellings,
+    "releases": releases.releases,
     "memory": memory.memory,
     "composite": reads.composite,
     "async": reads.asynchronous,
@@ -54,7 +57,7 @@ SECTIONS = {
     "places": places.places,
 }
 #: These state their own conditions and targets, so each can be recorded without the others.
-_APART = ("setbacks",)
+_APART = ("releases", "setbacks")
 _PAGE = "benchmarks.md"
 _FEWEST_ROWS = 1000
 _LONGEST_SCRIPT = 0.005
@@ -83,6 +86,9 @@ def parse(arguments):
         action="store_true",
         help="print a profile of the mirror's Python, which spoils the times",
     )
+    cases = [case.name for case in releases.CASES]
+    add("--only", nargs="+", choices=cases, metavar="READ", help=f"for releases: {', '.join(cases)}")
+    add("--against", nargs="+", metavar="COMMIT", help="for releases: other commits, in their place")
     docs = Path(__file__).resolve().parent.parent / "docs"
     add("--write", nargs="?", const=docs, type=Path, metavar="DIR", help="put the figures into the docs")
     options = parser.parse_args(arguments)
@@ -94,6 +100,8 @@ def parse(arguments):
         parser.error("--seconds must be above 0 and at most 600")
     if options.sections and options.tenfold:
         parser.error("--tenfold has no sections")
+    if (options.only or options.against) and (options.write or options.sections != ["releases"]):
+        parser.error("--only and --against need the section releases alone, and no --write")
     if options.write and (options.profile or set(options.sections) - set(_APART)):
         parser.error(f"--write needs a whole run or one of {', '.join(_APART)}, and no --profile")
     if options.write and not (options.write / _PAGE).is_file():
@@ -118,7 +126,8 @@ def conditions(stage, options):
         f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {info['redis_version']}"
     )
     packages = ("Django", "psycopg", "redis", "django-cacheops", "django-cachalot")
-    versions = ", ".join(f"{'redis-py' if name == 'redis' else name} {version(name)}" for name in packages)
+    installed = [found for name in packages for found in islice(distributions(name=name), 1)]
+    versions = ", ".join(f"{'redis-py' if it.name == 'redis' else it.name} {it.version}" for it in installed)
     flags = " --tenfold" * options.tenfold + f" --rows {options.rows}" * (options.rows != data.ROWS)
     flags += f" --seconds {options.seconds:g}" * (options.seconds != 1)
     return (
@@ -142,10 +151,14 @@ def show_scripts(report, block, slow):
     report.at_most("longest script", longest * 1000, _LONGEST_SCRIPT * 1000, " ms")
 
 
-def run_sections(stage, report, names):
+def run_sections(stage, report, options):
+    names = options.sections
     chosen = {name: section for name, section in SECTIONS.items() if name in names or not names}
     if singles := [query for query in queries.READS if query.name in names]:
         chosen = {"reads": partial(reads.reads, chosen=singles)} | chosen
+    if "releases" in chosen:
+        commits = dict.fromkeys(options.against or history.RELEASES)
+        chosen["releases"] = partial(releases.releases, only=options.only, commits=list(commits))
     slow = {"first build": stage.slow_scripts()}
     for name, section in chosen.items():
         announce(name)
@@ -184,7 +197,7 @@ def run(options):
             )
             report.show_targets("growth-targets")
         else:
-            run_sections(stage, report, options.sections)
+            run_sections(stage, report, options)
     return report
 
 

@@ -4,6 +4,7 @@ import cProfile
 import multiprocessing
 import pstats
 import signal
+import sys
 import traceback
 from importlib import import_module
 from types import SimpleNamespace
@@ -30,14 +31,17 @@ class Failed(Exception):
 
 
 class Side:
-    """Runs module-level functions in its process. A context manager. `changes` are Django settings."""
+    """Runs module-level functions in its process. A context manager.
 
-    def __init__(self, kind, database, redis_url, profile=False, **changes):
+    `changes` are Django settings. `package` is a folder with another copy of the package, to be used instead.
+    """
+
+    def __init__(self, kind, database, redis_url, profile=False, package=None, **changes):
         self.kind = kind
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(
-            target=_serve, args=(theirs, kind, database, redis_url, profile, changes)
+            target=_serve, args=(theirs, kind, database, redis_url, profile, package, changes)
         )
         self._process.start()
         theirs.close()
@@ -74,8 +78,12 @@ def timed(function):
     return function
 
 
-def _serve(pipe, kind, database, redis_url, profile, changes):
+def _serve(pipe, kind, database, redis_url, profile, package, changes):
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
+    if package:
+        sys.path.insert(0, package)
+        if not import_module("django_redis_index").__file__.startswith(package):
+            raise Failed(f"The package was imported before {package} could take its place.")
     _set_up(kind, database, redis_url, changes)
     profiler = cProfile.Profile()
     while True:

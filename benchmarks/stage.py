@@ -1,18 +1,20 @@
 """The servers, and for each side a database and a Redis of its own, with the same rows."""
 
 import pkgutil
+import re
 import resource
 import sys
 from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import NamedTuple
 
 from django.core.management import call_command
 from django.db import connection
 
-from benchmarks import tables
+from benchmarks import history, tables
 from benchmarks.sides import BYSTANDER, INDEX, ORM, Failed, Side, timed
 from example_project.flights import data
 from example_project.servers import Redis
@@ -40,7 +42,7 @@ class Stage(ExitStack):
         with Side(ORM, self._template, "") as loader:
             self.sample = loader(tables.fill, self.rows // self.copies, self.copies)
             loader(tables.disconnect)
-        self.redis = self.enter_context(self._place(INDEX)[1].client())
+        self.redis = self.enter_context(self.server(INDEX).client())
         self.side(INDEX)(_migrate)
         self._scripts = self.side(INDEX)(_script_names)
         empty = self._used_memory()
@@ -51,7 +53,7 @@ class Stage(ExitStack):
     def _place(self, kind):
         kind = ORM if kind == BYSTANDER else kind
         if kind not in self._places:
-            name = f"{kind}_{self.copies}".lower().replace("-", "_")
+            name = re.sub(r"\W", "_", f"of_{kind}_{self.copies}".lower())
             with self.postgres.connect() as server:
                 server.execute(f"CREATE DATABASE {name} TEMPLATE {self._template['NAME']}")
             logging = ("--slowlog-log-slower-than", round(LOGGED_FROM * 1e6), "--slowlog-max-len", 10**6)
@@ -64,6 +66,19 @@ class Stage(ExitStack):
         ports = [reach(each) if reach else each for each in (database["PORT"], redis.port)]
         url = f"redis://127.0.0.1:{ports[1]}/0"
         return Side(kind, database | {"PORT": ports[0]}, url, self.profile and kind == INDEX, **changes)
+
+    def release(self, commit):
+        """A side with the package as it was at a commit. It has mirrored the rows in its own way."""
+        package = history.extract(commit, self.enter_context(TemporaryDirectory()))
+        database, redis = self._place(commit)
+        with Side(INDEX, database, redis.url, package=package) as builder:
+            builder(_migrate)
+            builder(reindex, self.rows)
+        return Side(INDEX, database, redis.url, package=package)
+
+    def server(self, kind):
+        """The Redis of a kind, or of a commit."""
+        return self._place(kind)[1]
 
     def side(self, kind):
         """The process of this kind that lasts as long as the stage."""

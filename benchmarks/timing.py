@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import cycle
 from statistics import fmean, median
-from time import perf_counter, sleep
+from time import perf_counter, process_time, sleep
 
 from django.db.models import Model
 
@@ -21,6 +21,8 @@ class Times:
     #: Reads that SQL answered, and the mirror's reason for the last of them.
     misses: int = 0
     reason: str = ""
+    #: The process's CPU time, for all the calls.
+    cpu: float = 0.0
 
     @property
     def median(self):
@@ -36,16 +38,29 @@ class Times:
 
     def add(self, other):
         self.seconds += other.seconds
+        self.cpu += other.cpu
         self.misses, self.reason = self.misses + other.misses, other.reason or self.reason
+
+
+def total(several):
+    whole = Times()
+    for each in several:
+        whole.add(each)
+    return whole
 
 
 def interleave(sides, seconds, turns=TURNS):
     """Runs what each side was last given by `load()`. Takes and returns a dict."""
-    times, names = {name: Times() for name in sides}, list(sides)
+    return {name: total(each) for name, each in rounds(sides, seconds, turns).items()}
+
+
+def rounds(sides, seconds, turns):
+    """As `interleave()`, with the times of each turn kept apart."""
+    times, names = {name: [] for name in sides}, list(sides)
     for turn in range(turns):
         first = turn % len(names)
         for name in names[first:] + names[:first]:
-            times[name].add(sides[name](_turn, seconds / turns))
+            times[name].append(sides[name](_turn, seconds / turns))
     return times
 
 
@@ -105,9 +120,9 @@ def _loop():
 def _turn(seconds):
     if here.before_turn:
         here.before_turn()
-    here.misses, here.reason = 0, ""
+    here.misses, here.reason, started = 0, "", process_time()
     taken = _loop().run(_time_async(seconds)) if here.asynchronous else _time(seconds)
-    return Times(taken, here.misses, here.reason)
+    return Times(taken, here.misses, here.reason, process_time() - started)
 
 
 def _time(seconds):

@@ -61,6 +61,17 @@ def filter_set(ask, sample):
     return _pages(sample, lambda dest: Flights({"dest": dest}, ask.filter().order_by(*NEWEST)).qs[:20])
 
 
+SPELLINGS = (
+    queries.Query(get_by_q, "get by a `Q`", 2.2),
+    queries.Query(get_by_text_pk, "get by a pk as text", 2.2),
+    queries.Query(page_by_q, "newest 20 by a `Q`", 2.2),
+    queries.Query(values_page, "newest 20 by `values_list()`", 2.2),
+    queries.Query(paginator, "newest 20 by a `Paginator`, with its count", 2.2),
+    queries.Query(filter_set, "newest 20 by django-filter", 2.2),
+)
+RELATED = queries.Query(related_page, "newest 20 of a related manager", 2.2)
+
+
 def _call(module, function):
     getattr(import_module(module), function)()
 
@@ -92,14 +103,10 @@ def spellings(stage, report):
 
     with stage.new_side(INDEX) as index, stage.new_side(ORM) as orm:
         sides = {INDEX: index, ORM: orm}
-        measure("get by a `Q`", get_by_q, 2.2)
-        measure("get by a pk as text", get_by_text_pk, 2.2)
-        measure("newest 20 by a `Q`", page_by_q, 2.2)
-        measure("newest 20 by `values_list()`", values_page, 2.2)
-        measure("newest 20 by a `Paginator`, with its count", paginator, 2.2)
-        measure("newest 20 by django-filter", filter_set, 2.2)
+        for query in SPELLINGS:
+            measure(query.title, query.calls, query.against_orm)
         on_both(_call, "benchmarks.related", "create")
-        measure("newest 20 of a related manager", related_page, 2.2)
+        measure(RELATED.title, RELATED.calls, RELATED.against_orm)
         on_both(_call, "benchmarks.related", "drop")
         cost = _cost_to_redis(stage, report, index)
         on_both(_pause, PAUSE)

@@ -1,17 +1,15 @@
 """What each release has stored opens today, and it runs side by side with today's code."""
 
-import subprocess
-import tarfile
 from contextlib import contextmanager
-from io import BytesIO
 from textwrap import dedent
 
 import pytest
 from django.conf import settings
 
-from tests.support import ROOT, VENDOR, child_environment, spawn
+from benchmarks import history
+from tests.support import VENDOR, child_environment, spawn
 
-FORMAT_1, FORMAT_2 = "9b56b88", "c546a96"
+FORMAT_1, FORMAT_2 = history.RELEASES
 pytestmark = [pytest.mark.slow, pytest.mark.only("sqlite", "postgresql", "mysql")]
 
 SITE = '''
@@ -56,13 +54,7 @@ for line in sys.stdin:
 @pytest.fixture
 def release(request, tmp_path):
     """A folder with the released package."""
-    folder = tmp_path / request.param
-    # tox runs a copy of the checkout inside the checkout, so git finds the history there too.
-    top = subprocess.check_output(["git", "rev-parse", "--show-toplevel"], cwd=ROOT, text=True).strip()
-    archive = subprocess.check_output(["git", "archive", request.param, "django_redis_index"], cwd=top)
-    with tarfile.open(fileobj=BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
-    return folder
+    return history.extract(request.param, tmp_path / request.param)
 
 
 @pytest.fixture
