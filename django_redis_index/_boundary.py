@@ -10,6 +10,7 @@ from typing import ParamSpec
 from django.conf import settings
 
 from django_redis_index._logging import logger
+from django_redis_index._process import owned
 
 P = ParamSpec("P")
 
@@ -21,7 +22,7 @@ _OUR_PACKAGES = frozenset(
     """.split()  # noqa: SIM905
 )
 _MAX_LOGGED = 1000
-_logged: set[object] = set()
+_logged: set[object] = owned(set())
 
 
 def contain(error: Exception, consequence: str, *, any_class: bool = False) -> None:
@@ -75,7 +76,3 @@ def _is_signal_handler(frame: FrameType) -> bool:
     further = values.get(rest or "")
     given = [*map(values.get, names), *(further if type(further) is tuple else ())]
     return frame.f_back is not None and any(each is frame.f_back for each in given)
-
-
-def forget() -> None:
-    _logged.clear()

@@ -6,6 +6,7 @@ from time import monotonic
 from django.core.exceptions import FieldError, ValidationError
 from django.db import Error
 
+from django_redis_index._process import owned
 from django_redis_index.exceptions import RedisIndexError
 
 #: What a fault of ours, of a server or of a field raises. Work on the side catches these and no others, so
@@ -19,7 +20,7 @@ logger = logging.getLogger("django_redis_index")
 
 _QUIET_SECONDS = 60
 _MAX_TOPICS = 1000
-_next_report: dict[object, float] = {}
+_next_report: dict[object, float] = owned({})
 
 
 def report(topic: object, message: str, *args: object, level: int = logging.WARNING) -> None:
@@ -29,7 +30,3 @@ def report(topic: object, message: str, *args: object, level: int = logging.WARN
             _next_report.clear()
         _next_report[topic] = monotonic() + _QUIET_SECONDS
         logger.log(level, message, *args)
-
-
-def forget() -> None:
-    _next_report.clear()

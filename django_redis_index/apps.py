@@ -6,6 +6,8 @@ from django.db.backends.signals import connection_created
 from django.db.models.signals import post_migrate, pre_migrate
 from django.utils.translation import gettext_lazy
 
+from django_redis_index import _process
+
 
 class RedisIndexConfig(AppConfig):
     name = "django_redis_index"
@@ -18,11 +20,10 @@ class RedisIndexConfig(AppConfig):
         from django_redis_index._orm.compilers import hook_every_connection
         from django_redis_index._orm.connections import receive_first
         from django_redis_index.capture import inserts, migrating
-        from django_redis_index.schema import registry
         from django_redis_index.sync import tally, upkeep
 
         checks.install()
-        registry.forget_settings()  # a query may have run before every model was there
+        _process.reset()  # a query may have run before every model was there
         # First, before Django closes the connections.
         receive_first(request_finished, contained(upkeep.after_response, "Upkeep was left undone."), None)
         request_finished.connect(contained(tally.after_response, "Some reads were not counted."), weak=False)
@@ -45,16 +46,5 @@ def _connected(connection: BaseDatabaseWrapper, **kwargs: object) -> None:
 
 
 def _setting_changed(setting: str, **kwargs: object) -> None:
-    from django_redis_index import conf
-    from django_redis_index.query.scopes import memory, remembering, versions
-    from django_redis_index.schema import registry
-    from django_redis_index.store import transport
-    from django_redis_index.sync import mirror, tally, upkeep
-
     if setting in ("REDIS_INDEX", "CACHES", "USE_TZ", "TIME_ZONE"):
-        conf.settings.cache_clear()
-        registry.forget_settings()
-        transport.forget()
-        mirror.forget()
-        for each in (upkeep, tally, memory, remembering, versions):
-            each.forget()
+        _process.reset()

@@ -8,6 +8,8 @@ from typing import Any
 from django.conf import settings as django_settings
 from django.core.exceptions import ImproperlyConfigured
 
+from django_redis_index._process import owned
+
 
 @dataclass(frozen=True, slots=True)
 class Settings:
@@ -74,6 +76,7 @@ def faults() -> list[str]:
     return [f"REDIS_INDEX[{name!r}] {why}" for name, value in given.items() if (why := _fault(name, value))]
 
 
+@owned
 @cache
 def settings() -> Settings:
     if found := faults():

@@ -49,13 +49,13 @@ class ReadScopeMiddleware:
             return response
 
     def _before_transaction(self, request: HttpRequest, *view: object) -> None:
-        if (scope := current.get()) and not scope.acted:
+        if (scope := current()) and not scope.acted:
             for alias in self._atomic:
                 contained(scope.versions.catch_up, "A request began without its leases.")(alias)
 
     def _rendering(self, request: HttpRequest, response: HttpResponseBase) -> HttpResponseBase:
         """The view's writes, such as a count of visits, are committed. Its template is a scope of its own."""
-        if scope := current.get():
+        if scope := current():
             scope.begin_again()
         return response
 

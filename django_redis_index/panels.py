@@ -1,7 +1,6 @@
 """A django-debug-toolbar panel. List "django_redis_index.panels.RedisIndexPanel" in DEBUG_TOOLBAR_PANELS."""
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from django.core.exceptions import EmptyResultSet
 from django.http import HttpRequest
 from django.utils.translation import gettext, gettext_lazy
 
-from django_redis_index import signals
+from django_redis_index import _context, signals
 
 __all__ = ["RedisIndexPanel"]
 
@@ -21,7 +20,6 @@ _MAX_SQL = 5000
 _PACKAGE = Path(__file__).parent
 _SIGNALS = (signals.read_served, signals.read_fell_back)
 _TOTAL_OF = {"indexes": "redis", "remembered": "redis"}
-_current: ContextVar["RedisIndexPanel | None"] = ContextVar("redis_index_panel", default=None)
 
 
 class RedisIndexPanel(Panel):
@@ -52,7 +50,7 @@ class RedisIndexPanel(Panel):
 
     def enable_instrumentation(self) -> None:
         # Only for this request, so that a toolbar which is installed but hidden costs nothing.
-        _current.set(self)
+        _context.update(panel=self)
         for signal in _SIGNALS:
             signal.connect(self._note)
         signals._group_read.connect(self._note_group)
@@ -61,10 +59,10 @@ class RedisIndexPanel(Panel):
         for signal in _SIGNALS:
             signal.disconnect(self._note)
         signals._group_read.disconnect(self._note_group)
-        _current.set(None)
+        _context.update(panel=None)
 
     def _note(self, sender: Any, using: str, duration: float, sql: Callable[[], str], **details: Any) -> None:
-        if _current.get() is not self:  # another request's read
+        if _context.current().panel is not self:  # another request's read
             return
         source = details.get("source", "sql")
         self._totals[_TOTAL_OF.get(source, source)] += 1
@@ -75,7 +73,7 @@ class RedisIndexPanel(Panel):
         self._list(duration, sql, model=sender._meta.label, using=using, source=source, **told)
 
     def _note_group(self, group: str, outcome: str, reason: str, duration: float, **details: Any) -> None:
-        if _current.get() is self:
+        if _context.current().panel is self:
             self._totals["groups"] += 1
             self._list(duration, str, model=group, using="default", source=outcome, reason=reason)
 

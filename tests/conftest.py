@@ -6,15 +6,10 @@ from django.conf import settings as django_settings
 from django.core.management import call_command
 from django.db import connections, transaction
 
-from django_redis_index import _boundary, _logging, signals
-from django_redis_index.capture import migrating, writes
-from django_redis_index.database import wrappers
+from django_redis_index import _context, _process, signals
+from django_redis_index.capture import migrating
 from django_redis_index.database.connection import Database
-from django_redis_index.database.postgresql_session import PostgreSQLSession
-from django_redis_index.database.session import Session
 from django_redis_index.query.execution import finding
-from django_redis_index.query.scopes import memory, remembering, versions
-from django_redis_index.sync import mirror, tally, trimming, upkeep
 from example_project.servers import Redis
 from tests import support
 from tests.support.press import fill, mirrored
@@ -59,15 +54,8 @@ def clean_slate(django_db_setup, django_db_blocker, shared_redis):
         shared_redis.flushall()
         for alias in ("default", "other"):
             _empty(connections[alias])
-    mirror.forget()
-    trimming.forget()
-    _logging.forget()
-    _boundary.forget()
-    for each in (upkeep, tally, memory, remembering, versions):
-        each.forget()
-    for seen in (Session.changing, PostgreSQLSession.changed, wrappers.rewriting):
-        seen.clear()
-    writes._transacting.set(())  # a connection that a test closed in a transaction would still count
+    _process.reset(lasting=True)
+    _context.update(transacting=())  # a connection that a test closed in a transaction would still count
 
 
 def _empty(connection):

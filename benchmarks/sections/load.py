@@ -178,7 +178,7 @@ def _fill(large):
 def _start_afresh():
     from django_redis_index.sync import mirror
 
-    mirror.forget()  # which models this process has read lately
+    mirror.invalidate()  # which models this process has read lately
 
 
 def _work(seconds):

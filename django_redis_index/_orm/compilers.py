@@ -5,9 +5,8 @@ iterables make the results of them.
 """
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
@@ -19,6 +18,7 @@ from django.db.models import Model, QuerySet
 from django.db.models.sql import Query
 from django.db.models.sql.constants import MULTI, SINGLE
 
+from django_redis_index import _context
 from django_redis_index._orm import inserting, misses, reading, stock
 from django_redis_index._orm.shapes import Hop, Loading, Request
 from django_redis_index._orm.sql_queries import may_be_empty
@@ -199,37 +199,27 @@ class Statement:
 
 
 @dataclass(slots=True)
-class _Offer:
+class Offer:
     model: type[Model]
     query: Query | None  # None: whichever query `count()`, `exists()` or `aggregate()` makes
     answer: Callable[[Statement], object] | None
 
 
-_offer: ContextVar[_Offer | None] = ContextVar("offer", default=None)
-#: Stands in for every read that no queryset has offered.
-standing: ContextVar[Callable[[Statement], object] | None] = ContextVar("standing", default=None)
-
-
-@contextmanager
-def unoffered() -> Iterator[None]:
-    token = standing.set(None)
-    try:
-        yield
-    finally:
-        standing.reset(token)
+def unoffered() -> AbstractContextManager[None]:
+    """Inside, plain querysets use SQL."""
+    return _context.override(scope_handler=None)
 
 
 def offering(
     model: type[Model], query: Query | None, answer: Callable[[Statement], object], read: Callable[[], T]
 ) -> T:
     """Run `read`, and let `answer` stand in for the one statement that it is about."""
-    offer = _Offer(model, query, answer)
-    token = _offer.set(offer)
+    offer = Offer(model, query, answer)
     try:
-        return read()
+        with _context.override(offer=offer):
+            return read()
     finally:
         offer.answer = None  # also for any context that has copied it
-        _offer.reset(token)
 
 
 class _Captured(BaseException):
@@ -263,7 +253,8 @@ def _subclass(base: Any) -> type:
         def execute_sql(self, result_type: str = MULTI, *args: Any, **kwargs: object) -> object:
             # Only Django's own callers are known to convert the rows with this compiler.
             by_django = sys._getframe(1).f_globals.get("__name__", "").startswith("django.db.models.")
-            offer, answer = _offer.get(), standing.get() if by_django else None
+            context = _context.current()
+            offer, answer = context.offer, context.scope_handler if by_django else None
             if offer and offer.answer:
                 single = result_type == SINGLE and offer.query is None and self.query.model is offer.model
                 if single or (result_type == MULTI and self.query is offer.query):
@@ -290,7 +281,11 @@ def hook(connection: BaseDatabaseWrapper, run_insert: inserting.Runner) -> BaseD
             if name in ("SQLInsertCompiler", "SQLUpdateCompiler"):
                 return inserting.subclass(usual(name), name, run_insert)
             # Only while there is an offer, so that every other read has the backend's own class.
-            offered = (_offer.get() or standing.get()) and name in ("SQLCompiler", "SQLAggregateCompiler")
+            context = _context.current()
+            offered = (context.offer or context.scope_handler) and name in (
+                "SQLCompiler",
+                "SQLAggregateCompiler",
+            )
             return _subclass(usual(name)) if offered else usual(name)
 
         ops.compiler = compiler

@@ -11,6 +11,7 @@ from django.apps import apps
 from django.db.models.functions import Upper
 
 from django_redis_index._logging import FAULTS
+from django_redis_index._process import owned
 from django_redis_index.adviser.boundary import about_one_model
 from django_redis_index.indexes import KINDS, Index, UniqueIndex
 from django_redis_index.schema import registry, secrets
@@ -45,6 +46,7 @@ def _with(label: str, added: Sequence[Index]) -> Declaration | None:
     return Declaration(model, options, origin="settings" if now.origin == "wildcard" else now.origin)
 
 
+@owned
 @cached(TTLCache(maxsize=256, ttl=600), lock=Lock())
 def added_bytes(label: str, indexes: tuple[str, ...]) -> int | None:
     """Of these indexes, or with none of the whole mirror. None if a trial copy cannot be made just now."""

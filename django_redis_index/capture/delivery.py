@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 
+from django_redis_index import _context
 from django_redis_index._logging import FAULTS, report
 from django_redis_index.capture.targets import Written
 from django_redis_index.database.table import UniqueValue
@@ -13,9 +13,6 @@ from django_redis_index.store import news
 from django_redis_index.sync import tally, trimming
 from django_redis_index.sync.mirror import Mirror
 from django_redis_index.sync.syncing import sync
-
-#: Inside `bulk_writes()`: the mirrors that were written.
-postponed: ContextVar[set[Mirror] | None] = ContextVar("postponed", default=None)
 
 
 @contextmanager
@@ -26,11 +23,10 @@ def bulk_writes() -> Iterator[None]:
     and all of them once the block has ended.
     """
     written: set[Mirror] = set()
-    token = postponed.set(written)
     try:
-        yield
+        with _context.override(postponed=written):
+            yield
     finally:
-        postponed.reset(token)
         for mirror in written:
             deliver(mirror, None, 0)
 
@@ -40,7 +36,11 @@ def deliver_all(
 ) -> None:
     """One transaction's writes. They arrive mirror by mirror, and meanwhile each is marked as being ahead."""
     stores, notes = [each.store for each in written if not each.declaration.group], []
-    if len(stores) > 1 and postponed.get() is None and any(each is not None for each in written.values()):
+    if (
+        len(stores) > 1
+        and _context.current().postponed is None
+        and any(each is not None for each in written.values())
+    ):
         with suppress(NotServed):
             notes = news.announce(stores)
     for mirror, own in written.items():
@@ -54,7 +54,7 @@ def deliver(mirror: Mirror, written: Collection[Written] | None, rows: int, hold
     """Sync the rows if they are known, or else void the lease."""
     if mirror.declaration.watched:  # which rows is no matter
         written = ()
-    if (waiting := postponed.get()) is not None:
+    if (waiting := _context.current().postponed) is not None:
         waiting.add(mirror)
     elif written is None or holder or not (mirror.database.sees_only_commits() and _sync(mirror, written)):
         void(mirror, holder=holder)
@@ -66,7 +66,7 @@ def deliver(mirror: Mirror, written: Collection[Written] | None, rows: int, hold
 
 def trim(mirror: Mirror) -> None:
     """A writer's upkeep of the log."""
-    trimming.after_write(mirror, replay=postponed.get() is None)
+    trimming.after_write(mirror, replay=_context.current().postponed is None)
 
 
 def _sync(mirror: Mirror, written: Collection[Written]) -> bool:

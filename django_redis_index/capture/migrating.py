@@ -151,7 +151,7 @@ def after_migrate(using: str, **kwargs: object) -> None:
     connection = connections[using]
     if connection.vendor not in VENDORS:
         return
-    mirrors.forget()
+    mirrors.invalidate()
     writes = writes_of(connection)
     database = writes.database
     with suppress(ValueError):

@@ -53,19 +53,9 @@ class Target(NamedTuple):
         return pks
 
 
-_fed: tuple[object, Fed] = (None, {})
-
-
 def fed_tables() -> Fed:
     """The registry's feeds, by the bare names of their tables."""
-    global _fed
-    feeds = registry.feeds()
-    if _fed[0] is not feeds:
-        found: dict[str, list[tuple[Declaration, Source | None]]] = {}
-        for table, fed in feeds.items():
-            found.setdefault(statements.bare(table), []).extend(fed)
-        _fed = (feeds, found)
-    return _fed[1]
+    return registry.feeds_by(statements.bare)
 
 
 def concerns_mirrors(database: Database, table: str) -> bool:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from functools import partial
 from secrets import token_hex
 from time import monotonic
@@ -11,7 +10,7 @@ from typing import Any
 from django.db import Error, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from django_redis_index import conf
+from django_redis_index import _context, conf
 from django_redis_index._boundary import contain, contained
 from django_redis_index._orm import connections as orm
 from django_redis_index.capture import delivery, statements
@@ -27,12 +26,6 @@ from django_redis_index.sync.mirror import Mirror, located_on
 MAX_PENDING = 100  # rows per mirror and transaction; past that, voiding the lease is cheaper
 HOLD_SECONDS = 10.0
 _GIVEN = "redis_index_sql"  # in a statement's context: its text before other wrappers saw it
-
-#: The connections that began a transaction in this context. Async code has connections of its own,
-#: yet its SQL may run on one of these.
-_transacting: ContextVar[tuple["Writes", ...]] = ContextVar("transacting", default=())
-#: Is told of each statement in this context that does more than read.
-listener: ContextVar[Callable[[Effect], None] | None] = ContextVar("listener", default=None)
 
 
 class Expectation:
@@ -82,8 +75,8 @@ class Writes:
     def __call__(
         self, execute: Callable[..., Any], sql: object, params: object, many: bool, context: Any
     ) -> Any:
-        if not self.connection.autocommit and self not in _transacting.get():
-            _transacting.set((*(each for each in _transacting.get() if each.database.in_transaction()), self))
+        if not self.connection.autocommit and self not in (others := _context.current().transacting):
+            _context.update(transacting=(*(each for each in others if each.database.in_transaction()), self))
         text = sql if isinstance(sql, str) else _text_of(sql, context["cursor"].cursor)
         context[_GIVEN] = text
         if effect := effect_of(text):
@@ -139,8 +132,8 @@ class Writes:
         self.database.session.doubt()
 
     def _note_effect(self, effect: Effect) -> None:
-        if tell := listener.get():
-            tell(effect)
+        if scope := _context.current().scope:
+            scope.note(effect)
         if not self.connection.autocommit and not orm.in_test_case(self.connection):
             self._join_transaction()
 
@@ -296,7 +289,7 @@ class Writes:
             self.settle()
         promised = self.expectation.mirrors if self.expectation else ()
         stored = self.pending.get(mirror, set()) != set()
-        return stored or mirror in promised or mirror in (delivery.postponed.get() or ())
+        return stored or mirror in promised or mirror in (_context.current().postponed or ())
 
 
 def _text_of(sql: object, cursor: Any) -> str:
@@ -316,4 +309,4 @@ def writes_of(connection: Any) -> Writes:
 
 
 def transaction_in_context() -> bool:
-    return any(not writes.connection.autocommit for writes in _transacting.get())
+    return any(not writes.connection.autocommit for writes in _context.current().transacting)

@@ -13,6 +13,7 @@ from django.db import Error
 
 from django_redis_index import conf
 from django_redis_index._orm import connections as orm
+from django_redis_index._process import owned
 from django_redis_index.columns.dialect import plain_name
 from django_redis_index.database import backends, wrappers
 from django_redis_index.database.session import Session
@@ -94,7 +95,7 @@ class Database(ABC):
 
     #: How many statements of its own the package has sent from this process.
     statements: ClassVar[list[int]] = [0]
-    _side_effects: ClassVar[dict[tuple[str, str], SideEffects]] = {}
+    _side_effects: ClassVar[dict[tuple[str, str], SideEffects]] = owned({})
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection

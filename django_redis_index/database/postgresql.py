@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_redis_index._orm import connections as orm
+from django_redis_index._process import owned
 from django_redis_index.database import postgresql_catalogue as catalogue
 from django_redis_index.database import postgresql_log as log
 from django_redis_index.database import postgresql_triggers as triggers
@@ -45,7 +46,7 @@ class PostgreSQL(Database):
     has_arrays = True
 
     #: Aliases whose statements outside a transaction are above READ COMMITTED.
-    _isolated: ClassVar[set[str]] = set()
+    _isolated: ClassVar[set[str]] = owned(set(), lasting=True)
 
     def __init__(self, connection: BaseDatabaseWrapper) -> None:
         super().__init__(connection)

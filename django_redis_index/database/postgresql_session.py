@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, ClassVar
 
 from django_redis_index._orm import connections as orm
+from django_redis_index._process import owned
 from django_redis_index.database import backends, wrappers
 from django_redis_index.database.connection import Database
 from django_redis_index.database.session import START, Session
@@ -62,9 +63,9 @@ def names_set(sql: str, params: object = None) -> Iterator[str | None]:
 
 class PostgreSQLSession(Session):
     #: Per alias, the settings that this process has seen changed. A pool keeps them when Django reconnects.
-    changed: ClassVar[dict[str, frozenset[str]]] = defaultdict(frozenset)
+    changed: ClassVar[dict[str, frozenset[str]]] = owned(defaultdict(frozenset), lasting=True)
     #: Per kind of execute wrapper, the settings that it changes, as django-pgtrigger's does the search path.
-    _by_wrapper: ClassVar[dict[object, frozenset[str]]] = {}
+    _by_wrapper: ClassVar[dict[object, frozenset[str]]] = owned({}, lasting=True)
 
     def __init__(self, database: Database) -> None:
         super().__init__(database)

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, ClassVar
 
 from django_redis_index._orm import connections as orm
+from django_redis_index._process import owned
 
 if TYPE_CHECKING:
     from django_redis_index.database.connection import Database
@@ -19,7 +20,7 @@ class Session:
     """SQLite's. The other databases' sessions have more to change."""
 
     #: Aliases on which this process has seen a session change.
-    changing: ClassVar[set[str]] = set()
+    changing: ClassVar[set[str]] = owned(set(), lasting=True)
     _LIKE = re.compile(r"\bPRAGMA\s+case_sensitive_like\W+(\w+)", re.IGNORECASE)
 
     def __init__(self, database: "Database") -> None:

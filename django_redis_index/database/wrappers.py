@@ -7,13 +7,15 @@ from inspect import getclosurevars, isfunction, ismethod
 from types import CodeType
 from typing import Any
 
+from django_redis_index._process import owned
+
 _DEPTH = 3  # of calls that are followed
 # MySQL runs what is in /*! */. Texts and names are matched too, so that what they hold is left alone.
 _COMMENTS = re.compile(r"""('[^']*'|"[^"]*"|`[^`]*`)|/\*(?!M?!).*?\*/|--[^\n]*|[\s;]""", re.DOTALL)
 _SETTINGS = re.compile(r"\b(?:SET\b|SELECT\s+set_config\b)[^;]*(?:;|$)", re.IGNORECASE)
 
 #: The kinds that have been seen to make a SELECT ask something else.
-rewriting: set[object] = set()
+rewriting: set[object] = owned(set(), lasting=True)
 
 
 def _function_of(wrapper: Any) -> Any:

@@ -1,9 +1,7 @@
 """Getting an expiry to Redis: now, at commit, or once Redis is back."""
 
-import os
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
 from threading import Lock, Timer
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,6 +11,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django_redis_index import conf
 from django_redis_index._logging import report
 from django_redis_index._orm import connections as orm
+from django_redis_index._process import one_per_process
 from django_redis_index.capture.writes import HOLD_SECONDS
 from django_redis_index.exceptions import Disabled, NotServed
 from django_redis_index.groups import places
@@ -66,14 +65,7 @@ class _Debts(Backlog):
         self.pay_later()
 
 
-@cache
-def _debts_of(process: int) -> _Debts:
-    return _Debts()
-
-
-def debts() -> _Debts:
-    """This process's own. A fork copies a lock that may be held, and not the thread that would release it."""
-    return _debts_of(os.getpid())
+debts = one_per_process(_Debts, lasting=True)
 
 
 def _send(base: str, keys: Iterable[bytes], hold: float = 0) -> bool:

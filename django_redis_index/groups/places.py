@@ -7,13 +7,14 @@ from django.db import DEFAULT_DB_ALIAS, Error, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_redis_index._orm import connections as orm
+from django_redis_index._process import owned
 from django_redis_index.capture.writes import writes_of
 from django_redis_index.database.connection import Database
 from django_redis_index.database.vendors import VENDORS, database_of
 from django_redis_index.exceptions import DatabaseUnfit, InTransaction, NotServed, unsupported
 from django_redis_index.models import Feed
 from django_redis_index.schema.declaration import Declaration
-from django_redis_index.store.transport import Transport, transport
+from django_redis_index.store.transport import transport
 from django_redis_index.sync.mirror import key_base, locate
 
 #: Never mirrored. Locating any table tells the server's default isolation.
@@ -29,13 +30,14 @@ def home() -> str:
 
 
 def base_of(name: str) -> str:
+    transport()  # raises if the package is switched off
     alias = home()
-    return _base(name, alias, connections.settings[alias]["NAME"], transport())
+    return _base(name, alias, connections.settings[alias]["NAME"])
 
 
+@owned
 @lru_cache(maxsize=1024)
-def _base(name: str, alias: str, database: object, current: Transport) -> str:
-    """Kept per transport, because a change of settings or a fork makes a new one."""
+def _base(name: str, alias: str, database: object) -> str:
     # With no schema: tenants have their own entries, but a shared table must expire those of them all.
     return key_base(f"@{name}", database_of(connections[alias]), "", None)
 

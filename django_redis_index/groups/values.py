@@ -1,7 +1,7 @@
 """Values as bytes, by the serializer and compressor of the cache alias."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 from django.core.cache import caches
@@ -10,18 +10,18 @@ from django.utils.module_loading import import_string
 from django_redis.cache import RedisCache
 
 from django_redis_index import conf
-from django_redis_index.store.transport import Transport, transport
+from django_redis_index._process import owned
 
 MAX_BYTES = 4_000_000  # more could outlast TIMEOUT, which would count as an outage
 
 
-@lru_cache(maxsize=1)
-def _serializer(current: Transport) -> tuple[Callable[[Any], Any], Callable[[bytes], Any]]:
-    """Kept per transport, because a change of settings makes a new one."""
+@owned
+@cache
+def _serializer() -> tuple[Callable[[Any], Any], Callable[[bytes], Any]]:
     alias = conf.cache_alias()
     if alias and issubclass(import_string(alias["BACKEND"]), RedisCache):
-        cache: Any = caches[conf.settings().cache]
-        return cache.client.encode, cache.client.decode
+        backend: Any = caches[conf.settings().cache]
+        return backend.client.encode, backend.client.decode
     given = alias.get("OPTIONS", {}).get("serializer") or RedisSerializer
     given = import_string(given) if isinstance(given, str) else given
     serializer = given() if callable(given) else given
@@ -34,9 +34,9 @@ def version() -> str:
 
 
 def dump(value: object) -> bytes:
-    dumped = _serializer(transport())[0](value)
+    dumped = _serializer()[0](value)
     return dumped if isinstance(dumped, bytes) else str(dumped).encode()  # integers are left as they are
 
 
 def load(stored: bytes) -> object:
-    return _serializer(transport())[1](stored)
+    return _serializer()[1](stored)

@@ -22,7 +22,7 @@ from django_redis_index.sync.rebuild import refuse_unfit
 
 
 def request_of(queryset: Offered, counting: bool) -> Request:
-    plain = not queryset._redis and current.get() is not None
+    plain = not queryset._redis and current() is not None
     return compilers.statement_of(queryset._in_mode(""), counting).request(plain=plain)
 
 
@@ -49,7 +49,7 @@ def explain(queryset: Offered) -> str:
         found = f"Redis: {run_unannounced(queryset, request)[0]}."
     except NotServed as error:
         found, refusal = f"SQL: {error}", error
-    if not (scope := current.get()) or not isinstance(refusal, AboutTheQuery | None):
+    if not (scope := current()) or not isinstance(refusal, AboutTheQuery | None):
         return found
     try:
         statement = compilers.statement_of(queryset._in_mode(""), counting=False)

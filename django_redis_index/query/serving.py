@@ -49,7 +49,7 @@ def from_redis(
         Binding(request.values, queryset._redis == "required"),
     )
     read.mirror = plan.mirrors[0]
-    if (scope := current.get()) and scope.open and not binding.wait:
+    if (scope := current()) and scope.open and not binding.wait:
         rows, _ = yield from moments.run(scope.versions, plan, binding, request, read.using)
     else:
         rows = yield from executor.run(plan, binding, request, read.using)
@@ -102,7 +102,7 @@ def _by_sql(queryset: Offered, read: Read, refusal: NotServed, statement: Statem
     leave_to_sql(queryset, refusal)
     read.queryset, read.statement, read.using, read.sql = queryset, statement, statement.using, None
     contained(order_ties, "The ties of a read were left to the database.")(queryset, refusal, statement)
-    if scope := current.get():
+    if scope := current():
         return answering.remembered(scope, statement, read, refusal)
     return reporting.by_sql(read, refusal, statement.by_sql)
 

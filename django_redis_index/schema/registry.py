@@ -1,7 +1,7 @@
 """Which models are mirrored, and which tables feed them."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -9,6 +9,7 @@ from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 from django.db.models import ManyToManyField, Model
 
+from django_redis_index._process import owned
 from django_redis_index.columns.dialect import plain_name
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.schema import patterns, secrets
@@ -21,7 +22,7 @@ Declarations = dict[tuple[type[Model], str], Declaration]  # by model and cache 
 #: By the mixin, `register()` and cache groups.
 _in_code: Declarations = {}
 #: Kept, so that a model has the same declaration whatever is registered later.
-_by_pattern: dict[type[Model], Outcome] = {}
+_by_pattern: dict[type[Model], Outcome] = owned({})
 _of_links: dict[tuple[type[Model], bool], Outcome] = {}
 
 
@@ -40,16 +41,12 @@ def remove(declaration: Declaration) -> None:
     _changed()
 
 
-def forget_settings() -> None:
-    _by_pattern.clear()
-    _changed()
-
-
 def _changed() -> None:
-    for each in (_declarations, feeds, watchers, _models_by_table, secret_columns):
+    for each in (_declarations, feeds, feeds_by, watchers, _models_by_table, secret_columns):
         each.cache_clear()
 
 
+@owned
 @cache
 def _declarations() -> Declarations:
     _spread_secrets()
@@ -161,6 +158,7 @@ def select(labels: Iterable[str]) -> list[Declaration]:
     return list(dict.fromkeys(chosen)) or everything()
 
 
+@owned
 @cache
 def feeds() -> dict[str, list[tuple[Declaration, Source | None]]]:
     """Per table, the mirrors that a write to it can change. None: only by a cascade, on delete."""
@@ -174,6 +172,17 @@ def feeds() -> dict[str, list[tuple[Declaration, Source | None]]]:
     return dict(found)
 
 
+@owned
+@cache
+def feeds_by(name_of: Callable[[str], str]) -> dict[str, list[tuple[Declaration, Source | None]]]:
+    """As `feeds()`, under other names for the tables."""
+    found = defaultdict(list)
+    for table, fed in feeds().items():
+        found[name_of(table)].extend(fed)
+    return dict(found)
+
+
+@owned
 @cache
 def watchers() -> dict[str, Declaration]:
     """Per table, a mirror whose version moves with any change to it."""
@@ -182,6 +191,7 @@ def watchers() -> dict[str, Declaration]:
     return found | {each.model._meta.db_table: each for each in sound}
 
 
+@owned
 @cache
 def _models_by_table() -> dict[str, list[type[Model]]]:
     declarations = watchers().values()
@@ -194,6 +204,7 @@ def _models_by_table() -> dict[str, list[type[Model]]]:
     return found
 
 
+@owned
 @cache
 def secret_columns(table: str) -> set[str]:
     """The plain names of a watched table's columns that no answer in Redis may select or test.

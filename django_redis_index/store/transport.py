@@ -2,11 +2,10 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from math import inf
 from time import monotonic
 from typing import Any
@@ -15,6 +14,7 @@ from redis import exceptions
 
 from django_redis_index import conf
 from django_redis_index._logging import logger, report
+from django_redis_index._process import one_per_process
 from django_redis_index.exceptions import Disabled, NotServed, RedisAway, RedisRefused
 from django_redis_index.store import clients
 from django_redis_index.store.cluster import AsyncClusterLines, ClusterLines
@@ -142,19 +142,8 @@ class Transport:
             self._route.close()
 
 
-@cache
-def _transport_of(process: int) -> Transport:
+@one_per_process
+def transport() -> Transport:
     if not conf.settings().enabled:
         raise Disabled('REDIS_INDEX["ENABLED"] is False.')
     return Transport()
-
-
-def transport() -> Transport:
-    # By the pid, because uWSGI runs no hook when it forks. A child keeps its parent's, unused: collecting
-    # that one would close sockets and event loops that the two share.
-    return _transport_of(os.getpid())
-
-
-def forget() -> None:
-    """Connect afresh, after a change of settings."""
-    _transport_of.cache_clear()

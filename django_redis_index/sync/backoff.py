@@ -11,6 +11,7 @@ from math import inf
 from django.db import Error, InterfaceError
 from msgspec.structs import replace
 
+from django_redis_index._process import owned
 from django_redis_index.exceptions import DatabaseUnfit, NotBuilt, NotServed, RedisIndexError, RedisRefused
 from django_redis_index.store import setbacks
 from django_redis_index.store.locks import rebuild_lock
@@ -38,7 +39,7 @@ _END_THE_WAIT = "Once the cause is gone, you can end the wait with"
 _MAKE_ROOM = "Raise maxmemory, defer wide columns, or give the model the option `rows` False."
 
 #: This process's notes that Redis did not take, or may evict. By mirror, and whether it is a rebuild's.
-_own: dict[tuple[Mirror, bool], Setback] = {}
+_own: dict[tuple[Mirror, bool], Setback] = owned({})
 
 
 class Stalled(DatabaseUnfit):
@@ -47,11 +48,6 @@ class Stalled(DatabaseUnfit):
 
 class Waiting(NotBuilt):
     """The mirror must be rebuilt, and not now."""
-
-
-def forget() -> None:
-    _own.clear()
-    watching.forget()
 
 
 def noted(mirror: Mirror, views: Sequence[View], *, rebuild: bool) -> Setback | None:

@@ -1,13 +1,11 @@
 """What this process knows of one mirror's lease. The lease itself is in Redis, and every read checks it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from contextlib import AbstractContextManager
 from copy import copy
 from math import inf
 from time import monotonic
 
-from django_redis_index import conf
+from django_redis_index import _context, conf
 from django_redis_index.exceptions import NotServed
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.state import Store
@@ -17,24 +15,13 @@ CHECKED_SECONDS = 0.05
 _RENEWAL_PAUSE = 0.02
 REST_SECONDS = 2.0  # after finding that only an operator can help
 
-_since: ContextVar[float | None] = ContextVar("fresh_since", default=None)
 
-
-@contextmanager
-def from_now_on() -> Iterator[None]:
+def from_now_on() -> AbstractContextManager[None]:
     """Reads in the block show every commit made before it began: they catch up first, or use SQL.
 
     A value that is cached for an hour cannot rest on rows that lag by a second.
     """
-    token = _since.set(monotonic())
-    try:
-        yield
-    finally:
-        _since.reset(token)
-
-
-def wants_every_commit() -> bool:
-    return _since.get() is not None
+    return _context.override(fresh_since=monotonic())
 
 
 class Allowance:
@@ -70,12 +57,17 @@ class Lease:
     def recently_checked(self, generation: Generation, now: float) -> bytes:
         """What spares a read script those checks, if anything does."""
         checked = self._checked.get(generation.partition)
-        trusted = checked and now < checked[0] and checked[1] is generation and _since.get() is None
+        trusted = (
+            checked
+            and now < checked[0]
+            and checked[1] is generation
+            and _context.current().fresh_since is None
+        )
         return checked[2] if checked and trusted else b""
 
     def longest_age(self, now: float) -> bytes:
         """What a read script judges the lease by otherwise."""
-        since, max_lag = _since.get(), conf.settings().max_lag
+        since, max_lag = _context.current().fresh_since, conf.settings().max_lag
         return b"%d " % (1e6 * (max_lag if since is None else min(max_lag, now - since)))
 
     def accepted(self, generation: Generation, lease: bytes, asked: float) -> None:
@@ -86,7 +78,7 @@ class Lease:
 
     def take_renewal(self) -> bool:
         """Whether it is for this caller to renew a lease that is mostly spent."""
-        if _since.get() is not None or monotonic() < self._next_renewal:
+        if _context.current().fresh_since is not None or monotonic() < self._next_renewal:
             return False
         self._next_renewal = monotonic() + _RENEWAL_PAUSE
         return True

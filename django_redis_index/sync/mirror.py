@@ -10,6 +10,7 @@ from django.db.models import Model
 
 from django_redis_index import conf
 from django_redis_index._logging import FAULTS
+from django_redis_index._process import owned
 from django_redis_index.database.connection import Database
 from django_redis_index.database.log import Log
 from django_redis_index.database.site import FEED, Site
@@ -95,10 +96,10 @@ class Mirror:
         return database_of(connections[self.alias])
 
 
-_known: dict[tuple[Declaration, str, Hashable], Mirror] = {}
-_read: dict[str, dict[Mirror, float]] = {}
+_known: dict[tuple[Declaration, str, Hashable], Mirror] = owned({})
+_read: dict[str, dict[Mirror, float]] = owned({})
 #: Tables that are missing: when they are looked for again, and how long the wait after that is.
-_retry_at: dict[tuple[Declaration, str, Hashable], tuple[float, float]] = {}
+_retry_at: dict[tuple[Declaration, str, Hashable], tuple[float, float]] = owned({})
 
 
 def primary(alias: str) -> str:
@@ -147,8 +148,8 @@ def located_on(alias: str) -> list[Mirror]:
     return [each for each in list(_known.values()) if each.alias == alias]
 
 
-def forget() -> None:
-    """Ask the catalogue again: after a migration or a change of settings."""
+def invalidate() -> None:
+    """Have every mirror located anew, as after a migration."""
     _known.clear()
     _read.clear()
     _retry_at.clear()

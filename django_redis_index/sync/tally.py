@@ -14,6 +14,7 @@ from django.db.models import Model
 from django_redis_index import conf
 from django_redis_index._orm import describing
 from django_redis_index._orm.shapes import Shape
+from django_redis_index._process import owned
 from django_redis_index.database.connection import Database
 from django_redis_index.exceptions import AboutTheQuery, InTransaction, KeptToSQL, NotServed
 from django_redis_index.indexes.kind import Structure
@@ -43,6 +44,9 @@ class Sheet:
     """What has not been handed in yet. Threads may lose a count, which is cheaper than a lock."""
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         self.begin()
         self.due = 0.0
         #: The indexes that plans have chosen, by model. Plans last, so this does too.
@@ -55,11 +59,7 @@ class Sheet:
         self.due, self.overdue = perf_counter() + SECONDS, perf_counter() + OVERDUE_SECONDS
 
 
-sheet = Sheet()
-
-
-def forget() -> None:
-    Sheet.__init__(sheet)
+sheet = owned(Sheet())
 
 
 def new_line(

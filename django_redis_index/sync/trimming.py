@@ -11,6 +11,7 @@ from django.db import OperationalError, connections
 
 from django_redis_index._logging import FAULTS, report
 from django_redis_index._orm import connections as orm
+from django_redis_index._process import owned
 from django_redis_index.database import log
 from django_redis_index.database.log import SEAL_ROWS, Sealing
 from django_redis_index.database.vendors import database_of
@@ -83,12 +84,7 @@ class _Turn:
 
 
 #: Writers go by the mirror. Readers go by declaration and alias, since finding the mirror may take a query.
-_turns: dict[Mirror | tuple[Declaration, str], _Turn] = defaultdict(_Turn)
-
-
-def forget() -> None:
-    """Make every turn due."""
-    _turns.clear()
+_turns: dict[Mirror | tuple[Declaration, str], _Turn] = owned(defaultdict(_Turn))
 
 
 def count_rows(mirror: Mirror, rows: int) -> None:

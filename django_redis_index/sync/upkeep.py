@@ -16,6 +16,7 @@ from django_redis_index import conf
 from django_redis_index._boundary import contain, contained
 from django_redis_index._logging import report
 from django_redis_index._orm import connections as orm
+from django_redis_index._process import owned
 from django_redis_index.exceptions import NoLease, NotBuilt, NotServed, RedisIndexError, RedisRefused
 from django_redis_index.store.locks import rebuild_lock, renewal_turn
 from django_redis_index.store.state import View
@@ -36,10 +37,10 @@ _FAILURES = (Error, RedisIndexError, ValueError)
 _BY_THE_DATABASE = (examining.CHANGED, examining.LEFT_BEHIND, examining.REWRITTEN, examining.MIGRATING)
 
 #: The mirrors with slices left to do, and since when they have waited for the next.
-_unfinished: dict[Mirror, float] = {}
-_unfinished_because: dict[Mirror, NotServed] = {}
+_unfinished: dict[Mirror, float] = owned({})
+_unfinished_because: dict[Mirror, NotServed] = owned({})
 #: The unfinished generation that this process has found to be within its means.
-_approved: dict[Mirror, bytes] = {}
+_approved: dict[Mirror, bytes] = owned({})
 _PAUSING = "This process has used its share of time for catching up, and goes on in a moment."
 
 
@@ -127,13 +128,6 @@ def after_response(**kwargs: object) -> None:
         mirror.lease.allowance.charge(started)
         if mirror in _unfinished:
             _unfinished[mirror] = monotonic()
-
-
-def forget() -> None:
-    _unfinished.clear()
-    _unfinished_because.clear()
-    _approved.clear()
-    backoff.forget()
 
 
 def _guarded(mirror: Mirror, work: Callable[[], None]) -> None:

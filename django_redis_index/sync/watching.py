@@ -8,6 +8,7 @@ from msgspec import DecodeError
 from django_redis_index import signals
 from django_redis_index._boundary import contain
 from django_redis_index._logging import logger
+from django_redis_index._process import owned
 from django_redis_index.database.log import BATCH_ROWS
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.store.locks import rebuild_lock
@@ -26,11 +27,7 @@ ASKED_FOR = "asked for"
 _MAX_TEXT = 600
 
 #: The last batch of the log when this process counted a mirror's rows.
-_counted_at: dict[Mirror, int] = {}
-
-
-def forget() -> None:
-    _counted_at.clear()
+_counted_at: dict[Mirror, int] = owned({})
 
 
 def is_ours_to_choose(mirror: Mirror) -> bool:

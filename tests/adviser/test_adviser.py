@@ -43,7 +43,7 @@ def visit(read, times=1):
 
 
 def test_counts_each_source_and_what_was_saved_net_of_our_own(press, statements):
-    tally.forget()
+    tally.sheet.clear()
     statements.clear()
     with listening() as sources, CaptureQueriesContext(connection) as queries:
         visit(lambda: Book.objects.get(pk=1), 3)
@@ -51,7 +51,7 @@ def test_counts_each_source_and_what_was_saved_net_of_our_own(press, statements)
             list(Book.objects.filter(pk=2))  # outside a scope
             with read_scope():
                 list(Book.objects.filter(pages=F("id")))
-            memory.forget()
+            memory._memory().clear()
     own, found = len(statements), advise()
     expected = {each: sources.count(each) for each in ("memory", "indexes", "remembered")}
     assert all(expected.values())
@@ -100,7 +100,7 @@ def test_text_from_redis_is_never_run(tmp_path):
 @pytest.mark.redis_index(MODELS={"press.*": {}, "press.Book": {"indexes": LISTED}})
 def test_what_no_read_used_and_what_is_written_too_often(press):
     books = Book.objects
-    tally.forget()  # the fixture's writes
+    tally.sheet.clear()  # the fixture's writes
     visit(lambda: list(books.filter(pages=100, price=2).select_related("publisher")))
     visit(lambda: list(books.values("publisher").annotate(n=Count("pk")).order_by("-n")[:2]))
     visit(lambda: Author.objects.get(pk=1))

@@ -151,7 +151,7 @@ class Site:
         if self.model:
             registry.remove(registry.find(self.model))
         self.model = self.manager = None
-        mirror.forget()
+        mirror.invalidate()
 
     def load(self, version):
         self.retire()

@@ -28,7 +28,7 @@ def no_triggers(django_db_setup, django_db_blocker):
         yield
     with django_db_blocker.unblock():
         migrating.after_migrate("default")
-    mirror.forget()
+    mirror.invalidate()
 
 
 @pytest.fixture

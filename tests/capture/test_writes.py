@@ -303,7 +303,7 @@ def test_a_mirrored_model_makes_no_more_queries_than_before(products, django_ass
 def test_the_last_insert_id_stays_the_callers(products):
     for _ in range(40):  # enough for the writer to seal them
         outside("UPDATE store_product SET stock = 1")
-    trimming.forget()
+    trimming._turns.clear()
     sql("insert into store_product (sku, name, price, stock, created) values ('new', '', 1, 0, '2024-01-01')")
     with connection.cursor() as cursor:
         cursor.execute("SELECT last_insert_rowid()" if VENDOR == "sqlite" else "SELECT last_insert_id()")
@@ -314,7 +314,7 @@ def test_the_last_insert_id_stays_the_callers(products):
 def test_inserts_into_a_registered_model_keep_the_log_short():
     build(Guest)
     for _ in range(3):
-        trimming.forget()
+        trimming._turns.clear()
         for _ in range(60):
             Guest.objects.create(name="new")
     assert 0 < Change._base_manager.count() <= 60

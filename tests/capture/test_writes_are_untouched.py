@@ -199,7 +199,7 @@ def test_locked_tables_stay_locked():
     run(connection, "FLUSH TABLES")  # or MariaDB fails any trigger whose target was opened before
     run(connection, "LOCK TABLES store_product WRITE, django_redis_index_feed WRITE")
     try:
-        trimming.forget()
+        trimming._turns.clear()
         Product.objects.update(stock=1)
         assert shown() == ["A"]
         with pytest.raises(OperationalError, match="was not locked"):

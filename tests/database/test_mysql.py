@@ -108,7 +108,7 @@ def test_a_procedures_results_are_left_for_its_caller(configure, capture):
         outside(
             "CREATE PROCEDURE spare.p() BEGIN UPDATE store_product SET sku = 'new'; SELECT 1; SELECT 2; END"
         )
-        trimming.forget()
+        trimming._turns.clear()
         with spare.cursor() as cursor:
             cursor.execute("CALL p()")
             assert cursor.fetchall() == ((1,),)

@@ -73,7 +73,7 @@ def _compare_in_scope(read, queryset):
     # Tests of invalid queries forbid the database, which the first look at a table needs.
     for forgetting in () if plain[0] is FieldError else (False, False, True):
         if forgetting:
-            memory.forget()
+            memory._memory().clear()
         with listening() as sources, read_scope():
             found, expected = _outcome(read, _copy(queryset)), plain
         if found != plain and read is _rows and found[0] == plain[0] == "list":  # SQL leaves ties open

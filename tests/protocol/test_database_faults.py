@@ -103,7 +103,7 @@ def own_postgres():
         finally:
             connection.close()
             connection.settings_dict.update(usual)
-            mirrors.forget()
+            mirrors.invalidate()
 
 
 @pytest.mark.slow

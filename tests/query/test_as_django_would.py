@@ -54,7 +54,7 @@ def test_a_query_with_no_order_that_redis_never_serves_keeps_its_sql(query):
 
 
 def test_what_django_answers_by_itself_needs_no_database(django_db_blocker):
-    mirror.forget()
+    mirror.invalidate()
     with django_db_blocker.block():
         assert (
             list(Product.objects.redis_filter().none()) == list(Product.objects.redis_filter(pk__in=[])) == []

@@ -15,7 +15,7 @@ MISS = "miss"
 @pytest.fixture
 def group():
     yield CacheGroup("things", timeout=600)
-    misses.forget()
+    misses.clear()
     expiry.debts().keys.clear()
 
 
@@ -39,7 +39,7 @@ def round_trips(monkeypatch):
 def peek(cache, group, key="key"):
     """`get()`, without a later `set()` being tied to its miss."""
     found = cache.get(group, key, MISS)
-    misses.forget()
+    misses.clear()
     return found
 
 

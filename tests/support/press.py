@@ -104,5 +104,5 @@ def in_scope(read):
 
 def elsewhere(read):
     """As `in_scope`, in a process that has nothing in its memory."""
-    memory.forget()
+    memory._memory().clear()
     return in_scope(read)

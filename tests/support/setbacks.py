@@ -9,7 +9,7 @@ from django.db import close_old_connections, models
 
 from django_redis_index import _logging
 from django_redis_index.store import setbacks
-from django_redis_index.sync import upkeep
+from django_redis_index.sync import backoff, upkeep, watching
 from tests.apps.press.models import Book, Publisher
 from tests.support import VENDOR, eventually, mirror_of, outside, redis_client
 from tests.support.press import in_scope
@@ -17,8 +17,10 @@ from tests.support.press import in_scope
 
 def as_another_process(*mirrored):
     """One that has found the tables, and knows nothing of any failure."""
-    upkeep.forget()
-    _logging.forget()
+    for state in (upkeep._unfinished, upkeep._unfinished_because, upkeep._approved, backoff._own):
+        state.clear()
+    watching._counted_at.clear()
+    _logging._next_report.clear()
     for model in mirrored:
         lease = mirror_of(model).lease
         lease.rest(None)

@@ -119,7 +119,7 @@ def test_a_new_declaration_is_not_bound_by_the_old_ones_wait(too_large):
 
 def test_one_reader_looks_after_the_log_for_all(too_large, statements):
     visit(Product)
-    trimming.forget()
+    trimming._turns.clear()
     stays_quiet(Product, statements)
 
 

@@ -90,7 +90,7 @@ def test_and_so_does_one_that_nobody_reads(press, monkeypatch, write):
     monkeypatch.setattr(watching, "UNASKED_ROWS", size * 4 // 5)
     write(range(4, size))
     if VENDOR == "sqlite":  # it tells no writer how many rows an INSERT has made, so this takes a later turn
-        trimming.forget()
+        trimming._turns.clear()
         by_saves([size])
     assert is_watched(Shop)
 

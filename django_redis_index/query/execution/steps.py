@@ -2,7 +2,6 @@
 
 from asyncio import _get_running_loop
 from collections.abc import Callable, Generator, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, TypeVar
@@ -10,7 +9,9 @@ from typing import Any, TypeVar
 from asgiref.sync import sync_to_async
 from django.core.exceptions import SynchronousOnlyOperation
 
+from django_redis_index import _context
 from django_redis_index._logging import logger
+from django_redis_index._process import owned
 from django_redis_index.store.scripts import Call
 from django_redis_index.store.transport import transport
 
@@ -64,18 +65,15 @@ class _Suspend(BaseException):
 
 
 @dataclass
-class _Replay:
+class Replay:
     outcomes: list[Any] = field(default_factory=list)
     position: int = 0
     on_loop: bool = True
 
 
-_replay: ContextVar[_Replay | None] = ContextVar("replay", default=None)
-
-
 def run(steps: Steps[T]) -> T:
     """Run a read for a synchronous method, which may itself be running under `on_loop`."""
-    replay = _replay.get()
+    replay: Replay | None = _context.current().replay
     if replay is None and _get_running_loop():
         _warn_of_blocking()
     if replay is None or (replay.position == len(replay.outcomes) and not replay.on_loop):
@@ -89,6 +87,7 @@ def run(steps: Steps[T]) -> T:
     return outcome  # type: ignore[no-any-return]
 
 
+@owned
 @cache
 def _warn_of_blocking() -> None:
     logger.warning(
@@ -98,7 +97,7 @@ def _warn_of_blocking() -> None:
 
 
 def is_on_loop() -> bool:
-    replay = _replay.get()
+    replay: Replay | None = _context.current().replay
     return replay is not None and replay.on_loop
 
 
@@ -114,15 +113,12 @@ async def on_loop(method: Callable[[], T]) -> T:
     the outcome at hand. So `first()`, `in_bulk()` and the rest keep Django's own logic. If it needs SQL,
     the last run happens in a thread.
     """
-    replay = _Replay()
+    replay = Replay()
 
     def attempt() -> T:
         replay.position = 0
-        token = _replay.set(replay)
-        try:
+        with _context.override(replay=replay):
             return method()
-        finally:
-            _replay.reset(token)
 
     try:
         while True:

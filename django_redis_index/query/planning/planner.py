@@ -21,6 +21,7 @@ from django_redis_index._orm.shapes import (
     path_of,
     tests,
 )
+from django_redis_index._process import owned
 from django_redis_index.columns.codecs import scale, sqlite_decimal, value_field
 from django_redis_index.columns.column import Column, Row
 from django_redis_index.database.vendors import database_of
@@ -69,7 +70,7 @@ def new_plan(mirror: Mirror, shape: Shape) -> Plan:
     return _Planner(mirror, shape).plan()
 
 
-plan_for = lru_cache(maxsize=MAX_PLANS)(new_plan)
+plan_for = owned(lru_cache(maxsize=MAX_PLANS)(new_plan))
 
 
 def _require_rows(mirror: Mirror) -> None:

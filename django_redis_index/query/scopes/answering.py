@@ -12,11 +12,13 @@ from django.utils import timezone
 
 from django_redis_index._orm.compilers import NO_SELECTION, Selection, Statement
 from django_redis_index._orm.shapes import Request, Shape, compared_fields
+from django_redis_index._process import owned
 from django_redis_index.capture.writes import writes_of
 from django_redis_index.columns.codecs import overrides, value_field
 from django_redis_index.columns.column import Row
 from django_redis_index.exceptions import AboutTheQuery, Failed, KeptToSQL, NoLease, NotServed
 from django_redis_index.query import fallback, reporting
+from django_redis_index.query.cache_keys import spelled
 from django_redis_index.query.execution import asking, steps
 from django_redis_index.query.planning import advice
 from django_redis_index.query.planning.plan import Binding, Plan
@@ -26,7 +28,6 @@ from django_redis_index.query.scopes import moments
 from django_redis_index.query.scopes.memory import Entry, Memory, freeze, memory
 from django_redis_index.query.scopes.remembering import Question, Record
 from django_redis_index.query.scopes.scope import Scope
-from django_redis_index.query.scopes.spelling import spelled
 from django_redis_index.schema import registry
 from django_redis_index.sync.mirror import Mirror, primary
 
@@ -56,6 +57,7 @@ class _Kind:
             self.outdated, self.rests_until = 0, monotonic() + _REST_SECONDS
 
 
+@owned
 @lru_cache(maxsize=MAX_PLANS)
 def _kind_of(mirror: Mirror, shape: Shape) -> _Kind:
     return _Kind(shape)

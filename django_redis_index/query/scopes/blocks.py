@@ -1,9 +1,8 @@
 """`read_scope()` and `sql_only()`."""
 
 import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from contextvars import ContextVar, Token
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial, wraps
 from types import FrameType
 from typing import Any, TypeVar, cast
@@ -11,48 +10,29 @@ from typing import Any, TypeVar, cast
 from asgiref.sync import iscoroutinefunction
 from django.template.response import SimpleTemplateResponse
 
-from django_redis_index._orm.compilers import standing
-from django_redis_index.capture.writes import listener
+from django_redis_index import _context
 from django_redis_index.query.scopes import answering
-from django_redis_index.query.scopes.scope import Scope, current
+from django_redis_index.query.scopes.scope import Scope
 
 F = TypeVar("F", bound=Callable[..., Any])
 Name = Callable[[], Hashable]
 
-_forbidden = ContextVar("sql_only", default=False)
-#: Not on the blocks themselves, which threads and tasks may share.
-_entered: ContextVar[tuple[tuple["_Block", AbstractContextManager[None]], ...]] = ContextVar(
-    "entered", default=()
-)
-
-
-def _reset(tokens: Iterable[Token[Any]]) -> None:
-    with suppress(ValueError):  # an async generator that is abandoned ends in another task's context
-        for token in tokens:
-            token.var.reset(token)
-
 
 @contextmanager
 def opened(name: Name, opener: FrameType | None) -> Iterator[None]:
-    if _forbidden.get():
+    if _context.current().sql_only:
         yield
         return
     scope = Scope(name, opener)
-    tokens = current.set(scope), listener.set(scope.note), standing.set(partial(answering.answer, scope))
     try:
-        yield
+        with _context.override(scope=scope, scope_handler=partial(answering.answer, scope)):
+            yield
     finally:
         scope.close()
-        _reset(tokens)
 
 
-@contextmanager
-def _shut(name: Name, opener: FrameType | None) -> Iterator[None]:
-    tokens = current.set(None), _forbidden.set(True), standing.set(None)
-    try:
-        yield
-    finally:
-        _reset(tokens)
+def _shut(name: Name, opener: FrameType | None) -> AbstractContextManager[None]:
+    return _context.override(sql_only=True, scope_handler=None)
 
 
 class _Block:
@@ -65,14 +45,16 @@ class _Block:
         code = caller.f_code
         manager = self._make(lambda: code, caller)
         manager.__enter__()
-        _entered.set((*_entered.get(), (self, manager)))
+        # Not on the block itself, which threads and tasks may share.
+        _context.update(blocks=(*_context.current().blocks, (self, manager)))
 
     def __enter__(self) -> None:
         self._enter(sys._getframe(1))
 
     def __exit__(self, *error: object) -> None:
-        for last in [each for each in _entered.get() if each[0] is self][-1:]:
-            _entered.set(tuple(each for each in _entered.get() if each is not last))
+        entered = _context.current().blocks
+        for last in [each for each in entered if each[0] is self][-1:]:
+            _context.update(blocks=tuple(each for each in entered if each is not last))
             last[1].__exit__(None, None, None)
 
     async def __aenter__(self) -> None:

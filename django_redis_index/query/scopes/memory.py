@@ -1,11 +1,9 @@
 """The answers that this process keeps, each with the versions under which it was given."""
 
-import os
 import pickle
 from collections.abc import Hashable, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import cache
 from itertools import chain
 from sys import getsizeof
 from threading import RLock
@@ -15,6 +13,7 @@ from uuid import UUID
 from cachetools import LRUCache
 
 from django_redis_index import conf
+from django_redis_index._process import one_per_process
 from django_redis_index.columns.column import Row
 from django_redis_index.query.planning.plan import Plan
 from django_redis_index.query.scopes.remembering import MAX_ROWS, Record
@@ -41,6 +40,9 @@ class Memory:
     def __init__(self, limit: int) -> None:
         self.limit, self.hits, self.lookups = limit, 0, 0
         self._lock = RLock()
+        self._entries = self._empty()
+
+    def clear(self) -> None:
         self._entries = self._empty()
 
     def _empty(self) -> LRUCache[Hashable, Entry]:
@@ -84,15 +86,10 @@ def freeze(rows: Sequence[Row]) -> tuple[tuple[Row, ...] | bytes, int] | None:
     return pickled, len(pickled)
 
 
-@cache
-def _memory_of(process: int) -> Memory | None:
-    return Memory(limit) if (limit := conf.settings().memory_bytes) else None
+@one_per_process
+def _memory() -> Memory:
+    return Memory(conf.settings().memory_bytes)
 
 
 def memory() -> Memory | None:
-    """None if it is switched off. By the pid, because a thread may have held the lock during a fork."""
-    return _memory_of(os.getpid())
-
-
-def forget() -> None:
-    _memory_of.cache_clear()
+    return found if (found := _memory()).limit else None

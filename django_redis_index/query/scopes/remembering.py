@@ -4,24 +4,19 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from hashlib import blake2b
-from itertools import chain
 
 from django.db import connections
 from django.utils import timezone
 
-from django_redis_index import conf
 from django_redis_index._orm import connections as orm
 from django_redis_index._orm.compilers import Statement
-from django_redis_index.capture import selects
+from django_redis_index._process import owned
 from django_redis_index.columns.column import Row
 from django_redis_index.database.vendors import database_of
-from django_redis_index.exceptions import NotServed, Unsupported
-from django_redis_index.query.execution import asking
-from django_redis_index.query.scopes.spelling import spelled
-from django_redis_index.schema import registry
+from django_redis_index.exceptions import NotServed
+from django_redis_index.query.cacheable import CacheableQuery
 from django_redis_index.store import answers
 from django_redis_index.store.transport import transport
-from django_redis_index.sync.mirror import Mirror
 
 MAX_ROWS = 5000
 #: After so many answers in a row that nobody asked for again, only those that are asked for twice are stored.
@@ -44,51 +39,20 @@ class Record:
         return False
 
 
+@owned
 @lru_cache(maxsize=1024)
 def _record_of(text: int) -> Record:
     return Record()
-
-
-def forget() -> None:
-    _record_of.cache_clear()
-
-
-def _refusal(why: str, hint: str = "") -> Unsupported:
-    return Unsupported(f"Its answer is not remembered, because {why}.", hint)
 
 
 def _digest(*parts: bytes) -> bytes:
     return blake2b(b"\0".join(parts), digest_size=20).digest()
 
 
-class Question:
-    """A statement whose answer stays the same while its tables do. Raises NotServed for any other."""
-
+class Question(CacheableQuery):
     def __init__(self, statement: Statement, alias: str) -> None:
-        sql, params = statement.compiled()
-        select, watchers = selects.read_by(sql), registry.watchers()
-        if statement.chunked:
-            raise _refusal("iterator() may give any number of rows")
-        if doubt := select.doubt or ("the current time" if any(map(selects.names_the_clock, params)) else ""):
-            raise _refusal(f"its SQL has {doubt}")
-        if not select.tables or not select.tables <= watchers.keys():
-            tables = ", ".join(sorted(select.tables - watchers.keys())) or "its table"
-            raise _refusal(f"{tables} is not watched", 'Add its model to REDIS_INDEX["MODELS"].')
-        try:
-            values = spelled(params)
-        except TypeError as error:
-            raise _refusal(f"it has a parameter of the type {error}") from None
-        declarations = dict.fromkeys(watchers[each] for each in sorted(select.tables))
-        self.mirrors: list[Mirror] = [asking.readable(each, alias, statement.using) for each in declarations]
-        changing = {name for each in self.mirrors for name in each.layout.dialect.unrepeatable}
-        if changing and ("*" in select.columns or changing & select.columns):
-            raise _refusal("it reads a virtual column that can change with no write")
-        self.record, self._replica = _record_of(hash(sql)), statement.using != alias
-        secrets = set(chain.from_iterable(map(registry.secret_columns, select.tables)))
-        #: It may go to Redis.
-        self.shared = bool(conf.settings().remembered_bytes) and not (
-            secrets and ("*" in select.columns or secrets & select.columns)
-        )
+        super().__init__(statement, alias)
+        self.record, self._replica = _record_of(hash(self.sql)), statement.using != alias
         connection = self.mirrors[0].database.connection
         zones = f"{connection.timezone_name} {timezone.get_current_timezone()!r}"
         parts = (
@@ -96,8 +60,8 @@ class Question:
             connection.Database.__name__,
             zones,
             str(statement.single),
-            sql,
-            values,
+            self.sql,
+            self.values,
             *filter(None, [database_of(connections[statement.using]).session.settings()]),
         )
         self.key = _digest(*(each.encode(errors="surrogatepass") for each in parts))

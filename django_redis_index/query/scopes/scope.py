@@ -2,15 +2,13 @@
 
 import sys
 from collections.abc import Callable, Hashable
-from contextvars import ContextVar
 from types import FrameType
 
-from django_redis_index.capture import delivery
+from django_redis_index import _context
 from django_redis_index.capture.selects import Effect
 from django_redis_index.capture.writes import Writes
 from django_redis_index.exceptions import KeptToSQL
 from django_redis_index.query.scopes.versions import Versions
-from django_redis_index.sync import lease
 
 #: Whatever these read, they read in order to write or to validate. A project's overrides count too.
 _WRITERS = frozenset(
@@ -25,9 +23,8 @@ class Scope:
     """`name` tells scopes apart that tend to read different tables. `opener` is where its stack begins."""
 
     def __init__(self, name: Callable[[], Hashable], opener: FrameType | None) -> None:
-        outer = current.get()
         self.open: bool = True
-        self.outer = outer if outer and outer.open else None
+        self.outer = current()
         self.versions, self.opener = Versions(name), opener
         self.acted: Effect = self.outer.acted if self.outer else ""
 
@@ -39,22 +36,22 @@ class Scope:
     def begin_again(self) -> None:
         """Make the rest a scope of its own, unless a lock may still be held."""
         if self.acted == "writes" and not self.outer:
-            self.versions.forget()
+            self.versions.clear()
             self.acted = ""
 
     def close(self) -> None:
         """Also for the tasks and threads that have copied its context."""
         self.open, self.opener = False, None
-        self.versions.forget()
+        self.versions.clear()
 
     def require_leave(self, writes: Writes) -> None:
         """Raises NotServed where the code may rely on SQL."""
         if self.acted:
             what = "written or taken a lock" if self.acted == "writes" else "run SQL that may write or lock"
             raise KeptToSQL(f"This scope has {what}, so the rest of it uses SQL.")
-        if lease.wants_every_commit():
+        if _context.current().fresh_since is not None:
             raise KeptToSQL("A cache group's value is being computed.")
-        if writes.has_acted() or delivery.postponed.get():
+        if writes.has_acted() or _context.current().postponed:
             raise KeptToSQL("This transaction or bulk_writes() has written or taken a lock.")
         if writes.database.commits_late and writes.database.in_transaction():
             raise KeptToSQL("A SQLite transaction holds the database's lock.")
@@ -65,5 +62,8 @@ class Scope:
             frame = frame.f_back
 
 
-#: None also inside `sql_only()`.
-current: ContextVar[Scope | None] = ContextVar("scope", default=None)
+def current() -> Scope | None:
+    """The open scope in which a read here would be, if there is one."""
+    context = _context.current()
+    scope: Scope | None = context.scope
+    return scope if scope and scope.open and not context.sql_only else None

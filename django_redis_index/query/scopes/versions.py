@@ -15,6 +15,7 @@ from time import monotonic
 from django.db.models import Model
 
 from django_redis_index import conf
+from django_redis_index._process import owned
 from django_redis_index.exceptions import KeptToSQL, NoLease, NotServed
 from django_redis_index.query.execution import asking
 from django_redis_index.query.planning.plan import Binding
@@ -38,13 +39,10 @@ class _Habits:
     by_alias: dict[str, Mirror] = field(default_factory=dict)  # any one of them
 
 
+@owned
 @lru_cache(maxsize=1024)
 def _habits_of(name: Hashable) -> _Habits:
     return _Habits()
-
-
-def forget() -> None:
-    _habits_of.cache_clear()
 
 
 class Versions:
@@ -58,7 +56,7 @@ class Versions:
         #: The tables that SQL has answered for, and whether that was because they were catching up.
         self._by_sql: dict[Mirror, bool] = {}
 
-    def forget(self) -> None:
+    def clear(self) -> None:
         self._held, self._refused = {}, {}
 
     def of(self, mirrors: Sequence[Mirror], *, afresh: bool = False) -> list[bytes]:

@@ -31,7 +31,7 @@ def source_of(rows):
     signals.read_served.connect(note)
     for _ in range(2):
         heard.clear()
-        memory.forget()
+        memory._memory().clear()
         with read_scope():
             found = list(rows.all())
         assert found == list(rows.all()) != [], rows.model
@@ -76,7 +76,8 @@ def tell():
     with suppress(CommandError):  # for the declared model
         run("redis_index_status")
     run("redis_index_advise")
-    registry.forget_settings()  # as if the late ones had been there from the start
+    registry._by_pattern.clear()  # as if the late ones had been there from the start
+    registry._changed()
     warnings = [each for each in checks.run_checks(databases=["default"]) if each.id.endswith("W020")]
     found = {
         "sources": sources,

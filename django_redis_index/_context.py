@@ -1,0 +1,59 @@
+"""What the code around a read or a write has asked for: one object, in the package's one context variable."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+
+class Context(NamedTuple):
+    """It is replaced and never changed, since tasks and threads inherit it from each other.
+
+    Every layer reads it, so it cannot import their classes. The comments name them.
+    """
+
+    #: The innermost `Scope`. It also hears of the writes inside `sql_only()`.
+    scope: Any = None
+    #: Answers each `Statement` that no queryset has offered. None while plain querysets use SQL.
+    scope_handler: Callable[[Any], object] | None = None
+    sql_only: bool = False
+    #: The `read_scope()` and `sql_only()` objects that `with` has entered, each with what ends it.
+    blocks: tuple[tuple[object, Any], ...] = ()
+    #: The `Offer` of the `redis_filter()` that is being evaluated.
+    offer: Any = None
+    #: The `Replay` of the async read that is running.
+    replay: Any = None
+    #: While a cache group's value is computed, reads must show every commit made before this time.
+    fresh_since: float | None = None
+    #: Inside `bulk_writes()`, each `Mirror` that was written.
+    postponed: set[Any] | None = None
+    #: The `Writes` of each connection that began a transaction here. Async code has connections of its own,
+    #: yet its SQL may run on one of these.
+    transacting: tuple[Any, ...] = ()
+    #: The `Misses` of cache groups that no `set()` has followed yet.
+    group_misses: Any = None
+    #: The toolbar's panel for this request.
+    panel: object = None
+
+
+_variable = ContextVar("django_redis_index", default=Context())  # noqa: B039
+current = _variable.get
+
+
+def update(**fields: Any) -> None:
+    _variable.set(current()._replace(**fields))
+
+
+@contextmanager
+def override(**fields: Any) -> Iterator[None]:
+    """Set some fields for a block. What the block does to the others outlasts it."""
+    outside = current()
+    inside = outside._replace(**fields)
+    _variable.set(inside)
+    try:
+        yield
+    finally:
+        if (now := current()) is inside:
+            _variable.set(outside)
+        else:  # an abandoned generator ends in another context, where the fields are not ours to restore
+            update(**{name: getattr(outside, name) for name in fields if getattr(now, name) is fields[name]})
