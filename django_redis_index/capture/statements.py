@@ -36,7 +36,7 @@ _ANYWHERE = re.compile(
 )
 
 
-class Statement(NamedTuple):
+class ParsedWrite(NamedTuple):
     verb: str  # "insert", "update", "delete", "other", or "any" if it may write tables that it does not name
     table: str = ""
     body: str = ""  # between the table and WHERE or RETURNING
@@ -79,20 +79,20 @@ def plain_table(start: str) -> str:
     return plain[2].lower() if (plain := _PLAIN.match(start)) else ""
 
 
-def parse(sql: str) -> Statement | None:
+def parse(sql: str) -> ParsedWrite | None:
     """None if the statement writes nothing."""
     return _parse_short(sql) if len(sql) < 4000 else _parse(sql)
 
 
-def _parse(sql: str) -> Statement | None:
+def _parse(sql: str) -> ParsedWrite | None:
     plain = _PLAIN.match(sql)
     if not plain or _TRICKY.search(sql):
         words = sql if _ODD_QUOTING.search(sql) else _INERT.sub(" ", sql)
         if _ANYWHERE.search(words):
-            return Statement("any", standalone=True)
+            return ParsedWrite("any", standalone=True)
         if not (write := _WRITES.search(words)) or _NEVER_WRITES.match(words):
             return None
-        return Statement(
+        return ParsedWrite(
             "other",
             returning=bool(_RETURNS.search(words)),
             inserts=write[1].upper() in ("INSERT", "REPLACE"),
@@ -103,17 +103,17 @@ def _parse(sql: str) -> Statement | None:
         body, returning, _ = rest.partition(" RETURNING ")
         upsert = bool(_UPSERT.search(sql))
         places, arrays = ({}, False) if upsert else parameters.of_insert(body)
-        return Statement(verb, table, body, None, upsert, bool(returning), places, arrays, inserts=True)
+        return ParsedWrite(verb, table, body, None, upsert, bool(returning), places, arrays, inserts=True)
     clauses = {token[1].upper(): token for token in parameters.outermost(parameters.CLAUSES, rest)}
     end = clauses["RETURNING"].start() if "RETURNING" in clauses else len(rest)
     body, where = rest[:end], ""
     if "WHERE" in clauses:
         body, where = rest[: clauses["WHERE"].start()], rest[clauses["WHERE"].end() : end].strip()
     if "FROM" in clauses:
-        return Statement(verb, table, body, returning=end < len(rest))
+        return ParsedWrite(verb, table, body, returning=end < len(rest))
     places = parameters.of_where(table, where, parameters.count(body))
     columns = parameters.assigned(body) if verb == "update" else ()
-    return Statement(verb, table, body, where, returning=end < len(rest), places=places, columns=columns)
+    return ParsedWrite(verb, table, body, where, returning=end < len(rest), places=places, columns=columns)
 
 
 _parse_short = lru_cache(maxsize=1024)(_parse)

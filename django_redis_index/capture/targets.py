@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from django_redis_index._logging import FAULTS
 from django_redis_index.capture import statements
-from django_redis_index.capture.statements import Keys, Statement
+from django_redis_index.capture.statements import Keys, ParsedWrite
 from django_redis_index.database.connection import Database
 from django_redis_index.database.table import UniqueValue
 from django_redis_index.exceptions import NotServed
@@ -24,7 +24,7 @@ class Target(NamedTuple):
     mirror: Mirror
     source: Source | None  # None: by a way inside the database, such as a cascade or a trigger
 
-    def keys(self, statement: Statement, params: object) -> Keys:
+    def keys(self, statement: ParsedWrite, params: object) -> Keys:
         """The rows that the statement names, spelled as they are stored. None if it does not tell."""
         if self.source is None:
             return None
@@ -34,7 +34,7 @@ class Target(NamedTuple):
         return statement.keys(self.source.key, params)
 
     def written(
-        self, statement: Statement, params: object, rows: int, pks: Sequence[Key] | None
+        self, statement: ParsedWrite, params: object, rows: int, pks: Sequence[Key] | None
     ) -> Sequence[Written] | None:
         """What is left to sync after a statement that wrote so many rows. None if that is not known."""
         mirror, source = self
@@ -63,7 +63,7 @@ def concerns_mirrors(database: Database, table: str) -> bool:
     return bool(fed) and (table in fed or table in database.side_effects().links)
 
 
-def targets_of(database: Database, statement: Statement, sql: str) -> list[Target]:
+def targets_of(database: Database, statement: ParsedWrite, sql: str) -> list[Target]:
     fed, deleting = fed_tables(), statement.verb not in ("insert", "update")
     if not fed:
         return []

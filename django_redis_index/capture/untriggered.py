@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from django_redis_index.capture import parameters
-from django_redis_index.capture.statements import Keys, Statement, mentions
+from django_redis_index.capture.statements import Keys, ParsedWrite, mentions
 from django_redis_index.capture.targets import Target, parse_pks
 from django_redis_index.database.connection import Database
 from django_redis_index.database.site import CHANGE
@@ -30,7 +30,7 @@ def record(database: Database, mirror: Mirror, row_keys: list[str | None]) -> No
 def run_logged(
     database: Database,
     targets: list[Target],
-    statement: Statement,
+    statement: ParsedWrite,
     params: object,
     cursor: Any,
     run: Callable[[], Any],
@@ -56,7 +56,7 @@ def run_logged(
 class _Finder:
     """Works out which rows a statement writes, partly before it runs and partly after."""
 
-    def __init__(self, database: Database, target: Target, statement: Statement, params: object) -> None:
+    def __init__(self, database: Database, target: Target, statement: ParsedWrite, params: object) -> None:
         mirror, source = target
         self.database, self.mirror, self.source, self.statement = database, mirror, source, statement
         self.keys: Keys = None

@@ -15,7 +15,7 @@ from django_redis_index._boundary import contain, contained
 from django_redis_index._orm import connections as orm
 from django_redis_index.capture import delivery, statements
 from django_redis_index.capture.selects import Effect, effect_of
-from django_redis_index.capture.statements import Statement, plain_table
+from django_redis_index.capture.statements import ParsedWrite, plain_table
 from django_redis_index.capture.targets import Target, Written, concerns_mirrors, parse_pks, targets_of
 from django_redis_index.capture.untriggered import record, run_logged
 from django_redis_index.database.vendors import database_of
@@ -129,7 +129,7 @@ class Writes:
     def called(self) -> None:
         """A procedure has run, which may have done anything."""
         self._note_effect("unknown")
-        self.database.session.doubt()
+        self.database.session.mark_stale()
 
     def _note_effect(self, effect: Effect) -> None:
         if scope := _context.current().scope:
@@ -141,10 +141,10 @@ class Writes:
         self.database.observe(text)
         self.database.session.observe(text, params)
         if effect_of(text) == "unknown":
-            self.database.session.doubt()
+            self.database.session.mark_stale()
 
     def _write(
-        self, statement: Statement, text: str, params: object, cursor: Any, run: Callable[[], Any]
+        self, statement: ParsedWrite, text: str, params: object, cursor: Any, run: Callable[[], Any]
     ) -> object:
         database = self.database
         if database.in_transaction():
@@ -202,14 +202,14 @@ class Writes:
         alias = self.connection.alias
         return alias not in connections.settings or connections[alias] is not self.connection
 
-    def _wrote_nothing(self, statement: Statement) -> bool:
+    def _wrote_nothing(self, statement: ParsedWrite) -> bool:
         """Whether a count of no rows is the whole story."""
         counted = statement.verb in ("update", "delete") and not statement.returning
         return counted and statement.table.lower() not in self.database.side_effects().triggered
 
     def _record(
         self,
-        statement: Statement,
+        statement: ParsedWrite,
         targets: list[Target],
         found: Sequence[Sequence[Written] | None],
         rows: int,

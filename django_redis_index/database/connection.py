@@ -233,7 +233,7 @@ class Database(ABC):
             for name in _TEMPORARY.findall(sql):
                 if plain_name(name) in map(plain_name, registry.feeds()):
                     self._shadowed = name
-                    Session.changing.add(self.connection.alias)
+                    Session.changed_aliases.add(self.connection.alias)
 
     def observe_rewritten(self, given: str, sent: str, params: object) -> None:
         """Note that another execute wrapper has changed a statement."""

@@ -126,7 +126,7 @@ class MySQL(Database):
             self._locked = not locks[1]
         for quoted, bare in _USES.findall(sql):
             self._used = quoted or bare
-            self.session.changing.add(self.connection.alias)
+            self.session.changed_aliases.add(self.connection.alias)
 
     def sees_only_commits(self) -> bool:
         return not self._locked and super().sees_only_commits()  # a transaction of ours would unlock them

@@ -72,10 +72,10 @@ class PostgreSQLSession(Session):
         self._find_tenant = backends.tenant_finder(self.connection)
         self._state: dict[str, str] = {}
         self._until: Callable[[], None] | None = None  # a commit hook, with which the state is gone
-        self._doubted = False
+        self._stale = False
 
     def connected(self) -> None:
-        self._state, self._doubted = {}, orm.has_foreign_receivers()
+        self._state, self._stale = {}, orm.has_foreign_receivers()
 
     def observe(self, sql: str, params: object) -> None:
         names = set(names_set(sql, params))
@@ -84,13 +84,13 @@ class PostgreSQLSession(Session):
         for undoing in _UNDOES.finditer(sql):
             self._state = {}
             names |= {_ZONE, _ROLE} if undoing[2] else set()  # Django has set these two
-        self._doubted |= None in names or "pg_settings" in sql
+        self._stale |= None in names or "pg_settings" in sql
         self._note({*filter(None, names)})
 
     def _note(self, names: set[str]) -> None:
         if names:
             self.changed[self.connection.alias] |= names
-            self.changing.add(self.connection.alias)
+            self.changed_aliases.add(self.connection.alias)
             self._state = {}
 
     def observe_rewritten(self, given: str, sent: str, params: object) -> None:
@@ -99,8 +99,8 @@ class PostgreSQLSession(Session):
             for wrapper in orm.other_wrappers(self.connection):
                 self._by_wrapper[wrappers.kind_of(wrapper)] = self._set_by(wrapper) | added
 
-    def doubt(self) -> None:
-        self._doubted = True
+    def mark_stale(self) -> None:
+        self._stale = True
 
     def is_per_thread(self) -> bool:
         return super().is_per_thread() or self._find_tenant is not None
@@ -149,10 +149,10 @@ class PostgreSQLSession(Session):
 
     def _names(self) -> frozenset[str]:
         connection = self.connection
-        if self._doubted and connection.connection is not None:
+        if self._stale and connection.connection is not None:
             expected = [connection.timezone_name, connection.settings_dict["OPTIONS"].get("assume_role")]
             found = {name for (name,) in self.database.execute(_CHANGED, expected)}
-            self._doubted, self._state = False, {}
+            self._stale, self._state = False, {}
             self._note({name for name in found if not _HARMLESS.fullmatch(name)})
         names = self.changed[connection.alias]
         return names | self._wrapped() if len(connection.execute_wrappers) > 1 else names

@@ -20,7 +20,7 @@ class Session:
     """SQLite's. The other databases' sessions have more to change."""
 
     #: Aliases on which this process has seen a session change.
-    changing: ClassVar[set[str]] = owned(set(), lasting=True)
+    changed_aliases: ClassVar[set[str]] = owned(set(), lasting=True)
     _LIKE = re.compile(r"\bPRAGMA\s+case_sensitive_like\W+(\w+)", re.IGNORECASE)
 
     def __init__(self, database: "Database") -> None:
@@ -33,18 +33,18 @@ class Session:
     def observe(self, sql: str, params: object) -> None:
         """Note a statement that has run."""
         for self._like in self._LIKE.findall(sql):  # noqa: B020
-            self.changing.add(self.connection.alias)
+            self.changed_aliases.add(self.connection.alias)
 
     def observe_rewritten(self, given: str, sent: str, params: object) -> None:
         """Note that another execute wrapper has changed a statement, or added one."""
         self.observe(sent, params)
 
-    def doubt(self) -> None:
+    def mark_stale(self) -> None:
         """Note that code has run which we cannot see into, such as a function."""
 
     def is_per_thread(self) -> bool:
         """Whether an event loop's stand-in for the connection may not know what the real one does."""
-        return self.connection.alias in self.changing or orm.has_foreign_receivers()
+        return self.connection.alias in self.changed_aliases or orm.has_foreign_receivers()
 
     def tenant(self) -> Hashable:
         """Differs whenever the same table name could mean another table, or be closed to us."""
@@ -89,7 +89,7 @@ class MySQLSession(Session):
             names = [name.lower() for name in self._NAMES.findall(assignments)]
             if not (names := [name for name in names if not self._HARMLESS.fullmatch(name)]):
                 continue
-            self.changing.add(self.connection.alias)
+            self.changed_aliases.add(self.connection.alias)
             unknown = len(self._statements) >= _MAX_KEPT or self._COMPUTED.search(assignments)
             if odd := next((name for name in names if unknown or name in self._DISTORTING), None):
                 self._distortion = self._not_standard(odd)

@@ -86,7 +86,7 @@ def test_an_error_after_the_response(press, monkeypatch, caplog):
     assert errors(caplog) == [KeyError]
 
 
-@pytest.mark.parametrize(("module", "name"), [(statements, "parse"), (statements.Statement, "keys")])
+@pytest.mark.parametrize(("module", "name"), [(statements, "parse"), (statements.ParsedWrite, "keys")])
 @pytest.mark.parametrize("atomic", [False, True])
 def test_a_write_runs_once_and_is_seen(press, monkeypatch, caplog, module, name, atomic):
     def write():
