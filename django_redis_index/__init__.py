@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from django_redis_index.groups.group import CacheGroup
     from django_redis_index.mirrored import RedisIndexMixin, register
     from django_redis_index.query.queryset import RedisIndexManager, RedisIndexQuerySet
-    from django_redis_index.query.scopes.blocks import read_scope, sql_only
+    from django_redis_index.query.scope_blocks import read_scope, sql_only
 
 __all__ = [
     "CacheGroup",
@@ -48,9 +48,9 @@ _LATER = {
     "RedisIndexQuerySet": "query.queryset",
     "bulk_writes": "capture.delivery",
     "check_drift": "drift",
-    "read_scope": "query.scopes.blocks",
+    "read_scope": "query.scope_blocks",
     "register": "mirrored",
-    "sql_only": "query.scopes.blocks",
+    "sql_only": "query.scope_blocks",
 }
 
 if not TYPE_CHECKING:

@@ -8,9 +8,11 @@ from types import FrameType
 from typing import ParamSpec
 
 from django.conf import settings
+from django.core.exceptions import SynchronousOnlyOperation
 
 from django_redis_index._logging import logger
 from django_redis_index._process import owned
+from django_redis_index.exceptions import Failed, NotServed
 
 P = ParamSpec("P")
 
@@ -46,6 +48,18 @@ def contained(function: Callable[P, object], consequence: str) -> Callable[P, No
             contain(error, consequence)
 
     return call
+
+
+def refusal_for(error: Exception) -> NotServed:
+    """The boundary around a read. Raises again what is not for it to contain."""
+    if isinstance(error, NotServed):
+        return error
+    if isinstance(error, SynchronousOnlyOperation):  # it is how an async read asks for a thread
+        raise error
+    require_ours(error)
+    failed = Failed(f"The package failed with {type(error).__name__}.", "The log has the traceback.")
+    failed.__cause__ = error
+    return failed
 
 
 def require_ours(error: Exception, *, any_class: bool = False) -> None:

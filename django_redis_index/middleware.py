@@ -9,8 +9,8 @@ from django.db import connections
 from django.http import HttpRequest, HttpResponseBase
 
 from django_redis_index._boundary import contained
-from django_redis_index.query.scopes.blocks import opened
-from django_redis_index.query.scopes.scope import current
+from django_redis_index.query.scope import current_scope
+from django_redis_index.query.scope_blocks import opened
 
 __all__ = ["ReadScopeMiddleware"]
 
@@ -44,18 +44,18 @@ class ReadScopeMiddleware:
         return response
 
     async def _acall(self, request: HttpRequest) -> HttpResponseBase:
-        with opened(lambda: _route(request), None):
+        with opened(lambda: _route(request)):
             response: HttpResponseBase = await self._get_response(request)
             return response
 
     def _before_transaction(self, request: HttpRequest, *view: object) -> None:
-        if (scope := current()) and not scope.acted:
+        if (scope := current_scope()) and not scope.acted:
             for alias in self._atomic:
                 contained(scope.versions.catch_up, "A request began without its leases.")(alias)
 
     def _rendering(self, request: HttpRequest, response: HttpResponseBase) -> HttpResponseBase:
         """The view's writes, such as a count of visits, are committed. Its template is a scope of its own."""
-        if scope := current():
+        if scope := current_scope():
             scope.begin_again()
         return response
 

@@ -17,7 +17,7 @@ ROWS, CATCH_UP, REPLAY, EXAMINE = (
     f"sync/{name}.py" for name in ("syncing", "catchup", "replaying", "examining")
 )
 TARGETS, PG_LOG = "capture/targets.py", "database/postgresql_log.py"
-ANSWER, VERSIONS = "query/scopes/answering.py", "query/scopes/versions.py"
+PIPELINE, INDEXES, VERSIONS = (f"query/{name}.py" for name in ("pipeline", "index_reads", "versions"))
 BACKOFF, WATCHING = "sync/backoff.py", "sync/watching.py"
 DELIVERY = "capture/delivery.py"
 FETCH = "found = self._select(partial(mirror.table.fetch, mirror.database, pks)) if pks else []"
@@ -206,15 +206,15 @@ RULES = {
     "a replay that changes no row moves it": ("there_and_back", WRITE, "  move_version()", ""),
     "versions, then SQL": (
         "after_sql_has_answered",
-        ANSWER,
-        "        question.store(",
-        "        versions = self.versions.of(question.mirrors); question.store(",
+        PIPELINE,
+        "read.mirrors, versions)",
+        "read.mirrors, read.scope.versions.of(read.mirrors))",
     ),
     "versions, then the indexes": (
         "after_the_indexes_have",
-        ANSWER,
-        "self._keeper(plan.mirrors, versions, rows, plan)",
-        "self._keeper(plan.mirrors, self.versions.of(plan.mirrors, afresh=True), rows, plan)",
+        INDEXES,
+        "mirrors, before, plan",
+        "mirrors, versions.of(mirrors, afresh=True), plan",
     ),
     "news: catch-up announces what Redis lacked": ("has_caught_up_alone", REPLAY, ", announce=announce", ""),
     "news: one poll covers its tables": (
@@ -240,14 +240,14 @@ RULES = {
     "news: so does SQL's": ("ends_the_versions", VERSIONS, "if just_now:", "if False:"),
     "news: a join looks again": (
         "join_during_which",
-        "query/scopes/moments.py",
+        INDEXES,
         "versions.notes(mirrors) != notes",
         "False",
     ),
     "news: SQL may be ahead": ("others_are_writing", VERSIONS, "self._is_written_unseen(other)", "False"),
     "news: more so while it catches up": (
         "that_is_catching_up",
-        ANSWER,
+        PIPELINE,
         "isinstance(refusal, NoLease)",
         "False",
     ),

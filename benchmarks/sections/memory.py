@@ -4,6 +4,7 @@ from contextlib import ExitStack, nullcontext
 from functools import partial
 from time import perf_counter
 from timeit import repeat
+from unittest.mock import patch
 
 from django.db.models import F
 
@@ -108,9 +109,10 @@ def _share_of_the_tally(sample):
     (call,) = _in_one_scope(queries.READS[0], sample)
     call()
     whole = min(repeat(call, number=5, repeat=20)) / 5 / READS_PER_SCOPE
-    read = reporting.Read(here.model, "default")
+    with patch.object(reporting, "count_served") as watched:
+        call()
     counting = (
-        min(repeat(partial(reporting.from_memory, read, call, (), None), number=1000, repeat=20)) / 1000
+        min(repeat(partial(reporting.count_served, *watched.call_args.args), number=1000, repeat=20)) / 1000
     )
 
     def hand_in():

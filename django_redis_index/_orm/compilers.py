@@ -115,7 +115,6 @@ class Statement:
         self.query: Query = compiler.query
         self.using: str = compiler.connection.alias
         self._compiled: object = None
-        self.failure: Exception | None = None  # what Django's own execution has raised
 
     def request(self, any_order: bool = False, *, plain: bool = False) -> Request:
         """`plain`: nobody has asked for Redis, so ties are for the database to break."""
@@ -177,9 +176,6 @@ class Statement:
             self._compiler.as_sql = lambda *args, **kwargs: self._compiled
         try:
             return self._execute()
-        except Exception as error:
-            self.failure = error
-            raise
         finally:
             vars(self._compiler).pop("as_sql", None)
 

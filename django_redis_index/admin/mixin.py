@@ -19,7 +19,7 @@ from django_redis_index.admin.page import page_url
 from django_redis_index.admin.tasks import Selection, mirror_of
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.models import Feed
-from django_redis_index.query.serving import mirror_alias
+from django_redis_index.query.reads import mirror_alias
 from django_redis_index.schema import registry
 
 if TYPE_CHECKING:

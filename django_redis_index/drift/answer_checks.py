@@ -13,7 +13,7 @@ from django_redis_index.drift.audit import Audit
 from django_redis_index.exceptions import NotServed
 from django_redis_index.query import explaining
 from django_redis_index.query.queryset import RedisIndexQuerySet
-from django_redis_index.query.scopes.blocks import sql_only
+from django_redis_index.query.scope_blocks import sql_only
 
 
 @sql_only()

@@ -14,7 +14,7 @@ from asgiref.sync import sync_to_async
 from django.core.exceptions import SynchronousOnlyOperation
 
 from django_redis_index import signals
-from django_redis_index._boundary import log_once
+from django_redis_index._boundary import log_once, refusal_for
 from django_redis_index._logging import report
 from django_redis_index.exceptions import NotServed
 from django_redis_index.groups import expiry, misses, parts, places
@@ -22,7 +22,6 @@ from django_redis_index.groups.decorating import decorate
 from django_redis_index.groups.slot import Found, Slot
 from django_redis_index.groups.tracking import ExpireOn, Tracking
 from django_redis_index.groups.waiting import Patience
-from django_redis_index.query import fallback
 from django_redis_index.query.execution.steps import Steps, adrive, drive
 from django_redis_index.store.group_entries import generation_key
 from django_redis_index.sync import lease
@@ -185,7 +184,7 @@ class CacheGroup:
     def _bypassed(self, error: Exception, reading: bool) -> None:
         if not (reading or isinstance(error, NotServed)):  # such as that of a value which cannot be pickled
             raise error
-        refusal = fallback.refusal_for(error)
+        refusal = refusal_for(error)
         if refusal is not error:
             log_once(error, f"{self!r} was bypassed.")
         report((self.name, refusal.reason), "%r was bypassed. %s", self, refusal, level=logging.DEBUG)

@@ -11,6 +11,7 @@ from django_redis_index.groups import expiry, places, values
 from django_redis_index.groups.misses import UNSTORABLE
 from django_redis_index.groups.parts import Path
 from django_redis_index.groups.tracking import Tracking
+from django_redis_index.query import visibility
 from django_redis_index.query.execution import asking
 from django_redis_index.query.execution.steps import Steps, together
 from django_redis_index.query.planning.plan import Binding
@@ -87,12 +88,12 @@ class Slot:
     def _open(self) -> Steps[tuple[Entry, list[Mirror]]]:
         """Raises NotServed unless this connection may use the cache now."""
         transport()
-        database, base = asking.session(places.home()).database, places.base_of(self.tracking.name)
+        database, base = visibility.session(places.home()).database, places.base_of(self.tracking.name)
         for connection in places.open_transactions():
             places.require_commits_only(connection)
             if expiry.awaits_commit(connection, base):
                 raise InTransaction("This transaction has expired a group.")
-        trackers = [asking.readable(each, write_alias(each.model)) for each in self.tracking.declarations]
+        trackers = [visibility.readable(each, write_alias(each.model)) for each in self.tracking.declarations]
         tenant = [values.version(), str(database.scope()), *(each.store.base for each in trackers)]
         tenant += places.origin_of(database)
         keys = [group_entries.entry_key(base, [tenant, self.path, self.key])]

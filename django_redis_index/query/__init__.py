@@ -1,4 +1,1 @@
-"""A read: `queryset` offers it, `serving` answers or falls back, by way of `planning` and `execution`.
-
-A plain queryset takes the way through `scopes` instead. Both end in `reporting`.
-"""
+"""A read. `queryset` and `scope_blocks` begin it, and `pipeline` takes it through every step."""

@@ -1,13 +1,61 @@
-"""Parameters as text for a key. Two that a database could tell apart never have the same."""
+"""The keys of both caches. Two reads that a database could tell apart never have the same."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from hashlib import blake2b
 from json import dumps
 from typing import Any
 from uuid import UUID
 
+from django.db import connections
+from django.utils import timezone
+
+from django_redis_index._orm.compilers import Statement
+from django_redis_index._orm.shapes import Request, Shape, compared_fields
+from django_redis_index.columns.codecs import overrides, value_field
+from django_redis_index.database.vendors import database_of
+from django_redis_index.sync.mirror import Mirror
+
 _EXACT = {int, str, bool, type(None), float, bytes, Decimal, UUID, date, timedelta}
+
+
+def of_request(shape_on_mirror: Hashable, request: Request) -> tuple[Hashable, ...] | None:
+    """For the local cache, where the shape `has_plain_values()`. None if a value has no exact text."""
+    try:
+        values = spelled(request.values)
+    except TypeError:
+        return None
+    return shape_on_mirror, values, request.start, request.stop, repr(timezone.get_current_timezone())
+
+
+def has_plain_values(shape: Shape) -> bool:
+    """No field changes a value on its way to the database, as one that hashes by the tenant's key does."""
+    fields = (each for field in compared_fields(shape) for each in (field, value_field(field)))
+    return not any(overrides(each, "get_db_prep_value") for each in fields)
+
+
+def of_sql(statement: Statement, mirror: Mirror, sql: str, values: str) -> bytes:
+    """For either cache. It is part of the stored format."""
+    connection = mirror.database.connection
+    parts = (
+        mirror.place,
+        connection.Database.__name__,
+        f"{connection.timezone_name} {timezone.get_current_timezone()!r}",
+        str(statement.single),
+        sql,
+        values,
+        *filter(None, [database_of(connections[statement.using]).session.settings()]),
+    )
+    return _digest(*(each.encode(errors="surrogatepass") for each in parts))
+
+
+def of_versions(mirrors: Sequence[Mirror], versions: Sequence[bytes]) -> bytes:
+    return _digest(*(each.store.base.encode() for each in mirrors), *versions)
+
+
+def _digest(*parts: bytes) -> bytes:
+    return blake2b(b"\0".join(parts), digest_size=20).digest()
 
 
 def spelled(values: Iterable[object]) -> str:

@@ -6,8 +6,8 @@ from django_redis_index import conf
 from django_redis_index._orm.compilers import Statement
 from django_redis_index.capture import selects
 from django_redis_index.exceptions import Unsupported
+from django_redis_index.query import visibility
 from django_redis_index.query.cache_keys import spelled
-from django_redis_index.query.execution import asking
 from django_redis_index.schema import registry
 from django_redis_index.sync.mirror import Mirror
 
@@ -34,7 +34,9 @@ class CacheableQuery:
         except TypeError as error:
             raise _refusal(f"it has a parameter of the type {error}") from None
         declarations = dict.fromkeys(watchers[each] for each in sorted(select.tables))
-        self.mirrors: list[Mirror] = [asking.readable(each, alias, statement.using) for each in declarations]
+        self.mirrors: list[Mirror] = [
+            visibility.readable(each, alias, statement.using) for each in declarations
+        ]
         changing = {name for each in self.mirrors for name in each.layout.dialect.unrepeatable}
         if changing and ("*" in select.columns or changing & select.columns):
             raise _refusal("it reads a virtual column that can change with no write")

@@ -9,31 +9,30 @@ from django_redis_index._orm.shapes import Request
 from django_redis_index.columns.column import Row
 from django_redis_index.database.vendors import database_of
 from django_redis_index.exceptions import AboutTheQuery, NotServed
-from django_redis_index.query import serving
+from django_redis_index.query import guard, local_cache, shared_cache
 from django_redis_index.query.execution import executor, steps
-from django_redis_index.query.execution.asking import readable_plan
 from django_redis_index.query.planning.plan import Binding
 from django_redis_index.query.planning.planner import declaration_of, plan_for
-from django_redis_index.query.scopes import answering
-from django_redis_index.query.scopes.scope import current
-from django_redis_index.query.serving import Offered, mirror_alias
+from django_redis_index.query.reads import CompiledRead, Marked, PlainRead, mirror_alias
+from django_redis_index.query.scope import Scope, current_scope
+from django_redis_index.query.visibility import readable_plan
 from django_redis_index.sync.mirror import locate
 from django_redis_index.sync.rebuild import refuse_unfit
 
 
-def request_of(queryset: Offered, counting: bool) -> Request:
-    plain = not queryset._redis and current() is not None
+def request_of(queryset: Marked, counting: bool) -> Request:
+    plain = not queryset._redis and current_scope() is not None
     return compilers.statement_of(queryset._in_mode(""), counting).request(plain=plain)
 
 
-def explain_plan(queryset: Offered, request: Request, small: bool = False) -> str:
+def explain_plan(queryset: Marked, request: Request, small: bool = False) -> str:
     """The plan, given a healthy mirror and few enough rows. Raises NotServed if there is none."""
     mirror = locate(declaration_of(queryset.model), database_of(connections[mirror_alias(queryset)]))
     refuse_unfit(mirror)
     return plan_for(mirror, request.shape).explain(Binding(request.values, small=small))
 
 
-def run_unannounced(queryset: Offered, request: Request) -> tuple[str, Sequence[Row]]:
+def run_unannounced(queryset: Marked, request: Request) -> tuple[str, Sequence[Row]]:
     """The plan and its rows, from Redis only, and unheard by signals."""
     plan = readable_plan(request, mirror_alias(queryset), queryset.db)
     binding = Binding(request.values, wait=True)
@@ -41,7 +40,7 @@ def run_unannounced(queryset: Offered, request: Request) -> tuple[str, Sequence[
     return plan.explain(binding), rows
 
 
-def explain(queryset: Offered) -> str:
+def explain(queryset: Marked) -> str:
     refusal = None
     try:
         request = request_of(queryset, counting=False)
@@ -49,13 +48,10 @@ def explain(queryset: Offered) -> str:
         found = f"Redis: {run_unannounced(queryset, request)[0]}."
     except NotServed as error:
         found, refusal = f"SQL: {error}", error
-    if not (scope := current()) or not isinstance(refusal, AboutTheQuery | None):
+    if not (scope := current_scope()) or not isinstance(refusal, AboutTheQuery | None):
         return found
     try:
-        statement = compilers.statement_of(queryset._in_mode(""), counting=False)
-        if queryset._redis and refusal:
-            serving.order_ties(queryset, refusal, statement)
-        source = answering.source_of(scope, statement, plain=not queryset._redis, indexed=not refusal)
+        source = _source_in(scope, queryset, refusal)
     except NotServed as further:
         return f"{found}\n{further.reason}" if refusal else f"SQL: {further}"
     return {
@@ -65,3 +61,20 @@ def explain(queryset: Offered) -> str:
         if refusal
         else "SQL: a column is kept out of Redis.",
     }.get(source, found)
+
+
+def _source_in(scope: Scope, queryset: Marked, refusal: NotServed | None) -> str:
+    """Who would answer now. Raises NotServed if SQL would, and its answer would not be cached."""
+    if queryset._redis and not refusal:
+        return "indexes"
+    statement = compilers.statement_of(queryset._in_mode(""), counting=False)
+    read = (
+        CompiledRead(queryset, statement) if queryset._redis else PlainRead(scope, queryset.model, statement)
+    )
+    guard.check(read)
+    if local_cache.get(read):
+        return "memory"
+    if not refusal and read.request and not read.plan(read.request).defers:
+        return "indexes"
+    read.scope, read.refusal = scope, refusal
+    return "remembered" if shared_cache.get(read) else "sql"

@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 from asgiref.sync import sync_to_async
 from django.db.models import Manager, Model, Q, QuerySet
 
-from django_redis_index._orm import querysets
+from django_redis_index._orm import compilers, lazy_query, querysets
 from django_redis_index._orm.querysets import AnyQuerySet, BaseQuerySet
-from django_redis_index.query import distances, explaining, serving
+from django_redis_index._orm.shapes import Request
+from django_redis_index.query import distances, explaining, pipeline
 from django_redis_index.query.execution.steps import is_on_loop, on_loop
 from django_redis_index.query.rankings import Leaders
+from django_redis_index.query.reads import CompiledRead, LazyCount, LazyGet, LazyRead
 
+T = TypeVar("T")
 M = TypeVar("M", bound=Model)
 
 
@@ -42,6 +45,21 @@ def _repeatable(argument: object) -> object:
     return list(argument) if isinstance(argument, Iterator) else argument
 
 
+def _offer(queryset: BaseQuerySet[Any], run: Callable[[], T], single: bool = False) -> T:
+    """Let Django `run` the read, and answer its statement. `single`: that is a count or the like."""
+    query = None if single else queryset.query
+    return compilers.offering(
+        queryset.model, query, lambda own: pipeline.answer(CompiledRead(queryset, own)), run
+    )
+
+
+def _only_instance(queryset: BaseQuerySet[M], request: Request, lookups: dict[str, object]) -> M:
+    found: list[M] = pipeline.answer(LazyGet(queryset, request, lookups))
+    if len(found) != 1:
+        raise querysets.get_error(queryset.model, len(found))
+    return found[0]
+
+
 class RedisIndexQuerySet(BaseQuerySet[M]):
     """A queryset like any other until `redis_filter()`. From there on, Redis answers what it can."""
 
@@ -51,7 +69,7 @@ class RedisIndexQuerySet(BaseQuerySet[M]):
 
     def redis_get(self, *args: object, **kwargs: object) -> M:
         if not args and (request := self._lazy_get_request(kwargs)):
-            return serving.only_instance(self, request, kwargs)
+            return _only_instance(self, request, kwargs)
         return self.redis_filter(*args, **kwargs).get()
 
     async def aredis_get(self, *args: object, **kwargs: object) -> M:
@@ -99,31 +117,37 @@ class RedisIndexQuerySet(BaseQuerySet[M]):
         return await on_loop(partial(self.redis_rank, field, value, **options))
 
     def _results(self) -> list[M]:
-        return serving.results(self)
+        request = self._lazy_request()
+        return pipeline.answer(LazyRead(self, request)) if request else _offer(self, self._iterate_all)
 
     def get(self, *args: object, **kwargs: object) -> M:
         if not self._redis or self.query.is_sliced:
             return super().get(*args, **kwargs)
         if not args and (request := self._lazy_get_request(kwargs)):
-            return serving.only_instance(self, request, kwargs)
+            return _only_instance(self, request, kwargs)
         return super(RedisIndexQuerySet, self._in_mode(self._redis, any_order=True)).get(*args, **kwargs)
 
     def count(self) -> int:
-        return serving.count(self, super().count) if self._is_unfetched() else super().count()
+        if not self._is_unfetched():
+            return super().count()
+        request, by_django = lazy_query.request_of(self.query, "count"), super().count
+        return (
+            pipeline.answer(LazyCount(self, request, by_django)) if request else _offer(self, by_django, True)
+        )
 
     def exists(self) -> bool:
-        return serving.offer(self, super().exists, single=True) if self._is_unfetched() else super().exists()
+        return _offer(self, super().exists, single=True) if self._is_unfetched() else super().exists()
 
     def aggregate(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         by_django = partial(super().aggregate, *args, **kwargs)
-        return serving.offer(self, by_django, single=True) if self._redis else by_django()
+        return _offer(self, by_django, single=True) if self._redis else by_django()
 
     def iterator(self, chunk_size: int | None = None) -> Iterator[M]:
         results = super().iterator(chunk_size)
         return self._offering_first(results) if self._redis else results
 
     def _offering_first(self, results: Iterator[M]) -> Iterator[M]:
-        yield from serving.offer(self, lambda: list(islice(results, 1)))
+        yield from _offer(self, lambda: list(islice(results, 1)))
         yield from results
 
     async def aiterator(self, chunk_size: int = 2000) -> AsyncIterator[M]:

@@ -1,7 +1,7 @@
-"""`redis_top()` and `redis_rank()`: their arguments, and their way to the executor or to SQL."""
+"""`redis_top()` and `redis_rank()`: their arguments, and their kind of read."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, cast
 
 from django.core.exceptions import FieldDoesNotExist, FieldError
@@ -9,12 +9,14 @@ from django.db import connections
 from django.db.models import Model
 
 from django_redis_index._orm import lazy_query, reading, sql_queries
+from django_redis_index._orm.compilers import Statement
 from django_redis_index._orm.shapes import Grouping, Request
 from django_redis_index.columns.codecs import ModelField, scale
+from django_redis_index.columns.column import Row
 from django_redis_index.exceptions import unsupported
-from django_redis_index.query import fallback, reporting, serving
-from django_redis_index.query.execution import asking, steps
+from django_redis_index.query import pipeline, visibility
 from django_redis_index.query.planning.plan import Plan, Ranking
+from django_redis_index.query.reads import Answer, Marked, MarkedRead
 from django_redis_index.query.sql_rankings import Totals, prepared
 from django_redis_index.sync.mirror import primary
 
@@ -53,7 +55,7 @@ class Leaders:
     """The groups of a queryset's mirrored rows: highest total first, then by value with None first."""
 
     def __init__(
-        self, queryset: serving.Offered, field: str, summed: str | None, shards: Sequence[str] | str | None
+        self, queryset: Marked, field: str, summed: str | None, shards: Sequence[str] | str | None
     ) -> None:
         if not isinstance(field, str) or not isinstance(summed, str | None):
             raise TypeError(
@@ -86,31 +88,52 @@ class Leaders:
         stop: int | None,
         by_sql: Callable[[Totals], list[Any]],
     ) -> list[Any]:
-        queryset, grouping = self.queryset, Grouping(self.field, (), self.summed)
-        read = serving.read_of(queryset)
-        read.sql = lambda: self._totals().text(start, stop)
-        try:
-            query = queryset.query
-            request = lazy_query.request_of(query, "ranking", grouping=grouping)
-            request = (request or reading.ranking_request(query, grouping))._replace(start=start, stop=stop)
-            return list(
-                steps.run(serving.from_redis(queryset, read, request, partial(self._plan, place_of)))[1]
-            )
-        except Exception as error:
-            refusal = fallback.refusal_for(error)
-        serving.leave_to_sql(queryset, refusal)
-        return reporting.by_sql(read, refusal, partial(by_sql, self._totals()))
+        rows: list[Any] = pipeline.answer(_RankingRead(self, place_of, (start, stop), by_sql))
+        return rows
 
-    def _totals(self) -> Totals:
-        shards = [self.queryset.using(alias) for alias in self.shards] or [self.queryset]
-        return Totals([each._in_mode("") for each in shards], self.field, self.summed)
 
-    def _plan(self, place_of: tuple[object] | None, request: Request, alias: str, using: str) -> Plan:
-        if place_of is None and not self.shards[1:]:
-            return asking.readable_plan(request, alias, using)
-        places = [(alias, using), *((primary(each), each) for each in self.shards[1:])]
-        plans = [asking.readable_plan(request, *each) for each in places]
+class _RankingRead(MarkedRead):
+    """Its SQL may take several statements, so the shared cache has nothing for it."""
+
+    def __init__(
+        self,
+        leaders: Leaders,
+        place_of: tuple[object] | None,
+        window: tuple[int, int | None],
+        by_sql: Callable[[Totals], list[Any]],
+    ) -> None:
+        super().__init__(leaders.queryset, leaders.queryset.db)
+        self._leaders, self._place_of, self._window, self._by_sql = leaders, place_of, window, by_sql
+
+    def _parse(self) -> Request:
+        query, grouping = self.queryset.query, Grouping(self._leaders.field, (), self._leaders.summed)
+        request = lazy_query.request_of(query, "ranking", grouping=grouping)
+        shape, values, *_ = request or reading.ranking_request(query, grouping)
+        return Request(shape, values, *self._window)
+
+    def plan(self, request: Request) -> Plan:
+        first, others = super().plan(request), self._leaders.shards[1:]
+        if self._place_of is None and not others:
+            return first
+        plans = [first, *(visibility.readable_plan(request, primary(each), each) for each in others)]
         parts = tuple([part for plan in plans if isinstance(plan.root, Ranking) for part in plan.root.parts])
         if len({each.source.mirror.layout.fingerprint for each in parts}) > 1:
             raise unsupported("one ranking over databases of different kinds")
-        return plans[0]._replace(root=Ranking(parts, place_of))
+        return first._replace(root=Ranking(parts, self._place_of))
+
+    def statement(self) -> Statement:
+        raise unsupported("a ranking from the shared cache")
+
+    def results(self, found: Answer, rows: Sequence[Row]) -> object:
+        return list(rows)
+
+    def by_sql(self) -> object:
+        return self._by_sql(self._totals())
+
+    def sql_text(self) -> str:
+        return self._totals().text(*self._window)
+
+    def _totals(self) -> Totals:
+        leaders = self._leaders
+        shards = [self.queryset.using(alias) for alias in leaders.shards] or [self.queryset]
+        return Totals([each._in_mode("") for each in shards], leaders.field, leaders.summed)

@@ -12,7 +12,7 @@ from django.db.models.functions import Coalesce, Round, RowNumber
 from django_redis_index._orm import sql_queries
 from django_redis_index._orm.querysets import AnyQuerySet
 from django_redis_index.columns.codecs import ModelField, kind_of, scale, value_field
-from django_redis_index.query import fallback
+from django_redis_index.query import sql_ties
 from django_redis_index.schema import registry
 
 _TOTAL, _PLACE, _WANTED = "redis_index_total", "redis_index_place", "redis_index_wanted"
@@ -72,7 +72,7 @@ class Totals:
         return Coalesce(Round(total, output.decimal_places), Value(0), output_field=output)
 
     def _order(self, grouped: AnyQuerySet) -> list[OrderBy]:
-        return [F(_TOTAL).desc(), fallback.by_value(self.field.attname, self.field, grouped.db)]
+        return [F(_TOTAL).desc(), sql_ties.by_value(self.field.attname, self.field, grouped.db)]
 
     def _exact(self, total: Any) -> Any:
         if self.summed and kind_of(self.summed) == "decimal":

@@ -65,7 +65,7 @@ def test_lists_each_read_with_its_plan_or_its_reason_and_the_index_to_add(visit)
     assert 'Add SortedIndex("stock")' in fallen_back
     assert re.search(r"WHERE .*stock. = 3", fallen_back)
     assert "Product.objects.redis_filter(stock=3).count()" in fallen_back
-    assert "serving.py" not in panel
+    assert "pipeline.py" not in panel
     assert "1 Redis, 1 SQL in" in response.text
     assert "1 from Redis, 0 from memory and 1 from SQL" in response["Server-Timing"]
 

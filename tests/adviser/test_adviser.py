@@ -12,7 +12,7 @@ from django.test.utils import CaptureQueriesContext
 
 from django_redis_index import Leaderboard, SetIndex, SortedIndex, read_scope
 from django_redis_index.adviser import btrees, weighing
-from django_redis_index.query.scopes import memory
+from django_redis_index.query import local_cache
 from django_redis_index.store import tallies
 from django_redis_index.sync import removal, tally
 from django_redis_index.sync.status import status
@@ -51,7 +51,7 @@ def test_counts_each_source_and_what_was_saved_net_of_our_own(press, statements)
             list(Book.objects.filter(pk=2))  # outside a scope
             with read_scope():
                 list(Book.objects.filter(pages=F("id")))
-            memory._memory().clear()
+            local_cache.cache().clear()
     own, found = len(statements), advise()
     expected = {each: sources.count(each) for each in ("memory", "indexes", "remembered")}
     assert all(expected.values())

@@ -12,8 +12,8 @@ from django.db import connections
 from django.db.models import QuerySet
 
 from django_redis_index import NotServed, read_scope
+from django_redis_index.query import local_cache
 from django_redis_index.query.queryset import _with_redis
-from django_redis_index.query.scopes import memory
 from django_redis_index.schema import registry
 from tests.support.judge import facts, with_promised_ties
 from tests.support.press import listening
@@ -73,7 +73,7 @@ def _compare_in_scope(read, queryset):
     # Tests of invalid queries forbid the database, which the first look at a table needs.
     for forgetting in () if plain[0] is FieldError else (False, False, True):
         if forgetting:
-            memory._memory().clear()
+            local_cache.cache().clear()
         with listening() as sources, read_scope():
             found, expected = _outcome(read, _copy(queryset)), plain
         if found != plain and read is _rows and found[0] == plain[0] == "list":  # SQL leaves ties open

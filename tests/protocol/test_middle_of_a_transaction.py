@@ -7,8 +7,8 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from django_redis_index import read_scope
+from django_redis_index.query import versions
 from django_redis_index.query.queryset import _with_redis
-from django_redis_index.query.scopes import versions
 from django_redis_index.sync import catchup
 from tests.apps.press.models import Author, Shop, Stock
 from tests.support import expire_lease, mirror_of, outside

@@ -7,7 +7,7 @@ from django.db.models import F
 
 from django_redis_index import read_scope
 from django_redis_index._orm.compilers import Statement
-from django_redis_index.query.scopes import versions
+from django_redis_index.query import versions
 from django_redis_index.store import state
 from django_redis_index.testing import redis_away
 from example_project.servers import Redis

@@ -15,9 +15,8 @@ from django.test.utils import CaptureQueriesContext
 
 from django_redis_index import CacheGroup, NotServed, read_scope
 from django_redis_index.capture import delivery, statements
-from django_redis_index.query import reporting
+from django_redis_index.query import reporting, shared_cache
 from django_redis_index.query.execution import finding
-from django_redis_index.query.scopes import remembering
 from django_redis_index.signals import read_served
 from django_redis_index.store import lines
 from django_redis_index.store.transport import Transport
@@ -73,7 +72,7 @@ def test_a_ranking(store, monkeypatch, reads):
 
 
 def test_an_error_after_sql_has_answered(press, monkeypatch, caplog):
-    monkeypatch.setattr(remembering.Question, "store", broken)
+    monkeypatch.setattr(shared_cache, "keep", broken)
     monkeypatch.setattr(reporting, "_count_sql", broken)
     in_scope(Book.objects.filter(details__has_key="tags").count)
     assert set(errors(caplog)) == {KeyError}

@@ -13,7 +13,7 @@ from django.db import connection, connections
 from django_redis_index import read_scope, signals
 from django_redis_index.database import feeds
 from django_redis_index.database.vendors import database_of
-from django_redis_index.query.scopes import memory
+from django_redis_index.query import local_cache
 from tests.apps.press.models import Account, Author, Book, Publisher, Remark, Shop, Stock
 from tests.support.judge import facts
 
@@ -104,5 +104,5 @@ def in_scope(read):
 
 def elsewhere(read):
     """As `in_scope`, in a process that has nothing in its memory."""
-    memory._memory().clear()
+    local_cache.cache().clear()
     return in_scope(read)

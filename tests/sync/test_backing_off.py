@@ -9,7 +9,7 @@ from django_redis_index.database.log import Log
 from django_redis_index.database.site import trigger_prefix
 from django_redis_index.database.table import Table
 from django_redis_index.exceptions import RedisIndexError
-from django_redis_index.query.scopes import versions
+from django_redis_index.query import versions
 from django_redis_index.store.locks import trimming_turn
 from django_redis_index.store.transport import Transport
 from django_redis_index.sync import backoff, lease, rebuild, trimming, worker

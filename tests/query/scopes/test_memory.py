@@ -9,8 +9,7 @@ from django.db import connection
 from django.db.models import F
 
 from django_redis_index import read_scope, signals
-from django_redis_index.query.scopes import versions
-from django_redis_index.query.scopes.memory import memory
+from django_redis_index.query import local_cache, versions
 from django_redis_index.store.transport import Transport
 from tests.apps.press.models import Author, Book, Publisher
 from tests.support.judge import facts
@@ -56,7 +55,7 @@ def test_callers_share_no_instance_and_no_value(rows):
             assert (book.title, book.details) == ("book 1", {"tags": [1]})
             book.title = "mine"
             book.details["tags"].append(2)
-    assert memory().hits == 2
+    assert local_cache.cache().hits == 2
 
 
 @pytest.mark.only("postgresql")
@@ -68,7 +67,7 @@ def test_an_array_from_the_driver_is_not_shared_either():
             found = Publisher.objects.aggregate(all=ArrayAgg("pk", order_by="pk"))["all"]
             assert found == [1, 2, 3, 4]
             found.clear()
-    assert memory().hits == 2
+    assert local_cache.cache().hits == 2
 
 
 @pytest.mark.redis_index(MEMORY_BYTES=60_000)
@@ -80,7 +79,7 @@ def test_it_keeps_to_its_limit_and_keeps_what_is_used():
     for at in range(150):
         in_scope(Book.objects.filter(pk__gt=at).count)
         assert in_scope(favourite) == {"memory"}
-    assert 50_000 < memory().size <= 60_000
+    assert 50_000 < local_cache.cache().size <= 60_000
     assert in_scope(Book.objects.filter(pk__gt=0).count) == {"indexes"}
 
 
@@ -106,7 +105,7 @@ def test_signals_give_its_hit_rate_and_size():
         2,
         "memory",
         0.5,
-        memory().size,
+        local_cache.cache().size,
     )
     assert details["sql"]().startswith("SELECT COUNT(*)")
     assert len(details["queryset"]) == 20
@@ -129,10 +128,10 @@ def test_threads_get_their_own_results():
 def test_a_fork_has_its_own_even_if_a_thread_held_the_lock():
     page()
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(memory()._lock.acquire).result()
+        pool.submit(local_cache.cache()._lock.acquire).result()
         if not (child := os.fork()):
-            os._exit(memory().get("key") is not None or memory().size)
-        pool.submit(memory()._lock.release).result()
+            os._exit(local_cache.cache().get("key") is not None or local_cache.cache().size)
+        pool.submit(local_cache.cache()._lock.release).result()
     assert os.waitpid(child, 0)[1] == 0
 
 

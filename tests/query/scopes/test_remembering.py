@@ -14,8 +14,8 @@ from django.utils import timezone
 
 from django_redis_index import read_scope
 from django_redis_index.capture import selects
+from django_redis_index.query import admission
 from django_redis_index.query.queryset import RedisIndexQuerySet
-from django_redis_index.query.scopes import remembering
 from django_redis_index.store import answers
 from django_redis_index.store.transport import transport
 from django_redis_index.sync import watching
@@ -171,7 +171,7 @@ def test_a_redis_that_is_nearly_full_takes_none(shared_redis):
 
 
 def test_a_shape_that_never_hits_is_no_longer_stored(monkeypatch):
-    monkeypatch.setattr(remembering, "PATIENCE", 5)
+    monkeypatch.setattr(admission, "MAX_UNUSED", 5)
 
     def search(at):
         return elsewhere(books.filter(title__regex=str(at)).count)

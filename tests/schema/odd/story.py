@@ -12,7 +12,7 @@ from django.core.management import CommandError, call_command
 from django.db import connection, models
 
 from django_redis_index import CacheGroup, read_scope, signals
-from django_redis_index.query.scopes import memory
+from django_redis_index.query import local_cache
 from django_redis_index.schema import registry
 from tests.schema.odd.models import Declared, NextToBad, Noted
 
@@ -31,7 +31,7 @@ def source_of(rows):
     signals.read_served.connect(note)
     for _ in range(2):
         heard.clear()
-        memory._memory().clear()
+        local_cache.cache().clear()
         with read_scope():
             found = list(rows.all())
         assert found == list(rows.all()) != [], rows.model

@@ -1,44 +1,61 @@
 """`read_scope()` and `sql_only()`."""
 
 import sys
+from asyncio import _get_running_loop
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial, wraps
-from types import FrameType
+from inspect import unwrap
+from types import CodeType, FrameType
 from typing import Any, TypeVar, cast
 
 from asgiref.sync import iscoroutinefunction
 from django.template.response import SimpleTemplateResponse
 
 from django_redis_index import _context
-from django_redis_index.query.scopes import answering
-from django_redis_index.query.scopes.scope import Scope
+from django_redis_index._boundary import contain
+from django_redis_index._orm.compilers import Statement
+from django_redis_index.query import pipeline
+from django_redis_index.query.reads import PlainRead
+from django_redis_index.query.scope import Scope
+from django_redis_index.schema import registry
 
 F = TypeVar("F", bound=Callable[..., Any])
 Name = Callable[[], Hashable]
 
 
+def _answer(scope: Scope, statement: Statement) -> object:
+    model = statement.query.model
+    try:
+        # On an event loop, Django raises.
+        ours = scope.open and model and not _get_running_loop() and registry.find(model)
+    except Exception as error:
+        contain(error, "SQL answers the reads of scopes.")
+        ours = None
+    return pipeline.answer(PlainRead(scope, model, statement)) if ours and model else statement.by_sql()
+
+
 @contextmanager
-def opened(name: Name, opener: FrameType | None) -> Iterator[None]:
+def opened(name: Name, opener: FrameType | None = None, function: CodeType | None = None) -> Iterator[None]:
     if _context.current().sql_only:
         yield
         return
-    scope = Scope(name, opener)
+    scope = Scope(name, opener, function)
     try:
-        with _context.override(scope=scope, scope_handler=partial(answering.answer, scope)):
+        with _context.override(scope=scope, scope_handler=partial(_answer, scope)):
             yield
     finally:
         scope.close()
 
 
-def _shut(name: Name, opener: FrameType | None) -> AbstractContextManager[None]:
+def _shut(*unused: object) -> AbstractContextManager[None]:
     return _context.override(sql_only=True, scope_handler=None)
 
 
 class _Block:
     """For `with`, for `async with`, and as a decorator of sync and async functions."""
 
-    def __init__(self, make: Callable[[Name, FrameType | None], AbstractContextManager[None]]) -> None:
+    def __init__(self, make: Callable[..., AbstractContextManager[None]]) -> None:
         self._make = make
 
     def _enter(self, caller: FrameType) -> None:
@@ -64,15 +81,17 @@ class _Block:
         self.__exit__()
 
     def __call__(self, function: F) -> F:
+        code = getattr(unwrap(function), "__code__", None)
+
         def name() -> Hashable:
             return id(function)
 
         def call(*args: object, **kwargs: object) -> object:
-            with self._make(name, sys._getframe()):
+            with self._make(name, sys._getframe(), code):
                 return self._finish(function(*args, **kwargs))
 
         async def acall(*args: object, **kwargs: object) -> object:
-            with self._make(name, None):
+            with self._make(name, None, code):
                 return self._finish(await function(*args, **kwargs))
 
         return cast(F, wraps(function)(acall if iscoroutinefunction(function) else call))

@@ -1,4 +1,4 @@
-"""Going back to SQL: after an error of ours, and with ties in Redis's order, so that pages line up."""
+"""Has SQL break the ties of a `redis_filter()` as Redis does, so that pages line up whoever answers."""
 
 from contextlib import suppress
 from typing import Any
@@ -9,25 +9,20 @@ from django.db.models import CharField, F, Func, Min, OrderBy
 from django.db.models.functions import Cast, Collate
 from django.db.models.sql import Query
 
-from django_redis_index import _boundary
-from django_redis_index._orm import sql_queries
+from django_redis_index._orm import orders, sql_queries
+from django_redis_index._orm.compilers import Statement
 from django_redis_index.columns.codecs import ModelField, kind_of
 from django_redis_index.database.vendors import VENDORS, database_of
-from django_redis_index.exceptions import Failed, NotServed
+from django_redis_index.exceptions import NoIndex, NotServed, Unsupported
 from django_redis_index.schema import registry
 from django_redis_index.sync.mirror import locate, primary
 
 
-def refusal_for(error: Exception) -> NotServed:
-    """The boundary around a read. Raises again what is not for it to contain."""
-    if isinstance(error, NotServed):
-        return error
-    if isinstance(error, SynchronousOnlyOperation):  # it is how an async read asks for a thread
-        raise error
-    _boundary.require_ours(error)
-    failed = Failed(f"The package failed with {type(error).__name__}.", "The log has the traceback.")
-    failed.__cause__ = error
-    return failed
+def order(statement: Statement, refusal: NotServed) -> None:
+    """Ties go as in Redis wherever the query has an order, or Redis might answer the next time."""
+    unordered = isinstance(refusal, Unsupported | NoIndex) and not orders.ordering(statement.query)
+    if not (statement.single or unordered):
+        statement.replace(with_ties_broken(statement.query, statement.using))
 
 
 def _bytewise(name: str, field: ModelField, using: str) -> Any:

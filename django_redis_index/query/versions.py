@@ -17,6 +17,7 @@ from django.db.models import Model
 from django_redis_index import conf
 from django_redis_index._process import owned
 from django_redis_index.exceptions import KeptToSQL, NoLease, NotServed
+from django_redis_index.query import visibility
 from django_redis_index.query.execution import asking
 from django_redis_index.query.planning.plan import Binding
 from django_redis_index.store import state
@@ -108,7 +109,7 @@ class Versions:
         if (sample := _habits_of(self._name()).by_alias.get(alias)) is None:
             return
         with suppress(NotServed):
-            for mirror in self._usual(asking.readable(sample.declaration, alias), monotonic()):
+            for mirror in self._usual(visibility.readable(sample.declaration, alias), monotonic()):
                 with suppress(NoLease):
                     if not (mirror.lease.resting() or self._current([mirror], monotonic())):
                         self._fetch([mirror], monotonic())

@@ -1,0 +1,72 @@
+"""The first step of a read: it goes no further where the code around it may rely on SQL."""
+
+import sys
+from types import FrameType
+
+from django.db import connections
+
+from django_redis_index import _context
+from django_redis_index.capture.writes import writes_of
+from django_redis_index.exceptions import KeptToSQL
+from django_redis_index.query import visibility
+from django_redis_index.query.planning.planner import declaration_of
+from django_redis_index.query.reads import Answer, Read
+from django_redis_index.query.scope import Scope
+
+#: Whatever a function of such a name reads, it reads in order to write or to validate. So overrides count.
+_WRITERS = frozenset(
+    """
+    save save_base delete update bulk_create bulk_update create get_or_create update_or_create refresh_from_db
+    full_clean clean_fields validate_unique validate_constraints validate collect add remove clear set
+    """.split()  # noqa: SIM905
+)
+#: But we know the functions of these modules. They build a filter or a page, or pickle a value for a cache.
+_NO_WRITERS = (
+    "django.contrib.admin.filters",
+    "django.contrib.messages.",
+    "django.core.cache.",
+    "django.template.",
+    "django.utils.",
+    "django_redis.",
+)
+
+
+def check(read: Read) -> None:
+    """Finds the mirror. Raises NotServed unless it holds what this read's connection would see."""
+    read.check_not_empty()
+    if read.plain:
+        assert read.scope
+        check_scope(read.scope, read.alias)
+    elif not (read.parse() or read.scope):  # a fault of the query comes first, as it outlasts any other
+        return
+    read.mirrors = (visibility.readable(declaration_of(read.model), read.alias, read.using),)
+
+
+def check_scope(scope: Scope, alias: str) -> None:
+    """Raises NotServed where an answer of a moment ago will not do."""
+    if scope.acted:
+        what = "written or taken a lock" if scope.acted == "writes" else "run SQL that may write or lock"
+        raise KeptToSQL(f"This scope has {what}, so the rest of it uses SQL.")
+    context, writes = _context.current(), writes_of(connections[alias])
+    if context.fresh_since is not None:
+        raise KeptToSQL("A cache group's value is being computed.")
+    if writes.has_acted() or context.postponed:
+        raise KeptToSQL("This transaction or bulk_writes() has written or taken a lock.")
+    if writes.database.commits_late and writes.database.in_transaction():
+        raise KeptToSQL("A SQLite transaction holds the database's lock.")
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame is not scope.opener:
+        if frame.f_code.co_name in _WRITERS and _is_writer(frame, scope):
+            raise KeptToSQL(f"{frame.f_code.co_name}() reads in order to write or to validate.")
+        frame = frame.f_back
+
+
+def _is_writer(frame: FrameType, scope: Scope) -> bool:
+    """A function that opens a scope means to be served, whatever its name."""
+    module = str(frame.f_globals.get("__name__"))
+    return frame.f_code is not scope.function and not module.startswith(_NO_WRITERS)
+
+
+def check_misses(read: Read, found: Answer) -> None:
+    if read.statement().lacks_a_target(found.rows):
+        raise KeptToSQL("A row that a foreign key may name is missing, which is for SQL to confirm.")

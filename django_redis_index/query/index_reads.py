@@ -1,0 +1,53 @@
+"""The indexes as a source: plans the read, and runs the plan."""
+
+from functools import partial
+
+from django_redis_index._orm.shapes import Request
+from django_redis_index.exceptions import AboutTheQuery, NoLease
+from django_redis_index.query.execution import executor
+from django_redis_index.query.execution.steps import Steps
+from django_redis_index.query.planning import advice
+from django_redis_index.query.planning.plan import Binding, Plan
+from django_redis_index.query.reads import Answer, Read
+from django_redis_index.query.versions import Versions
+
+
+def get(read: Read) -> Steps[Answer | None]:
+    """None if the fault lies with the query, which `read.refusal` then explains."""
+    if (request := read.parse()) is None:
+        return None
+    try:
+        plan, binding = read.plan(request), Binding(request.values, read.required)
+        if read.scope:
+            return (yield from _in_scope(read, read.scope.versions, request, plan, binding))
+        rows = yield from executor.run(plan, binding, request, read.using)
+    except AboutTheQuery as refusal:
+        read.refusal = refusal
+        return None
+    return Answer("indexes", rows, plan.mirrors, None, plan, binding)
+
+
+def _in_scope(
+    read: Read, versions: Versions, request: Request, plan: Plan, binding: Binding
+) -> Steps[Answer]:
+    """The plan's tables, and those that the scope has read before, must be of one moment."""
+    mirrors, before = plan.mirrors, None
+    if read.plain:
+        if plan.defers:
+            raise advice.not_stored(plan.defers[0].layout, plan.defers[1])
+        if read.local_key or mirrors[0].store.watches:
+            before = versions.of(mirrors)
+        if mirrors[0].store.watches:
+            raise advice.only_watched(mirrors[0].declaration)
+    if versions.would_ask(mirrors):
+        yield partial(versions.of, mirrors)
+    notes, binding.stamps = versions.notes(mirrors) if plan.others else [], []
+    rows = yield from executor.run(plan, binding, request, read.using)
+    if versions.confirm(binding):
+        return Answer("indexes", rows, mirrors, before, plan, binding)
+    # A join reads its tables one after another. A write to just one of them cannot have torn a transaction.
+    if plan.others:
+        yield partial(versions.of, mirrors)
+        if versions.notes(mirrors) != notes:
+            raise NoLease("A transaction reached the tables of this join while they were read.")
+    return Answer("indexes", rows, mirrors, None, plan, binding)

@@ -1,0 +1,130 @@
+"""The answers that this process keeps, each with the versions under which it was given.
+
+Signals and the manual call this source "memory".
+"""
+
+import pickle
+from collections.abc import Hashable, Sequence
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from itertools import chain
+from sys import getsizeof
+from threading import RLock
+from typing import NamedTuple
+from uuid import UUID
+
+from cachetools import LRUCache
+
+from django_redis_index import conf
+from django_redis_index._process import one_per_process
+from django_redis_index.columns.column import Row
+from django_redis_index.query import admission, cache_keys
+from django_redis_index.query.admission import SQLStats
+from django_redis_index.query.planning.plan import Plan
+from django_redis_index.query.reads import Answer, Read
+from django_redis_index.sync.mirror import Mirror
+
+MAX_ROWS = 5000
+_IMMUTABLE = {type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta}
+_OVERHEAD = 800  # bytes of an entry besides its rows and its key's text
+_LARGEST_SHARE = 16  # one answer may take a sixteenth
+
+
+class Entry(NamedTuple):
+    mirrors: Sequence[Mirror]
+    versions: list[bytes]
+    origin: Plan | SQLStats  # the indexes' plan, or the SQL whose rows these are
+    rows: tuple[Row, ...] | bytes  # pickled if a caller could change a value
+    size: int
+
+
+class LocalCache:
+    def __init__(self) -> None:
+        self.limit, self.hits, self.lookups = conf.settings().memory_bytes, 0, 0
+        self._lock = RLock()
+        self.clear()
+
+    def clear(self) -> None:
+        self._entries: LRUCache[Hashable, Entry] = LRUCache(self.limit, lambda entry: entry.size)
+
+    @property
+    def size(self) -> int:
+        return int(self._entries.currsize)
+
+    @property
+    def hit_rate(self) -> float:
+        return self.hits / max(1, self.lookups)
+
+    def get(self, key: Hashable) -> Entry | None:
+        self.lookups += 1
+        with self._lock:
+            return self._entries.get(key)
+
+    def put(self, key: Hashable, entry: Entry) -> None:
+        if entry.size * _LARGEST_SHARE <= self.limit:
+            with self._lock:
+                try:
+                    self._entries[key] = entry
+                except BaseException:  # a time limit has struck between its steps
+                    self.clear()
+                    raise
+
+
+cache = one_per_process(LocalCache)
+
+
+def get(read: Read) -> Answer | None:
+    """Only for plain querysets: a `redis_filter()` shows each write at once, so it always asks Redis."""
+    if not (read.plain and read.scope):
+        return None
+    read.local_key = key = _key_of(read)
+    if key is None or (entry := cache().get(key)) is None:
+        return None
+    if entry.versions != (versions := read.scope.versions.of(entry.mirrors)):
+        if read.stats:
+            read.stats.note_outdated(versions)
+        return None
+    cache().hits += 1
+    if read.stats:
+        read.stats.note_hit()
+    rows = pickle.loads(entry.rows) if isinstance(entry.rows, bytes) else entry.rows
+    if isinstance(entry.origin, Plan):
+        return Answer("memory", rows, entry.mirrors, plan=entry.origin)
+    entry.origin.unused = 0
+    read.scope.versions.note_sql(entry.mirrors, just_now=False)
+    return Answer("memory", rows, entry.mirrors)
+
+
+def _key_of(read: Read) -> tuple[Hashable, ...] | None:
+    """By the shape, which spares us compiling the SQL, or by the SQL where there is no shape."""
+    request, enabled = read.parse(), cache().limit
+    if request is None:
+        return (read.sql_key,) if enabled else None
+    if request.is_large:
+        return None
+    read.stats = stats = admission.of_shape(read.mirrors[0], request.shape)
+    if not (enabled and stats.has_plain_values and stats.admits()):
+        return None
+    return cache_keys.of_request(stats, request)
+
+
+def keep(read: Read, found: Answer) -> None:
+    if entry := entry_for(read, found):
+        cache().put(read.local_key, entry)
+
+
+def entry_for(read: Read, found: Answer) -> Entry | None:
+    """It has the rows in a form that nobody can change. None if they are not to be kept."""
+    rows, key = found.rows, read.local_key
+    if key is None or found.versions is None or len(rows) > MAX_ROWS:
+        return None
+    origin = found.plan or admission.of_sql(hash(read.cacheable.sql))
+    size, values = _OVERHEAD + sum(map(getsizeof, key)), list(chain.from_iterable(rows))
+    if _IMMUTABLE.issuperset(map(type, values)):
+        size += sum(map(getsizeof, values)) + 8 * len(values) + 56 * len(rows)
+        return Entry(found.mirrors, found.versions, origin, tuple(map(tuple, rows)), size)
+    try:
+        pickled = pickle.dumps(rows)
+    except (pickle.PicklingError, TypeError, AttributeError):
+        return None
+    return Entry(found.mirrors, found.versions, origin, pickled, size + len(pickled))

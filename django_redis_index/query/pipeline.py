@@ -1,0 +1,67 @@
+"""The steps of every read: guard, local cache, indexes, shared cache, SQL.
+
+A plain queryset in a scope and a `redis_filter()` take the same ones. `reads.py` has what differs.
+"""
+
+from time import perf_counter
+from typing import Any
+
+from django.core.exceptions import EmptyResultSet
+
+from django_redis_index._boundary import contained, refusal_for
+from django_redis_index._orm import compilers
+from django_redis_index.exceptions import NoLease, NotServed
+from django_redis_index.query import guard, index_reads, local_cache, reporting, shared_cache
+from django_redis_index.query.execution import steps
+from django_redis_index.query.execution.steps import Steps
+from django_redis_index.query.reads import NO_ROWS, Answer, Read
+
+
+def answer(read: Read) -> Any:
+    """What Django would have got for the read. An error of ours on the way only sends it to SQL."""
+    try:
+        found = (steps.drive if read.plain else steps.run)(_without_sql(read))
+        rows = found.plan.loaded(found.rows, read.using) if found.plan else found.rows
+    except Exception as error:
+        refusal = refusal_for(error)
+    else:
+        return read.by_sql() if found is NO_ROWS else read.results(found, rows)
+    return _fall_back(read, refusal)
+
+
+def _without_sql(read: Read) -> Steps[Answer]:
+    """The answer of the first source that has one. Raises NotServed if none has."""
+    try:
+        guard.check(read)
+        found = local_cache.get(read) or (yield from index_reads.get(read)) or shared_cache.get(read)
+    except EmptyResultSet:  # Django knows this by itself, and will ask no database
+        found = NO_ROWS
+    if found is None:
+        assert read.refusal
+        raise read.refusal
+    if read.plain and found is not NO_ROWS:
+        local_cache.keep(read, found)
+        guard.check_misses(read, found)
+    reporting.served(read, found)
+    return found
+
+
+def _fall_back(read: Read, refusal: NotServed) -> Any:
+    """The one place where SQL answers."""
+    reason = read.refuse(refusal)
+    if read.required:
+        raise reason
+    steps.before_sql()
+    if read.scope:
+        read.scope.versions.note_sql(read.mirrors, just_now=True, catching_up=isinstance(refusal, NoLease))
+    versions, started = read.cache_under, perf_counter()
+    with compilers.unoffered():
+        result: Any = read.by_sql() if versions is None else read.statement().rows_by_sql()
+    contained(reporting.fell_back, "A read that SQL answered was not reported.")(
+        read, perf_counter() - started
+    )
+    if versions is None:
+        return result
+    found = Answer("sql", result, read.mirrors, versions)
+    contained(shared_cache.keep, "An answer of SQL's was not cached.")(read, found)
+    return read.results(found, result)

@@ -1,0 +1,45 @@
+"""The state of one read scope."""
+
+from collections.abc import Callable, Hashable
+from types import CodeType, FrameType
+
+from django_redis_index import _context
+from django_redis_index.capture.selects import Effect
+from django_redis_index.query.versions import Versions
+
+
+class Scope:
+    def __init__(
+        self, name: Callable[[], Hashable], opener: FrameType | None = None, function: CodeType | None = None
+    ) -> None:
+        """`name` tells scopes apart that tend to read different tables.
+
+        `opener` is the frame at which its stack begins, and `function` the code that it decorates.
+        """
+        self.open: bool = True
+        self.outer = current_scope()
+        self.versions, self.opener, self.function = Versions(name), opener, function
+        self.acted: Effect = self.outer.acted if self.outer else ""
+
+    def note(self, effect: Effect) -> None:
+        self.acted = "unknown" if self.acted == "unknown" else effect
+        if self.outer:
+            self.outer.note(effect)
+
+    def begin_again(self) -> None:
+        """Make the rest a scope of its own, unless a lock may still be held."""
+        if self.acted == "writes" and not self.outer:
+            self.versions.clear()
+            self.acted = ""
+
+    def close(self) -> None:
+        """Also for the tasks and threads that have copied its context."""
+        self.open, self.opener = False, None
+        self.versions.clear()
+
+
+def current_scope() -> Scope | None:
+    """The open scope in which a read here would be, if there is one."""
+    context = _context.current()
+    scope: Scope | None = context.scope
+    return scope if scope and scope.open and not context.sql_only else None

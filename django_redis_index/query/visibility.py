@@ -1,0 +1,95 @@
+"""Whether a connection sees just what a mirror holds: the same tables, as they are committed now."""
+
+import asyncio
+from dataclasses import replace
+
+from django.core.exceptions import SynchronousOnlyOperation
+from django.db import connections
+
+from django_redis_index._orm import connections as orm
+from django_redis_index._orm.shapes import Request
+from django_redis_index.capture.writes import Writes, transaction_in_context, writes_of
+from django_redis_index.database.connection import Database
+from django_redis_index.database.site import Site
+from django_redis_index.exceptions import (
+    DatabaseUnfit,
+    InTestCase,
+    InTransaction,
+)
+from django_redis_index.query.planning.plan import Plan
+from django_redis_index.query.planning.planner import declaration_of, new_plan, plan_for
+from django_redis_index.schema.declaration import Declaration
+from django_redis_index.store.transport import transport
+from django_redis_index.sync.mirror import Mirror, locate
+from django_redis_index.sync.rebuild import refuse_unfit
+
+
+def session(alias: str) -> Writes:
+    """The connection whose transaction a read belongs to. Raises NotServed unless we know its session."""
+    writes = writes_of(connections[alias])
+    connection = writes.connection
+    if connection.connection is None:
+        # On an event loop this is a stand-in, and the connection that counts lives in a thread.
+        if asyncio._get_running_loop() and (
+            transaction_in_context() or writes.database.session.is_per_thread()
+        ):
+            raise SynchronousOnlyOperation
+    elif connection.in_atomic_block and orm.in_test_case(connection):
+        raise InTestCase("A TestCase never commits, so it reads from SQL.")
+    elif connection.needs_rollback:
+        raise InTransaction("This transaction has failed.")
+    writes.database.require_known()
+    return writes
+
+
+def readable(declaration: Declaration, alias: str, using: str = "") -> Mirror:
+    """The mirror on `alias`, unless a connection would see something else than it holds.
+
+    `using` is where Django would send the read, which may be a replica.
+    """
+    transport()
+    writes = session(alias)
+    database = writes.database
+    mirror = locate(declaration, database)
+    if mirror.site.refusal:  # others may keep a lease on what this connection must not see
+        refuse_unfit(mirror)
+    if writes.has_written(mirror):
+        raise InTransaction(f"This transaction has written {declaration.label}, so it reads it from SQL.")
+    _refuse_snapshot(database, mirror.site)
+    if using and using != alias:
+        _require_same_view(mirror, session(using))
+    return mirror
+
+
+def _refuse_snapshot(database: Database, site: Site | None) -> None:
+    if database.in_transaction() and database.keeps_snapshot(site):
+        hint = 'Set OPTIONS["transaction_mode"] to "IMMEDIATE".' if database.commits_late else ""
+        raise InTransaction("This transaction reads from a snapshot, which Redis does not have.", hint)
+
+
+def _require_same_view(mirror: Mirror, writes: Writes) -> None:
+    """A replica's connection has a role, a search path and a transaction of its own."""
+    replica, alias = writes.database, writes.connection.alias
+    if writes.has_acted():
+        raise InTransaction(f"The transaction on {alias!r} has written or taken a lock.")
+    if (asker := (alias, replica.asker())) not in mirror.reached_by:
+        mirror.reached_by[asker] = replica.reaches(mirror.declaration, mirror.site)
+    if not mirror.reached_by[asker]:
+        raise DatabaseUnfit(f"On {alias!r}, the tables of {mirror} are other ones, or may not be read.")
+    if replica.in_transaction():
+        _refuse_snapshot(replica, replace(mirror.site, snapshots=replica.defaults_to_snapshots()))
+
+
+def readable_plan(request: Request, alias: str, using: str = "") -> Plan:
+    """The plan, if this connection may read every mirror in it."""
+    return plan_on(readable(declaration_of(request.shape.model), alias, using), request, using)
+
+
+def plan_on(mirror: Mirror, request: Request, using: str) -> Plan:
+    """The same, for a mirror that is known to be readable."""
+    plan = new_plan(mirror, request.shape) if request.is_large else plan_for(mirror, request.shape)
+    for other in plan.others:
+        if readable(declaration_of(other.declaration.model), mirror.alias, using) is not other:
+            plan_for.cache_clear()  # a related table has changed, or this is another tenant's
+            return readable_plan(request, mirror.alias, using)
+    return plan
