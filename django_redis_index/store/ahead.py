@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from redis.exceptions import ConnectionError, ResponseError
 
-from django_redis_index.store.cluster import ClusterLines
+from django_redis_index.store.cluster import Cluster
 from django_redis_index.store.scripts import Call
 from django_redis_index.store.transport import transport
 
@@ -23,17 +23,19 @@ def run_during(calls: Sequence[Call], work: Callable[[], T]) -> tuple[list[Any],
     sent = {}
     try:
         with link.client(), suppress(ConnectionError):
-            route = link._route
+            connections = link._connections
             for at, call in enumerate(calls):
-                line = route._line(call.keys[0]) if isinstance(route, ClusterLines) else route
-                shares.setdefault(line, []).append(at)
-            for line, share in shares.items():
-                sent[line] = line.send([calls[at] for at in share])
+                node = (
+                    connections._pool_for(call.keys[0]) if isinstance(connections, Cluster) else connections
+                )
+                shares.setdefault(node, []).append(at)
+            for node, share in shares.items():
+                sent[node] = node.send([calls[at] for at in share])
         result = work()
         with link.client(), suppress(ConnectionError):
-            for line in list(sent):
+            for node in list(sent):
                 for at, reply in zip(
-                    shares[line], line.receive(sent.pop(line), len(shares[line])), strict=True
+                    shares[node], node.receive(sent.pop(node), len(shares[node])), strict=True
                 ):
                     replies[at] = None if isinstance(reply, ResponseError) else reply
     finally:

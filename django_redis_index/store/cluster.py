@@ -9,61 +9,61 @@ from typing import Any
 
 from redis.exceptions import ConnectionError, NoScriptError, RedisClusterException, ResponseError
 
-from django_redis_index.store import lines
-from django_redis_index.store.lines import SyncLine
+from django_redis_index.store import pool
+from django_redis_index.store.pool import Pool
 from django_redis_index.store.scripts import Call
 
 _UNANSWERED = ResponseError()
 
 
-def _waves(calls: Sequence[Call]) -> Iterator[list[Call]]:
+def _by_script(calls: Sequence[Call]) -> Iterator[list[Call]]:
     # Different scripts keep their order: a cache group checks the lease before it reads the entry.
-    return (list(wave) for _, wave in groupby(calls, lambda call: call.script))
+    return (list(group) for _, group in groupby(calls, lambda call: call.script))
 
 
-class ClusterLines:
+class Cluster:
     """Sends to the node that last had the slot. redis-py's client follows redirects and failovers."""
 
     def __init__(self, client: Any) -> None:
         self._client = client
-        self._lines: dict[str, SyncLine] = {}
-        self._doubted = False  # a node has failed, and only the client can learn who took over
+        self._pools: dict[str, Pool] = {}
+        self._slots_outdated = False  # a node has failed, and only the client can learn who took over
 
     def run(self, calls: Sequence[Call]) -> list[object]:
         replies = []
-        for wave in _waves(calls):
-            direct = [_UNANSWERED] * len(wave) if self._doubted else self._direct(wave)
-            for call, reply in zip(wave, direct, strict=True):
+        for group in _by_script(calls):
+            direct = [_UNANSWERED] * len(group) if self._slots_outdated else self._direct(group)
+            for call, reply in zip(group, direct, strict=True):
                 replies.append(self._by_client(call) if isinstance(reply, ResponseError) else reply)
-        self._doubted = False
+        self._slots_outdated = False
         return replies
 
     def _direct(self, calls: list[Call]) -> list[object]:
-        shares: dict[SyncLine, list[int]] = {}
+        shares: dict[Pool, list[int]] = {}
         for at, call in enumerate(calls):
             with suppress(RedisClusterException):  # no node is known for the slot
-                shares.setdefault(self._line(call.keys[0]), []).append(at)
+                shares.setdefault(self._pool_for(call.keys[0]), []).append(at)
         replies: list[object] = [_UNANSWERED] * len(calls)
         sent = {}
         try:
-            for line, share in shares.items():
+            for node, share in shares.items():
                 with suppress(ConnectionError):
-                    sent[line] = line.send([calls[at] for at in share])
-            for line in list(sent):
+                    sent[node] = node.send([calls[at] for at in share])
+            for node in list(sent):
                 with suppress(ConnectionError):
-                    received = line.receive(sent.pop(line), len(shares[line]))
-                    for at, reply in zip(shares[line], received, strict=True):
+                    received = node.receive(sent.pop(node), len(shares[node]))
+                    for at, reply in zip(shares[node], received, strict=True):
                         replies[at] = reply
         finally:
             for connection, _ in sent.values():
                 connection.disconnect()
         return replies
 
-    def _line(self, key: bytes) -> SyncLine:
+    def _pool_for(self, key: bytes) -> Pool:
         node = self._client.get_node_from_key(key)
-        if node.name not in self._lines:
-            self._lines[node.name] = SyncLine(self._client.get_redis_connection(node).connection_pool)
-        return self._lines[node.name]
+        if node.name not in self._pools:
+            self._pools[node.name] = Pool(self._client.get_redis_connection(node).connection_pool)
+        return self._pools[node.name]
 
     def _by_client(self, call: Call) -> object:
         script, keys, args = call
@@ -73,12 +73,12 @@ class ClusterLines:
             return self._client.execute_command("EVAL", script.source, len(keys), *keys, *args)
 
     def close(self) -> None:
-        self._doubted = True
-        for line in list(self._lines.values()):
-            line.close()
+        self._slots_outdated = True
+        for node in list(self._pools.values()):
+            node.close()
 
 
-class AsyncClusterLines:
+class AsyncCluster:
     """`connect` takes the nodes that are known besides the one in the settings."""
 
     def __init__(self, connect: Callable[[list[tuple[str, int]]], Any]) -> None:
@@ -89,12 +89,12 @@ class AsyncClusterLines:
     async def run(self, calls: Sequence[Call]) -> list[object]:
         replies: list[object] = []
         self._busy += len(calls)
-        if self._most <= lines.KEPT_IDLE < self._busy:
+        if self._most <= pool.KEPT_IDLE < self._busy:
             self._sweep_later()
         self._most, self._most_lately = max(self._most, self._busy), max(self._most_lately, self._busy)
         try:
-            for wave in _waves(calls):
-                replies += await asyncio.gather(*map(self._by_client, wave), return_exceptions=True)
+            for group in _by_script(calls):
+                replies += await asyncio.gather(*map(self._by_client, group), return_exceptions=True)
                 if error := next((each for each in replies if isinstance(each, BaseException)), None):
                     raise error
         finally:
@@ -103,7 +103,7 @@ class AsyncClusterLines:
 
     def _sweep_later(self) -> None:
         self._most_lately = 0
-        asyncio.get_running_loop().call_later(lines.IDLE_SECONDS, self._sweep, context=Context())
+        asyncio.get_running_loop().call_later(pool.IDLE_SECONDS, self._sweep, context=Context())
 
     def _sweep(self) -> None:
         if self._busy or 2 * self._most_lately > self._most:

@@ -17,18 +17,18 @@ from django_redis_index._logging import logger, report
 from django_redis_index._process import one_per_process
 from django_redis_index.exceptions import Disabled, NotServed, RedisAway, RedisRefused
 from django_redis_index.store import clients
-from django_redis_index.store.cluster import AsyncClusterLines, ClusterLines
-from django_redis_index.store.lines import AsyncLine, SyncLine
+from django_redis_index.store.cluster import AsyncCluster, Cluster
+from django_redis_index.store.pool import AsyncPool, Pool
 from django_redis_index.store.scripts import Call
 
 _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
-_SERVER_UNFIT = (exceptions.ReadOnlyError, exceptions.ClusterDownError)
-_PUNCTUAL = 0.01
+_UNAVAILABLE = (exceptions.ReadOnlyError, exceptions.ClusterDownError)
+_TIMER_SLACK = 0.01
 
 
 @dataclass
 class _LoopState:
-    route: AsyncLine | AsyncClusterLines
+    connections: AsyncPool | AsyncCluster
     closer: AsyncIterator[None]
     closings: int
 
@@ -45,11 +45,11 @@ class Transport:
         return clients.build(self.address)
 
     @cached_property
-    def _route(self) -> SyncLine | ClusterLines:
+    def _connections(self) -> Pool | Cluster:
         client = self._client
-        return ClusterLines(client) if self.address.cluster else SyncLine(client.connection_pool)
+        return Cluster(client) if self.address.cluster else Pool(client.connection_pool)
 
-    def _admit(self) -> None:
+    def _check_cool_down(self) -> None:
         if self._away_until:
             if monotonic() < self._away_until:
                 raise RedisAway("Redis failed a moment ago, and is left alone for a cool-down.")
@@ -63,7 +63,7 @@ class Transport:
 
     def _failed(self, error: BaseException) -> NotServed:
         cause = f"{type(error).__name__}: {error}"
-        refused = isinstance(error, exceptions.ResponseError) and not isinstance(error, _SERVER_UNFIT)
+        refused = isinstance(error, exceptions.ResponseError) and not isinstance(error, _UNAVAILABLE)
         if refused and not str(error).startswith(("BUSY", "MASTERDOWN")) and "READONLY" not in str(error):
             self._succeeded()
             report(type(error), "Redis refused a command (%s).", cause, level=logging.ERROR)
@@ -77,7 +77,7 @@ class Transport:
     @contextmanager
     def client(self) -> Iterator[Any]:
         """A redis-py client for plain commands. Failures leave the block as NotServed."""
-        self._admit()
+        self._check_cool_down()
         try:
             yield self._client
         except _FAILURES as error:
@@ -87,12 +87,12 @@ class Transport:
     def run(self, calls: Sequence[Call]) -> list[Any]:
         """The calls' replies. Calls of different scripts run in order, and the rest share a round trip."""
         if self._away_until:
-            self._admit()
+            self._check_cool_down()
         return self._run(calls)
 
     def _run(self, calls: Sequence[Call]) -> list[Any]:
         try:
-            replies = self._route.run(calls)
+            replies = self._connections.run(calls)
         except _FAILURES as error:
             raise self._failed(error) from None
         if self._away_until:
@@ -105,13 +105,13 @@ class Transport:
             for closed in [each for each in list(self._loops) if each.is_closed()]:
                 self._loops.pop(closed, None)
             connect = partial(clients.build, self.address, True)
-            route = AsyncClusterLines(connect) if self.address.cluster else AsyncLine(connect())
-            self._loops[loop] = _LoopState(route, self._close_with(loop), self._closings)
+            connections = AsyncCluster(connect) if self.address.cluster else AsyncPool(connect())
+            self._loops[loop] = _LoopState(connections, self._close_with(loop), self._closings)
             await anext(self._loops[loop].closer)
         state = self._loops[loop]
         if state.closings != self._closings:  # only the loop itself can close its connections
             state.closings = self._closings
-            await state.route.close()
+            await state.connections.close()
         return state
 
     async def _close_with(self, loop: asyncio.AbstractEventLoop) -> AsyncIterator[None]:
@@ -119,17 +119,17 @@ class Transport:
         try:
             yield
         finally:
-            await self._loops.pop(loop).route.close()
+            await self._loops.pop(loop).connections.close()
 
     async def arun(self, calls: Sequence[Call]) -> list[object]:
-        self._admit()
+        self._check_cool_down()
         deadline = inf
         try:
-            route = (await self._on_this_loop()).route
+            connections = (await self._on_this_loop()).connections
             deadline = monotonic() + conf.settings().timeout
-            replies = await route.run(calls)
+            replies = await connections.run(calls)
         except _FAILURES as error:
-            if monotonic() < deadline + _PUNCTUAL:
+            if monotonic() < deadline + _TIMER_SLACK:
                 raise self._failed(error) from None
             # The timeout itself came late, so other work held up the loop. Only a thread can judge Redis.
             return await asyncio.to_thread(self._run, calls)
@@ -138,8 +138,8 @@ class Transport:
 
     def close(self) -> None:
         self._closings += 1
-        if "_route" in vars(self):
-            self._route.close()
+        if "_connections" in vars(self):
+            self._connections.close()
 
 
 @one_per_process

@@ -18,7 +18,7 @@ from django_redis_index.capture import delivery, statements
 from django_redis_index.query import reporting, shared_cache
 from django_redis_index.query.execution import finding
 from django_redis_index.signals import read_served
-from django_redis_index.store import lines
+from django_redis_index.store import pool
 from django_redis_index.store.transport import Transport
 from django_redis_index.sync import tally
 from tests.apps.press.models import Book, Shop
@@ -157,8 +157,8 @@ def test_an_interruption_passes_through_a_receiver(store):
 
 def test_the_packer_is_given_no_number(store, monkeypatch):
     """hiredis crashes the process if a signal's handler raises while it writes one out."""
-    pack, kinds = lines._pack, set()
-    monkeypatch.setattr(lines, "_pack", lambda words: kinds.update(map(type, words)) or pack(words))
+    pack, kinds = pool._pack, set()
+    monkeypatch.setattr(pool, "_pack", lambda words: kinds.update(map(type, words)) or pack(words))
     products.create(sku="new")
     assert len(products.redis_required().filter(color="red").order_by("price")[:2]) > 0
     assert kinds <= {bytes, str} and kinds

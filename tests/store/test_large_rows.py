@@ -8,7 +8,7 @@ from django.db.models import Count
 
 from django_redis_index import NotServed, SortedIndex, check_drift
 from django_redis_index.schema.stored_rows import MAX_INDEXED_BYTES, MAX_LINKS, MAX_ROW_BYTES
-from django_redis_index.store import lines
+from django_redis_index.store import pool
 from django_redis_index.store.transport import Transport
 from django_redis_index.sync.status import status
 from tests.apps.store.models import Product, Tag
@@ -92,7 +92,7 @@ def test_a_row_with_too_many_links_does_not_look_absent(reads):
 
 
 def test_idle_connections_are_closed(own_redis, monkeypatch):
-    monkeypatch.setattr(lines, "IDLE_SECONDS", 0.2)
+    monkeypatch.setattr(pool, "IDLE_SECONDS", 0.2)
     make_products(3)
     build(Product)
 

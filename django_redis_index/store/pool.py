@@ -23,17 +23,19 @@ KEPT_IDLE, IDLE_SECONDS = 2, 5.0
 _pack: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command
 
 
-def _packed(calls: Sequence[Call], whole: bool) -> tuple[bytes]:
-    """With `whole`, the scripts' text is sent, for a server that does not know them."""
-    verb, commands = b"EVAL" if whole else b"EVALSHA", b""
+def _packed(calls: Sequence[Call], with_source: bool) -> tuple[bytes]:
+    """With `with_source`, the scripts' text is sent, for a server that does not know them."""
+    verb, commands = b"EVAL" if with_source else b"EVALSHA", b""
     for script, keys, args in calls:
         # hiredis crashes if a signal's handler raises while it writes out a number.
         words = [b"%d" % each if type(each) is int else each for each in args]
-        commands += _pack((verb, script.source if whole else script.sha, b"%d" % len(keys), *keys, *words))
+        commands += _pack(
+            (verb, script.source if with_source else script.sha, b"%d" % len(keys), *keys, *words)
+        )
     return (commands,)
 
 
-def _first_unknown(replies: list[object]) -> int | None:
+def _first_unknown_script(replies: list[object]) -> int | None:
     """Where to send again from, so that the calls still run in order. Raises any other error."""
     for at, reply in enumerate(replies):
         if type(reply) is NoScriptError:
@@ -43,7 +45,7 @@ def _first_unknown(replies: list[object]) -> int | None:
     return None
 
 
-class Line(ABC):
+class _BasePool(ABC):
     """The idle connections to one server. Each is used by one caller at a time."""
 
     def __init__(self, pool: Any) -> None:
@@ -82,25 +84,25 @@ class Line(ABC):
             return self.pool.connection_class(**self.pool.connection_kwargs), False
 
 
-class SyncLine(Line):
+class Pool(_BasePool):
     def run(self, calls: Sequence[Call]) -> list[object]:
         """The calls' replies, in one round trip."""
         try:
             replies = self.receive(self.send(calls), len(calls))
-        except _WentStale:
+        except _ClosedWhileIdle:
             replies = self.receive(self.send(calls), len(calls))
-        if (at := _first_unknown(replies)) is not None:
-            replies[at:] = self.receive(self.send(calls[at:], whole=True), len(calls) - at)
-            _first_unknown(replies)
+        if (at := _first_unknown_script(replies)) is not None:
+            replies[at:] = self.receive(self.send(calls[at:], with_source=True), len(calls) - at)
+            _first_unknown_script(replies)
         return replies
 
-    def send(self, calls: Sequence[Call], whole: bool = False) -> tuple[Any, bool]:
+    def send(self, calls: Sequence[Call], with_source: bool = False) -> tuple[Any, bool]:
         connection, reused = taken = self._take()
         try:
             if not reused:
                 # Only connect() asks Sentinel for the primary. Sending would dial the default address.
                 connection.connect()
-            connection.send_packed_command(_packed(calls, whole), False)
+            connection.send_packed_command(_packed(calls, with_source), False)
         except BaseException as error:
             raise self._dropped(taken, error) from None
         return taken
@@ -128,7 +130,7 @@ class SyncLine(Line):
         taken[0].disconnect()  # replies may be left unread
         if taken[1] and isinstance(error, ConnectionError):
             self.close()
-            return _WentStale(error)
+            return _ClosedWhileIdle(error)
         return error
 
     def close(self) -> None:
@@ -137,7 +139,7 @@ class SyncLine(Line):
                 self.idle.pop().disconnect()
 
 
-class AsyncLine(Line):
+class AsyncPool(_BasePool):
     """For one event loop."""
 
     def __init__(self, client: Any) -> None:
@@ -146,21 +148,21 @@ class AsyncLine(Line):
 
     async def run(self, calls: Sequence[Call]) -> list[Any]:
         try:
-            replies = await self._exchange(calls, whole=False)
-        except _WentStale:
-            replies = await self._exchange(calls, whole=False)
-        if (at := _first_unknown(replies)) is not None:
-            replies[at:] = await self._exchange(calls[at:], whole=True)
-            _first_unknown(replies)
+            replies = await self._exchange(calls, with_source=False)
+        except _ClosedWhileIdle:
+            replies = await self._exchange(calls, with_source=False)
+        if (at := _first_unknown_script(replies)) is not None:
+            replies[at:] = await self._exchange(calls[at:], with_source=True)
+            _first_unknown_script(replies)
         return replies
 
-    async def _exchange(self, calls: Sequence[Call], whole: bool) -> list[object]:
+    async def _exchange(self, calls: Sequence[Call], with_source: bool) -> list[object]:
         connection, reused = self._take()
         replies = []
         try:
             if not connection.is_connected:
                 await connection.connect()
-            await connection.send_packed_command(_packed(calls, whole), False)
+            await connection.send_packed_command(_packed(calls, with_source), False)
             for _ in calls:
                 try:
                     replies.append(await connection.read_response())
@@ -170,7 +172,7 @@ class AsyncLine(Line):
             await connection.disconnect(nowait=True)  # replies may be left unread
             if reused and isinstance(error, ConnectionError):
                 await self.close()
-                raise _WentStale(error) from None
+                raise _ClosedWhileIdle(error) from None
             raise
         self._put_back(connection)
         return replies
@@ -189,5 +191,5 @@ class AsyncLine(Line):
         await self._client.aclose()
 
 
-class _WentStale(ConnectionError):
+class _ClosedWhileIdle(ConnectionError):
     """The server closed a connection while it was idle. A new one may well work."""
