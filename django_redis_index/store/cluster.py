@@ -2,18 +2,16 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing
 from contextvars import Context
 from itertools import groupby
 from typing import Any
 
-from redis.exceptions import ConnectionError, NoScriptError, RedisClusterException, ResponseError
+from redis.exceptions import NoScriptError, ResponseError
 
 from django_redis_index.store import pool
-from django_redis_index.store.pool import Pool
+from django_redis_index.store.pool import UNANSWERED, Pipeline, Pool
 from django_redis_index.store.scripts import Call
-
-_UNANSWERED = ResponseError()
 
 
 def _by_script(calls: Sequence[Call]) -> Iterator[list[Call]]:
@@ -32,34 +30,18 @@ class Cluster:
     def run(self, calls: Sequence[Call]) -> list[object]:
         replies = []
         for group in _by_script(calls):
-            direct = [_UNANSWERED] * len(group) if self._slots_outdated else self._direct(group)
+            direct = [UNANSWERED] * len(group) if self._slots_outdated else self._direct(group)
             for call, reply in zip(group, direct, strict=True):
                 replies.append(self._by_client(call) if isinstance(reply, ResponseError) else reply)
         self._slots_outdated = False
         return replies
 
     def _direct(self, calls: list[Call]) -> list[object]:
-        shares: dict[Pool, list[int]] = {}
-        for at, call in enumerate(calls):
-            with suppress(RedisClusterException):  # no node is known for the slot
-                shares.setdefault(self._pool_for(call.keys[0]), []).append(at)
-        replies: list[object] = [_UNANSWERED] * len(calls)
-        sent = {}
-        try:
-            for node, share in shares.items():
-                with suppress(ConnectionError):
-                    sent[node] = node.send([calls[at] for at in share])
-            for node in list(sent):
-                with suppress(ConnectionError):
-                    received = node.receive(sent.pop(node), len(shares[node]))
-                    for at, reply in zip(shares[node], received, strict=True):
-                        replies[at] = reply
-        finally:
-            for connection, _ in sent.values():
-                connection.disconnect()
-        return replies
+        with closing(Pipeline(calls)) as pipeline:
+            pipeline.send(self.pool_for)
+            return pipeline.receive()
 
-    def _pool_for(self, key: bytes) -> Pool:
+    def pool_for(self, key: bytes) -> Pool:
         node = self._client.get_node_from_key(key)
         if node.name not in self._pools:
             self._pools[node.name] = Pool(self._client.get_redis_connection(node).connection_pool)

@@ -1,4 +1,4 @@
-"""Scripts sent on bare connections: redis-py's client and pool cost more than a lookup does in Redis.
+"""Pools of bare connections that run scripts. redis-py's pool probes a connection before each use.
 
 Every script is safe to run twice, so one whose fate is unknown is simply sent again.
 """
@@ -8,17 +8,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from threading import Timer
 from typing import Any
 
 import hiredis
-from django.db.backends.base.base import BaseDatabaseWrapper
+from redis import exceptions
 from redis.exceptions import ConnectionError, NoScriptError, ResponseError
 
 from django_redis_index.store.scripts import Call
 
 #: But for so many, connections that are unused for this long are closed.
 KEPT_IDLE, IDLE_SECONDS = 2, 5.0
+UNANSWERED = ResponseError()
 
 _pack: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command
 
@@ -49,18 +51,18 @@ class _BasePool(ABC):
     """The idle connections to one server. Each is used by one caller at a time."""
 
     def __init__(self, pool: Any) -> None:
-        self.pool = pool
-        self.idle: list[Any] = []
+        self._new_connection = partial(pool.connection_class, **pool.connection_kwargs)
+        self._idle: list[Any] = []
         self._sweeping = False
         self._unused = 0  # how many at the bottom of `idle` nobody has taken since the sweep was planned
 
-    def _put_back(self, connection: BaseDatabaseWrapper) -> None:
-        self.idle.append(connection)
-        if len(self.idle) > KEPT_IDLE and not self._sweeping:
+    def _put_back(self, connection: Any) -> None:
+        self._idle.append(connection)
+        if len(self._idle) > KEPT_IDLE and not self._sweeping:
             self._plan_sweep()
 
     def _plan_sweep(self) -> None:
-        self._sweeping, self._unused = True, len(self.idle)
+        self._sweeping, self._unused = True, len(self._idle)
         self._sweep_later()
 
     @abstractmethod
@@ -69,19 +71,20 @@ class _BasePool(ABC):
     def _spare(self) -> Iterator[Any]:
         """Takes out the connections that are to be closed."""
         with suppress(IndexError):
-            for _ in range(min(self._unused, len(self.idle) - KEPT_IDLE)):
-                yield self.idle.pop(0)
+            for _ in range(min(self._unused, len(self._idle) - KEPT_IDLE)):
+                yield self._idle.pop(0)
         self._sweeping = False
-        if len(self.idle) > KEPT_IDLE:
+        if len(self._idle) > KEPT_IDLE:
             self._plan_sweep()
 
     def _take(self) -> tuple[Any, bool]:
+        """A connection, and whether it was used before. A new one is not connected yet."""
         try:
             if self._sweeping:
-                self._unused = min(self._unused, len(self.idle) - 1)
-            return self.idle.pop(), True
+                self._unused = min(self._unused, len(self._idle) - 1)
+            return self._idle.pop(), True
         except IndexError:
-            return self.pool.connection_class(**self.pool.connection_kwargs), False
+            return self._new_connection(), False
 
 
 class Pool(_BasePool):
@@ -120,6 +123,9 @@ class Pool(_BasePool):
         self._put_back(taken[0])
         return replies
 
+    def pool_for(self, key: bytes) -> "Pool":
+        return self
+
     def _sweep_later(self) -> None:
         timer = Timer(IDLE_SECONDS, lambda: [each.disconnect() for each in self._spare()])
         timer.daemon = True
@@ -136,7 +142,40 @@ class Pool(_BasePool):
     def close(self) -> None:
         with suppress(IndexError):
             while True:  # one by one, so that no other thread takes one that we close
-                self.idle.pop().disconnect()
+                self._idle.pop().disconnect()
+
+
+class Pipeline:
+    """Calls that their servers work on side by side. Close it, since replies may be left unread.
+
+    Where a call was refused or may not have run, its reply is a ResponseError.
+    """
+
+    def __init__(self, calls: Sequence[Call]) -> None:
+        self._calls = calls
+        self._positions: dict[Pool, list[int]] = {}
+        self._sent: dict[Pool, tuple[Any, bool]] = {}
+
+    def send(self, pool_for: Callable[[bytes], Pool]) -> None:
+        for at, call in enumerate(self._calls):
+            with suppress(exceptions.RedisClusterException):  # no node is known for the slot
+                self._positions.setdefault(pool_for(call.keys[0]), []).append(at)
+        for pool, positions in self._positions.items():
+            with suppress(ConnectionError):
+                self._sent[pool] = pool.send([self._calls[at] for at in positions])
+
+    def receive(self) -> list[object]:
+        replies: list[object] = [UNANSWERED] * len(self._calls)
+        for pool in list(self._sent):
+            with suppress(ConnectionError):
+                received = pool.receive(self._sent.pop(pool), len(self._positions[pool]))
+                for at, reply in zip(self._positions[pool], received, strict=True):
+                    replies[at] = reply
+        return replies
+
+    def close(self) -> None:
+        for connection, _ in self._sent.values():
+            connection.disconnect()
 
 
 class AsyncPool(_BasePool):
@@ -144,7 +183,7 @@ class AsyncPool(_BasePool):
 
     def __init__(self, client: Any) -> None:
         super().__init__(client.connection_pool)
-        self._client = client
+        self._client, self._timeout = client, client.connection_pool.connection_kwargs["socket_timeout"]
 
     async def run(self, calls: Sequence[Call]) -> list[Any]:
         try:
@@ -158,16 +197,11 @@ class AsyncPool(_BasePool):
 
     async def _exchange(self, calls: Sequence[Call], with_source: bool) -> list[object]:
         connection, reused = self._take()
-        replies = []
         try:
-            if not connection.is_connected:
+            if not reused:
                 await connection.connect()
-            await connection.send_packed_command(_packed(calls, with_source), False)
-            for _ in calls:
-                try:
-                    replies.append(await connection.read_response())
-                except ResponseError as error:
-                    replies.append(error)
+                connection.socket_timeout = None  # or redis-py would start a task for each send
+            replies = await self._replies(connection, _packed(calls, with_source), len(calls))
         except BaseException as error:
             await connection.disconnect(nowait=True)  # replies may be left unread
             if reused and isinstance(error, ConnectionError):
@@ -175,6 +209,22 @@ class AsyncPool(_BasePool):
                 raise _ClosedWhileIdle(error) from None
             raise
         self._put_back(connection)
+        return replies
+
+    async def _replies(self, connection: Any, commands: tuple[bytes], count: int) -> list[object]:
+        replies: list[object] = []
+        try:
+            async with asyncio.timeout(self._timeout) as timeout:
+                await connection.send_packed_command(commands, False)
+                for _ in range(count):
+                    if replies:  # each has the whole timeout
+                        timeout.reschedule(asyncio.get_running_loop().time() + self._timeout)
+                    try:
+                        replies.append(await connection.read_response())
+                    except ResponseError as error:
+                        replies.append(error)
+        except TimeoutError:
+            raise exceptions.TimeoutError(f"No reply within {self._timeout:g} s") from None
         return replies
 
     def _sweep_later(self) -> None:
@@ -186,8 +236,8 @@ class AsyncPool(_BasePool):
         )
 
     async def close(self) -> None:
-        while self.idle:
-            await self.idle.pop().disconnect(nowait=True)
+        while self._idle:
+            await self._idle.pop().disconnect(nowait=True)
         await self._client.aclose()
 
 

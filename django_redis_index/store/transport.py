@@ -28,7 +28,7 @@ _TIMER_SLACK = 0.01
 
 @dataclass
 class _LoopState:
-    connections: AsyncPool | AsyncCluster
+    pools: AsyncPool | AsyncCluster
     closer: AsyncIterator[None]
     closings: int
 
@@ -45,7 +45,7 @@ class Transport:
         return clients.build(self.address)
 
     @cached_property
-    def _connections(self) -> Pool | Cluster:
+    def pools(self) -> Pool | Cluster:
         client = self._client
         return Cluster(client) if self.address.cluster else Pool(client.connection_pool)
 
@@ -92,7 +92,7 @@ class Transport:
 
     def _run(self, calls: Sequence[Call]) -> list[Any]:
         try:
-            replies = self._connections.run(calls)
+            replies = self.pools.run(calls)
         except _FAILURES as error:
             raise self._failed(error) from None
         if self._away_until:
@@ -105,13 +105,13 @@ class Transport:
             for closed in [each for each in list(self._loops) if each.is_closed()]:
                 self._loops.pop(closed, None)
             connect = partial(clients.build, self.address, True)
-            connections = AsyncCluster(connect) if self.address.cluster else AsyncPool(connect())
-            self._loops[loop] = _LoopState(connections, self._close_with(loop), self._closings)
+            pools = AsyncCluster(connect) if self.address.cluster else AsyncPool(connect())
+            self._loops[loop] = _LoopState(pools, self._close_with(loop), self._closings)
             await anext(self._loops[loop].closer)
         state = self._loops[loop]
         if state.closings != self._closings:  # only the loop itself can close its connections
             state.closings = self._closings
-            await state.connections.close()
+            await state.pools.close()
         return state
 
     async def _close_with(self, loop: asyncio.AbstractEventLoop) -> AsyncIterator[None]:
@@ -119,15 +119,15 @@ class Transport:
         try:
             yield
         finally:
-            await self._loops.pop(loop).connections.close()
+            await self._loops.pop(loop).pools.close()
 
     async def arun(self, calls: Sequence[Call]) -> list[object]:
         self._check_cool_down()
         deadline = inf
         try:
-            connections = (await self._on_this_loop()).connections
+            pools = (await self._on_this_loop()).pools
             deadline = monotonic() + conf.settings().timeout
-            replies = await connections.run(calls)
+            replies = await pools.run(calls)
         except _FAILURES as error:
             if monotonic() < deadline + _TIMER_SLACK:
                 raise self._failed(error) from None
@@ -138,8 +138,8 @@ class Transport:
 
     def close(self) -> None:
         self._closings += 1
-        if "_connections" in vars(self):
-            self._connections.close()
+        if "pools" in vars(self):
+            self.pools.close()
 
 
 @one_per_process

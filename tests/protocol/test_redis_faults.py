@@ -1,5 +1,6 @@
 """Whatever happens to Redis, no write fails, no answer is wrong past MAX_LAG, and Redis comes back."""
 
+import asyncio
 import logging
 import tracemalloc
 from contextlib import ExitStack
@@ -114,6 +115,20 @@ def test_a_silent_redis_costs_one_timeout_per_cool_down(own_redis, pk, configure
         eventually(lambda: client.info("stats")["total_connections_received"] > before)
         assert client.info("stats")["total_connections_received"] == before + 1
     assert reads == ["redis-away"] * 10
+    assert ["TimeoutError" in each for each in warnings(caplog)] == [True]
+
+
+@pytest.mark.slow
+def test_an_open_async_connection_times_out_too(own_redis, long_lease, pk, configure, reads, caplog):
+    configure(TIMEOUT=0.25, COOL_DOWN=600)
+
+    async def counts():
+        first = await Product.objects.redis_required().acount()
+        with outages.silent(own_redis):
+            return first, await asyncio.wait_for(Product.objects.redis_filter().acount(), 30)
+
+    assert async_to_sync(counts)() == (6, 6)
+    assert reads == ["redis", "redis-away"]
     assert ["TimeoutError" in each for each in warnings(caplog)] == [True]
 
 

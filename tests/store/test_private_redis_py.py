@@ -48,8 +48,8 @@ def test_a_bare_connection_sends_packed_commands_and_survives_an_error():
 def test_so_does_an_async_one():
     async def exchange():
         connection = bare_connection(asynchronous=True)
-        assert not connection.is_connected
         await connection.connect()
+        connection.socket_timeout = None
         await connection.send_packed_command(PING_AND_MISS, False)
         assert await connection.read_response() == b"PONG"
         with pytest.raises(ResponseError):
