@@ -31,13 +31,6 @@ def _only_assigns(model: type[Model]) -> bool:
     )
 
 
-@lru_cache(maxsize=1024)
-def _dict_maker(names: tuple[str, ...]) -> Callable[[Sequence[object], Any], dict[str, object]]:
-    """A dict display is twice as quick as `dict(zip())`. Only field names go into it, as string literals."""
-    items = "".join(f"{name!r}: row[{at}], " for at, name in enumerate(names))
-    return eval(f"lambda row, state: {{'_state': state, {items}}}")  # type: ignore[no-any-return]
-
-
 def build_instances(
     model: type[Model], using: str, names: tuple[str, ...], rows: Iterable[Sequence[object]], fetch_mode: Any
 ) -> list[object]:
@@ -47,12 +40,13 @@ def build_instances(
     )
     if _only_assigns(model) and not heard:
         instances: list[Any] = []
-        new, as_dict = object.__new__, _dict_maker(names)
+        new = object.__new__
         for row in rows:
-            instance, state = new(model), new(ModelState)
+            instance: Any = new(model)
+            instance._state = state = ModelState()
             state.adding = False
             state.db = using
-            instance.__dict__ = as_dict(row, state)
+            instance.__dict__.update(zip(names, row))  # noqa: B905 (a keyword makes it a third slower)
             instances.append(instance)
     else:
         instances = [model.from_db(using, names, row[: len(names)]) for row in rows]
