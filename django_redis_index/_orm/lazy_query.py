@@ -49,7 +49,7 @@ _state, _set_class = vars(_Plain)["__dict__"].__get__, vars(object)["__class__"]
 
 class LazyQuery(_Plain):
     combinator, distinct_fields, select_for_update = None, (), False
-    distinct, group_by = False, None
+    distinct, group_by, extra_order_by = False, None, ()
     model: type[Model]
     #: None until `redis_filter()`: a plain queryset's first call builds its `Query`.
     _redis_index_calls: _Calls | None
@@ -102,6 +102,20 @@ class LazyQuery(_Plain):
     @property
     def default_cols(self) -> bool:
         return not (self._redis_index_calls or _NO_CALLS)[5]
+
+    @property
+    def order_by(self) -> tuple[str, ...]:
+        return (self._redis_index_calls or _NO_CALLS)[2] or ()
+
+    @property
+    def default_ordering(self) -> bool:
+        return (self._redis_index_calls or _NO_CALLS)[2] != ()
+
+    def get_meta(self) -> object:
+        return self.model._meta
+
+    def is_empty(self) -> bool:
+        return False
 
     def can_filter(self) -> bool:
         return not self.is_sliced

@@ -5,12 +5,14 @@ from copy import copy, deepcopy
 from decimal import Decimal
 
 import pytest
+from django.core.paginator import Paginator
 from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.db.models.sql import Query
 
 from django_redis_index import NotServed
 from django_redis_index._orm.reading import rows_request
+from tests.apps.kinds.models import Spread
 from tests.apps.store.models import Category, Product
 from tests.support import build, expire_lease, make_products, mirror_of, outside
 from tests.support.judge import Rows, facts, same
@@ -55,6 +57,31 @@ def test_whoever_looks_finds_the_real_query(use):
     query = Product.objects.redis_filter(stock=3).order_by("sku")[:5].query
     assert str(use(query)) == str(QuerySet(Product).filter(stock=3).order_by("sku")[:5].query)
     assert isinstance(Product.objects.redis_filter().query, Query)
+
+
+@pytest.mark.parametrize("model", [Product, Spread], ids=["no default order", "a default order"])
+@pytest.mark.parametrize(
+    "orders", [[], [()], [("price",)], [("-price", "pk"), ()], [(), ()], [(), ("pk",)]], ids=str
+)
+def test_it_is_ordered_when_djangos_is(model, orders):
+    ours, plain = model.objects.redis_filter(), QuerySet(model)
+    for names in orders:
+        ours, plain = ours.order_by(*names), plain.order_by(*names)
+    for name in ("order_by", "extra_order_by", "default_ordering"):
+        assert getattr(ours.query, name) == getattr(plain.query, name)
+    assert (ours.ordered, ours.none().ordered) == (plain.ordered, True)
+
+
+def test_a_paginator_and_first_build_no_query(products, reads, monkeypatch):
+    def read(rows):
+        page = Paginator(rows.filter(price__gte=4).order_by("-price", "-pk"), 5).page(2)
+        return page.paginator.count, facts(list(page)), facts(rows.order_by("price", "pk").first())
+
+    expected = read(QuerySet(Product))
+    assert read(Product.objects.redis_filter()) == expected  # which also makes the plans
+    monkeypatch.setattr(Query, "__init__", lambda *arguments: pytest.fail("A Query was built."))
+    assert read(Product.objects.redis_filter()) == expected
+    assert reads == ["redis"] * 6
 
 
 @pytest.mark.parametrize(("key", "absent"), [("sku", "none"), ("pk", 0)])
