@@ -356,6 +356,7 @@ RULES = {
         "or whole(3)",
         "or true",
     ),
+    "and so does a leaderboard": ("may_be_evicted and read", "store/lua/board.lua", "above == 0", "false"),
     "and so does a search": ("may_be_evicted and read", READING, "not whole(fixed_keys)", "false"),
     "a write proves that its keys exist": (
         "may_be_evicted and write",

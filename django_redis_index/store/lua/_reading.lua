@@ -47,15 +47,13 @@ local function with_rows(reply, rows_key, names, all_expected)
       return {'limit', 'bytes'}
     end
   end
-  for first = 1, total, 1000 do
-    local rows = call('HMGET', rows_key, unpack(names, first, first + 999 < total and first + 999 or total))
-    for i = 1, #rows do
-      if rows[i] then
-        count = count + 1
-        names[count] = rows[i]
-      elseif all_expected then
-        return lose()
-      end
+  local rows = total > 0 and call('HMGET', rows_key, unpack(names))
+  for i = 1, total do
+    if rows[i] then
+      count = count + 1
+      names[count] = rows[i]
+    elseif all_expected then
+      return lose()
     end
   end
   if count > 0 then -- bracketing the whole would copy it once more

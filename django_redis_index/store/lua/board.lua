@@ -4,16 +4,21 @@
 --       a total and group to count the entries ahead of or '', then groups
 -- Returns: {lease mostly spent, lease, groups in the scope, page, {total or '', ...}, entries ahead}.
 --          Given one group and nothing else to count from, those are the entries ahead of that group.
-local refusal, reply = admit(3)
+local refusal, reply = admit()
 if refusal then
   return refusal
 end
 local ranking, totals, scope, offset = KEYS[2], KEYS[3], ARGV[4], tonumber(ARGV[6])
-if call('HGET', totals, '') ~= '0' then
+-- Both replies include a placeholder, which shows that its key exists.
+local overflowed = call('HGET', totals, '')
+local above = scope == '' and call('ZCARD', ranking) or call('ZLEXCOUNT', ranking, '-', '(' .. ARGV[5])
+if above == 0 or not overflowed and not whole(3) then
+  return lose()
+elseif overflowed ~= '0' then
   return {'limit', 'amounts'}
 end
 local first = scope == '' and 1 or call('ZLEXCOUNT', ranking, '-', '(' .. scope)
-local size = call('ZLEXCOUNT', ranking, '-', '(' .. ARGV[5]) - first
+local size = above - first
 local stop, mark, found = math.min(size, offset + ARGV[7]), ARGV[8], {}
 for i = 9, #ARGV do
   local high, low = string.match(call('HGET', totals, scope .. ARGV[i]) or '', ' (%S+) (%S+)')
