@@ -48,7 +48,7 @@ class Cluster:
         return self._pools[node.name]
 
     def _by_client(self, call: Call) -> object:
-        script, keys, args = call
+        script, keys, args = call.script, call.keys, call.args
         try:
             return self._client.execute_command("EVALSHA", script.sha, len(keys), *keys, *args)
         except NoScriptError:
@@ -94,7 +94,7 @@ class AsyncCluster:
             self._most, self._closing = 0, asyncio.ensure_future(self._replace().aclose())
 
     async def _by_client(self, call: Call) -> object:
-        script, keys, args = call
+        script, keys, args = call.script, call.keys, call.args
         try:
             return await self._client.execute_command("EVALSHA", script.sha, len(keys), *keys, *args)
         except NoScriptError:

@@ -28,12 +28,11 @@ _pack: Callable[[tuple[Any, ...]], bytes] = hiredis.pack_command
 def _packed(calls: Sequence[Call], with_source: bool) -> tuple[bytes]:
     """With `with_source`, the scripts' text is sent, for a server that does not know them."""
     verb, commands = b"EVAL" if with_source else b"EVALSHA", b""
-    for script, keys, args in calls:
-        # hiredis crashes if a signal's handler raises while it writes out a number.
-        words = [b"%d" % each if type(each) is int else each for each in args]
-        commands += _pack(
-            (verb, script.source if with_source else script.sha, b"%d" % len(keys), *keys, *words)
-        )
+    for call in calls:
+        script, args = call.script.source if with_source else call.script.sha, call.args
+        if int in map(type, args):  # hiredis crashes if a signal's handler raises while it writes one out
+            args = tuple([b"%d" % each if type(each) is int else each for each in args])
+        commands += _pack((verb, script, b"%d" % len(call.keys), *call.keys, *args))
     return (commands,)
 
 

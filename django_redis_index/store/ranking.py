@@ -36,8 +36,8 @@ def board_call(
 ) -> Call:
     keys = (generation.head, generation.index[board], generation.totals[board])
     spelled = b"%0*d%b" % (_TOTAL_DIGITS, _TOP - mark[1], mark[0]) if mark else b""
-    args = (*generation.args, lag, scope, ordering.after(scope), offset, limit, spelled, *groups)
-    return Call(scripts.BOARD, keys, args)
+    page = (scope, ordering.after(scope), b"%d" % offset, b"%d" % limit)
+    return Call(scripts.BOARD, keys, (*generation.args, lag, *page, spelled, *groups))
 
 
 def read_standing(reply: list[Any], scope: bytes) -> Standing:

@@ -2,7 +2,9 @@
 
 from hashlib import sha1
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 Reply = list[Any]  # each script's file says what it holds
 
@@ -15,7 +17,7 @@ class Script:
         self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
 
 
-class Call(NamedTuple):
+class Call(Struct, frozen=True):
     script: Script
     keys: tuple[bytes, ...]
     args: tuple[Any, ...]  # bytes, str and int

@@ -38,7 +38,7 @@ def fetch_call(generation: Generation, lag: Lag, names: Sequence[bytes]) -> Call
 def page_call(scan: Scan, offset: int, limit: int, unbounded: bool, generation: Generation, lag: Lag) -> Call:
     low, high, _ = scan.ranges[0]
     keys = (generation.head, generation.rows, generation.index[scan.index])
-    page = (b"[" + low, b"(" + high, _FLAG[scan.backwards], offset, limit, _FLAG[unbounded])
+    page = (b"[" + low, b"(" + high, _FLAG[scan.backwards], b"%d" % offset, b"%d" % limit, _FLAG[unbounded])
     return Call(scripts.PAGE, keys, (*generation.args, lag, *page))
 
 
@@ -62,7 +62,7 @@ def near_call(
     call = SearchCall(generation, lag).build(
         None, among, [Scan(index, [])], None, **near, steps=MAX_STEPS // 2
     )
-    return call._replace(script=scripts.NEAR)
+    return Call(scripts.NEAR, call.keys, call.args)
 
 
 class SearchCall:

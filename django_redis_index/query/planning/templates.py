@@ -32,15 +32,16 @@ def learn(layout: Layout, conditions: Sequence[Condition], values: Values, acces
         return None
 
 
-def _operand(column: Column) -> Callable[[Any], Any]:
+def _encoder(column: Column, encode: Callable[[Any], bytes], at: int) -> Callable[[Values], bytes]:
+    """Encodes the value at this position, as the column would hold it."""
     native, operand = column.codec.native, column.codec.operand
 
-    def checked(value: object) -> object:
-        if type(value) is not native:
-            raise ValueError(value)
-        return operand(value)
+    def encoded(values: Values) -> bytes:
+        if type(values[at]) is not native:
+            raise ValueError(values[at])
+        return encode(operand(values[at]))
 
-    return checked
+    return encoded
 
 
 class _Learner:
@@ -62,8 +63,9 @@ class _Learner:
         if access.names is not None:
             if self.ranged or list(self.exact) != list(self.layout.pk[:1]):
                 raise _Varies
-            name, operand, at = self.layout.name, _operand(self.layout.pk[0]), self.exact[self.layout.pk[0]]
-            return lambda values: Access((), partitions, [name((operand(values[at]),))])
+            layout, pk = self.layout, self.layout.pk[0]
+            name = _encoder(pk, lambda value: layout.name((value,)), self.exact[pk])
+            return lambda values: Access((), partitions, [name(values)])
         if not access.scan or access.scan.mode != "plain":
             raise _Varies
         scan = self.scan(access.scan)
@@ -82,10 +84,8 @@ class _Learner:
         )
 
     def key(self, column: Column, descending: bool = False) -> Callable[[Values], bytes]:
-        key, operand, at = column.codec.key, _operand(column), self.exact[column]
-        if descending:
-            return lambda values: ordering.invert(key(operand(values[at])))
-        return lambda values: key(operand(values[at]))
+        key = _encoder(column, column.codec.key, self.exact[column])
+        return (lambda values: ordering.invert(key(values))) if descending else key
 
     def filter(self, node: Filter) -> Callable[[Values], Filter]:
         if isinstance(node, Scan):
@@ -111,7 +111,9 @@ class _Learner:
         )
 
         def bind(values: Values) -> Scan:
-            start = b"".join([key(values) for key in fixed])
+            start = b""
+            for key in fixed:
+                start += key(values)
             if bounds:
                 low, high = bounds(values)
                 return Scan(index, [Range(start + low, start + high)], backwards)
@@ -120,7 +122,8 @@ class _Learner:
         return bind
 
     def bounds(self, column: Column, descending: bool) -> Callable[[Values], tuple[bytes, bytes]]:
-        key, operand, tests = column.codec.key, _operand(column), self.ranged
+        first, last = (_encoder(column, column.codec.key, at) for at in (0, -1))
+        tests = self.ranged
 
         def bind(values: Values) -> tuple[bytes, bytes]:
             low, high = ordering.VALUES
@@ -129,8 +132,8 @@ class _Learner:
                     if values[at] is not False:
                         raise ValueError(values[at])
                     continue
-                ends = [key(operand(each)) for each in (values[at] if lookup == "range" else [values[at]])]
-                (span,) = spans_of(lookup, ends[0], ordering.after(ends[-1])) or [(low, low)]
+                ends: Any = values[at] if lookup == "range" else [values[at]]
+                (span,) = spans_of(lookup, first(ends), ordering.after(last(ends))) or [(low, low)]
                 low, high = max(low, span[0]), min(high, span[1])
             high = max(low, high)
             return (ordering.mirror_bound(high), ordering.mirror_bound(low)) if descending else (low, high)
