@@ -1,7 +1,6 @@
 """What the code around a read or a write has asked for: one object, in the package's one context variable."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ class Context(NamedTuple):
     #: Answers each `Statement` that no queryset has offered. None while plain querysets use SQL.
     scope_handler: Callable[[Any], object] | None = None
     sql_only: bool = False
-    #: The `read_scope()` and `sql_only()` objects that `with` has entered, each with what ends it.
+    #: The `read_scope()` and `sql_only()` objects that `with` has entered, each with its `Override`.
     blocks: tuple[tuple[object, Any], ...] = ()
     #: The `Offer` of the `redis_filter()` that is being evaluated.
     offer: Any = None
@@ -44,16 +43,23 @@ def update(**fields: Any) -> None:
     _variable.set(current()._replace(**fields))
 
 
-@contextmanager
-def override(**fields: Any) -> Iterator[None]:
-    """Set some fields for a block. What the block does to the others outlasts it."""
-    outside = current()
-    inside = outside._replace(**fields)
-    _variable.set(inside)
-    try:
-        yield
-    finally:
-        if (now := current()) is inside:
-            _variable.set(outside)
+class Override:
+    """Sets some fields for a `with` block. What the block does to the others outlasts it."""
+
+    def __init__(self, **fields: Any) -> None:
+        self._fields = fields
+
+    def include(self, **fields: Any) -> None:
+        self._fields |= fields
+
+    def __enter__(self) -> None:
+        self._outside = current()
+        self._inside = self._outside._replace(**self._fields)
+        _variable.set(self._inside)
+
+    def __exit__(self, *error: object) -> None:
+        if (now := current()) is self._inside:
+            _variable.set(self._outside)
         else:  # an abandoned generator ends in another context, where the fields are not ours to restore
-            update(**{name: getattr(outside, name) for name in fields if getattr(now, name) is fields[name]})
+            ours = [name for name, value in self._fields.items() if getattr(now, name) is value]
+            update(**{name: getattr(self._outside, name) for name in ours})

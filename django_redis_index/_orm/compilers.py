@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
-from django.core.exceptions import EmptyResultSet
 from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model, QuerySet
@@ -128,16 +127,11 @@ class Statement:
             selected(request.shape.model, request.shape.loading, self.using)
         return request
 
-    def needs_no_database(self) -> bool:
-        """Whether Django knows by itself that no row matches."""
+    def check_not_empty(self) -> None:
+        """Raises EmptyResultSet if Django knows by itself that no row matches."""
         query = getattr(self.query, "inner_query", self.query)
-        if query.__class__ is not Query or not may_be_empty(query.where):
-            return False
-        try:
+        if query.__class__ is Query and may_be_empty(query.where):
             query.clone().get_compiler(using=self.using).as_sql()
-        except EmptyResultSet:
-            return True
-        return False
 
     def lacks_a_target(self, rows: Rows) -> bool:
         """Whether these rows lack one that the query names by a key, and that a foreign key may point to."""
@@ -203,7 +197,7 @@ class Offer:
 
 def unoffered() -> AbstractContextManager[None]:
     """Inside, plain querysets use SQL."""
-    return _context.override(scope_handler=None)
+    return _context.Override(scope_handler=None)
 
 
 def offering(
@@ -212,7 +206,7 @@ def offering(
     """Run `read`, and let `answer` stand in for the one statement that it is about."""
     offer = Offer(model, query, answer)
     try:
-        with _context.override(offer=offer):
+        with _context.Override(offer=offer):
             return read()
     finally:
         offer.answer = None  # also for any context that has copied it

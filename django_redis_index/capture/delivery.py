@@ -24,7 +24,7 @@ def bulk_writes() -> Iterator[None]:
     """
     written: set[Mirror] = set()
     try:
-        with _context.override(postponed=written):
+        with _context.Override(postponed=written):
             yield
     finally:
         for mirror in written:

@@ -24,21 +24,20 @@ class ShapeStats:
 
     #: What Django selects for it.
     selection: Selection | None = None
-    _skipped_until, _outdated, _outdated_by = 0.0, 0, [b""]
+    #: How often in a row its answers were outdated.
+    outdated = 0
+    _skipped_until, _outdated_by = 0.0, [b""]
 
     def __init__(self, shape: Shape) -> None:
-        self.has_plain_values = has_plain_values(shape)
+        self._has_plain_values = has_plain_values(shape)
 
     def admits(self) -> bool:
-        return monotonic() >= self._skipped_until
-
-    def note_hit(self) -> None:
-        self._outdated = 0
+        return self._has_plain_values and monotonic() >= self._skipped_until
 
     def note_outdated(self, versions: list[bytes]) -> None:
-        self._outdated, self._outdated_by = self._outdated + (versions != self._outdated_by), versions
-        if self._outdated >= MAX_OUTDATED:
-            self._outdated, self._skipped_until = 0, monotonic() + SKIP_SECONDS
+        self.outdated, self._outdated_by = self.outdated + (versions != self._outdated_by), versions
+        if self.outdated >= MAX_OUTDATED:
+            self.outdated, self._skipped_until = 0, monotonic() + SKIP_SECONDS
 
 
 class SQLStats:

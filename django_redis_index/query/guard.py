@@ -6,7 +6,7 @@ from types import FrameType
 from django.db import connections
 
 from django_redis_index import _context
-from django_redis_index.capture.writes import writes_of
+from django_redis_index.capture.writes import Writes, writes_of
 from django_redis_index.exceptions import KeptToSQL
 from django_redis_index.query import visibility
 from django_redis_index.query.planning.planner import declaration_of
@@ -32,22 +32,24 @@ _NO_WRITERS = (
 
 
 def check(read: Read) -> None:
-    """Finds the mirror. Raises NotServed unless it holds what this read's connection would see."""
-    read.check_not_empty()
+    """Finds the request and the mirror. Raises NotServed unless that holds what the connection would see."""
+    writes = writes_of(connections[read.alias])
     if read.plain:
-        assert read.scope
-        check_scope(read.scope, read.alias)
-    elif not (read.parse() or read.scope):  # a fault of the query comes first, as it outlasts any other
-        return
-    read.mirrors = (visibility.readable(declaration_of(read.model), read.alias, read.using),)
+        read.statement().check_not_empty()
+        check_scope(read, writes)
+    if read.request is None:
+        read.parse()
+    if not read.refusal or read.scope:
+        read.mirrors = (visibility.readable_by(writes, declaration_of(read.model), read.using),)
 
 
-def check_scope(scope: Scope, alias: str) -> None:
+def check_scope(read: Read, writes: Writes) -> None:
     """Raises NotServed where an answer of a moment ago will not do."""
+    scope, context = read.scope, _context.current()
+    assert scope
     if scope.acted:
         what = "written or taken a lock" if scope.acted == "writes" else "run SQL that may write or lock"
         raise KeptToSQL(f"This scope has {what}, so the rest of it uses SQL.")
-    context, writes = _context.current(), writes_of(connections[alias])
     if context.fresh_since is not None:
         raise KeptToSQL("A cache group's value is being computed.")
     if writes.has_acted() or context.postponed:

@@ -14,13 +14,13 @@ from django_redis_index.query.versions import Versions
 
 def get(read: Read) -> Steps[Answer | None]:
     """None if the fault lies with the query, which `read.refusal` then explains."""
-    if (request := read.parse()) is None:
+    if (request := read.request) is None or read.refusal:
         return None
     try:
         plan, binding = read.plan(request), Binding(request.values, read.required)
         if read.scope:
             return (yield from _in_scope(read, read.scope.versions, request, plan, binding))
-        rows = yield from executor.run(plan, binding, request, read.using)
+        rows = plan.decoded((yield from executor.run(plan, binding, request, read.using)))
     except AboutTheQuery as refusal:
         read.refusal = refusal
         return None
@@ -31,7 +31,7 @@ def _in_scope(
     read: Read, versions: Versions, request: Request, plan: Plan, binding: Binding
 ) -> Steps[Answer]:
     """The plan's tables, and those that the scope has read before, must be of one moment."""
-    mirrors, before = plan.mirrors, None
+    mirrors, joined, before = plan.mirrors, len(plan.mirrors) > 1, None
     if read.plain:
         if plan.defers:
             raise advice.not_stored(plan.defers[0].layout, plan.defers[1])
@@ -41,12 +41,12 @@ def _in_scope(
             raise advice.only_watched(mirrors[0].declaration)
     if versions.would_ask(mirrors):
         yield partial(versions.of, mirrors)
-    notes, binding.stamps = versions.notes(mirrors) if plan.others else [], []
-    rows = yield from executor.run(plan, binding, request, read.using)
+    notes, binding.stamps = versions.notes(mirrors) if joined else [], []
+    rows = plan.decoded((yield from executor.run(plan, binding, request, read.using)))
     if versions.confirm(binding):
         return Answer("indexes", rows, mirrors, before, plan, binding)
     # A join reads its tables one after another. A write to just one of them cannot have torn a transaction.
-    if plan.others:
+    if joined:
         yield partial(versions.of, mirrors)
         if versions.notes(mirrors) != notes:
             raise NoLease("A transaction reached the tables of this join while they were read.")

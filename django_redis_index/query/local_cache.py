@@ -77,39 +77,35 @@ def get(read: Read) -> Answer | None:
     """Only for plain querysets: a `redis_filter()` shows each write at once, so it always asks Redis."""
     if not (read.plain and read.scope):
         return None
-    read.local_key = key = _key_of(read)
-    if key is None or (entry := cache().get(key)) is None:
+    kept = cache()
+    if read.shape:  # which spares us compiling the SQL
+        read.stats = admission.of_shape(read.mirrors[0], read.shape)
+    read.local_key = key = _key_of(read) if kept.limit else None
+    if key is None or (entry := kept.get(key)) is None:
         return None
     if entry.versions != (versions := read.scope.versions.of(entry.mirrors)):
         if read.stats:
             read.stats.note_outdated(versions)
         return None
-    cache().hits += 1
+    kept.hits += 1
     if read.stats:
-        read.stats.note_hit()
+        read.stats.outdated = 0
     rows = pickle.loads(entry.rows) if isinstance(entry.rows, bytes) else entry.rows
     if isinstance(entry.origin, Plan):
-        return Answer("memory", rows, entry.mirrors, plan=entry.origin)
+        return Answer("memory", rows, entry.mirrors, None, entry.origin)
     entry.origin.unused = 0
     read.scope.versions.note_sql(entry.mirrors, just_now=False)
     return Answer("memory", rows, entry.mirrors)
 
 
 def _key_of(read: Read) -> tuple[Hashable, ...] | None:
-    """By the shape, which spares us compiling the SQL, or by the SQL where there is no shape."""
-    request, enabled = read.parse(), cache().limit
-    if request is None:
-        return (read.sql_key,) if enabled else None
-    if request.is_large:
-        return None
-    read.stats = stats = admission.of_shape(read.mirrors[0], request.shape)
-    if not (enabled and stats.has_plain_values and stats.admits()):
-        return None
-    return cache_keys.of_request(stats, request)
+    if read.request is None:
+        return (read.sql_key,)
+    return cache_keys.of_request(read.stats, read.request) if read.stats and read.stats.admits() else None
 
 
 def keep(read: Read, found: Answer) -> None:
-    if entry := entry_for(read, found):
+    if found.versions and (entry := entry_for(read, found)):
         cache().put(read.local_key, entry)
 
 

@@ -21,7 +21,8 @@ def answer(read: Read) -> Any:
     """What Django would have got for the read. An error of ours on the way only sends it to SQL."""
     try:
         found = (steps.drive if read.plain else steps.run)(_without_sql(read))
-        rows = found.plan.loaded(found.rows, read.using) if found.plan else found.rows
+        loader = found.plan and found.plan.loader
+        rows = loader.converted(found.rows, read.using) if loader else found.rows
     except Exception as error:
         refusal = refusal_for(error)
     else:

@@ -10,7 +10,7 @@ from functools import cached_property
 from time import perf_counter
 from typing import Any, Literal, NamedTuple
 
-from django.core.exceptions import EmptyResultSet
+from django.db import router
 from django.db.models import Model
 
 from django_redis_index._boundary import contained
@@ -32,7 +32,7 @@ Marked = BaseQuerySet[Any]
 
 class Answer(NamedTuple):
     source: Literal["memory", "indexes", "remembered", "sql", "none"]
-    #: In the plan's form if there is one, or else as the database's driver gives them.
+    #: As the plan has decoded them if there is one, or else as the database's driver gives them.
     rows: Sequence[Row]
     mirrors: Sequence[Mirror] = ()
     #: Those of the mirrors, under which the rows may be cached.
@@ -62,6 +62,8 @@ class Read(ABC):
 
     # The steps fill in the rest.
     request: Request | None = None
+    #: That of the request, unless it is too large to keep anything about it.
+    shape: Shape | None = None
     #: Its model's mirror first, or all that its SQL reads once those are known.
     mirrors: Sequence[Mirror] = ()
     #: Why the indexes do not answer, and in the end why SQL does.
@@ -71,19 +73,14 @@ class Read(ABC):
     #: The versions under which SQL's answer is to be cached.
     cache_under: list[bytes] | None = None
 
-    @property
-    def shape(self) -> Shape | None:
-        """Nothing is kept about a large one."""
-        return self.request.shape if self.request and not self.request.is_large else None
-
-    def parse(self) -> Request | None:
-        """What it asks of the indexes. None if they have refused."""
-        if not (self.request or self.refusal):
-            try:
-                self.request = self._parse()
-            except AboutTheQuery as refusal:
-                self.refusal = refusal
-        return None if self.refusal else self.request
+    def parse(self) -> None:
+        """Find the request, or the indexes' reason for refusing the query."""
+        try:
+            self.request = request = self._parse()
+        except AboutTheQuery as refusal:
+            self.refusal = refusal
+        else:
+            self.shape = None if request.is_large else request.shape
 
     def refuse(self, refusal: NotServed) -> NotServed:
         """Note why SQL answers. For a `redis_filter()`, the reason that counts is that of the indexes."""
@@ -110,9 +107,6 @@ class Read(ABC):
 
     def plan(self, request: Request) -> Plan:
         return visibility.plan_on(self.mirrors[0], request, self.using)
-
-    def check_not_empty(self) -> None:  # noqa: B027
-        """Raises EmptyResultSet if Django knows that no row matches."""
 
     @abstractmethod
     def _parse(self) -> Request: ...
@@ -141,10 +135,6 @@ class _StatementRead(Read):
     """It has reached Django's compiler, whose iterables make the results of its rows."""
 
     _statement: Statement
-
-    def check_not_empty(self) -> None:
-        if self._statement.needs_no_database():
-            raise EmptyResultSet
 
     def statement(self) -> Statement:
         return self._statement
@@ -192,7 +182,7 @@ class MarkedRead(Read):
 
     def __init__(self, queryset: Marked, using: str) -> None:
         self.started, self.queryset, self.model = perf_counter(), queryset, queryset.model
-        self.using, self.alias = using, mirror_alias(queryset)
+        self.using, self.alias = using, mirror_alias(queryset) if router.routers else primary(using)
         if queryset._redis == "required":
             self.required = True
         else:
@@ -226,6 +216,7 @@ class CompiledRead(MarkedRead, _StatementRead):
         self._statement = statement
 
     def _parse(self) -> Request:
+        self._statement.check_not_empty()
         if not self._statement.single and self.queryset._has_foreign_values():
             raise unsupported("a queryset that builds its values in its own way")
         return self._statement.request(self.queryset._any_order)
@@ -244,7 +235,7 @@ class LazyRead(MarkedRead):
 
     def __init__(self, queryset: Marked, request: Request) -> None:
         super().__init__(queryset, queryset.db)
-        self.request = request
+        self.request, self.shape = request, request.shape
 
     def _parse(self) -> Request:
         return self.request

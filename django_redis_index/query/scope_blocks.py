@@ -2,8 +2,7 @@
 
 import sys
 from asyncio import _get_running_loop
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Hashable
 from functools import partial, wraps
 from inspect import unwrap
 from types import CodeType, FrameType
@@ -14,6 +13,7 @@ from django.template.response import SimpleTemplateResponse
 
 from django_redis_index import _context
 from django_redis_index._boundary import contain
+from django_redis_index._context import Override
 from django_redis_index._orm.compilers import Statement
 from django_redis_index.query import pipeline
 from django_redis_index.query.reads import PlainRead
@@ -35,44 +35,48 @@ def _answer(scope: Scope, statement: Statement) -> object:
     return pipeline.answer(PlainRead(scope, model, statement)) if ours and model else statement.by_sql()
 
 
-@contextmanager
-def opened(name: Name, opener: FrameType | None = None, function: CodeType | None = None) -> Iterator[None]:
-    if _context.current().sql_only:
-        yield
-        return
-    scope = Scope(name, opener, function)
-    try:
-        with _context.override(scope=scope, scope_handler=partial(_answer, scope)):
-            yield
-    finally:
-        scope.close()
+class _Opened(Override):
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope=scope, scope_handler=partial(_answer, scope))
+        self._scope = scope
+
+    def __exit__(self, *error: object) -> None:
+        self._scope.close()
+        super().__exit__()
 
 
-def _shut(*unused: object) -> AbstractContextManager[None]:
-    return _context.override(sql_only=True, scope_handler=None)
+def opened(name: Name, opener: FrameType | None = None, function: CodeType | None = None) -> Override:
+    return Override() if _context.current().sql_only else _Opened(Scope(name, opener, function))
+
+
+def _shut(*unused: object) -> Override:
+    return Override(sql_only=True, scope_handler=None)
 
 
 class _Block:
     """For `with`, for `async with`, and as a decorator of sync and async functions."""
 
-    def __init__(self, make: Callable[..., AbstractContextManager[None]]) -> None:
+    def __init__(self, make: Callable[..., Override]) -> None:
         self._make = make
 
     def _enter(self, caller: FrameType) -> None:
         code = caller.f_code
         manager = self._make(lambda: code, caller)
-        manager.__enter__()
         # Not on the block itself, which threads and tasks may share.
-        _context.update(blocks=(*_context.current().blocks, (self, manager)))
+        manager.include(blocks=(*_context.current().blocks, (self, manager)))
+        manager.__enter__()
 
     def __enter__(self) -> None:
         self._enter(sys._getframe(1))
 
     def __exit__(self, *error: object) -> None:
         entered = _context.current().blocks
-        for last in [each for each in entered if each[0] is self][-1:]:
-            _context.update(blocks=tuple(each for each in entered if each is not last))
-            last[1].__exit__(None, None, None)
+        for entry in reversed(entered):
+            if entry[0] is self:
+                entry[1].__exit__()
+                if entry in (left := _context.current().blocks):  # a generator has left it out of turn
+                    _context.update(blocks=tuple(each for each in left if each is not entry))
+                return
 
     async def __aenter__(self) -> None:
         self._enter(sys._getframe(1))

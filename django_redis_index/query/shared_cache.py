@@ -5,7 +5,10 @@ Signals and the manual call this source "remembered".
 
 from contextlib import suppress
 
+from django.db import connections
+
 from django_redis_index._orm import connections as orm
+from django_redis_index.capture.writes import writes_of
 from django_redis_index.exceptions import NotServed
 from django_redis_index.query import admission, cache_keys, guard, local_cache
 from django_redis_index.query.execution import steps
@@ -20,7 +23,7 @@ def get(read: Read) -> Answer | None:
         return None
     if not read.plain:
         steps.before_sql()
-        guard.check_scope(read.scope, read.alias)
+        guard.check_scope(read, writes_of(connections[read.alias]))
     query = read.cacheable
     stats = admission.of_sql(hash(query.sql))
     if not (read.local_key or query.shared) or not stats.admits(read.sql_key):

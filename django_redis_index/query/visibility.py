@@ -6,6 +6,7 @@ from dataclasses import replace
 from django.core.exceptions import SynchronousOnlyOperation
 from django.db import connections
 
+from django_redis_index import conf
 from django_redis_index._orm import connections as orm
 from django_redis_index._orm.shapes import Request
 from django_redis_index.capture.writes import Writes, transaction_in_context, writes_of
@@ -27,6 +28,11 @@ from django_redis_index.sync.rebuild import refuse_unfit
 def session(alias: str) -> Writes:
     """The connection whose transaction a read belongs to. Raises NotServed unless we know its session."""
     writes = writes_of(connections[alias])
+    _require_known(writes)
+    return writes
+
+
+def _require_known(writes: Writes) -> None:
     connection = writes.connection
     if connection.connection is None:
         # On an event loop this is a stand-in, and the connection that counts lives in a thread.
@@ -39,7 +45,6 @@ def session(alias: str) -> Writes:
     elif connection.needs_rollback:
         raise InTransaction("This transaction has failed.")
     writes.database.require_known()
-    return writes
 
 
 def readable(declaration: Declaration, alias: str, using: str = "") -> Mirror:
@@ -47,22 +52,28 @@ def readable(declaration: Declaration, alias: str, using: str = "") -> Mirror:
 
     `using` is where Django would send the read, which may be a replica.
     """
-    transport()
-    writes = session(alias)
+    return readable_by(writes_of(connections[alias]), declaration, using)
+
+
+def readable_by(writes: Writes, declaration: Declaration, using: str) -> Mirror:
+    if not conf.settings().enabled:
+        transport()  # raises
+    _require_known(writes)
     database = writes.database
     mirror = locate(declaration, database)
     if mirror.site.refusal:  # others may keep a lease on what this connection must not see
         refuse_unfit(mirror)
     if writes.has_written(mirror):
         raise InTransaction(f"This transaction has written {declaration.label}, so it reads it from SQL.")
-    _refuse_snapshot(database, mirror.site)
-    if using and using != alias:
+    if database.in_transaction():
+        _refuse_snapshot(database, mirror.site)
+    if using and using != mirror.alias:
         _require_same_view(mirror, session(using))
     return mirror
 
 
 def _refuse_snapshot(database: Database, site: Site | None) -> None:
-    if database.in_transaction() and database.keeps_snapshot(site):
+    if database.keeps_snapshot(site):
         hint = 'Set OPTIONS["transaction_mode"] to "IMMEDIATE".' if database.commits_late else ""
         raise InTransaction("This transaction reads from a snapshot, which Redis does not have.", hint)
 
@@ -88,7 +99,7 @@ def readable_plan(request: Request, alias: str, using: str = "") -> Plan:
 def plan_on(mirror: Mirror, request: Request, using: str) -> Plan:
     """The same, for a mirror that is known to be readable."""
     plan = new_plan(mirror, request.shape) if request.is_large else plan_for(mirror, request.shape)
-    for other in plan.others:
+    for other in plan.mirrors[1:]:
         if readable(declaration_of(other.declaration.model), mirror.alias, using) is not other:
             plan_for.cache_clear()  # a related table has changed, or this is another tenant's
             return readable_plan(request, mirror.alias, using)

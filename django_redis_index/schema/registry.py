@@ -114,7 +114,7 @@ def _known() -> Declarations:
 
 
 def find(model: Any, group: str = "") -> Declaration | None:
-    return _known().get((model._meta.concrete_model, group))
+    return (_declarations() if apps.models_ready else _in_code).get((model._meta.concrete_model, group))
 
 
 def everything() -> list[Declaration]:

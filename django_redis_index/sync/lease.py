@@ -21,7 +21,7 @@ def from_now_on() -> AbstractContextManager[None]:
 
     A value that is cached for an hour cannot rest on rows that lag by a second.
     """
-    return _context.override(fresh_since=monotonic())
+    return _context.Override(fresh_since=monotonic())
 
 
 class Allowance:

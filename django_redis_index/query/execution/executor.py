@@ -1,4 +1,4 @@
-"""Runs a plan, for sync and async callers alike. `Plan.loaded()` makes its rows what a cursor's would be."""
+"""Runs a plan, for sync and async callers alike. The plan's loader makes results of its rows."""
 
 from collections.abc import Sequence
 from functools import partial

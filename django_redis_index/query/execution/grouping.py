@@ -99,7 +99,7 @@ def _loaded(node: Groups, found: list[Group], using: str) -> list[Row]:
             size = f"the {_FLOAT_DIGITS} digits that SQLite keeps" if floats else "64 bits"
             raise PastLimit(f"A total is beyond {size}.")
     if board.summed or loader.loads or loader.converters:
-        values = loader.convert([[value] for value, _ in found], using)
+        values = loader.converted(loader.decoded_values([[value] for value, _ in found]), using)
         found = [(value, board.total(total)) for (value,), (_, total) in zip(values, found, strict=True)]  # type: ignore[misc]
     return (
         list(found)

@@ -117,7 +117,7 @@ async def on_loop(method: Callable[[], T]) -> T:
 
     def attempt() -> T:
         replay.position = 0
-        with _context.override(replay=replay):
+        with _context.Override(replay=replay):
             return method()
 
     try:

@@ -25,17 +25,31 @@ class Loader:
 
     def __call__(self, stored: Sequence[Row], alias: str) -> Sequence[Row]:
         """Each result starts with the columns' values, and may go on."""
-        if self.leading and not self.loads and not self.converters:
-            return stored
-        return self.convert([[row[at] for at in self.positions] for row in stored], alias)
+        return self.converted(self.decoded(stored), alias)
 
-    def convert(self, picked: list[list[object]], alias: str) -> list[list[object]]:
+    def decoded(self, stored: Sequence[Row]) -> Sequence[Row]:
+        """The first half, which runs none of a project's code. So its result may be cached."""
+        if self.leading and not self.loads:
+            return stored
+        positions = self.positions
+        return self.decoded_values(
+            list(map(list, stored)) if self.leading else [[row[at] for at in positions] for row in stored]
+        )
+
+    def decoded_values(self, rows: list[list[object]]) -> list[list[object]]:
+        """In place, for rows whose columns have been picked."""
         for at, load in self.loads:
-            for row in picked:
+            for row in rows:
                 if row[at] is not None:
                     row[at] = load(row[at])
+        return rows
+
+    def converted(self, decoded: Sequence[Row], alias: str) -> Sequence[Row]:
+        """The second half: each field's own `from_db_value()`."""
+        if not self.converters:
+            return decoded
+        connection, rows = connections[alias], list(map(list, decoded))
         for at, convert in self.converters:
-            connection = connections[alias]
-            for row in picked:
+            for row in rows:
                 row[at] = convert(row[at], connection)
-        return picked
+        return rows

@@ -438,17 +438,15 @@ class Plan(NamedTuple):
     #: What the root's rows that tie have in common. None if it does not matter, or none can.
     ties: Callable[[Row], object] | None = None
 
-    @property
-    def others(self) -> tuple[Mirror, ...]:
-        return self.mirrors[1:]
-
     def explain(self, binding: Binding) -> str:
         """Raises NotServed if no index serves these values."""
         return "; then ".join(self.root.explain(binding))
 
-    def loaded(self, rows: Sequence[Row], using: str) -> Sequence[Row]:
-        """The root's rows as the results need them."""
+    def decoded(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """The root's rows as the results need them, but for the loader's converters."""
         if self.loader is None:
             return rows
-        rows, width = self.loader(rows, using), self.loader.width
-        return rows if self.selection.klass_info else [row[:width] for row in rows]
+        rows, width = self.loader.decoded(rows), self.loader.width
+        if self.selection.klass_info or not rows or len(rows[0]) == width:
+            return rows
+        return [row[:width] for row in rows]

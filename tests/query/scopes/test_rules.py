@@ -7,17 +7,20 @@ from contextvars import copy_context
 
 import pytest
 from asgiref.sync import async_to_sync
+from django.contrib.admin import AdminSite, FieldListFilter, ModelAdmin
+from django.core.cache.backends.locmem import LocMemCache
 from django.core.exceptions import SynchronousOnlyOperation, ValidationError
 from django.db import connection, transaction
 from django.db.models import F
 from django.http import HttpResponse
 from django.template import engines
 from django.template.response import TemplateResponse
-from django.test import AsyncClient, Client
+from django.test import AsyncClient, Client, RequestFactory
 from django.test.utils import CaptureQueriesContext
 from django.urls import path
+from django.views.decorators.cache import never_cache
 
-from django_redis_index import CacheGroup, bulk_writes, read_scope, sql_only
+from django_redis_index import CacheGroup, _context, bulk_writes, read_scope, sql_only
 from django_redis_index.store.transport import Transport
 from django_redis_index.sync import tally
 from django_redis_index.testing import redis_away
@@ -204,6 +207,46 @@ def test_a_scope_inside_a_function_named_like_a_writer_serves():
             return uses_sql()
 
     assert not update()
+
+
+def test_a_function_that_opens_a_scope_is_served_whatever_its_name():
+    @read_scope()
+    @never_cache
+    def update(request):
+        title(), Saving().save()
+        return HttpResponse()
+
+    with listening() as sources:
+        update(RequestFactory().get("/"))
+    assert sources == ["indexes", "scope"]
+
+
+def test_the_admins_filters_are_served():
+    field, site = Book._meta.get_field("publisher"), AdminSite()
+    arguments = (field, RequestFactory().get("/"), {}, Book, ModelAdmin(Book, site), "publisher")
+    assert in_scope(lambda: FieldListFilter.create(*arguments).lookup_choices) == {"indexes"}
+
+
+def test_a_queryset_that_a_cache_pickles_is_served():
+    def through_cache():
+        cache = LocMemCache("books", {})
+        cache.set("all", Book.objects.order_by("pk"))
+        return list(cache.get("all"))
+
+    assert in_scope(through_cache) == {"indexes"}
+
+
+def test_generators_may_leave_their_blocks_out_of_turn():
+    def held(block):
+        with block:
+            yield
+
+    first, second = held(sql_only()), held(sql_only())
+    with read_scope():
+        next(first), next(second), first.close(), second.close()
+        assert not uses_sql()
+    assert _context.current().blocks == ()
+    assert in_scope(title) == {"indexes"}
 
 
 def test_a_cache_groups_value_comes_from_sql():
