@@ -246,7 +246,7 @@ def test_generators_may_leave_their_blocks_out_of_turn():
         next(first), next(second), first.close(), second.close()
         assert not uses_sql()
     assert _context.current().blocks == ()
-    assert in_scope(title) == {"indexes"}
+    assert in_scope(title) == {"memory"}
 
 
 def test_a_cache_groups_value_comes_from_sql():
