@@ -24,6 +24,7 @@ from benchmarks.sections import (
     load,
     memory,
     places,
+    plumbing,
     reads,
     releases,
     setbacks,
@@ -42,6 +43,7 @@ SECTIONS = {
     "reads": reads.reads,
     "spellings": spellings.spellings,
     "releases": releases.releases,
+    "plumbing": plumbing.plumbing,
     "memory": memory.memory,
     "composite": reads.composite,
     "async": reads.asynchronous,
@@ -57,7 +59,7 @@ SECTIONS = {
     "places": places.places,
 }
 #: These state their own conditions and targets, so each can be recorded without the others.
-_APART = ("releases", "setbacks")
+_APART = ("releases", "plumbing", "setbacks")
 _PAGE = "benchmarks.md"
 _FEWEST_ROWS = 1000
 _LONGEST_SCRIPT = 0.005

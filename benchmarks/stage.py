@@ -5,6 +5,7 @@ import re
 import resource
 import sys
 from contextlib import ExitStack
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -67,14 +68,19 @@ class Stage(ExitStack):
         url = f"redis://127.0.0.1:{ports[1]}/0"
         return Side(kind, database | {"PORT": ports[0]}, url, self.profile and kind == INDEX, **changes)
 
-    def release(self, commit):
-        """A side with the package as it was at a commit. It has mirrored the rows in its own way."""
-        package = history.extract(commit, self.enter_context(TemporaryDirectory()))
-        database, redis = self._place(commit)
-        with Side(INDEX, database, redis.url, package=package) as builder:
+    def mirrored_again(self, name, **options):
+        """Mirrors another copy of the rows. Returns what starts a `Side` on it, with these options."""
+        database, redis = self._place(name)
+        new_side = partial(Side, INDEX, database, redis.url, **options)
+        with new_side() as builder:
             builder(_migrate)
             builder(reindex, self.rows)
-        return Side(INDEX, database, redis.url, package=package)
+        return new_side
+
+    def release(self, commit):
+        """A side with the package as it was at a commit."""
+        package = history.extract(commit, self.enter_context(TemporaryDirectory()))
+        return self.mirrored_again(commit, package=package)()
 
     def server(self, kind):
         """The Redis of a kind, or of a commit."""

@@ -49,6 +49,11 @@ def total(several):
     return whole
 
 
+def ratio(theirs, ours):
+    """Of two sides' times, as the median over their rounds."""
+    return median(a.median / b.median for a, b in zip(theirs, ours, strict=True))
+
+
 def interleave(sides, seconds, turns=TURNS):
     """Runs what each side was last given by `load()`. Takes and returns a dict."""
     return {name: total(each) for name, each in rounds(sides, seconds, turns).items()}

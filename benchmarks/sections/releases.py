@@ -5,6 +5,7 @@ from contextlib import ExitStack, nullcontext
 from datetime import date
 from functools import partial
 from importlib import import_module
+from operator import truediv
 from statistics import median
 from typing import NamedTuple
 
@@ -144,15 +145,8 @@ def _work_of(server):
 
 
 def _row(report, case, title, rounds, redis_cpu, commits, fault):
-    def against(other, cost):
-        pairs = zip(rounds[other], rounds[TREE], strict=True)
-        return median(cost(other, theirs) / cost(TREE, ours) for theirs, ours in pairs)
-
-    def time(name, turn):
-        return turn.median
-
-    def cpu(name, turn):
-        return turn.cpu / len(turn.seconds) + redis_cpu[name]
+    def cpu(name):
+        return [turn.cpu / len(turn.seconds) + redis_cpu[name] for turn in rounds[name]]
 
     times = [
         duration(total(rounds[name]).median / (case.per_scope or 1)) if name in rounds else ""
@@ -160,9 +154,10 @@ def _row(report, case, title, rounds, redis_cpu, commits, fault):
     ]
     ratios = dict.fromkeys(commits, "")
     for commit in filter(rounds.__contains__, commits):
-        report.faster(f"{title}, against {commit}", against(commit, time), 1, fault)
-        ratios[commit] = f"{factor(against(commit, time))} ({factor(against(commit, cpu))})"
-    return title, *times, factor(against(ORM, time)), *ratios.values()
+        by_time = timing.ratio(rounds[commit], rounds[TREE])
+        report.faster(f"{title}, against {commit}", by_time, 1, fault)
+        ratios[commit] = f"{factor(by_time)} ({factor(median(map(truediv, cpu(commit), cpu(TREE))))})"
+    return title, *times, factor(timing.ratio(rounds[ORM], rounds[TREE])), *ratios.values()
 
 
 # The rest runs in a side's process.

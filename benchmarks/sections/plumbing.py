@@ -1,0 +1,85 @@
+"""What the package does by itself, against what redis-py or Django would do in its place."""
+
+from contextlib import ExitStack
+from datetime import date
+from functools import partial
+
+from benchmarks import queries, timing
+from benchmarks.report import duration, factor, table
+from benchmarks.sections import spellings
+from benchmarks.sections.reads import fallbacks
+from benchmarks.sides import INDEX
+from example_project.servers import RedisCluster
+
+#: A part must gain this much on some read, or it is not worth its code.
+WORTH = 1.15
+_READS = (queries.READS[0], spellings.SPELLINGS[1], queries.READS[1])
+
+
+def plumbing(stage, report):
+    with ExitStack() as stack:
+        cluster = stack.enter_context(RedisCluster())
+        on_cluster = stage.mirrored_again("cluster", REDIS_INDEX={"URL": cluster.url, "CLUSTER": True})
+        alone = partial(stage.new_side, INDEX)
+        parts = (
+            ("our pool", "redis-py's `ConnectionPool`", alone, _use_their_pool),
+            ("our routing in a cluster", "redis-py's `RedisCluster`", on_cluster, _use_their_cluster),
+            ("filling an instance's dict", "`Model.from_db()`", alone, _use_from_db),
+        )
+        rows = [row for part in parts for row in _compare(stage, report, *part)]
+    report.show(
+        "plumbing",
+        f"The target is a gain of {factor(WORTH)} on some read. "
+        f"Measured on {date.today()} with {stage.rows:,} flights, by `python run.py bench plumbing`.",
+        table(("Part", "In its place", "Read", "Ours", "Theirs", "Gain"), rows),
+    )
+
+
+def _compare(stage, report, part, replacement, new_side, replace):
+    rows, gains, fault = [], [], ""
+    with new_side() as ours, new_side() as theirs:
+        sides = {part: ours, replacement: theirs}
+        theirs(replace)
+        for query in _READS:
+            answers = {name: side(timing.load_query, query, stage.sample) for name, side in sides.items()}
+            timing.require_equal(answers, query.title)
+            rounds = timing.rounds(sides, stage.seconds, timing.TURNS)
+            totals = [timing.total(each) for each in rounds.values()]
+            fault = fault or fallbacks(timing.total(totals))
+            gains.append(timing.ratio(rounds[replacement], rounds[part]))
+            times = (duration(each.median) for each in totals)
+            rows.append((part, replacement, query.title, *times, factor(gains[-1])))
+    report.faster(f"{part}, against {replacement}, at best", max(gains), WORTH, fault)
+    return rows
+
+
+# The rest runs in a side's process.
+
+
+def _use_their_pool():
+    """In the cheapest way: commands are still packed by us, and go past the client."""
+    from django_redis_index.store.transport import transport
+
+    ours = transport().pools
+    with transport().client() as client:
+        theirs = client.connection_pool
+    _replace(ours, _take=lambda: (theirs.get_connection(), True), _put_back=theirs.release)
+
+
+def _use_their_cluster():
+    from django_redis_index.store.transport import transport
+
+    ours = transport().pools
+    _replace(ours, run=lambda calls: [ours._by_client(each) for each in calls])
+
+
+def _use_from_db():
+    from django_redis_index._orm import instances
+
+    _replace(instances, _only_assigns=lambda model: False)
+
+
+def _replace(owner, **attributes):
+    for name, value in attributes.items():
+        getattr(owner, name)  # after a renaming, both sides would be ours
+        setattr(owner, name, value)
