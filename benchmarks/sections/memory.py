@@ -1,12 +1,16 @@
 """Plain querysets that a scope answers from the process's memory."""
 
+import os
 from contextlib import ExitStack, nullcontext
 from functools import partial
+from itertools import count
+from math import inf
 from time import perf_counter
 from timeit import repeat
 from unittest.mock import patch
 
 from django.db.models import F
+from django.db.models.functions import Length
 
 from benchmarks import queries, timing
 from benchmarks.distance import far_away
@@ -16,6 +20,7 @@ from benchmarks.sides import INDEX, ORM, PEERS, Failed, here
 
 KINDS = (INDEX, ORM, *PEERS)
 READS_PER_SCOPE = 20
+_NUMBERS = count()
 
 
 def memory(stage, report):
@@ -40,7 +45,9 @@ def memory(stage, report):
                     (f"{query.title}, {place}", *(duration(each[k]) for k in KINDS), *map(factor, ratios))
                 )
     head = (f"Per read, {READS_PER_SCOPE} to a scope", *KINDS, "Against the ORM", "Against the better cache")
-    report.show("memory", table(head, rows), _in_vain(stage, report), _counting(stage, report))
+    report.show(
+        "memory", table(head, rows), *(each(stage, report) for each in (_in_vain, _admission, _counting))
+    )
 
 
 def _in_vain(stage, report):
@@ -52,6 +59,24 @@ def _in_vain(stage, report):
     ratio = timing.Times(taken[usual]).median / timing.Times(taken[off]).median
     report.at_most("a scope that finds nothing in memory, against memory off", ratio, 1.1)
     return f"With a write before each, a scope takes {factor(ratio)} the time that it takes with memory off."
+
+
+def _admission(stage, report):
+    """What each rule of `query/admission.py` gains where it applies."""
+    gains = []
+    with stage.new_side(INDEX) as usual, stage.new_side(INDEX) as without:
+        without(_admit_everything)
+        for title, work in (("the local cache", _write_and_get), ("the shared cache", _never_again)):
+            taken = {usual: [], without: []}
+            for _ in range(max(3, int(600 * stage.seconds))):
+                for side, own in taken.items():
+                    own.append(side(work, stage.sample))
+            gains.append(timing.Times(taken[without]).median / timing.Times(taken[usual]).median)
+            report.faster(f"admission to {title}, against admitting everything", gains[-1], 1.15)
+    return (
+        f"Without the rules of admission, a scope with one read that a write has outdated takes {factor(gains[0])} "
+        f"the time, and a scope with {READS_PER_SCOPE} reads that are never repeated {factor(gains[1])}."
+    )
 
 
 def _counting(stage, report):
@@ -97,6 +122,36 @@ def _write_and_read(sample):
     started = perf_counter()
     call()
     return perf_counter() - started
+
+
+def _admit_everything():
+    from django_redis_index.query import admission
+
+    admission.MAX_OUTDATED = admission.MAX_UNUSED = inf
+
+
+def _timed_scope(reads):
+    started = perf_counter()
+    with _scope():
+        for read in reads:
+            read()
+    return perf_counter() - started
+
+
+def _write_and_get(sample):
+    timing.catch_up()
+    here.model.objects.filter(pk=1).update(dep_delay=F("dep_delay"))
+    return _timed_scope([partial(here.model.objects.get, code=sample.codes[0])])
+
+
+def _never_again(sample):
+    timing.catch_up()
+    flights = here.model.objects.annotate(letters=Length("tailnum"))
+    reads = [
+        partial(flights.get, code=sample.codes[0], pk__gt=-next(_NUMBERS) - os.getpid() * 10**6)
+        for _ in range(READS_PER_SCOPE)
+    ]
+    return _timed_scope(reads)
 
 
 def _share_of_the_tally(sample):
