@@ -74,8 +74,9 @@ def _admission(stage, report):
             gains.append(timing.Times(taken[without]).median / timing.Times(taken[usual]).median)
             report.faster(f"admission to {title}, against admitting everything", gains[-1], 1.15)
     return (
-        f"Without the rules of admission, a scope with one read that a write has outdated takes {factor(gains[0])} "
-        f"the time, and a scope with {READS_PER_SCOPE} reads that are never repeated {factor(gains[1])}."
+        f"Without the rules of admission, a scope with one read that a write has outdated takes "
+        f"{factor(gains[0])} the time. One with {READS_PER_SCOPE} reads that are never repeated takes "
+        f"{factor(gains[1])}."
     )
 
 
