@@ -11,7 +11,6 @@ from math import inf
 from django.db import Error, InterfaceError
 from msgspec.structs import replace
 
-from django_redis_index._process import owned
 from django_redis_index.exceptions import DatabaseUnfit, NotBuilt, NotServed, RedisIndexError, RedisRefused
 from django_redis_index.store import setbacks
 from django_redis_index.store.locks import rebuild_lock
@@ -38,9 +37,6 @@ _LESS_OFTEN, _WITH_MORE_ROOM = (
 _END_THE_WAIT = "Once the cause is gone, you can end the wait with"
 _MAKE_ROOM = "Raise maxmemory, defer wide columns, or give the model the option `rows` False."
 
-#: This process's notes that Redis did not take, or may evict. By mirror, and whether it is a rebuild's.
-_own: dict[tuple[Mirror, bool], Setback] = owned({})
-
 
 class Stalled(DatabaseUnfit):
     """The mirror is whole, but its catch-up fails."""
@@ -54,7 +50,7 @@ def noted(mirror: Mirror, views: Sequence[View], *, rebuild: bool) -> Setback | 
     """The latest failure of the mirror as it now is, unless that was long ago."""
     view = views[0]
     shared = setbacks.of_rebuild(mirror.store) if rebuild else setbacks.of_catch_up(view)
-    found = shared or _own.get((mirror, rebuild))
+    found = shared or mirror.own_setbacks.get(rebuild)
     if found is None or (view.live and view.live.id.decode() != found.live):
         return None
     if (
@@ -197,7 +193,7 @@ def rebuilt(mirror: Mirror, before: Sequence[View]) -> None:
 def reset(mirror: Mirror) -> None:
     """Something has changed, so every process may try to rebuild the mirror at once."""
     for rebuild in (True, False):
-        _own.pop((mirror, rebuild), None)
+        mirror.own_setbacks.pop(rebuild, None)
     setbacks.erase(mirror.store)
 
 
@@ -226,12 +222,12 @@ def _next(
 
 
 def _note(mirror: Mirror, views: Sequence[View], setback: Setback, *, rebuild: bool = True) -> None:
-    _own[mirror, rebuild] = setback
+    mirror.own_setbacks[rebuild] = setback
     with suppress(NotServed):
         setbacks.write(mirror.store, views[0], setback, rebuild=rebuild)
         room = room_for(mirror.store) if rebuild else Room()
         if not (room.evicts or (room.drops_caches and room.spare <= 0)):
-            _own.pop((mirror, rebuild), None)
+            mirror.own_setbacks.pop(rebuild, None)
 
 
 def _told(error: Exception) -> str:

@@ -16,10 +16,11 @@ from django_redis_index.database.log import Log
 from django_redis_index.database.site import FEED, Site
 from django_redis_index.database.table import Table
 from django_redis_index.database.vendors import database_of
-from django_redis_index.exceptions import NotBuilt, Unsupported
+from django_redis_index.exceptions import NotBuilt, NotServed, Unsupported
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.schema.layout import Layout, digest
+from django_redis_index.store.setbacks import Setback
 from django_redis_index.store.state import Store
 from django_redis_index.sync.lease import Lease
 
@@ -67,6 +68,14 @@ class Mirror:
         self.neighbours = _read.setdefault(self.place, {})
         #: Per replica's connection, whether it reads the same tables.
         self.reached_by: dict[Hashable, bool] = {}
+        #: The last batch of the log when this process counted its rows.
+        self.counted_at_batch = 0
+        #: The failures that Redis did not note, or may evict, by whether they are a rebuild's.
+        self.own_setbacks: dict[bool, Setback] = {}
+        #: Why reads use SQL while its upkeep goes on in slices.
+        self.unfinished_because: NotServed | None = None
+        #: The unfinished generations that this process has found to be within a reader's budget.
+        self.approved_rebuild: bytes | None = None
 
     def __str__(self) -> str:
         return self.log.feed + ("" if self.alias == "default" else f" on {self.alias!r}")

@@ -38,9 +38,6 @@ _BY_THE_DATABASE = (examining.CHANGED, examining.LEFT_BEHIND, examining.REWRITTE
 
 #: The mirrors with slices left to do, and since when they have waited for the next.
 _unfinished: dict[Mirror, float] = owned({})
-_unfinished_because: dict[Mirror, NotServed] = owned({})
-#: The unfinished generation that this process has found to be within its means.
-_approved: dict[Mirror, bytes] = owned({})
 _PAUSING = "This process has used its share of time for catching up, and goes on in a moment."
 
 
@@ -99,7 +96,7 @@ def _within_means(mirror: Mirror, unless_fresh: bool) -> None:
     lease, started = mirror.lease, monotonic()
     overdue = started - _unfinished.get(mirror, inf) > OVERDUE_SECONDS
     if lease.allowance.spent() or (lease.resting() and not overdue):
-        raise lease.resting() or _unfinished_because.get(mirror) or NoLease(_PAUSING)
+        raise lease.resting() or mirror.unfinished_because or NoLease(_PAUSING)
     if overdue:
         attempt = partial(catchup.catch_up, mirror, _SMALL_BATCHES, take_turn=True)
     else:
@@ -133,12 +130,12 @@ def after_response(**kwargs: object) -> None:
 def _guarded(mirror: Mirror, work: Callable[[], None]) -> None:
     """Raises nothing but NotServed, and notes whether slices are left."""
     database, since = mirror.database, _unfinished.pop(mirror, monotonic())
-    _unfinished_because.pop(mirror, None)
+    mirror.unfinished_because = None
     mirror.lease.rest(None)
     try:
         work()
     except (Backlog, _Rebuilding) as refusal:
-        _unfinished[mirror], _unfinished_because[mirror] = since, refusal
+        _unfinished[mirror], mirror.unfinished_because = since, refusal
         mirror.lease.rest(refusal)
         raise
     except (backoff.Waiting, backoff.Stalled) as refusal:
@@ -196,7 +193,7 @@ def _heal(mirror: Mirror, refusal: NotServed, pages: int) -> bool:
     views = mirror.store.look()
     backoff.check_rebuild(mirror, views, conf.settings().auto_rebuild_rows)
     building = [view.sound(view.next) for view in views if view.next or not view.sound(view.live)]
-    going_on = any(building) and all(building) and _approved.get(mirror) == _names(views)
+    going_on = any(building) and all(building) and mirror.approved_rebuild == _names(views)
     try:
         if going_on or _is_current(mirror):
             small = not going_on and _begin(mirror, views, refusal)
@@ -249,7 +246,7 @@ def _begin(mirror: Mirror, views: list[View], refusal: NotServed) -> bool:
     lacking = [n for n, view in enumerate(views) if view.next or not view.sound(view.live)]
     rebuild.begin(mirror, views, lacking, watch=watch, sparing=True)
     if rows > few:
-        _approved[mirror] = _names(mirror.store.look())
+        mirror.approved_rebuild = _names(mirror.store.look())
     return rows <= few
 
 

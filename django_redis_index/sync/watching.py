@@ -8,7 +8,6 @@ from msgspec import DecodeError
 from django_redis_index import signals
 from django_redis_index._boundary import contain
 from django_redis_index._logging import logger
-from django_redis_index._process import owned
 from django_redis_index.database.log import BATCH_ROWS
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.store.locks import rebuild_lock
@@ -25,9 +24,6 @@ NO_ROOM = "Redis has no room for its rows. Raise maxmemory, and run `manage.py r
 #: Noted for a copy that the user asked for. During a deploy, the other release may reach it by a wildcard.
 ASKED_FOR = "asked for"
 _MAX_TEXT = 600
-
-#: The last batch of the log when this process counted a mirror's rows.
-_counted_at: dict[Mirror, int] = owned({})
 
 
 def is_ours_to_choose(mirror: Mirror) -> bool:
@@ -116,7 +112,7 @@ def after_sync(mirror: Mirror, at_most: int) -> None:
 
 def after_sealing(mirror: Mirror, last: int) -> None:
     """Count the rows if a long backlog may have taken the table past the limit: nobody need replay that."""
-    if not is_ours_to_choose(mirror) or abs(last - _counted_at.get(mirror, 0)) <= _UNCOUNTED_BATCHES:
+    if not is_ours_to_choose(mirror) or abs(last - mirror.counted_at_batch) <= _UNCOUNTED_BATCHES:
         return
     with suppress(NotServed):
         (view,) = mirror.store.look()
@@ -124,6 +120,6 @@ def after_sealing(mirror: Mirror, last: int) -> None:
             return
         lacking = last - int(view.of(live, b"cursor").split()[0])
         if lacking > _UNCOUNTED_BATCHES and mirror.store.rows([live]) + lacking * BATCH_ROWS > UNASKED_ROWS:
-            _counted_at[mirror] = last
+            mirror.counted_at_batch = last
             if why := why_too_large(mirror):
                 watch_instead(mirror, why)

@@ -9,7 +9,8 @@ from django.db import close_old_connections, models
 
 from django_redis_index import _logging
 from django_redis_index.store import setbacks
-from django_redis_index.sync import backoff, upkeep, watching
+from django_redis_index.sync import upkeep
+from django_redis_index.sync.mirror import located_on
 from tests.apps.press.models import Book, Publisher
 from tests.support import VENDOR, eventually, mirror_of, outside, redis_client
 from tests.support.press import in_scope
@@ -17,9 +18,10 @@ from tests.support.press import in_scope
 
 def as_another_process(*mirrored):
     """One that has found the tables, and knows nothing of any failure."""
-    for state in (upkeep._unfinished, upkeep._unfinished_because, upkeep._approved, backoff._own):
-        state.clear()
-    watching._counted_at.clear()
+    upkeep._unfinished.clear()
+    for mirror in located_on("default"):
+        mirror.counted_at_batch, mirror.own_setbacks = 0, {}
+        mirror.unfinished_because = mirror.approved_rebuild = None
     _logging._next_report.clear()
     for model in mirrored:
         lease = mirror_of(model).lease
