@@ -183,6 +183,7 @@ class AsyncPool(_BasePool):
     def __init__(self, client: Any) -> None:
         super().__init__(client.connection_pool)
         self._client, self._timeout = client, client.connection_pool.connection_kwargs["socket_timeout"]
+        self._busy = 0  # connections that are taken
 
     async def run(self, calls: Sequence[Call]) -> list[Any]:
         try:
@@ -196,7 +197,10 @@ class AsyncPool(_BasePool):
 
     async def _exchange(self, calls: Sequence[Call], with_source: bool) -> list[object]:
         connection, reused = self._take()
+        self._busy += 1
         try:
+            if self._busy > 1:  # let the other tasks prepare theirs, so that Redis wakes once for all
+                await asyncio.sleep(0)
             if not reused:
                 await connection.connect()
                 connection.socket_timeout = None  # or redis-py would start a task for each send
@@ -207,6 +211,8 @@ class AsyncPool(_BasePool):
                 await self.close()
                 raise _ClosedWhileIdle(error) from None
             raise
+        finally:
+            self._busy -= 1
         self._put_back(connection)
         return replies
 
