@@ -123,10 +123,10 @@ class Store:
         return any(each.watches for each in self.live)
 
     def mark_broken(self, generation: Generation, why: str) -> None:
-        _one(scripts.MARK_BROKEN, (generation.head,), *generation.args, why)
+        _run_script(scripts.MARK_BROKEN, (generation.head,), *generation.args, why)
 
     def note_examined(self, generation: Generation, catalogue: str, home: str) -> None:
-        _one(scripts.EXAMINED, (generation.head,), *generation.args, catalogue, home)
+        _run_script(scripts.EXAMINED, (generation.head,), *generation.args, catalogue, home)
 
     def end_turn(self) -> None:
         with transport().client() as client:
@@ -149,20 +149,20 @@ class Store:
         columns = self.layout.rows.header
         args = (replaced.id if replaced else b"", len(self.live), cursor, signature, columns, new.forms)
         live, said = view.live.id if view.live else b"", choice.encode(errors="backslashreplace")
-        if _one(scripts.START, new.fixed, *new.args, *args, live, FILLED * watches, said)[0] != b"ok":
+        if _run_script(scripts.START, new.fixed, *new.args, *args, live, FILLED * watches, said)[0] != b"ok":
             return None
         if replaced:
             self._unlink(replaced)
         return new
 
     def switch(self, generation: Generation) -> bool:
-        outcome, *old = _one(scripts.SWITCH, (generation.head,), *generation.args)
+        outcome, *old = _run_script(scripts.SWITCH, (generation.head,), *generation.args)
         if old and old[0]:
             self._unlink(self.generation(generation.partition, old[0]))
         return bool(outcome == b"ok")
 
     def discard(self, generation: Generation) -> None:
-        if _one(scripts.DISCARD, (generation.head,), *generation.args)[0] == b"ok":
+        if _run_script(scripts.DISCARD, (generation.head,), *generation.args)[0] == b"ok":
             self._unlink(generation)
 
     def free_broken(self, views: Iterable[View]) -> None:
@@ -249,5 +249,5 @@ def _version(store: Store, partitions: list[list[bytes]]) -> Version:
     return Version(b" ".join(texts), max(map(int, ages)) / 1e6, polls[0] * (len(set(polls)) == 1), *news)
 
 
-def _one(script: scripts.Script, keys: tuple[bytes, ...], *args: object) -> Any:
+def _run_script(script: scripts.Script, keys: tuple[bytes, ...], *args: object) -> Any:
     return transport().run([Call(script, keys, args)])[0]

@@ -108,15 +108,15 @@ def write_call(generation: Generation, ticket: Ticket, changes: Changes, step: S
     names, olds, news = changes
     section(names)
     section([ticket_of(old) if old else b"" for old in olds] if any(olds) else ())
-    before, after = _Side(names, olds), _Side(names, news)
+    before, after = _RowSet(names, olds), _RowSet(names, news)
     section(after.bodies())
     was_cut, is_cut = before.cuts(layout), after.cuts(layout)
     section([each for each in was_cut if each not in is_cut])
     section(is_cut)
 
-    moves, steady = {}, _steady_columns(layout.columns, olds, news)
+    moves, unchanged = {}, _unchanged_columns(layout.columns, olds, news)
     for index in layout.sorted:
-        if steady.issuperset(index.columns):
+        if unchanged.issuperset(index.columns):
             continue
         if (removed := before.members(index)) != (added := after.members(index)):
             moves[place[generation.index[index]]] = (
@@ -135,7 +135,7 @@ def write_call(generation: Generation, ticket: Ticket, changes: Changes, step: S
     values = [
         (facet, key, *move)
         for facet in layout.facets
-        if facet.column not in steady
+        if facet.column not in unchanged
         for key, move in _facet_moves(facet, olds, news).items()
     ]
     section([len(values)])
@@ -143,7 +143,7 @@ def write_call(generation: Generation, ticket: Ticket, changes: Changes, step: S
         keys.append(generation.facet_value(facet, key))
         section([place[generation.index[facet]], len(keys), key, label, bytes(leaving), bytes(joining)])
 
-    boards = [b for b in layout.boards if not steady.issuperset(b.uses)]
+    boards = [b for b in layout.boards if not unchanged.issuperset(b.uses)]
     section([len(boards)])
     for board in boards:
         overflowed, groups = _board_moves(board, before.rows, after.rows)
@@ -156,7 +156,7 @@ def write_call(generation: Generation, ticket: Ticket, changes: Changes, step: S
     return Call(scripts.WRITE, tuple(keys), tuple(args))
 
 
-def _steady_columns(
+def _unchanged_columns(
     columns: Sequence[Column], olds: Sequence[Row | None], news: Sequence[Row | None]
 ) -> set[Column]:
     """The columns in which no row changes. Most writes change few, so most indexes need no work."""
@@ -166,7 +166,7 @@ def _steady_columns(
     return {column for column, old, new in zip(columns, before, after, strict=False) if old == new}
 
 
-class _Side:
+class _RowSet:
     """The old or the new rows of a write. Works by column, which is several times faster."""
 
     def __init__(self, names: Sequence[bytes], rows: Sequence[Row | None]) -> None:

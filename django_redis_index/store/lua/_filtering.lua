@@ -2,7 +2,7 @@
 -- KEYS: head, rows, used, numbers, the indexes, scratch keys, the keys of facet values
 -- ARGV: fingerprint, generation, MAX_LAG, number of fixed keys, the plan as JSON, then the bytes that the
 --       plan names by their position in ARGV. `searching.py` describes the plan.
-local refusal, reply = admit(tonumber(ARGV[4]))
+local refusal, reply = check_lease(tonumber(ARGV[4]))
 if refusal then
   return refusal
 end
@@ -189,5 +189,5 @@ local function finish(result)
     call('DEL', unpack(KEYS, plan.scratch + 1, plan.scratch + scratched))
     pcall(redis.set_repl, redis.REPL_ALL)
   end
-  return lost and lose() or result
+  return lost and mark_broken() or result
 end

@@ -4,7 +4,7 @@ local MAX_BYTES, byte, sub, widest = 4000000, string.byte, string.sub, 0
 
 -- Returns a refusal; or nil and the start of a reply: {1 if the lease is mostly spent else 0, 'version|lease'}.
 -- Without `fixed_keys`, the caller proves that a key exists before it takes silence for an answer.
-local function admit(fixed_keys)
+local function check_lease(fixed_keys)
   local state = call('HMGET', head, 'live:' .. fingerprint, 'broken:' .. generation, 'lease:' .. fingerprint,
     'widest:' .. generation, 'version')
   widest = state[4] or 0
@@ -21,13 +21,13 @@ local function admit(fixed_keys)
     if age < 0 or age >= max_lag then
       return {'lease'}
     -- Another server's clock says nothing about this lease's age.
-    elseif string.match(lease, ' (%S+)') ~= server() then
+    elseif string.match(lease, ' (%S+)') ~= run_id() then
       return {'lease'}
     end
     aging = age * 4 > max_lag * 3 and 1 or 0
   end
-  if fixed_keys and not whole(fixed_keys) then
-    return lose()
+  if fixed_keys and not keys_exist(fixed_keys) then
+    return mark_broken()
   end
   return nil, {aging, (state[5] or '0') .. '|' .. lease}
 end
@@ -53,7 +53,7 @@ local function with_rows(reply, rows_key, names, all_expected)
       count = count + 1
       names[count] = rows[i]
     elseif all_expected then
-      return lose()
+      return mark_broken()
     end
   end
   if count > 0 then -- bracketing the whole would copy it once more

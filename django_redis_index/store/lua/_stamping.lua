@@ -5,7 +5,7 @@ local entry, salt, lifetime, HELD, STAMP = KEYS[1], ARGV[1], ARGV[2], '!', 40
 
 -- Another server may have missed an expiry, so it honours no stamp of this one.
 local function stamp_of(tokens)
-  return redis.sha1hex(server() .. ' ' .. entry .. ' ' .. salt .. ' ' .. table.concat(tokens, ' '))
+  return redis.sha1hex(run_id() .. ' ' .. entry .. ' ' .. salt .. ' ' .. table.concat(tokens, ' '))
 end
 
 local function prolong_generations()

@@ -4,7 +4,7 @@
 --       a total and group to count the entries ahead of or '', then groups
 -- Returns: {lease mostly spent, lease, groups in the scope, page, {total or '', ...}, entries ahead}.
 --          Given one group and nothing else to count from, those are the entries ahead of that group.
-local refusal, reply = admit()
+local refusal, reply = check_lease()
 if refusal then
   return refusal
 end
@@ -12,8 +12,8 @@ local ranking, totals, scope, offset = KEYS[2], KEYS[3], ARGV[4], tonumber(ARGV[
 -- Both replies include a placeholder, which shows that its key exists.
 local overflowed = call('HGET', totals, '')
 local above = scope == '' and call('ZCARD', ranking) or call('ZLEXCOUNT', ranking, '-', '(' .. ARGV[5])
-if above == 0 or not overflowed and not whole(3) then
-  return lose()
+if above == 0 or not overflowed and not keys_exist(3) then
+  return mark_broken()
 elseif overflowed ~= '0' then
   return {'limit', 'amounts'}
 end

@@ -10,4 +10,4 @@ if hold > 0 and call('HEXISTS', head, 'void:' .. fingerprint) == 1 then
     redis.pcall('HSET', head, 'turn:' .. fingerprint, digits(time + hold))
   end
 end
-return {digits(time), server(), turn, turn == 1 and call('HGETALL', head) or {}}
+return {digits(time), run_id(), turn, turn == 1 and call('HGETALL', head) or {}}

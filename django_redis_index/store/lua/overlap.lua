@@ -3,7 +3,7 @@
 -- ARGV: fingerprint, generation, MAX_LAG, most steps, most bytes of bitmaps, each value
 -- Returns: {lease mostly spent, the lease, count}
 local wanted = #ARGV - 5
-local refusal, reply = admit(1 + wanted)
+local refusal, reply = check_lease(1 + wanted)
 if refusal then
   return refusal
 end
@@ -20,7 +20,7 @@ for i = 1, wanted do
       smallest, size = key, own
     end
   elseif call('HEXISTS', KEYS[1 + i], ARGV[5 + i]) == 1 then
-    return lose()
+    return mark_broken()
   else
     reply[3] = 0
     return reply

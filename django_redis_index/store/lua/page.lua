@@ -3,14 +3,14 @@
 -- ARGV: fingerprint, generation, MAX_LAG, min, max, 1 for backwards, offset, limit (0: count),
 --       1 to refuse if more than `limit` rows are left
 -- Returns: {lease mostly spent, the lease, rows or count}
-local refusal, reply = admit()
+local refusal, reply = check_lease()
 if refusal then
   return refusal
 end
 local index, min, max, backwards, members = KEYS[3], ARGV[4], ARGV[5], ARGV[6] == '1', {}
 if ARGV[8] == '0' then
   reply[3] = call('ZLEXCOUNT', index, min, max)
-  return (reply[3] > 0 or whole(3)) and reply or lose()
+  return (reply[3] > 0 or keys_exist(3)) and reply or mark_broken()
 elseif ARGV[7] == '0' and ARGV[9] == '0' then
   members = backwards and call('ZREVRANGEBYLEX', index, max, min, 'LIMIT', '0', ARGV[8])
     or call('ZRANGEBYLEX', index, min, max, 'LIMIT', '0', ARGV[8])
@@ -25,8 +25,8 @@ else -- LIMIT would step over the offset one by one
     members = call(backwards and 'ZREVRANGE' or 'ZRANGE', index, first, first + math.min(left, limit) - 1)
   end
 end
-if not members[1] and not whole(3) then
-  return lose()
+if not members[1] and not keys_exist(3) then
+  return mark_broken()
 end
 for i = 1, #members do
   members[i] = name_of(members[i])

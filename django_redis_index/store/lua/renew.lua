@@ -11,15 +11,15 @@ if state[1] and state[1] ~= generation then
   return {'moved'}
 elseif not state[1] or state[2] then
   return {'broken'}
-elseif not whole(#KEYS - 1) then
-  return lose()
+elseif not keys_exist(#KEYS - 1) then
+  return mark_broken()
 end
 -- After any write, a full Redis lets the script go on.
 call('HDEL', head, 'turn:' .. fingerprint, 'stalled:' .. generation)
 call('HSET', head, 'seen:' .. fingerprint, since)
 -- A later batch has all that an earlier cursor has, but maybe not the unsealed changes that that names.
 local later = not string.find(last, '%[') and string.match(state[3], '%d+') - string.match(last, '%d+') > 0
-if not (state[3] == last or later) or seen_by ~= server() then
+if not (state[3] == last or later) or seen_by ~= run_id() then
   return {'behind'}
 elseif state[4] ~= voids then
   return {'voided'}

@@ -25,4 +25,4 @@ for at = 4, state[6] and last or 0 do
   end
 end
 local stored = last > 3 and call('HMGET', KEYS[2], unpack(ARGV, 4, last)) or {}
-return {'ok', ticket, server(), others, stored, call('HLEN', KEYS[2]) - 1}
+return {'ok', ticket, run_id(), others, stored, call('HLEN', KEYS[2]) - 1}

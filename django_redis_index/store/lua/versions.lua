@@ -2,7 +2,7 @@
 -- KEYS: heads    ARGV: a fingerprint for each
 -- Returns: per head, 'notes, age of the news, its poll, age of the last that no writer told of', and where
 --          there is a lease ', its age, its poll, generation version server'
-local time, this, found = now(), server(), {}
+local time, this, found = now(), run_id(), {}
 for at, key in ipairs(KEYS) do
   local state = call('HMGET', key, 'live:' .. ARGV[at], 'lease:' .. ARGV[at], 'version', 'news', 'notes', 'untold')
   local since, granter = string.match(state[2] or '', '(%d+) (%S+)')

@@ -25,12 +25,12 @@ end
 local state = call('HMGET', head, 'cursor:' .. generation, broken, 'ticket', step, hint, widest)
 if not state[1] or state[2] then
   return {'broken'}
-elseif not whole(tonumber(ARGV[5])) then
-  return lose()
+elseif not keys_exist(tonumber(ARGV[5])) then
+  return mark_broken()
 end
 local newest = tonumber(state[3] or 0) -- a ticket above it was given out in a past that Redis has lost
 local oldest = newest - TICKET_AGE -- tombstones older than this may be gone
-if tonumber(ticket) < oldest or tonumber(ticket) > newest or ARGV[4] ~= server() then
+if tonumber(ticket) < oldest or tonumber(ticket) > newest or ARGV[4] ~= run_id() then
   return {'expired'}
 elseif ARGV[6] ~= '' and state[4] ~= ARGV[7] then
   return {'overtaken'}
@@ -165,7 +165,7 @@ for _ = 1, section()[1] do
   values, key = KEYS[tonumber(values)], KEYS[tonumber(key)]
   local form, emptied = call('TYPE', key).ok, false
   if (form ~= 'none') ~= (call('HEXISTS', values, value) == 1) then
-    return lose()
+    return mark_broken()
   elseif form == 'string' then
     set_bits(key, numbers_at(leaving), '0')
     set_bits(key, numbers_at(joining), '1')
