@@ -21,7 +21,8 @@ from benchmarks.sides import INDEX, ORM, Failed, here
 from benchmarks.timing import total
 
 TREE = "working tree"
-ROUNDS = 100
+#: By default, so many rounds take each side this long in all.
+ROUNDS, SECONDS = 50, 0.7
 READS_PER_SCOPE = 20
 
 
@@ -126,8 +127,8 @@ def _measure(stage, case, title, sides, servers):
     timing.require_equal({name: side(_load, case, stage.sample) for name, side in sides.items()}, title)
     servers = {name: server for name, server in servers.items() if name in sides}
     before = {name: _work_of(server) for name, server in servers.items()}
-    turns = max(4, _rounds(stage) // 4) if case.set_up is _pause else _rounds(stage)
-    rounds, redis_cpu = timing.rounds(sides, stage.seconds, turns), {}
+    turns = max(4, _rounds(stage) // 2) if case.set_up is _pause else _rounds(stage)
+    rounds, redis_cpu = timing.rounds(sides, SECONDS * stage.seconds, turns), {}
     for name, server in servers.items():
         scripts, cpu = (now - then for now, then in zip(_work_of(server), before[name], strict=True))
         times = total(rounds[name])
