@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 
-class Context(NamedTuple):
+class Context(Struct, frozen=True):
     """It is replaced and never changed, since tasks and threads inherit it from each other.
 
     Every layer reads it, so it cannot import their classes. The comments name them.
@@ -40,7 +43,7 @@ current = _variable.get
 
 
 def update(**fields: Any) -> None:
-    _variable.set(current()._replace(**fields))
+    _variable.set(replace(current(), **fields))
 
 
 class Override:
@@ -54,7 +57,7 @@ class Override:
 
     def __enter__(self) -> None:
         self._outside = current()
-        self._inside = self._outside._replace(**self._fields)
+        self._inside = replace(self._outside, **self._fields)
         _variable.set(self._inside)
 
     def __exit__(self, *error: object) -> None:

@@ -124,32 +124,14 @@ class LazyQuery(_Plain):
         return LazyQuery.built(self).chain(klass) if klass else LazyQuery(self.model, self._redis_index_calls)
 
     def add_q(self, q: Q, *args: bool, **kwargs: bool) -> None:
-        calls = self._redis_index_calls
-        more = calls and not (args or kwargs) and _tests(self.model, q)
-        if calls and more and len(calls[0] + more[0]) <= shapes.LARGE:
-            _state(self)[_CALLS] = (calls[0] + more[0], calls[1] + more[1], *calls[2:])
+        if not (args or kwargs) and (calls := _with_tests(self, _tests(self.model, q))):
+            _state(self)[_CALLS] = calls
         else:
             LazyQuery.built(self).add_q(q, *args, **kwargs)
 
-    def clear_ordering(self, force: bool = False, clear_default: bool = True) -> None:
-        calls = self._redis_index_calls
-        if calls and force and not clear_default and calls[2] != ():  # as order_by() begins
-            _state(self)[_CALLS] = (calls[0], calls[1], None, *calls[3:])
-        elif not (calls and force and calls[2] == ()):
-            LazyQuery.built(self).clear_ordering(force, clear_default)
-
-    def add_ordering(self, *names: Any) -> None:
-        calls = self._redis_index_calls
-        plain = calls and calls[2] is None and set(map(type, names)) <= {str}
-        if calls and plain and _order(self.model, names) is not None:
-            _state(self)[_CALLS] = (calls[0], calls[1], names, *calls[3:])
-        elif names or not (calls and calls[2] == ()):
-            LazyQuery.built(self).add_ordering(*names)
-
     def set_limits(self, low: int | None = None, high: int | None = None) -> None:
-        calls = self._redis_index_calls
-        if calls and calls[4] is None and high is not None and (low or 0) < high < 2**31:
-            _state(self)[_CALLS] = (*calls[:3], low or 0, high, calls[5])
+        if calls := sliced(self, slice(low, high)):
+            _state(self)[_CALLS] = calls
         else:
             LazyQuery.built(self).set_limits(low, high)
 
@@ -164,6 +146,40 @@ class LazyQuery(_Plain):
 def take_down_calls(query: object) -> None:
     if type(query) is LazyQuery and query._redis_index_calls is None:
         _state(query)[_CALLS] = _NO_CALLS
+
+
+# These give the calls that a queryset's method would lead to, or None if that is for Django to work out.
+
+
+def filtered(query: object, args: tuple[object, ...], lookups: dict[str, object]) -> _Calls | None:
+    if type(query) is not LazyQuery or query.is_sliced:
+        return None
+    return _with_tests(query, _tests_of(query.model, [*args, *sorted(lookups.items())], 1))
+
+
+def _with_tests(query: LazyQuery, more: tuple[tuple[str, ...], tuple[object, ...]] | None) -> _Calls | None:
+    calls = query._redis_index_calls
+    if not (calls and more) or len(calls[0]) + len(more[0]) > shapes.LARGE:
+        return None
+    return calls[0] + more[0], calls[1] + more[1], *calls[2:]
+
+
+def ordered(query: object, names: tuple[Any, ...]) -> _Calls | None:
+    calls = type(query) is LazyQuery and query._redis_index_calls
+    # Once `order_by()` has cleared the model's order, Django remembers that.
+    if not calls or calls[4] is not None or (names and calls[2] == ()) or set(map(type, names)) - {str}:
+        return None
+    assert type(query) is LazyQuery
+    return None if _order(query.model, names) is None else (calls[0], calls[1], names, *calls[3:])
+
+
+def sliced(query: object, key: object) -> _Calls | None:
+    calls = type(query) is LazyQuery and query._redis_index_calls
+    if not calls or calls[4] is not None or type(key) is not slice or key.step is not None:
+        return None
+    start, stop = 0 if key.start is None else key.start, key.stop
+    plain = type(start) is type(stop) is int and 0 <= start < stop < 2**31
+    return (*calls[:3], start, stop, calls[5]) if plain else None
 
 
 def request_of(

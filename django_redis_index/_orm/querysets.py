@@ -24,11 +24,12 @@ AnyQuerySet: TypeAlias = "QuerySet[Any, Any]"
 Mode = Literal["", "try", "required"]  # SQL only; Redis where it can; Redis or an error
 _VALUES = (ValuesIterable, ValuesListIterable, FlatValuesListIterable, NamedValuesListIterable)
 _QUESTIONS: dict[type, Question] = {ModelIterable: "instances", **dict.fromkeys(_VALUES[:3], "values")}
-_WAY_OF_GET = (
+_SKIPPED_METHODS = (
     "__init__",
     "get",
     "filter",
     "order_by",
+    "__getitem__",
     "__len__",
     "_fetch_all",
     "_chain",
@@ -45,8 +46,8 @@ class BaseQuerySet(QuerySet[M]):
 
     _redis: Mode = ""
     _any_order = False
-    #: No subclass has a say in what `get()` does.
-    _gets_plainly: ClassVar[bool] = True
+    #: No subclass replaces a method that our shortcuts skip.
+    _has_stock_methods: ClassVar[bool] = True
 
     if TYPE_CHECKING:
         _query: object
@@ -55,6 +56,8 @@ class BaseQuerySet(QuerySet[M]):
         _prefetch_related_lookups: tuple[Any, ...]
         _known_related_objects: dict[Any, dict[object, Model]]
         _deferred_filter: object
+        _sticky_filter: bool
+        _defer_next_filter: bool
         _fields: tuple[str, ...]
         _iterable_class: Any
 
@@ -63,13 +66,13 @@ class BaseQuerySet(QuerySet[M]):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         foreign = [each for each in cls.__mro__[:-1] if not each.__module__.startswith("django_redis_index.")]
-        cls._gets_plainly = not any(
-            name in vars(each) for each in foreign if each is not QuerySet for name in _WAY_OF_GET
+        cls._has_stock_methods = not any(
+            name in vars(each) for each in foreign if each is not QuerySet for name in _SKIPPED_METHODS
         )
 
     def __init__(self, model: Any = None, query: Any = None, *args: Any, **kwargs: Any) -> None:
         # A foreign base class may want to supply a Query of its own.
-        query = query or (LazyQuery(model) if self._gets_plainly else None)
+        query = query or (LazyQuery(model) if self._has_stock_methods else None)
         super().__init__(model, query, *args, **kwargs)
 
     def _clone(self) -> Self:
@@ -86,8 +89,31 @@ class BaseQuerySet(QuerySet[M]):
     def _marked(self, mode: Mode, args: tuple[object, ...], kwargs: dict[str, object]) -> Self:
         """`filter()`, in this mode."""
         lazy_query.take_down_calls(self._query)
-        clone = self.filter(*args, **kwargs)
+        clone = self._with_calls(lazy_query.filtered(self._query, args, kwargs))
+        if clone is None:
+            clone = self.filter(*args, **kwargs)
         clone._redis = mode
+        return clone
+
+    def order_by(self, *field_names: Any) -> Self:
+        clone = self._with_calls(lazy_query.ordered(self._query, field_names))
+        return super().order_by(*field_names) if clone is None else clone
+
+    if not TYPE_CHECKING:
+
+        def __getitem__(self, key: object) -> object:
+            clone = self._with_calls(self._result_cache is None and lazy_query.sliced(self._query, key))
+            return super().__getitem__(key) if clone is None else clone
+
+    def _with_calls(self, calls: Any) -> Self | None:
+        """The clone that Django's method would make. None without calls, or if others have a say in it."""
+        state = vars(self)
+        ordinary = calls and self._has_stock_methods and state.keys() <= _STATE
+        if not ordinary or self._sticky_filter or self._deferred_filter or self._defer_next_filter:
+            return None
+        clone = object.__new__(type(self))
+        clone.__dict__ = state | _NOT_CLONED
+        clone._query = LazyQuery(self.model, calls)
         return clone
 
     def _for_get(self, lookups: dict[str, object]) -> Self:
@@ -143,7 +169,7 @@ class BaseQuerySet(QuerySet[M]):
     def _lazy_get_request(self, lookups: dict[str, object]) -> Request | None:
         """What `get(**lookups)` would come to, if nothing of anyone else's is on its way."""
         ordinary = (
-            self._gets_plainly and vars(self).keys() <= _STATE and self._iterable_class is ModelIterable
+            self._has_stock_methods and vars(self).keys() <= _STATE and self._iterable_class is ModelIterable
         )
         if (
             not ordinary
@@ -174,6 +200,12 @@ class BaseQuerySet(QuerySet[M]):
 
 
 _STATE = {*vars(QuerySet()), "_redis", "_any_order"}
+#: What a clone does not take over.
+_NOT_CLONED = {
+    name: value
+    for name, value in vars(QuerySet()).items()
+    if name in ("_result_cache", "_prefetch_done", "_cloning_enabled")
+}
 
 
 def routing(queryset: Any) -> tuple[str | None, dict[str, Model]]:

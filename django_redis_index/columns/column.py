@@ -51,5 +51,6 @@ class Column:
     def by_key(self, row: Row) -> dict[bytes, Any]:
         return {self.key(each): each for each in self.values(row)}
 
-    def from_json(self, label: bytes) -> object:
-        return _decoder(self.codec.stored)(label)
+    @property
+    def from_json(self) -> Callable[[bytes], object]:
+        return _decoder(self.codec.stored)

@@ -1,8 +1,9 @@
 """Sets of rows as the indexes hold them, and how to say them in words."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from msgspec import Struct
 
 if TYPE_CHECKING:
     from django_redis_index.indexes.sets import Facet
@@ -25,8 +26,7 @@ class Range(NamedTuple):
     fixed: tuple[bytes, ...] = ()
 
 
-@dataclass(slots=True)
-class Scan:
+class Scan(Struct):
     """Ranges of a sorted index, in the order of reading.
 
     `mode`: "plain" reads one after the other. "merge" interleaves them by what follows their first

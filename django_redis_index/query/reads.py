@@ -8,10 +8,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from time import perf_counter
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from django.db import router
 from django.db.models import Model
+from msgspec import Struct
 
 from django_redis_index._boundary import contained
 from django_redis_index._orm import compilers, querysets
@@ -30,7 +31,7 @@ from django_redis_index.sync.mirror import Mirror, primary, write_alias
 Marked = BaseQuerySet[Any]
 
 
-class Answer(NamedTuple):
+class Answer(Struct):
     source: Literal["memory", "indexes", "remembered", "sql", "none"]
     #: As the plan has decoded them if there is one, or else as the database's driver gives them.
     rows: Sequence[Row]

@@ -47,5 +47,7 @@ def read_standing(reply: list[Any], scope: bytes) -> Standing:
     return Standing(size, page, [_TOP - int(each) if each else None for each in totals], ahead)
 
 
-def group_value(board: Board, group: bytes) -> object:
-    return board.column.from_json(group.rpartition(b"\0")[2])
+def with_values(board: Board, entries: Sequence[Entry]) -> list[tuple[Any, int]]:
+    """Each group's stored value, and its total."""
+    from_json = board.column.from_json
+    return [(from_json(group.rpartition(b"\0")[2]), total) for group, total in entries]

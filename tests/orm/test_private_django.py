@@ -34,7 +34,7 @@ def test_a_query_has_no_state_that_we_do_not_know():
 
 def test_a_queryset_has_no_state_that_we_do_not_know():
     assert vars(QuerySet(Product)).keys() <= set(QUERYSET_STATE.split())
-    assert [name for name in querysets._WAY_OF_GET if not hasattr(QuerySet, name)] == ["redis_filter"]
+    assert [name for name in querysets._SKIPPED_METHODS if not hasattr(QuerySet, name)] == ["redis_filter"]
 
 
 def test_an_instance_built_directly_is_what_django_builds():

@@ -132,3 +132,14 @@ def test_a_transaction_sees_its_own_write(products):
         with pytest.raises(NotServed, match="has written"):
             Product.objects.redis_required().get(sku="A-1")
     assert Product.objects.redis_required().get(sku="A-1").stock == 77
+
+
+@pytest.mark.parametrize("step", [lambda rows: rows.order_by("-price"), lambda rows: rows[2:5]])
+def test_a_shortcut_makes_the_clone_that_django_would(products, step):
+    def state(rows):
+        fetched = rows.using("default").prefetch_related("tags")
+        fetched._prefetch_done = True
+        clone = step(fetched)
+        return {name: vars(clone)[name] for name in vars(QuerySet()) if name != "_query"}, str(clone.query)
+
+    assert state(Product.objects.redis_filter(color="red")) == state(QuerySet(Product).filter(color="red"))

@@ -7,7 +7,7 @@ import pytest
 
 from django_redis_index import NotServed
 from django_redis_index.query.execution import merging
-from django_redis_index.store.ranking import group_value
+from django_redis_index.store.ranking import with_values
 from tests.apps.boards.models import OwnedPost, Post, SpreadPost
 from tests.support import build
 from tests.support.ranking_cases import agrees, group_by, post, ranks_agree
@@ -98,7 +98,7 @@ def test_what_shallow_pages_prove_is_the_start_of_the_ranking(model, using, amou
     def at_each_depth(shares, insist, start, stop):
         for depth in (*range(1, 12), 20):
             leaders, _ = yield from merging._certain(shares, insist, depth)
-            proofs.append([(group_value(shares[0].board, group), total) for group, total in leaders])
+            proofs.append(with_values(shares[0].board, leaders))
         return []
 
     monkeypatch.setattr(merging, "top", at_each_depth)

@@ -21,7 +21,7 @@ from django_redis_index.query.planning.lookups import Lookups
 from django_redis_index.query.planning.plan import Binding, Find, Groups, Ranking, SetSizes, Share
 from django_redis_index.store import searching
 from django_redis_index.store.keys import Generation
-from django_redis_index.store.ranking import group_value
+from django_redis_index.store.ranking import with_values
 from django_redis_index.store.scripts import Call
 from django_redis_index.store.searching import Lag, SearchCall
 from django_redis_index.store.writing import group_name
@@ -67,7 +67,7 @@ def ranking(node: Ranking, binding: Binding, start: int, stop: int | None, using
         if not shares:
             return _loaded(first, (yield from _page(first, ways[0], binding, start, stop)), using)
         entries = yield from merging.top(shares, binding, start, stop)
-        return _loaded(first, [(group_value(first.board, group), total) for group, total in entries], using)
+        return _loaded(first, with_values(first.board, entries), using)
     column, stored = first.board.column, _stored(first, *node.place_of)
     if shares:
         return [((yield from merging.rank(shares, binding, group_name(first.board, stored))),)]
@@ -113,7 +113,7 @@ def _page(node: Groups, way: Way, binding: Binding, start: int, stop: int | None
     if isinstance(way, Share):
         ranked = _is_ranked(mirror, column, node.order)
         entries = yield from merging.top([way], binding, *((start, stop) if ranked else (0, None)))
-        found = [(group_value(way.board, group), total) for group, total in entries]
+        found = with_values(way.board, entries)
         if ranked:
             return found
     else:

@@ -16,17 +16,19 @@ from django_redis_index.store.searching import MAX_ROWS
 _MAX_OFFSET = 2**40  # past the end of any sorted set, and still exact in Lua
 
 
+def _read_one(share: Share, binding: Binding, **wanted: Any) -> Steps[list[Standing]]:
+    """One standing per partition. `wanted` is what `board_call` takes."""
+    build = partial(board_call, board=share.board, scope=share.scope, **wanted)
+    replies = yield from asking.ask(share.mirror, share.partitions, build, binding)
+    return [read_standing(reply, share.scope) for reply in replies]
+
+
 def _read(shares: Sequence[Share], binding: Binding, **wanted: Any) -> Steps[list[Standing]]:
-    """One standing per part: per partition of each share. `wanted` is what `board_call` takes."""
-
-    def one(share: Share) -> Steps[list[Standing]]:
-        build = partial(board_call, board=share.board, scope=share.scope, **wanted)
-        replies = yield from asking.ask(share.mirror, share.partitions, build, binding)
-        return [read_standing(reply, share.scope) for reply in replies]
-
+    """One standing per part: per partition of each share."""
     if len(shares) == 1:
-        return (yield from one(shares[0]))
-    return [standing for part in (yield from together([one(each) for each in shares])) for standing in part]
+        return (yield from _read_one(shares[0], binding, **wanted))
+    parts = yield from together([_read_one(each, binding, **wanted) for each in shares])
+    return [standing for part in parts for standing in part]
 
 
 def _is_whole(shares: Sequence[Share]) -> bool:
@@ -93,7 +95,7 @@ def _depths(first: int) -> list[int]:
 def top(shares: Sequence[Share], binding: Binding, start: int, stop: int | None) -> Steps[list[Entry]]:
     if _is_whole(shares):
         limit = MAX_ROWS + 1 if stop is None else min(stop - start, MAX_ROWS + 1)
-        (standing,) = yield from _read(shares, binding, offset=min(start, _MAX_OFFSET), limit=limit)
+        (standing,) = yield from _read_one(shares[0], binding, offset=min(start, _MAX_OFFSET), limit=limit)
         page = standing.page
     else:
         first = MAX_ROWS if stop is None else max(1, stop) if _is_disjoint(shares) else 2 * stop + 10

@@ -74,12 +74,14 @@ class Replay:
 def run(steps: Steps[T]) -> T:
     """Run a read for a synchronous method, which may itself be running under `on_loop`."""
     replay: Replay | None = _context.current().replay
-    if replay is None and _get_running_loop():
-        _warn_of_blocking()
-    if replay is None or (replay.position == len(replay.outcomes) and not replay.on_loop):
+    if replay is None:
+        if _get_running_loop():
+            _warn_of_blocking()
         return drive(steps)
     if replay.position == len(replay.outcomes):
-        raise _Suspend(steps)
+        if replay.on_loop:
+            raise _Suspend(steps)
+        return drive(steps)
     replay.position += 1
     outcome = replay.outcomes[replay.position - 1]
     if isinstance(outcome, Exception):

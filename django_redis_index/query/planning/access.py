@@ -4,9 +4,10 @@ An access holds every way that could work. Which is cheap enough depends on the 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import product
 from math import prod
+
+from msgspec import Struct
 
 from django_redis_index.columns.column import Column
 from django_redis_index.exceptions import NoIndex
@@ -41,8 +42,7 @@ from django_redis_index.store.searching import FEW_ROWS
 _MAX_MERGED = 100
 
 
-@dataclass(slots=True)
-class Access:
+class Access(Struct):
     terms: tuple[Term, ...]
     partitions: Sequence[int]
     #: Fetch these rows. With `tested`, test them in Python.

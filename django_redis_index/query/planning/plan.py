@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from django_redis_index._orm.compilers import NO_SELECTION, Selection
 from django_redis_index._orm.shapes import Comparison, Condition, Sort, filled
 from django_redis_index.columns.codecs import ModelField
@@ -24,18 +26,17 @@ from django_redis_index.sync import tally
 from django_redis_index.sync.mirror import Mirror
 
 
-@dataclass(slots=True)
-class Binding:
+class Binding(Struct):
     """The values of one read, and what has been worked out from them so far."""
 
     values: Sequence[Any]
     wait: bool = False  # for a lease, rather than leave the read to SQL
-    keys: dict["Keys", Leaf] = field(default_factory=dict)
-    chosen: dict["Find", Access] = field(default_factory=dict)
-    took: dict["Either", "Node"] = field(default_factory=dict)
+    keys: dict["Keys", Leaf] = {}
+    chosen: dict["Find", Access] = {}
+    took: dict["Either", "Node"] = {}
     asked: bool = False  # Redis was. Conditions that contradict each other need nobody.
     small: bool = False  # a table was read whole
-    lacking: list[Column] = field(default_factory=list)  # in the mirrors that were asked
+    lacking: list[Column] = []  # in the mirrors that were asked
     #: For a scope: per reply, a part of the version that it was given under.
     stamps: list[tuple[Mirror, bytes]] | None = None
 
