@@ -264,8 +264,10 @@ class _Reader:
         require_stock(join, *_OF_JOINS)
         if link.concrete and link.remote_field.parent_link and joins_as_usual(link):
             return before
-        (near, far), *further = join.join_fields
-        if further or far.model._meta.db_table != join.table_name or not (near.concrete and far.concrete):
+        if len(join.join_fields or ()) != 1:
+            raise unsupported(f"a join through {link.name!r}, which is not by one pair of columns")
+        ((near, far),) = join.join_fields
+        if far.model._meta.db_table != join.table_name or not (near.concrete and far.concrete):
             raise unsupported(f"a join through {link.name!r}")
         only = self._restriction(join, far.model)
         hop = Hop(near, far, join.join_type == INNER, only=only)
