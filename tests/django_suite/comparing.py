@@ -1,126 +1,189 @@
-"""Makes each read of a plain queryset twice more, unseen by the test: through us, and as plain SQL."""
+"""Makes a read as plain SQL, through `redis_filter()` and in a scope, and holds each to its promise.
 
-import warnings
-from collections import Counter, deque
-from contextlib import contextmanager
-from copy import copy
-from functools import wraps
+| Who answers | Must give |
+|---|---|
+| the indexes, for `redis_filter()` | SQL's answer, with ties following the pk |
+| another source, for `redis_filter()` | the same if the query has an order that the pk can end, else SQL's |
+| the indexes, in a scope | the very rows that SQL gives, also for a slice, with ties following the pk |
+| a remembered answer | SQL's answer, in SQL's order |
+| the process's memory | what the next source gives |
+| SQL, in a scope | SQL's answer, by the statement that Django wrote |
+
+A read of the clock or of chance has no one answer, so SQL itself must answer it each time.
+"""
+
+import re
+from collections import Counter
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from itertools import count, groupby, takewhile
 from traceback import extract_stack
+from unittest import mock
 
-from django.core.exceptions import FieldError
-from django.db import connections
-from django.db.models import QuerySet
+from django.db import router
+from django.db.models import F, Model, OrderBy
 
-from django_redis_index import NotServed, read_scope
-from django_redis_index.query import local_cache
+from django_redis_index import NotServed, read_scope, signals
+from django_redis_index.query.local_cache import LocalCache
 from django_redis_index.query.queryset import _with_redis
 from django_redis_index.schema import registry
-from tests.support.judge import facts, with_promised_ties
-from tests.support.press import listening
+from django_redis_index.sync.mirror import database_for, locate
+from tests.django_suite.watching import answer, facts, first_answer, iterated, rows, twin
 
-answers, in_scopes, differences = Counter(), Counter(), []
-_comparing = []
-
-
-def _copy(queryset):
-    twin = queryset._clone()
-    for query in (twin.query, *twin.query.combined_queries):
-        query.selected = copy(query.selected)  # clones share it, and compiling a union changes it
-    return twin
-
-
-def _rows(queryset):
-    return list(queryset.prefetch_related(None) if queryset._prefetch_related_lookups else queryset)
-
-
-def _outcome(read, queryset):
-    try:
-        return facts(read(queryset))
-    except NotServed:
-        raise
-    except Exception as error:
-        return type(error), str(error)
-
-
-def _through_us(queryset, mode):
-    ours = _with_redis(_copy(queryset))
-    ours._redis = mode  # redis_filter() would refuse a union
-    return ours
-
-
-def _compare(read, queryset):
-    try:
-        found, source = _outcome(read, _through_us(queryset, "required")), "redis"
-    except NotServed as refusal:
-        found, source = _outcome(read, _through_us(queryset, "try")), refusal.code
-    ties = source == "redis" and read is _rows and found != ("list", [])
-    expected, again = (
-        _outcome(read, with_promised_ties(_copy(queryset)) if ties else _copy(queryset)) for _ in range(2)
-    )
-    if expected != again or "?" in queryset.query.order_by:  # by chance or by the clock
-        return
-    _compare_in_scope(read, queryset)
-    if source != "redis" and read is _rows and found[0] == expected[0] == "list":  # SQL leaves ties open
-        sliced = queryset.query.is_sliced
-        found, expected = (len(rows) if sliced else sorted(map(repr, rows)) for _, rows in (found, expected))
-    answers[source] += 1
-    _note(source, found, expected)
-
-
-def _compare_in_scope(read, queryset):
-    """Three times, so that each source has its turn."""
-    plain = _outcome(read, _copy(queryset))
-    # Tests of invalid queries forbid the database, which the first look at a table needs.
-    for forgetting in () if plain[0] is FieldError else (False, False, True):
-        if forgetting:
-            local_cache.cache().clear()
-        with listening() as sources, read_scope():
-            found, expected = _outcome(read, _copy(queryset)), plain
-        if found != plain and read is _rows and found[0] == plain[0] == "list":  # SQL leaves ties open
-            expected = _outcome(read, with_promised_ties(_copy(queryset)))
-        in_scopes.update(sources[:1])
-        _note(f"in a scope {sources}", found, expected)
-
-
-def _note(source, found, expected):
-    if found != expected:
-        test = next(each for each in reversed(extract_stack()) if each.name.startswith(("test", "setUp")))
-        differences.append(
-            f"{test.name}, line {test.lineno}\n  {source}: {found!r:.600}\n  SQL: {expected!r:.600}"
-        )
+#: By the way of asking and the source. The ways are "redis_filter", "scope", "again" and "elsewhere".
+answers, kinds, differences = Counter(), Counter(), []
+_SOURCES = ("memory", "indexes", "remembered", "none")
+_VOLATILE = re.compile(
+    r"\b(RAND|RANDOM|NOW|STATEMENT_TIMESTAMP|GEN_RANDOM_UUID|UUIDV\d)\(|\bCURRENT_(DATE|TIME)|'now'",
+    re.IGNORECASE,
+)
+#: Django's tests seldom call `iterator()`, so one in so many of their other reads is made with it too.
+_ITERATED_EVERY, _lists = 5, count()
 
 
 @contextmanager
-def _unseen():
-    logs = {connection: connection.queries_log for connection in connections.all()}
-    _comparing.append(True)
+def _listening():
+    """Yields a list that gets, per read, its source or else the code of the reason for SQL."""
+    found = []
+
+    def note(source=None, code=None, **details):
+        found.append(source or code)
+
+    for signal in (signals.read_served, signals.read_fell_back):
+        signal.connect(note)
     try:
-        for connection in logs:
-            connection.queries_log = deque(maxlen=1)
-        with warnings.catch_warnings(action="ignore"):
-            yield
+        yield found
     finally:
-        _comparing.pop()
-        for connection, log in logs.items():
-            connection.queries_log = log
+        for signal in (signals.read_served, signals.read_fell_back):
+            signal.disconnect(note)
 
 
-def _watch(name):
-    usual = getattr(QuerySet, name)
-
-    @wraps(usual)
-    def method(self, *args, **kwargs):
-        fresh = self._result_cache is None or name == "aggregate"
-        if fresh and not _comparing and self.model and registry.find(self.model):
-            with _unseen():
-                _compare(
-                    _rows if name == "_fetch_all" else lambda rows: getattr(rows, name)(*args, **kwargs), self
-                )
-        return usual(self, *args, **kwargs)
-
-    setattr(QuerySet, name, method)
+def _not_in_redis(alias, model):
+    """The columns that `redis_filter()` leaves deferred."""
+    if not (declaration := registry.find(model)):
+        return []
+    copied = {each.name for each in locate(declaration, database_for(model, alias)).layout.own}
+    return [each.attname for each in model._meta.concrete_fields if each.attname not in copied]
 
 
-def install():
-    for name in ("_fetch_all", "count", "exists", "aggregate"):
-        _watch(name)
+def _order_of(query):
+    inherits = query.default_ordering and not query.group_by
+    return query.order_by or (inherits and query.get_meta().ordering) or ()
+
+
+def _with_promised_ties(queryset):
+    """Rows follow the pk in the direction of the last ordered field, and groups their value."""
+    queryset = twin(queryset)
+    query, order = queryset.query, _order_of(queryset.query)
+    if query.combinator or query.extra_order_by or query.distinct_fields:
+        return queryset
+    if query.group_by is None and (query.default_cols or not query.distinct):
+        last = order[-1] if order else ""
+        descending = last.startswith("-") if isinstance(last, str) else getattr(last, "descending", False)
+        query.order_by = (*order, *(OrderBy(F(f.attname), descending) for f in query.get_meta().pk_fields))
+    elif isinstance(query.group_by, tuple) and len(query.values_select) == 1 and not query.distinct:
+        tie = F(query.values_select[0]).asc(nulls_first=True)
+        query.order_by = (*order, tie if query.standard_ordering else tie.reverse_ordering())
+    return queryset
+
+
+def _in_any_order(value):
+    return sorted(repr(facts(each)) for each in value) if isinstance(value, list) else facts(value)
+
+
+def _repeats_in_any_order(value, *withheld):
+    """A join may repeat a row with different annotations. The pk does not tell those apart."""
+    if not (isinstance(value, list) and all(isinstance(each, Model) for each in value)):
+        return facts(value, *withheld)
+    repeats = groupby(value, lambda each: each.pk)
+    return [sorted((facts(each, *withheld) for each in own), key=repr) for _, own in repeats]
+
+
+def _from_the_difference(found, expected):
+    texts = [re.sub(r"<class '(?:\w+\.)*(\w+)'>", r"\1", repr(each)) for each in (found, expected)]
+    alike = takewhile(lambda pair: pair[0] == pair[1], zip(*texts, strict=False))
+    start = max(0, len(list(alike)) - 150)
+    return [each[start : start + 400] for each in texts]
+
+
+class _Comparison:
+    def __init__(self, read, queryset, plain):
+        self.read, self.queryset, self.plain = read, queryset, plain
+        self.lists = read in (rows, iterated) and isinstance(plain.value, list)
+        self.volatile = any(map(_VOLATILE.search, plain.statements))
+        self._promised, self.differs = None, False
+
+    def promised(self):
+        if self._promised is None:
+            matters = self.lists and len(self.plain.value) > (0 if self.queryset.query.is_sliced else 1)
+            self._promised = answer(self.read, _with_promised_ties(self.queryset)) if matters else self.plain
+        return self._promised.value
+
+    def ask(self, queryset):
+        with _listening() as sources:
+            found = answer(self.read, queryset)
+        sources.append("raised" if isinstance(found.value, Exception) else "not offered")
+        return found, sources[0]
+
+    def through_redis_filter(self):
+        for mode in ("required", "try"):  # the first waits for the mirror to catch up
+            ours = _with_redis(twin(self.queryset))
+            ours._redis = mode  # redis_filter() would refuse a union
+            found, source = self.ask(ours)
+            if not isinstance(found.value, NotServed):
+                break
+        if self.has_one_answer("redis_filter", source, found):
+            as_written = source in ("unsupported", "no-index") and not _order_of(self.queryset.query)
+            expected = self.plain.value if as_written else self.promised()
+            withheld = [partial(_not_in_redis, self.queryset.db)] * (source == "indexes")
+            both = (_repeats_in_any_order(each, *withheld) for each in (found.value, expected))
+            self.require("redis_filter", source, *both)
+
+    def in_scopes(self):
+        """As it comes, once more, and as a process would that has nothing in its memory."""
+        given = {}
+        for way in ("scope", "again", "elsewhere"):
+            # Not by emptying it: a key that two queries share shows only if the first answer is still there.
+            forgetful = mock.patch.object(LocalCache, "get", lambda *args: None)
+            with forgetful if way == "elsewhere" else nullcontext(), read_scope():
+                given[way] = self.ask(twin(self.queryset))
+        for way, (found, source) in given.items():
+            if source not in _SOURCES:
+                self.require(way, f"the statement of {source}", found.statements, self.plain.statements)
+            if not self.has_one_answer(way, source, found):
+                continue
+            if (given["elsewhere"][1] if source == "memory" else source) == "indexes":
+                self.require(way, source, _in_any_order(found.value), _in_any_order(self.plain.value))
+                self.require(way, source, *map(_repeats_in_any_order, (found.value, self.promised())))
+            else:
+                self.require(way, source, facts(found.value), facts(self.plain.value))
+
+    def has_one_answer(self, way, source, found):
+        answers[way, source] += 1
+        if self.volatile:
+            self.require(way, source, f"SQL was asked: {bool(found.statements)}", "SQL was asked: True")
+            self.require(way, source, type(found.value), type(self.plain.value))
+        return not self.volatile
+
+    def require(self, way, source, found, expected):
+        if found != expected and not self.differs:
+            self.differs, stack = True, extract_stack()
+            test = next((each for each in stack[::-1] if each.name.startswith(("test", "setUp"))), stack[0])
+            found, expected = _from_the_difference(found, expected)
+            differences.append(
+                f"{test.filename.rpartition('/tests/')[2]}:{test.lineno} {test.name}: {way}, {source}\n"
+                f"  {' '.join(self.plain.statements):.700}\n  got:      {found}\n  expected: {expected}"
+            )
+
+
+def compare(read, queryset):
+    if not registry.find(queryset.model) or (plain := first_answer(read, queryset)) is None:
+        return
+    comparison = _Comparison(read, queryset, plain)
+    kinds.update(["reads"], volatile=comparison.volatile, iterated=read is iterated)
+    # Where a router parts the two, redis_filter() promises the rows of the database that is written.
+    if (queryset._db or router.db_for_write(queryset.model, **queryset._hints)) == queryset.db:
+        comparison.through_redis_filter()
+    comparison.in_scopes()
+    if read is rows and not next(_lists) % _ITERATED_EVERY:
+        compare(iterated, queryset)
