@@ -15,7 +15,7 @@ A read of the clock or of chance has no one answer, so SQL itself must answer it
 import re
 from collections import Counter
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from functools import cached_property, partial
 from itertools import count, groupby, takewhile
 from traceback import extract_stack
 from unittest import mock
@@ -71,7 +71,7 @@ def _order_of(query):
     return query.order_by or (inherits and query.get_meta().ordering) or ()
 
 
-def _with_promised_ties(queryset):
+def _with_promised_ties(queryset, reverse=False):
     """Rows follow the pk in the direction of the last ordered field, and groups their value."""
     queryset = twin(queryset)
     query, order = queryset.query, _order_of(queryset.query)
@@ -80,10 +80,11 @@ def _with_promised_ties(queryset):
     if query.group_by is None and (query.default_cols or not query.distinct):
         last = order[-1] if order else ""
         descending = last.startswith("-") if isinstance(last, str) else getattr(last, "descending", False)
-        query.order_by = (*order, *(OrderBy(F(f.attname), descending) for f in query.get_meta().pk_fields))
+        ties = [OrderBy(F(each.attname), descending != reverse) for each in query.get_meta().pk_fields]
+        query.order_by = (*order, *ties)
     elif isinstance(query.group_by, tuple) and len(query.values_select) == 1 and not query.distinct:
         tie = F(query.values_select[0]).asc(nulls_first=True)
-        query.order_by = (*order, tie if query.standard_ordering else tie.reverse_ordering())
+        query.order_by = (*order, tie if query.standard_ordering != reverse else tie.reverse_ordering())
     return queryset
 
 
@@ -111,13 +112,20 @@ class _Comparison:
         self.read, self.queryset, self.plain = read, queryset, plain
         self.lists = read in (rows, iterated) and isinstance(plain.value, list)
         self.volatile = any(map(_VOLATILE.search, plain.statements))
-        self._promised, self.differs = None, False
+        self.differs = False
 
+    @cached_property
     def promised(self):
-        if self._promised is None:
-            matters = self.lists and len(self.plain.value) > (0 if self.queryset.query.is_sliced else 1)
-            self._promised = answer(self.read, _with_promised_ties(self.queryset)) if matters else self.plain
-        return self._promised.value
+        matters = self.lists and (self.queryset.query.is_sliced or len(self.plain.value) > 1)
+        return (answer(self.read, _with_promised_ties(self.queryset)) if matters else self.plain).value
+
+    @cached_property
+    def possible(self):
+        """The rows that SQL gave. For a slice, also those that it would with its ties the other way."""
+        values = [self.plain.value]
+        if self.lists and self.queryset.query.is_sliced:
+            values.append(answer(self.read, _with_promised_ties(self.queryset, reverse=True)).value)
+        return list(map(_in_any_order, values))
 
     def ask(self, queryset):
         with _listening() as sources:
@@ -134,7 +142,7 @@ class _Comparison:
                 break
         if self.has_one_answer("redis_filter", source, found):
             as_written = source in ("unsupported", "no-index") and not _order_of(self.queryset.query)
-            expected = self.plain.value if as_written else self.promised()
+            expected = self.plain.value if as_written else self.promised
             withheld = [partial(_not_in_redis, self.queryset.db)] * (source == "indexes")
             both = (_repeats_in_any_order(each, *withheld) for each in (found.value, expected))
             self.require("redis_filter", source, *both)
@@ -153,8 +161,9 @@ class _Comparison:
             if not self.has_one_answer(way, source, found):
                 continue
             if (given["elsewhere"][1] if source == "memory" else source) == "indexes":
-                self.require(way, source, _in_any_order(found.value), _in_any_order(self.plain.value))
-                self.require(way, source, *map(_repeats_in_any_order, (found.value, self.promised())))
+                for possible in self.possible:
+                    self.require(way, source, _in_any_order(found.value), possible)
+                self.require(way, source, *map(_repeats_in_any_order, (found.value, self.promised)))
             else:
                 self.require(way, source, facts(found.value), facts(self.plain.value))
 
