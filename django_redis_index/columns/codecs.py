@@ -10,8 +10,8 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
-from decimal import Context, Decimal
-from functools import lru_cache
+from decimal import Decimal
+from functools import cache, lru_cache
 from ipaddress import ip_address, ip_interface
 from math import isfinite
 from typing import Any, TypeAlias
@@ -19,13 +19,13 @@ from uuid import UUID
 
 from django.db import connection as default_connection
 from django.db.models import Field
+from django.db.utils import load_backend
 
 from django_redis_index.columns import ordering
 from django_redis_index.columns.dialect import Dialect, TextRules
 
 ModelField: TypeAlias = "Field[Any, Any]"
 Convert = Callable[[Any], Any]
-sqlite_decimal = Context(prec=15).create_decimal_from_float
 _MYSQL_PLACES = 30  # it cuts a decimal that has more
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -159,6 +159,17 @@ def _as_sqlite_reads(digits: str) -> int | float:
     with closing(sqlite3.connect(":memory:")) as scratch:
         number: int | float = scratch.execute("SELECT CAST(? AS NUMERIC)", [digits]).fetchone()[0]
     return number
+
+
+@cache
+def _sqlite_converter() -> Callable[[float, None, None], Decimal]:
+    operations = load_backend("django.db.backends.sqlite3").DatabaseWrapper.ops_class(None)
+    return operations.get_decimalfield_converter(None)  # type: ignore[no-any-return]
+
+
+def sqlite_decimal(value: float) -> Decimal:
+    """As this Django loads it. Each rounds a float to 15 digits, and some do that to an integer too."""
+    return _sqlite_converter()(value, None, None)
 
 
 def _decimal(field: Any, dialect: Dialect) -> Codec:
