@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from django.db import Error, connections, transaction
 from django.db.models import Model, QuerySet
+from django.db.models.sql.where import WhereNode
 
 _judging, _statements = [], []
 
@@ -28,12 +29,20 @@ def iterated(queryset):
     return list(queryset.iterator(chunk_size=2))
 
 
+def _unshared(condition):
+    own = copy(condition)
+    if isinstance(own, WhereNode):
+        own.children = list(map(_unshared, own.children))
+    return own
+
+
 def twin(queryset):
     """Without its prefetches, since each of those is a read of its own."""
     other = queryset._clone()
     other._prefetch_related_lookups = ()
     for query in (other.query, *other.query.combined_queries):
-        query.selected = copy(query.selected)  # clones share it, and compiling a union changes it
+        # Clones share these. Compiling a union changes the first, and some lookups change themselves.
+        query.selected, query.where = copy(query.selected), _unshared(query.where)
     return other
 
 
