@@ -100,6 +100,13 @@ def _repeats_in_any_order(value, *withheld):
     return [sorted((facts(each, *withheld) for each in own), key=repr) for _, own in repeats]
 
 
+def _place_in_the_test():
+    for frame in reversed(extract_stack()):
+        if frame.name.startswith(("test", "setUp")):
+            return f"{frame.filename.rpartition('/tests/')[2]}:{frame.lineno} {frame.name}"
+    return "in an async test"  # its frames are in another thread
+
+
 def _from_the_difference(found, expected):
     texts = [re.sub(r"<class '(?:\w+\.)*(\w+)'>", r"\1", repr(each)) for each in (found, expected)]
     alike = takewhile(lambda pair: pair[0] == pair[1], zip(*texts, strict=False))
@@ -176,11 +183,10 @@ class _Comparison:
 
     def require(self, way, source, found, expected):
         if found != expected and not self.differs:
-            self.differs, stack = True, extract_stack()
-            test = next((each for each in stack[::-1] if each.name.startswith(("test", "setUp"))), stack[0])
+            self.differs = True
             found, expected = _from_the_difference(found, expected)
             differences.append(
-                f"{test.filename.rpartition('/tests/')[2]}:{test.lineno} {test.name}: {way}, {source}\n"
+                f"{_place_in_the_test()}: {way}, {source}\n"
                 f"  {' '.join(self.plain.statements):.700}\n  got:      {found}\n  expected: {expected}"
             )
 

@@ -1,4 +1,7 @@
-"""Chooses among Django's test modules: each one that has models and tests, unless it is named here."""
+"""Chooses among Django's test modules: each one that has models and tests, unless it is named here.
+
+GeoDjango's are not among them. They lie a level deeper, and need a spatial backend.
+"""
 
 import re
 from fnmatch import fnmatch
@@ -16,7 +19,6 @@ _LEFT_OUT = {
     "It changes the schema of models that no app has, and so no wildcard.": "migrations schema",
     "It tests the test machinery, which this job alters.": "migration_test_data_persistence test_*",
     "It opens, clones and destroys databases and connections of its own.": "backends",
-    "It needs a spatial backend.": "gis_tests",
 }
 #: A wildcard's small tables are searched in Python. These run a second time, with an index on every column.
 _REGISTERED = ("aggregation", "lookup", "many_to_many", "null_queries", "or_lookups", "ordering")

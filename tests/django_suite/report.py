@@ -6,13 +6,13 @@ from tests.django_suite import modules
 
 #: SQL would pass any comparison. So each source must answer this share of all reads, when it has its turn.
 _LEAST_SHARES = {
-    ("redis_filter", "indexes"): 0.45,
-    ("again", "memory"): 0.6,
-    ("elsewhere", "indexes"): 0.45,
-    ("elsewhere", "remembered"): 0.1,
+    ("redis_filter", "indexes"): 0.55,
+    ("again", "memory"): 0.75,
+    ("elsewhere", "indexes"): 0.5,
+    ("elsewhere", "remembered"): 0.15,
 }
 #: A test that fails without the package too may have stopped before its reads.
-_MOST_FAILING_ANYWAY = 0.05
+_MOST_FAILING_ANYWAY = 0.03
 
 
 class Report:
