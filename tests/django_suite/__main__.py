@@ -7,6 +7,7 @@ fails is run again without the package, and counts against it only if it does no
 import argparse
 import multiprocessing
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -50,7 +51,9 @@ def _in_new_process(*arguments):
 def _with_control(tests, servers, run):
     """Returns the outcome, and which of its failures there are without the package."""
     outcome = _in_new_process(run, tests, servers, True)
-    again = run._replace(labels=tuple(outcome.failures))
+    # Whole classes, since a test may depend on what those before it have left behind.
+    classes = {re.sub(r"(\.[A-Z]\w*)\.\w+$", r"\1", each) for each in outcome.failures}
+    again = run._replace(labels=tuple(sorted(classes)))
     return outcome, _in_new_process(again, tests, servers, False).failures if again.labels else {}
 
 

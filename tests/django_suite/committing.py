@@ -37,13 +37,15 @@ def _way_back(connection, table):
     """A DELETE and an INSERT that restore the table as it is now, each with its list of parameters."""
     with connection.cursor() as wrapper:
         cursor = wrapper.cursor
-        if connection.vendor == "postgresql":  # rows that did not change keep their place, and so their order
+        if connection.vendor == "postgresql":
             columns = ", ".join(name for (name,) in cursor.execute(_STORED_COLUMNS, [table]))
             texts = f"SELECT whole::text FROM {table} whole"
             rows = [[[text for (text,) in cursor.execute(texts)]]]
             lost = f"SELECT (old::{table}).* FROM unnest(%s::text[]) old WHERE old NOT IN ({texts})"
+            # Tests rely on the order in the table. So if one old row is lost, all are written anew.
+            spare = f"SELECT whole::text <> ALL(old) OR NOT old <@ ARRAY({texts}) FROM CAST(%s AS text[]) old"
             return (
-                (f"DELETE FROM {table} whole WHERE whole::text <> ALL(%s::text[])", rows),
+                (f"DELETE FROM {table} whole WHERE ({spare})", rows),
                 (f"INSERT INTO {table} ({columns}) SELECT {columns} FROM ({lost}) lost", rows),
             )
         names = [f'"{name}"' for _, name, *_ in cursor.execute(f"PRAGMA table_info({table})")]
