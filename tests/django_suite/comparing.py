@@ -1,15 +1,6 @@
 """Makes a read as plain SQL, through `redis_filter()` and in a scope, and holds each to its promise.
 
-| Who answers | Must give |
-|---|---|
-| the indexes, for `redis_filter()` | SQL's answer, with ties following the pk |
-| another source, for `redis_filter()` | the same if the query has an order that the pk can end, else SQL's |
-| the indexes, in a scope | the very rows that SQL gives, also for a slice, with ties following the pk |
-| a remembered answer | SQL's answer, in SQL's order |
-| the process's memory | what the next source gives |
-| SQL, in a scope | SQL's answer, by the statement that Django wrote |
-
-A read of the clock or of chance has no one answer, so SQL itself must answer it each time.
+CONTRIBUTING.md has the table of those promises.
 """
 
 import re
