@@ -1,7 +1,7 @@
 """Querysets on their way to SQL: the order of their ties, their grouping, and their text."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import QuerySet
@@ -11,9 +11,6 @@ from django.db.models.sql.where import AND, NothingNode, WhereNode
 
 from django_redis_index._orm.orders import ordering
 from django_redis_index.columns.codecs import ModelField
-
-if TYPE_CHECKING:
-    from django_redis_index._orm.querysets import AnyQuerySet
 
 
 def break_ties(query: Query, terms: Sequence[Any]) -> None:
@@ -33,7 +30,9 @@ def has_one_result_per_row(query: Query) -> bool:
     return query.group_by is None and (query.default_cols or not query.distinct)
 
 
-def select_sql(queryset: "AnyQuerySet", connection: BaseDatabaseWrapper) -> tuple[str, tuple[Any, ...]]:
+def select_sql(
+    queryset: "QuerySet[Any, Any]", connection: BaseDatabaseWrapper
+) -> tuple[str, tuple[Any, ...]]:
     sql, params = queryset.query.get_compiler(connection=connection).as_sql()
     return sql, tuple(params)
 
@@ -45,7 +44,7 @@ def grouped_field(query: Query) -> tuple[str, ModelField] | None:
     return None
 
 
-def groupable(queryset: "AnyQuerySet") -> "AnyQuerySet":
+def groupable(queryset: "QuerySet[Any, Any]") -> "QuerySet[Any, Any]":
     """The same rows, without the order, `distinct()` or aggregates that would change a GROUP BY."""
     query = queryset.query
     if not query.distinct and query.group_by is None:

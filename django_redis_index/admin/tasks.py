@@ -15,9 +15,9 @@ from django_redis_index.drift.checking import would_move_totals
 from django_redis_index.drift.report import Report, add_example
 from django_redis_index.drift.row_checks import DAMAGED, key_of
 from django_redis_index.exceptions import RedisIndexError
-from django_redis_index.query.planning.planner import declaration_of
 from django_redis_index.query.queryset import RedisIndexQuerySet
 from django_redis_index.query.reads import mirror_alias
+from django_redis_index.schema.registry import declaration_of
 from django_redis_index.sync.mirror import Mirror, locate
 from django_redis_index.sync.rebuild import prepare, reindex, require_autocommit
 from django_redis_index.sync.status import status

@@ -13,8 +13,7 @@ from django_redis_index.columns import ordering
 from django_redis_index.columns.column import Column, Row
 from django_redis_index.drift.audit import Audit, decode
 from django_redis_index.exceptions import PastLimit
-from django_redis_index.indexes.sets import Facet
-from django_redis_index.indexes.sorted import Sorted
+from django_redis_index.indexes.structures import Facet, Sorted
 from django_redis_index.schema.layout import Layout
 from django_redis_index.schema.stored_rows import number_of
 from django_redis_index.store import auditing, housekeeping

@@ -10,10 +10,10 @@ from django_redis_index.columns import ordering
 from django_redis_index.columns.codecs import ModelField, kind_of
 from django_redis_index.columns.column import Column, Row
 from django_redis_index.columns.earth import RADIUS_KM, is_on_earth, kilometres
-from django_redis_index.indexes.filters import Range, Scan
-from django_redis_index.indexes.kind import Columns, Index, Match, Wish
+from django_redis_index.indexes.kind import Columns, Index, Wish
 from django_redis_index.indexes.predicates import Leaf, Predicate, conjuncts, leaves
-from django_redis_index.indexes.sorted import Sorted
+from django_redis_index.indexes.ranges import Range
+from django_redis_index.indexes.structures import Match, Scan, Sorted
 
 # A member starts with its cell: each of 10 letters picks one of 4 x 4 parts, down to 40 m. Then come both
 # coordinates, in steps of a centimetre. `near.lua` reads them.

@@ -6,44 +6,12 @@ A kind is the class that users list, and the structure that it binds to. Redis h
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from django_redis_index.columns.codecs import ModelField
-from django_redis_index.columns.column import Column, Row
-from django_redis_index.indexes.filters import Filter
+from django_redis_index.columns.column import Column
 from django_redis_index.indexes.predicates import TRUE, Predicate, Term
-
-
-class Match(NamedTuple):
-    """Rows that include all that meet a condition. Unless `exact`, they are checked again."""
-
-    filter: Filter
-    exact: bool
-
-
-@dataclass(eq=False)
-class Structure(ABC):
-    """An index over the columns of one mirror."""
-
-    name: str
-
-    @property
-    @abstractmethod
-    def uses(self) -> Sequence[Column]:
-        """The columns from which a row's entries follow."""
-
-    def match(self, predicate: Predicate) -> Match | None:
-        """None if this index does not narrow the predicate down."""
-        return None
-
-    def excuse(self, predicate: Predicate) -> str:
-        """Why it does not, if it is the right index and the fault lies with the values."""
-        return ""
-
-    def weight(self, row: Row) -> int:
-        """How many entries' worth of Redis's time it takes to add the row, or to remove it."""
-        return 1
+from django_redis_index.indexes.structures import Structure
 
 
 class Columns(Protocol):

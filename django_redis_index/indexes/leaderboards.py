@@ -6,8 +6,9 @@ from decimal import Decimal
 
 from django_redis_index.columns.codecs import ModelField, scale, sqlite_decimal
 from django_redis_index.columns.column import Column, Row
-from django_redis_index.indexes.kind import Columns, Index, Structure, Wish
+from django_redis_index.indexes.kind import Columns, Index, Wish
 from django_redis_index.indexes.predicates import TRUE, Leaf, Predicate
+from django_redis_index.indexes.structures import Structure
 
 MAX_AMOUNT = 2**63
 

@@ -1,16 +1,24 @@
 """Which ranges of a sorted index hold the rows of a predicate, and in which order they come. No I/O."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from itertools import takewhile
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from django_redis_index.columns.column import Column
 from django_redis_index.columns.ordering import HIGHEST, LOWEST, after, invert, mirror_bound
-from django_redis_index.indexes.filters import MAX_RANGES, Range
 from django_redis_index.indexes.predicates import Leaf, Predicate
 
-if TYPE_CHECKING:
-    from django_redis_index.indexes.sorted import Sorted
+#: Of one script, which keeps it to a few milliseconds. Past that, SQL answers.
+MAX_RANGES = 1000
+
+
+class Range(NamedTuple):
+    """The members from `low` up to but not including `high`. All start with the keys in `fixed`."""
+
+    low: bytes
+    high: bytes
+    fixed: tuple[bytes, ...] = ()
+
 
 Box = dict[Column, Leaf]  # all of these hold
 EVERYTHING = Range(LOWEST, HIGHEST)
@@ -49,12 +57,14 @@ def _overlap(first: Box, second: Box) -> Box | None:
     return box
 
 
-def cover(index: "Sorted", predicate: Predicate) -> tuple[list[Range], bool]:
+def cover(
+    columns: Sequence[Column], directions: Sequence[bool], predicate: Predicate
+) -> tuple[list[Range], bool]:
     """Ascending, disjoint ranges that hold every matching row, and whether they hold no other."""
-    found, exact = boxes(predicate, index.columns)
+    found, exact = boxes(predicate, columns)
     ranges: list[Range] = []
     for box in found:
-        more, used = _box_ranges(index, box)
+        more, used = _box_ranges(columns, directions, box)
         ranges += more
         exact = exact and used == len(box)
         if len(ranges) > MAX_RANGES:
@@ -62,10 +72,10 @@ def cover(index: "Sorted", predicate: Predicate) -> tuple[list[Range], bool]:
     return (_disjoint(ranges) if len(ranges) > 1 else ranges), exact
 
 
-def _box_ranges(index: "Sorted", box: Box) -> tuple[list[Range], int]:
+def _box_ranges(columns: Sequence[Column], directions: Sequence[bool], box: Box) -> tuple[list[Range], int]:
     prefixes: list[tuple[bytes, ...]] = [()]
     used = 0
-    for column, descending in zip(index.columns, index.descending, strict=True):
+    for column, descending in zip(columns, directions, strict=True):
         leaf = box.get(column)
         if leaf is None or len(prefixes) * len(leaf.points) > MAX_RANGES:
             break
@@ -95,10 +105,9 @@ def _disjoint(ranges: list[Range]) -> list[Range]:
     return merged
 
 
-def with_nulls_moved(ranges: list[Range], index: "Sorted", position: int) -> list[Range]:
-    """The same members, with those that are NULL in column `position` at the other end."""
-    null = index.columns[position].null
-    null = invert(null) if index.descending[position] else null
+def with_nulls_moved(ranges: list[Range], column: Column, descending: bool, position: int) -> list[Range]:
+    """The same members, with those that are NULL in the column at `position` at the other end."""
+    null = invert(column.null) if descending else column.null
     start = b"".join(ranges[0].fixed[:position]) + null
     first = null < b"\x80"
     cut = after(start) if first else start

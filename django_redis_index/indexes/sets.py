@@ -1,38 +1,9 @@
 """`SetIndex`: per value, the set of its rows."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
-from django_redis_index.columns.column import Column, Row
-from django_redis_index.indexes.filters import MAX_FACET_VALUES, Combined, Members
-from django_redis_index.indexes.kind import Columns, Index, Match, Structure, Wish
-from django_redis_index.indexes.predicates import Leaf, Predicate
-
-
-@dataclass(eq=False)
-class Facet(Structure):
-    """Sets of row numbers, each under a value of the column's type."""
-
-    column: Column
-    #: Those are the column's own values, so the sizes of the sets are its counts.
-    whole_values: ClassVar[bool] = True
-
-    @property
-    def uses(self) -> Sequence[Column]:
-        return (self.column,)
-
-    def values(self, row: Row) -> Sequence[object]:
-        """Those under which the row is listed. They follow from its value in the column alone."""
-        return self.column.values(row)
-
-    def match(self, predicate: Predicate) -> Match | None:
-        if not isinstance(predicate, Leaf) or predicate.column is not self.column:
-            return None
-        if predicate.spans or predicate.test or len(predicate.points) > MAX_FACET_VALUES:
-            return None
-        members = Members(self, tuple(predicate.points))
-        return Match(Combined("but", (members,)) if predicate.negated else members, exact=True)
+from django_redis_index.indexes.kind import Columns, Index, Wish
+from django_redis_index.indexes.structures import Facet
 
 
 @dataclass(unsafe_hash=True, repr=False)

@@ -1,54 +1,16 @@
 """`SortedIndex` and `UniqueIndex`: a sorted set of the rows' values."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from django.db.models import F
 from django.db.models.functions import Upper
 
-from django_redis_index.columns import ordering
 from django_redis_index.columns.codecs import ModelField, kind_of
-from django_redis_index.columns.column import Column, Row
-from django_redis_index.indexes.filters import Scan
-from django_redis_index.indexes.kind import Columns, Index, Match, Structure, Wish
-from django_redis_index.indexes.predicates import Leaf, Predicate, conjuncts, leaves
-from django_redis_index.indexes.ranges import EVERYTHING, cover
-
-
-@dataclass(eq=False)
-class Sorted(Structure):
-    """Its columns end with those of the pk, and the first is never descending."""
-
-    columns: tuple[Column, ...]
-    descending: tuple[bool, ...]
-    declared: int  # how many of the columns come before the pk's
-    #: Its members are those columns' keys, so it has their order.
-    by_columns: ClassVar[bool] = True
-
-    @property
-    def uses(self) -> Sequence[Column]:
-        return self.columns
-
-    def members(
-        self, rows: Sequence[Row], keys: Callable[[Column], list[bytes]], names: Sequence[bytes]
-    ) -> list[bytes]:
-        """Per row: its keys, its name unless they end with it, and the name's length in two bytes."""
-        parts = [
-            map(ordering.invert, keys(column)) if descending else keys(column)
-            for column, descending in zip(self.columns, self.descending, strict=True)
-        ]
-        return [
-            (key if key.endswith(name) else key + name) + len(name).to_bytes(2)
-            for key, name in zip(map(b"".join, zip(*parts, strict=True)), names, strict=True)
-        ]
-
-    def match(self, predicate: Predicate) -> Match | None:
-        tested = {leaf.column for leaf in leaves(predicate)}
-        if tested and self.columns[0] not in tested:
-            return None
-        ranges, exact = cover(self, predicate)
-        return Match(Scan(self, ranges), exact) if exact or ranges != [EVERYTHING] else None
+from django_redis_index.columns.column import Column
+from django_redis_index.indexes.kind import Columns, Index, Wish
+from django_redis_index.indexes.predicates import Leaf, conjuncts, leaves
+from django_redis_index.indexes.structures import Sorted
 
 
 def by_primary_key(columns: Columns) -> Sorted:

@@ -7,10 +7,9 @@ from zlib import crc32
 
 from django_redis_index.columns.codecs import ModelField, kind_of
 from django_redis_index.columns.column import Column, Row
-from django_redis_index.indexes.filters import Combined, Members
-from django_redis_index.indexes.kind import Columns, Index, Match, Wish
+from django_redis_index.indexes.kind import Columns, Index, Wish
 from django_redis_index.indexes.predicates import Leaf, Predicate, leaves
-from django_redis_index.indexes.sets import Facet
+from django_redis_index.indexes.structures import Combined, Facet, Match, Members
 
 #: A longer text is a candidate for every term.
 MAX_LENGTH = 256

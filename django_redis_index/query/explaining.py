@@ -12,10 +12,11 @@ from django_redis_index.exceptions import AboutTheQuery, NotServed
 from django_redis_index.query import guard, local_cache, shared_cache
 from django_redis_index.query.execution import executor, steps
 from django_redis_index.query.planning.plan import Binding
-from django_redis_index.query.planning.planner import declaration_of, plan_for
+from django_redis_index.query.planning.planner import plan_for
 from django_redis_index.query.reads import CompiledRead, Marked, PlainRead, mirror_alias
 from django_redis_index.query.scope import Scope, current_scope
 from django_redis_index.query.visibility import readable_plan
+from django_redis_index.schema.registry import declaration_of
 from django_redis_index.sync.mirror import locate
 from django_redis_index.sync.rebuild import refuse_unfit
 

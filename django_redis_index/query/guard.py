@@ -9,9 +9,9 @@ from django_redis_index import _context
 from django_redis_index.capture.writes import Writes, writes_of
 from django_redis_index.exceptions import KeptToSQL
 from django_redis_index.query import visibility
-from django_redis_index.query.planning.planner import declaration_of
 from django_redis_index.query.reads import Answer, Read
 from django_redis_index.query.scope import Scope
+from django_redis_index.schema.registry import declaration_of
 
 #: Whatever a function of such a name reads, it reads in order to write or to validate. So overrides count.
 _WRITERS = frozenset(

@@ -18,8 +18,9 @@ from django_redis_index.exceptions import (
     InTransaction,
 )
 from django_redis_index.query.planning.plan import Plan
-from django_redis_index.query.planning.planner import declaration_of, new_plan, plan_for
+from django_redis_index.query.planning.planner import new_plan, plan_for
 from django_redis_index.schema.declaration import Declaration
+from django_redis_index.schema.registry import declaration_of
 from django_redis_index.store.transport import transport
 from django_redis_index.sync.mirror import Mirror, locate
 from django_redis_index.sync.rebuild import refuse_unfit

@@ -19,10 +19,9 @@ from django_redis_index.columns.codecs import ModelField, can_copy, codec_for, o
 from django_redis_index.columns.column import Column, Row
 from django_redis_index.columns.dialect import Dialect, TextRules, plain_name
 from django_redis_index.exceptions import RedisIndexError
-from django_redis_index.indexes.kind import Structure
 from django_redis_index.indexes.leaderboards import Board
-from django_redis_index.indexes.sets import Facet
-from django_redis_index.indexes.sorted import Sorted, by_primary_key
+from django_redis_index.indexes.sorted import by_primary_key
+from django_redis_index.indexes.structures import Facet, Sorted, Structure
 from django_redis_index.schema.declaration import Declaration, through_keys
 from django_redis_index.schema.stored_rows import RowFormat, encode
 

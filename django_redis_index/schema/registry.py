@@ -11,9 +11,9 @@ from django.db.models import ManyToManyField, Model
 
 from django_redis_index._process import owned
 from django_redis_index.columns.dialect import plain_name
-from django_redis_index.exceptions import RedisIndexError
+from django_redis_index.exceptions import RedisIndexError, Unsupported
 from django_redis_index.schema import patterns, secrets
-from django_redis_index.schema.declaration import Declaration, Source, leave_to_sql
+from django_redis_index.schema.declaration import Addition, Declaration, Source, leave_to_sql
 from django_redis_index.schema.patterns import Outcome
 
 T = TypeVar("T", bound=Outcome)
@@ -115,6 +115,15 @@ def _known() -> Declarations:
 
 def find(model: Any, group: str = "") -> Declaration | None:
     return (_declarations() if apps.models_ready else _in_code).get((model._meta.concrete_model, group))
+
+
+def declaration_of(model: type[Model]) -> Declaration:
+    """Raises NotServed if it has none."""
+    declaration = find(model)
+    if declaration is None:
+        hint = Addition.of_model((model._meta.concrete_model or model)._meta.label)
+        raise Unsupported(f"{model._meta.label} is not mirrored.", hint)
+    return declaration
 
 
 def everything() -> list[Declaration]:

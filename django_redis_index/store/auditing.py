@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from django_redis_index.exceptions import NotBuilt
 from django_redis_index.indexes.leaderboards import Board
-from django_redis_index.indexes.sets import Facet
+from django_redis_index.indexes.structures import Facet
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call, Script
 from django_redis_index.store.transport import transport

@@ -1,7 +1,6 @@
 """The names of a mirror's keys. This is part of the stored format."""
 
-from django_redis_index.indexes.kind import Structure
-from django_redis_index.indexes.sets import Facet
+from django_redis_index.indexes.structures import Facet, Structure
 from django_redis_index.schema.layout import Layout
 
 MAX_SCRATCH = 48

@@ -4,10 +4,17 @@ from collections.abc import Sequence
 
 from django_redis_index.columns.column import Column
 from django_redis_index.columns.earth import EVERYWHERE_KM
-from django_redis_index.indexes.filters import MAX_FACET_VALUES, Combined, Filter, Members, Scan, depth
 from django_redis_index.indexes.geo import Circle
-from django_redis_index.indexes.sets import Facet
-from django_redis_index.indexes.sorted import Sorted
+from django_redis_index.indexes.structures import (
+    MAX_FACET_VALUES,
+    Combined,
+    Facet,
+    Filter,
+    Members,
+    Scan,
+    Sorted,
+    depth,
+)
 from django_redis_index.schema.layout import Layout
 from django_redis_index.schema.stored_rows import encode
 from django_redis_index.store import scripts

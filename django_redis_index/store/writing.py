@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from django_redis_index.columns.column import Column, Row
 from django_redis_index.indexes.leaderboards import Board
-from django_redis_index.indexes.sets import Facet
-from django_redis_index.indexes.sorted import Sorted
+from django_redis_index.indexes.structures import Facet, Sorted
 from django_redis_index.schema.layout import Layout
 from django_redis_index.schema.stored_rows import encode, open_ended, ticket_of
 from django_redis_index.store import scripts

@@ -17,7 +17,7 @@ from django_redis_index._orm.shapes import Shape
 from django_redis_index._process import owned
 from django_redis_index.database.connection import Database
 from django_redis_index.exceptions import AboutTheQuery, InTransaction, KeptToSQL, NotServed
-from django_redis_index.indexes.kind import Structure
+from django_redis_index.indexes.structures import Structure
 from django_redis_index.schema.declaration import Addition
 from django_redis_index.store import tallies
 from django_redis_index.store.tallies import Listed

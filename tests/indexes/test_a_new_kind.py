@@ -3,10 +3,8 @@
 from django.db import models
 
 from django_redis_index import SetIndex, check_drift
-from django_redis_index.indexes.filters import Members
-from django_redis_index.indexes.kind import Match
 from django_redis_index.indexes.predicates import Leaf
-from django_redis_index.indexes.sets import Facet
+from django_redis_index.indexes.structures import Facet, Match, Members
 from tests.support.judge import same
 
 

@@ -9,7 +9,7 @@ from django_redis_index.exceptions import (
     NotServed,
     PastLimit,
 )
-from django_redis_index.indexes.filters import MAX_FACET_VALUES
+from django_redis_index.indexes.structures import MAX_FACET_VALUES
 from django_redis_index.query.execution.steps import Steps
 from django_redis_index.query.planning import advice
 from django_redis_index.query.planning.plan import Binding

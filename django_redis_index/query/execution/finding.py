@@ -9,9 +9,9 @@ from time import monotonic
 
 from django_redis_index.columns.column import Row
 from django_redis_index.exceptions import NoIndex, NoLease, PastLimit, Unsupported
-from django_redis_index.indexes.filters import Scan, single_values
 from django_redis_index.indexes.predicates import Leaf, conjuncts, select, sort
 from django_redis_index.indexes.ranges import EVERYTHING
+from django_redis_index.indexes.structures import Scan, single_values
 from django_redis_index.query.execution.asking import ask
 from django_redis_index.query.execution.steps import Steps, together
 from django_redis_index.query.planning import advice

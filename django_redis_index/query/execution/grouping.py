@@ -11,9 +11,9 @@ from django_redis_index._orm.shapes import Comparison, Sort
 from django_redis_index.columns.codecs import value_field
 from django_redis_index.columns.column import Column, Row
 from django_redis_index.exceptions import NoIndex, PastLimit
-from django_redis_index.indexes.filters import Members
 from django_redis_index.indexes.leaderboards import MAX_AMOUNT
 from django_redis_index.indexes.predicates import leaves
+from django_redis_index.indexes.structures import Members
 from django_redis_index.query.execution import finding, merging
 from django_redis_index.query.execution.asking import ask
 from django_redis_index.query.execution.steps import Steps, together

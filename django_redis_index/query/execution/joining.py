@@ -13,9 +13,9 @@ from django_redis_index._orm.shapes import filled
 from django_redis_index.columns.column import Column, Row
 from django_redis_index.columns.earth import kilometres
 from django_redis_index.exceptions import PastLimit, Unsupported
-from django_redis_index.indexes.filters import MAX_RANGES
 from django_redis_index.indexes.leaderboards import MAX_AMOUNT
 from django_redis_index.indexes.predicates import Leaf, select
+from django_redis_index.indexes.ranges import MAX_RANGES
 from django_redis_index.query.execution import finding, nearest
 from django_redis_index.query.execution.steps import Steps, together
 from django_redis_index.query.planning import advice

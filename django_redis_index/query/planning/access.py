@@ -11,17 +11,6 @@ from msgspec import Struct
 
 from django_redis_index.columns.column import Column
 from django_redis_index.exceptions import NoIndex
-from django_redis_index.indexes.filters import (
-    MAX_RANGES,
-    Combined,
-    Filter,
-    Range,
-    Scan,
-    depth,
-    parts_of,
-    plural,
-)
-from django_redis_index.indexes.kind import Structure
 from django_redis_index.indexes.predicates import (
     FALSE,
     TRUE,
@@ -32,8 +21,17 @@ from django_redis_index.indexes.predicates import (
     conjuncts,
     leaves,
 )
-from django_redis_index.indexes.ranges import EVERYTHING, cover, with_nulls_moved
-from django_redis_index.indexes.sorted import Sorted
+from django_redis_index.indexes.ranges import EVERYTHING, MAX_RANGES, Range, with_nulls_moved
+from django_redis_index.indexes.structures import (
+    Combined,
+    Filter,
+    Scan,
+    Sorted,
+    Structure,
+    depth,
+    parts_of,
+    plural,
+)
 from django_redis_index.query.planning import advice
 from django_redis_index.schema.layout import Layout
 from django_redis_index.store.keys import MAX_SCRATCH
@@ -166,7 +164,7 @@ def _probe(layout: Layout, chosen: Access, unsure: list[Leaf]) -> Access:
     index = next((each for each in layout.ordered if each.columns[0] is test.column), None)
     if index is None or len(unsure) > 1:
         raise advice.no_index(layout, test, ())
-    chosen.scan, chosen.probes = Scan(index, cover(index, test)[0]), len(test.points)
+    chosen.scan, chosen.probes = Scan(index, index.cover(test)[0]), len(test.points)
     chosen.partitions, chosen.tested = range(layout.partitions), True
     return chosen
 
@@ -209,7 +207,7 @@ def _covers(index: Sorted, parts: Sequence[Predicate]) -> Iterator[tuple[list[Ra
         inside = [each for each, needs in zip(parts, used, strict=True) if needs <= columns]
         if tried is None or len(inside) < len(tried):
             tried = inside
-            ranges, exact = cover(index, combine(inside)) if inside else ([EVERYTHING], True)
+            ranges, exact = index.cover(combine(inside)) if inside else ([EVERYTHING], True)
             if exact:
                 yield ranges, [each for each, needs in zip(parts, used, strict=True) if not needs <= columns]
 
@@ -245,7 +243,7 @@ def _arrange(layout: Layout, scan: Scan, terms: Sequence[Term], constant: set[Co
             return False
         scan.mode = "ties"
     if terms[0].moves_nulls:
-        ranges = with_nulls_moved(ranges, index, start)
+        ranges = with_nulls_moved(ranges, index.columns[start], index.descending[start], start)
     scan.ranges, scan.backwards = ranges[::-1] if backwards else ranges, backwards
     return True
 

@@ -16,9 +16,9 @@ from django_redis_index.columns.column import Column
 from django_redis_index.columns.earth import EVERYWHERE_KM
 from django_redis_index.exceptions import NoIndex, PastLimit, unsupported
 from django_redis_index.indexes import SortedIndex, TextIndex
-from django_redis_index.indexes.filters import MAX_RANGES
 from django_redis_index.indexes.geo import Circle
 from django_redis_index.indexes.predicates import FALSE, TRUE, Leaf, Predicate, Span
+from django_redis_index.indexes.ranges import MAX_RANGES
 from django_redis_index.indexes.text import Like
 from django_redis_index.query.planning.advice import add_hint, incomparable, stored
 from django_redis_index.schema.layout import Layout

@@ -12,12 +12,10 @@ from django_redis_index._orm.shapes import Comparison, Condition, Sort, filled
 from django_redis_index.columns.codecs import ModelField
 from django_redis_index.columns.column import Column, Row
 from django_redis_index.exceptions import AboutTheQuery, NoIndex, unsupported
-from django_redis_index.indexes.filters import Filter
 from django_redis_index.indexes.geo import Cells, Circle
 from django_redis_index.indexes.leaderboards import Board, scope_of
 from django_redis_index.indexes.predicates import TRUE, Leaf, Predicate, Term, combine, conjuncts, leaves
-from django_redis_index.indexes.sets import Facet
-from django_redis_index.indexes.sorted import Sorted
+from django_redis_index.indexes.structures import Facet, Filter, Sorted
 from django_redis_index.query.planning import access, advice, templates
 from django_redis_index.query.planning.access import Access
 from django_redis_index.query.planning.conditions import Translator

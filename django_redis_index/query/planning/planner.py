@@ -48,20 +48,11 @@ from django_redis_index.query.planning.plan import (
     Semijoin,
     Totals,
 )
-from django_redis_index.schema import registry
-from django_redis_index.schema.declaration import Addition, Declaration
+from django_redis_index.schema.registry import declaration_of
 from django_redis_index.sync.mirror import Mirror, locate
 
 MAX_PLANS = 4096
 _HAS_EXTREMES = ("integer", "float", "decimal", "date", "time", "datetime", "duration", "text")
-
-
-def declaration_of(model: type[Model]) -> Declaration:
-    declaration = registry.find(model)
-    if declaration is None:
-        hint = Addition.of_model((model._meta.concrete_model or model)._meta.label)
-        raise Unsupported(f"{model._meta.label} is not mirrored.", hint)
-    return declaration
 
 
 def new_plan(mirror: Mirror, shape: Shape) -> Plan:

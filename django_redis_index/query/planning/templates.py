@@ -6,7 +6,8 @@ from typing import Any
 from django_redis_index._orm.shapes import Comparison, Condition
 from django_redis_index.columns import ordering
 from django_redis_index.columns.column import Column
-from django_redis_index.indexes.filters import Combined, Filter, Members, Range, Scan
+from django_redis_index.indexes.ranges import Range
+from django_redis_index.indexes.structures import Combined, Filter, Members, Scan
 from django_redis_index.query.planning.access import Access
 from django_redis_index.query.planning.lookups import spans_of
 from django_redis_index.schema.layout import Layout
