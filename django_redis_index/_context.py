@@ -66,3 +66,4 @@ class Override:
         else:  # an abandoned generator ends in another context, where the fields are not ours to restore
             ours = [name for name, value in self._fields.items() if getattr(now, name) is value]
             update(**{name: getattr(self._outside, name) for name in ours})
+        self._fields, self._inside = {}, self._outside  # `blocks` refers back to this object

@@ -304,7 +304,7 @@ class Database(ABC):
     def asker(self) -> Hashable:
         """Differs whenever the catalogue could tell this connection something else than before."""
         opened = self.connection.connection is not None and self._connected_to
-        return opened or self._configured(), self.scope(), self.session.variant()
+        return opened or self._configured(), self.scope(), self.session.variant(), self.connection.timezone
 
     def _configured(self) -> Hashable:
         """A project may change these while it runs, to give each tenant a server or a role."""
