@@ -114,16 +114,9 @@ def conditions_of(query: Query) -> Junction:
 
 def rows_request(query: Query, any_order: bool, plain: bool = False) -> Request:
     reader = _Reader(query)
-    # An annotation that nothing uses is not read. A join that it has made is then found to be unread.
-    used = {*query.annotation_select, *(each for each in ordering(query)[:1] if isinstance(each, str))}
-    conditions = reader.conditions({name: each for name, each in query.annotations.items() if name in used})
-    known = conditions | reader.copied_columns()
-    others = {
-        name: each
-        for name, each in query.annotations.items()
-        if name not in known and (name in used or query.group_by is not None or not _adds_no_row(each))
-    }
-    grouping = reader.grouping(others)
+    conditions, known, grouping = (
+        reader.annotations() if query.annotations or query.group_by is not None else ({}, {}, None)
+    )
     columns, order = reader.columns(conditions), order_of(query)
     named = {} if columns else reader.extra() | {n: known[n] for n in query.annotation_select}
     if grouping and conditions:
@@ -250,6 +243,20 @@ class _Reader:
         self.values = [] if values is None else values
         self.paths: dict[str, Path] = {}
         self.depth = depth
+
+    def annotations(self) -> tuple[dict[str, Any], dict[str, Any], Grouping | None]:
+        """Those that are conditions, those and the copies of columns, and the grouping that the rest make."""
+        query = self.query
+        # An annotation that nothing uses is not read. A join that it has made is then found to be unread.
+        used = {*query.annotation_select, *(each for each in ordering(query)[:1] if isinstance(each, str))}
+        conditions = self.conditions({name: each for name, each in query.annotations.items() if name in used})
+        known = conditions | self.copied_columns()
+        others = {
+            name: each
+            for name, each in query.annotations.items()
+            if name not in known and (name in used or query.group_by is not None or not _adds_no_row(each))
+        }
+        return conditions, known, self.grouping(others)
 
     def path(self, alias: str) -> Path:
         if alias not in self.paths:

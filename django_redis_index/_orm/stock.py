@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+from django_redis_index._process import owned
 from django_redis_index.exceptions import unsupported
 
 #: Django works these out from an expression's other attributes. Whoever reads one checks its `output_field`.
@@ -21,7 +22,7 @@ _COMPILING = """
 """.split()  # noqa: SIM905
 _JOINING = ("get_extra_restriction", "get_joining_fields", "get_reverse_joining_fields", "get_path_info")
 _OURS = ("django.", "django_redis_index.")
-_usual: dict[type, bool] = {}
+_usual: dict[type, bool] = owned({})
 
 
 def _has_own(owner: object, names: Collection[str]) -> bool:
@@ -43,13 +44,12 @@ def joins_as_usual(link: Any) -> bool:
 
 def changed_attributes(node: object, read: Collection[str]) -> list[str]:
     """Those that are not at their default, of the ones that the caller does not read."""
-    changed = []
-    for name, value in vars(node).items():
-        if name not in read and name not in _DERIVED:
-            default = getattr(type(node), name, None)
-            if (value or default) and value != default:  # an empty list says no more than None does
-                changed.append(name)
-    return changed
+    state, changed = vars(node), []
+    for name in state.keys() - _DERIVED - set(read):
+        value, default = state[name], getattr(type(node), name, None)
+        if (value or default) and value != default:  # an empty list says no more than None does
+            changed.append(name)
+    return sorted(changed)
 
 
 def require_stock(node: object, *read: str) -> None:
