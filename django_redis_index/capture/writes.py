@@ -14,10 +14,11 @@ from django_redis_index import _context, conf
 from django_redis_index._boundary import contain, contained
 from django_redis_index._orm import connections as orm
 from django_redis_index.capture import delivery, statements
-from django_redis_index.capture.selects import Effect, effect_of
+from django_redis_index.capture.selects import Effect, evident_effect
 from django_redis_index.capture.statements import ParsedWrite, plain_table
 from django_redis_index.capture.targets import Target, Written, concerns_mirrors, parse_pks, targets_of
 from django_redis_index.capture.untriggered import record, run_logged
+from django_redis_index.database import functions
 from django_redis_index.database.vendors import database_of
 from django_redis_index.schema.declaration import Source
 from django_redis_index.sync import trimming
@@ -65,6 +66,7 @@ class Writes:
         self.log_unavailable = False  # a migration is changing the log's own tables
         self.log_is_new = False  # the `migrate` that is running creates them
         self._hooked = False
+        self._unexamined: set[str] = set()  # this transaction's queries that may have taken a lock
         self._holds: dict[Mirror, float] = {}
         self._token = token_hex(8)
 
@@ -79,10 +81,17 @@ class Writes:
             _context.update(transacting=(*(each for each in others if each.database.in_transaction()), self))
         text = sql if isinstance(sql, str) else _text_of(sql, context["cursor"].cursor)
         context[_GIVEN] = text
-        if effect := effect_of(text):
-            self._note_effect(effect)
         # Every statement of the project passes here, so those that do not concern us leave at once.
-        if text.startswith("SELECT") and effect != "unknown" and "set_config" not in text.lower():
+        if (effect := evident_effect(text)) is None:
+            self._note_query(text)
+            if text.startswith("SELECT") and ";" not in text and "set_config" not in text.lower():
+                try:
+                    return execute(sql, params, many, context)
+                finally:
+                    self.database.session.observe_query(text)
+        elif effect:
+            self._note_effect(effect)
+        elif text.startswith("SELECT"):
             return execute(sql, params, many, context)
         attempt = _Attempt(partial(execute, sql, params, many, context))
         try:
@@ -137,10 +146,27 @@ class Writes:
         if not self.connection.autocommit and not orm.in_test_case(self.connection):
             self._join_transaction()
 
+    def _note_query(self, text: str) -> None:
+        """Only a scope needs to know at once what a query does. One may still open in this transaction."""
+        connection, waiting = self.connection, self._unexamined
+        if orm.in_test_case(connection):
+            return
+        if _context.current().scope:
+            if effect := functions.effect_of(self.database, text)[0]:
+                self._note_effect(effect)
+        elif not connection.autocommit:
+            if not orm.has_hook(connection, waiting.clear):
+                waiting.clear()  # of a transaction that was rolled back
+                orm.hook_first(connection, waiting.clear)
+            if not functions.put_off(waiting, text):
+                self._join_transaction()
+
     def _observe(self, text: str, params: object) -> None:
         self.database.observe(text)
         self.database.session.observe(text, params)
-        if effect_of(text) == "unknown":
+        if (effect := evident_effect(text)) is None:
+            self.database.session.observe_query(text)
+        elif effect == "unknown":
             self.database.session.mark_stale()
 
     def _write(
@@ -279,6 +305,12 @@ class Writes:
 
     def has_acted(self) -> bool:
         """Whether the open transaction has written anything, or taken a lock."""
+        if self._unexamined:
+            if orm.has_hook(self.connection, self._unexamined.clear) and any(
+                functions.effect_of(self.database, each)[0] for each in self._unexamined
+            ):
+                self._join_transaction()
+            self._unexamined.clear()
         if self.wrote:
             self.settle()
         return self.wrote

@@ -15,7 +15,7 @@ from django_redis_index import conf
 from django_redis_index._orm import connections as orm
 from django_redis_index._process import owned
 from django_redis_index.columns.dialect import plain_name
-from django_redis_index.database import backends, wrappers
+from django_redis_index.database import backends, functions, wrappers
 from django_redis_index.database.session import Session
 from django_redis_index.database.side_effects import Link, SideEffects
 from django_redis_index.database.site import CHANGE, FEED, Site
@@ -230,6 +230,7 @@ class Database(ABC):
             self._asked_for_snapshots = True
         if _DEFINES.search(sql):
             self._side_effects.clear()
+            functions.known.clear()
             for name in _TEMPORARY.findall(sql):
                 if plain_name(name) in map(plain_name, registry.feeds()):
                     self._shadowed = name
@@ -244,7 +245,7 @@ class Database(ABC):
             wrappers.rewriting.update(map(wrappers.kind_of, orm.other_wrappers(self.connection)))
 
     def connected(self) -> None:
-        self._asked_for_snapshots, self._shadowed, self._connected_to = False, "", self._configured()
+        self._asked_for_snapshots, self._shadowed, self._connected_to = False, "", self.configured()
         self.session.connected()
 
     def require_known(self) -> None:
@@ -255,7 +256,7 @@ class Database(ABC):
         if connection.connection is None:
             if orm.has_foreign_receivers():  # one of them may choose a tenant
                 connection.ensure_connection()
-        elif self._connected_to != self._configured():
+        elif self._connected_to != self.configured():
             raise DatabaseUnfit(f"The settings of {connection.alias!r} have changed since it connected.")
         if wrappers.rewriting and wrappers.rewriting & {
             *map(wrappers.kind_of, orm.other_wrappers(connection))
@@ -304,9 +305,9 @@ class Database(ABC):
     def asker(self) -> Hashable:
         """Differs whenever the catalogue could tell this connection something else than before."""
         opened = self.connection.connection is not None and self._connected_to
-        return opened or self._configured(), self.scope(), self.session.variant(), self.connection.timezone
+        return opened or self.configured(), self.scope(), self.session.variant(), self.connection.timezone
 
-    def _configured(self) -> Hashable:
+    def configured(self) -> Hashable:
         """A project may change these while it runs, to give each tenant a server or a role."""
         given = self.connection.settings_dict
         return *_ADDRESS(given), *map(given["OPTIONS"].get, _OPTIONS)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from django_redis_index._orm import connections as orm
 from django_redis_index._process import owned
-from django_redis_index.database import backends, wrappers
+from django_redis_index.database import backends, functions, wrappers
 from django_redis_index.database.connection import Database
 from django_redis_index.database.session import START, Session
 
@@ -73,9 +73,10 @@ class PostgreSQLSession(Session):
         self._state: dict[str, str] = {}
         self._until: Callable[[], None] | None = None  # a commit hook, with which the state is gone
         self._stale = False
+        self._unexamined: set[str] = set()
 
     def connected(self) -> None:
-        self._state, self._stale = {}, orm.has_foreign_receivers()
+        self._state, self._stale, self._unexamined = {}, orm.has_foreign_receivers(), set()
 
     def observe(self, sql: str, params: object) -> None:
         names = set(names_set(sql, params))
@@ -101,6 +102,9 @@ class PostgreSQLSession(Session):
 
     def mark_stale(self) -> None:
         self._stale = True
+
+    def observe_query(self, sql: str) -> None:
+        self._stale |= not functions.put_off(self._unexamined, sql)
 
     def is_per_thread(self) -> bool:
         return super().is_per_thread() or self._find_tenant is not None
@@ -149,6 +153,11 @@ class PostgreSQLSession(Session):
 
     def _names(self) -> frozenset[str]:
         connection = self.connection
+        if self._unexamined and connection.connection is not None:
+            self._stale = self._stale or any(
+                functions.effect_of(self.database, each)[1] for each in self._unexamined
+            )
+            self._unexamined.clear()
         if self._stale and connection.connection is not None:
             expected = [connection.timezone_name, connection.settings_dict["OPTIONS"].get("assume_role")]
             found = {name for (name,) in self.database.execute(_CHANGED, expected)}

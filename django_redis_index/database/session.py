@@ -42,6 +42,9 @@ class Session:
     def mark_stale(self) -> None:
         """Note that code has run which we cannot see into, such as a function."""
 
+    def observe_query(self, sql: str) -> None:
+        """Note a query that may have called such code."""
+
     def is_per_thread(self) -> bool:
         """Whether an event loop's stand-in for the connection may not know what the real one does."""
         return self.connection.alias in self.changed_aliases or orm.has_foreign_receivers()

@@ -2,9 +2,12 @@
 
 from itertools import chain
 
+from django.db import connections
+
 from django_redis_index import conf
 from django_redis_index._orm.compilers import Statement
-from django_redis_index.capture import selects
+from django_redis_index.database import functions, parsing
+from django_redis_index.database.vendors import database_of
 from django_redis_index.exceptions import Unsupported
 from django_redis_index.query import visibility
 from django_redis_index.query.cache_keys import spelled
@@ -16,16 +19,23 @@ def _refusal(why: str, hint: str = "") -> Unsupported:
     return Unsupported(f"Its answer is not remembered, because {why}.", hint)
 
 
+def _names_the_clock(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_names_the_clock, value))
+    return isinstance(value, str) and bool(parsing.CLOCK.match(value.lstrip('{[(" \t\r\n')))
+
+
 class CacheableQuery:
     """A statement whose answer stays the same while its tables do. Raises NotServed for any other."""
 
     def __init__(self, statement: Statement, alias: str) -> None:
         sql, params = statement.compiled()
-        select, watchers = selects.read_by(sql), registry.watchers()
         if statement.chunked:
             raise _refusal("iterator() may give any number of rows")
-        if doubt := select.doubt or ("the current time" if any(map(selects.names_the_clock, params)) else ""):
-            raise _refusal(f"its SQL has {doubt}")
+        database = database_of(connections[statement.using])
+        select, watchers = parsing.parse(database.connection.vendor, sql), registry.watchers()
+        if reason := select.uncacheable_reason or ("the current time" if _names_the_clock(params) else ""):
+            raise _refusal(f"its SQL has {reason}")
         if not select.tables or not select.tables <= watchers.keys():
             tables = ", ".join(sorted(select.tables - watchers.keys())) or "its table"
             raise _refusal(f"{tables} is not watched", 'Add its model to REDIS_INDEX["MODELS"].')
@@ -37,6 +47,10 @@ class CacheableQuery:
         self.mirrors: list[Mirror] = [
             visibility.readable(each, alias, statement.using) for each in declarations
         ]
+        risk, call = functions.riskiest(database, select.calls)
+        if risk:
+            name = f"{call}()" if functions.is_function(call) else repr(call)
+            raise _refusal(f"its SQL has {name}, which may answer differently next time")
         changing = {name for each in self.mirrors for name in each.layout.dialect.unrepeatable}
         if changing and ("*" in select.columns or changing & select.columns):
             raise _refusal("it reads a virtual column that can change with no write")

@@ -12,6 +12,7 @@ from django.db.models.signals import ModelSignal
 from django.db.models.sql import Query
 
 from django_redis_index._orm import compilers, connections, instances, querysets, reading
+from django_redis_index._orm.sqlite_functions import stock_functions
 from tests.apps.store.models import Product, Tag
 from tests.support import build, make_products
 
@@ -71,6 +72,10 @@ def test_a_first_receiver_hears_first():
     connections.receive_first(signal, lambda **kwargs: heard.append("ours"), Product)
     signal.send(Product)
     assert heard == ["ours", "theirs"]
+
+
+def test_django_registers_its_sqlite_functions_in_one_place():
+    assert {("django_date_trunc",), ("sha512",)} <= stock_functions("SELECT name FROM pragma_function_list")
 
 
 def test_a_test_case_marks_its_transaction():

@@ -13,7 +13,6 @@ from django.db.models.functions import Upper
 
 from django_redis_index import CacheGroup, Leaderboard, SetIndex, SortedIndex, TextIndex, UniqueIndex
 from django_redis_index.adviser.weighing import added_bytes
-from django_redis_index.capture import selects
 from django_redis_index.database.vendors import database_of
 from django_redis_index.management.column_listing import column_lines, left_alone_lines
 from django_redis_index.schema import registry
@@ -66,7 +65,7 @@ def reads_of_the_name():
         authors.extra(select={"other": raw('"name"').sql}).values("other"),
     ]
     if connection.vendor == "postgresql":
-        whole = ['to_jsonb("press_author")', '(SELECT max(U7::text) FROM "press_author" U7)']
+        whole = ['to_jsonb("press_author")', '(SELECT max("U7"::text) FROM "press_author" "U7")']
         whole.append('(SELECT max(to_jsonb("a".*)::text) FROM "press_author" AS "a")')
         found += [authors.values(other=raw(each)) for each in whole]
     else:
@@ -104,41 +103,6 @@ def test_a_secret_is_in_no_row_no_answer_no_tally_and_no_log(configure, caplog, 
         assert run("redis_index_advise").code == run("redis_index_check_drift", "press").code == 0
     assert among(sent, "hush", "HUSH", "book 1", "name=?") == {"book 1", "name=?"}
     assert "hush" not in caplog.text and "SQL answered" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("sql", "column"),
-    [
-        ('SELECT ALL * FROM "a"', "*"),
-        ('SELECT DISTINCT ON ("a"."x") *, 1 FROM "a"', "*"),
-        ('SELECT "U0" FROM "a" "U0"', "*"),
-        ('SELECT "b" FROM "a" AS "b"', "*"),
-        ('SELECT Year FROM "a"', "year"),
-        ('SELECT COUNT(*), "a"."x" * 2 FROM "a"', "x"),
-        ('SELECT U0."a" FROM "a" U0 INNER JOIN "b" "T2" ON ("T2"."a" = 1)', "a"),
-    ],
-)
-def test_every_way_to_name_a_column_counts(sql, column):
-    found = selects.read_by(sql).columns
-    assert column in found and ("*" in found) is (column == "*")
-
-
-@pytest.mark.parametrize(
-    ("sql", "doubt"),
-    [
-        ("SELECT 'a'.'x' FROM \"a\"", "a name in single quotes"),
-        ("SELECT (SELECT 1 FROM 'b') FROM \"a\"", "a name in single quotes"),
-        ('SELECT 1 FROM (("a" JOIN "b" ON TRUE) JOIN "c" ON TRUE)', "a join in brackets"),
-        ('SELECT 1 FROM ((SELECT 1 FROM "a") U0 JOIN "b" ON TRUE)', "a join in brackets"),
-        ('SELECT 1 FROM ((SELECT 1 FROM "a"), "b")', "a join in brackets"),
-        ('SELECT 1 FROM "a" WHERE 1 IN "b"', "a table after IN"),
-        ('SELECT date("now") FROM "a"', "the current time"),
-        ('SELECT "a"."now" AS "today" FROM "a"', ""),
-        ('SELECT 1 FROM ((SELECT 1 FROM "a") UNION ALL (SELECT 1 FROM "b") ORDER BY 1) subquery', ""),
-    ],
-)
-def test_a_text_that_may_hide_a_table_or_a_column_is_not_remembered(sql, doubt):
-    assert selects.read_by(sql).doubt == doubt
 
 
 @pytest.mark.parametrize("namer", ["parent", "child"])

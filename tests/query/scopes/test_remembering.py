@@ -7,13 +7,12 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from django.db import connection, transaction
-from django.db.models import Avg, Count, F, Func, IntegerField, Subquery, Sum, Value
+from django.db.models import Avg, Count, F, Subquery, Sum, Value
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Length, Now, Random, TruncDate
 from django.utils import timezone
 
 from django_redis_index import read_scope
-from django_redis_index.capture import selects
 from django_redis_index.query import admission
 from django_redis_index.query.queryset import RedisIndexQuerySet
 from django_redis_index.store import answers
@@ -78,42 +77,14 @@ def test_only_a_write_to_one_of_its_tables_ends_an_answer():
         books.annotate(luck=Random()).filter(luck__gte=0).values("pk"),
         books.filter(pages__gt=RawSQL(f"SELECT count(*) FROM {Stock._meta.db_table}", [])),
         books.filter(title__in=Pass.objects.values("pk")),
-        books.filter(pages__gt=Func(Value(5), function="bit_length", output_field=IntegerField())),
         books.filter(title__regex="1").exclude(title="Today"),
     ],
-    ids=["now", "random", "raw", "a table that is left alone", "a function", "a word for the time"],
+    ids=["now", "random", "raw", "a table that is left alone", "a word for the time"],
 )
 def test_what_may_not_be_repeatable_is_not_kept(doubtful):
-    if "bit_length" in str(doubtful.query) and connection.vendor == "sqlite":
-        connection.connection.create_function("bit_length", 1, int)
-    if "bit_length" in str(doubtful.query) and connection.vendor == "postgresql":
-        doubtful = books.filter(
-            pages__gt=Func(Value("a"), function="bit_length", output_field=IntegerField())
-        )
     for _ in range(2):
         assert in_scope(doubtful.all().count) == {"unsupported"}
     assert answers.usage()[0] == 0
-
-
-@pytest.mark.parametrize(
-    ("sql", "tables", "doubt"),
-    [
-        ('SELECT EXTRACT(YEAR FROM "a"."t") FROM "a" INNER JOIN "b" T3 ON ("a"."x" = T3."x")', "ab", ""),
-        ('SELECT COUNT(*) FROM (SELECT U0."x" AS "col1" FROM "a" U0) subquery', "a", ""),
-        ("SELECT `a`.`x` FROM `a` WHERE `a`.`y` LIKE %s", "a", ""),
-        ('SELECT "a"."x" FROM "a" , "b"', "", "','"),
-        ('SELECT "a"."x" FROM "a" WHERE "a"."x" IN (SELECT 1 FROM T1)', "", "'T1'"),
-        ('SELECT "f"("a"."x") FROM "a"', "", "the function 'f'"),
-        ("""SELECT "a"."x" FROM "a" WHERE "a"."t" > 'now'""", "", "the current time"),
-        ('SELECT CURRENT_DATE FROM "a"', "", "'CURRENT_DATE'"),
-        ('SELECT "a"."x" FROM "a" FOR UPDATE', "", "'FOR'"),
-        ('SELECT 1 FROM "other"."a"', "", "another schema"),
-        ('SELECT 1 FROM "a" WHERE 1 IN (SELECT 1 FROM "a", "b")', "", "','"),
-    ],
-)
-def test_what_a_text_reads(sql, tables, doubt):
-    found = selects.read_by(sql)
-    assert (found.tables, found.doubt) == (set(tables), doubt)
 
 
 def test_secrets_stay_in_this_process():

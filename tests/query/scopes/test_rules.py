@@ -111,16 +111,22 @@ def lock_a_row():
         list(Shop.objects.select_for_update())
 
 
+def call_an_unknown_function():
+    if VENDOR == "sqlite":
+        connection.cursor().connection.create_function("own", 0, int)
+    calls = {"postgresql": "pg_advisory_xact_lock(7)", "mysql": "GET_LOCK('a', 0)", "sqlite": "own()"}
+    run(connection, "SELECT " + calls[VENDOR])
+
+
 ACTS = {
     "a write": lambda: Shop.objects.filter(pk=1).update(name="other"),
     "a write to a table that is left alone": lambda: Pass.objects.create(token="a"),
     "a raw write": lambda: run(connection, f"delete from {Pass._meta.db_table}"),
     "a write in an inner scope": read_scope()(lambda: Pass.objects.create(token="a")),
     "a write inside sql_only()": sql_only()(lambda: Pass.objects.create(token="a")),
-    "a function that we do not know": lambda: run(connection, "SELECT " + UNKNOWN[VENDOR]),
+    "a function that we do not know": call_an_unknown_function,
     **({} if VENDOR == "sqlite" else {"a row's lock": lock_a_row}),
 }
-UNKNOWN = {"postgresql": "pg_advisory_xact_lock(7)", "mysql": "GET_LOCK('a', 0)", "sqlite": "changes()"}
 
 
 @pytest.mark.parametrize("act", ACTS)

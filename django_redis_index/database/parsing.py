@@ -1,0 +1,196 @@
+"""What a SELECT reads and calls, as sqlglot parses it. `functions.py` knows what those calls do."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
+
+from django_redis_index._logging import FAULTS
+from django_redis_index._process import owned
+
+#: "writes" ends with its transaction, as a row's lock does. "unknown" may not, as a session's lock does not.
+Effect = Literal["", "writes", "unknown"]
+
+MAX_LENGTH = 32_000
+#: PostgreSQL and SQLite read these texts as the current time.
+CLOCK = re.compile(r"\b(now|today|tomorrow|yesterday|localtime|subsec|subsecond)\b", re.IGNORECASE)
+_SQLITE_CLOCK = re.compile(r"\b(date|time|datetime|julianday|unixepoch)\W? \( \)")
+_PLAIN = re.compile(
+    r"""SELECT\b(?:[(), .]|(?:"[^"\\]*+"|`[^`]*+`|%s\b|[A-Z]?\d++\b)(?! *\()|(?<= )(?:[<>]?=|[<>]) """
+    r"|COUNT\(\*\)|(?:AND|AS|ASC|BY|DESC|DISTINCT|EXISTS|FROM|IN|INNER|IS|JOIN|LEFT|LIMIT|NOT|NULL|OFFSET|ON|OR"
+    r"|ORDER|OUTER|SELECT|WHERE)\b)*+"
+)
+_LIST, _LIMIT, _OFFSET = map(re.compile, (r"IN \(%s(?:, %s)++\)", r"LIMIT \d+", r"OFFSET \d+"))
+_PLACEHOLDER = re.compile(r"%%|%(?:\(\w+\))?s\b")
+_SIGNS = "-+*/<>=~!@#%^&|?"
+#: As PostgreSQL splits a run of signs: only an operator with one of the rarer ones may end in + or -.
+_OPERATOR = re.compile(r".*[~!@#%^&|?].*|.*[*/<>=]|[-+]")
+#: SQL's names for types, and those of PostgreSQL's catalogue.
+_TYPE_NAMES = (
+    {"smallint": "int2", "int": "int4", "integer": "int4", "bigint": "int8", "decimal": "numeric"}
+    | {"real": "float4", "float": "float8", "double precision": "float8", "boolean": "bool"}
+    | {"char": "bpchar", "character": "bpchar", "character varying": "varchar"}
+)
+#: The classes of node that read only what their children read.
+_UNDERSTOOD = frozenset(
+    """
+    Select SetOperation Subquery From Join Table TableAlias Where Group Having Order Ordered Limit Offset
+    Distinct Alias Column Identifier Star Literal Null Boolean Var Tuple Bracket Slice Interval Introducer
+    DataType DataTypeParam CharacterSet AtTimeZone Window WindowSpec Filter WithinGroup JSONKeyValue
+    ByteString HexString Func Binary Unary Predicate SubqueryPredicate
+    """.split()  # noqa: SIM905
+)
+
+
+class ParsedSelect(NamedTuple):
+    """`tables` and `columns` are known only where there is no `uncacheable_reason`."""
+
+    effect: Effect = ""  # of its clauses, whatever it calls
+    calls: frozenset[str] = frozenset()  # as in "lower", "<<=" and "::text"; also keywords before a bracket
+    tables: frozenset[str] = frozenset()
+    columns: frozenset[str] = frozenset()  # every name that may be a column's, in lower case; "*" for any
+    uncacheable_reason: str = ""
+
+
+def is_plain(sql: str) -> bool:
+    """Whether it only compares columns and counts rows, as most of Django's do. That needs no parser."""
+    return (_is_plain if len(sql) < 16_000 else _is_plain.__wrapped__)(sql)
+
+
+@owned
+@lru_cache(maxsize=1024)
+def _is_plain(sql: str) -> bool:
+    return bool(_PLAIN.fullmatch(sql))
+
+
+def parse(vendor: str, sql: str) -> ParsedSelect:
+    """Texts that differ only in their page, or in the length of an IN list, are parsed once."""
+    sql = _LIST.sub("IN (%s)", _LIMIT.sub("LIMIT 1", _OFFSET.sub("OFFSET 1", sql)))
+    if len(sql) > MAX_LENGTH:
+        return ParsedSelect("unknown", uncacheable_reason=f"more than {MAX_LENGTH:,} characters")
+    return _parse(vendor, sql)
+
+
+@owned
+@lru_cache(maxsize=1024)
+def _parse(vendor: str, sql: str) -> ParsedSelect:
+    import sqlglot  # that takes up to half a second, and many processes can do without
+
+    dialect = sqlglot.Dialect.get_or_raise("postgres" if vendor == "postgresql" else vendor)
+    sql = _PLACEHOLDER.sub(lambda mark: "%" if mark[0] == "%%" else " '' ", sql).rstrip("; \r\n")
+    try:
+        tokens = dialect.tokenize(sql)
+    except sqlglot.errors.TokenError:
+        tokens = []
+    words = [sql[each.start : each.end + 1].lower() for each in tokens]  # names and texts keep their quotes
+    first = next((each for each in words if each != "("), "")
+    if first not in ("select", "with") or ";" in words or re.search(r"/\*M?!", sql):  # MySQL runs /*! */
+        return ParsedSelect("unknown", uncacheable_reason="something other than one SELECT")
+    effect: Effect = "writes" if {"insert", "update", "delete", "merge", "share"} & {*words} else ""
+    if "into" in words or ("value", "for") in pairwise(words):  # a table, a variable or a sequence changes
+        effect = "unknown"
+    # The tree has neither the functions' own names nor all of PostgreSQL's operators, so the tokens tell.
+    calls = dict(_calls(tokens, words))
+    simpler, operators = _simplified(tokens, words, dialect.parser_class)
+    try:
+        # Without a bound, the parser takes exponential time over nested calls such as DATE(DATE(...)).
+        (tree,) = dialect.parser(max_nodes=100 + 4 * len(tokens)).parse(simpler, sql)
+        assert tree
+    except (sqlglot.errors.SqlglotError, RecursionError, *FAULTS):
+        reason = "a part that the parser rejects"
+        return ParsedSelect(effect, frozenset([*calls.values(), *operators]), uncacheable_reason=reason)
+    for alias in tree.find_all(sqlglot.exp.TableAlias):  # one that names its columns looks like a call
+        calls.pop(alias.this.meta.get("start") if alias.this else None, None)
+    called = frozenset([*calls.values(), *operators])
+    reasons = [_odd_token(vendor, tokens, words, tree), *map(_odd_node, tree.walk())]
+    if reason := next(filter(None, reasons), ""):
+        return ParsedSelect(effect, called, uncacheable_reason=reason)
+    tables = frozenset(each.name for each in tree.find_all(sqlglot.exp.Table))
+    return ParsedSelect(effect, called, tables, frozenset(_columns(tree, sqlglot.exp)))
+
+
+def _calls(tokens: list[Any], words: list[str]) -> Iterator[tuple[object, str]]:
+    """Each function and each cast, with its place."""
+    enclosing = [""]  # the word before each open bracket
+    for token, before, word, after in zip(tokens, ["", *words], words, [*words[1:], ""], strict=False):
+        kind = token.token_type.name
+        name = token.text if kind == "IDENTIFIER" else word
+        if word in "()":
+            enclosing = [*enclosing, before] if word == "(" else enclosing[:-1] or [""]
+        elif before == "::" or (before, enclosing[-1]) == ("as", "cast") or kind == "OBJECT_IDENTIFIER":
+            yield token.start, "::" + _TYPE_NAMES.get(name, name)
+        elif after == "(" and word.strip(_SIGNS + ",[]:") and word[0] != "'":
+            yield token.start, name
+
+
+def _simplified(tokens: list[Any], words: list[str], parser: Any) -> tuple[list[Any], set[str]]:
+    """The tokens, changed so that the parser need not know any function or operator, and those operators."""
+    from sqlglot import Token, TokenType
+
+    special = {*parser.FUNCTION_PARSERS, *parser.NO_PAREN_FUNCTION_PARSERS, "TIMESTAMPDIFF"}
+    kept: list[Any] = []
+    runs: list[str] = []
+    end = -2  # of the last sign
+    for token, word, after in zip(tokens, words, [*words[1:], ""], strict=False):
+        if not word.strip(_SIGNS):
+            if token.start == end + 1:
+                word, _ = runs.pop() + word, kept.pop()
+            runs.append(word)
+            end = token.end
+            if word not in ("*", "=", "-"):
+                token = Token(TokenType.PLUS, "+")  # it may stand before one operand, or between two
+        elif after == "(" and token.token_type == TokenType.VAR and word.upper() not in special:
+            token.text += " " * (word.upper() in parser.FUNCTIONS)  # it would reinterpret the arguments
+        kept.append(token)
+    return kept, {each for run in runs for each in _OPERATOR.findall(run)}
+
+
+def _odd_token(vendor: str, tokens: list[Any], words: list[str], tree: Any) -> str:
+    if _SQLITE_CLOCK.search(" ".join(words)):
+        return "the current time"
+    names = {each.name for each in tree.walk() if each.key == "identifier"}
+    for token, word, after in zip(tokens, words, [*words[1:], ""], strict=False):
+        kind = token.token_type.name
+        if token.comments:
+            return "a comment"
+        # In some of its modes, MySQL takes a text in double quotes for a name.
+        if token.text not in names if kind == "IDENTIFIER" else word[0] == '"':
+            return "a name that is not understood"
+        if kind.endswith("STRING") and after == ".":
+            return "a name in single quotes"
+        if kind.endswith("STRING") and vendor != "mysql" and CLOCK.search(token.text):
+            return "the current time"
+    return ""
+
+
+def _odd_node(node: Any) -> str:
+    """Why the answer might depend on more than the tables that the tree names, and the calls."""
+    kinds = {each.__name__ for each in type(node).__mro__}
+    if not kinds & _UNDERSTOOD or node.key == "dot" or (node.key == "tablealias" and node.columns):
+        return f"a part that is not understood ({type(node).__name__})"
+    if node.key in ("table", "column") and not (node.is_star or getattr(node.this, "quoted", False)):
+        return "a table or a column that is not named in quotes"  # it may be a keyword, such as USER
+    if node.key == "table" and node.db:
+        return "another schema"
+    if node.key == "in" and node.args.get("field"):
+        return "a table after IN"
+    if node.key == "column" and not node.table and CLOCK.search(node.name):
+        return "the current time"  # SQLite takes a name for a text if there is no such column
+    if "Func" in kinds and node.key not in ("anonymous", "jsonobject") and not any(node.iter_expressions()):
+        return str(
+            node.sql_name()
+        )  # such as CURRENT_DATE, which has no bracket and so is not among the calls
+    return ""
+
+
+def _columns(tree: Any, exp: Any) -> Iterator[str]:
+    """It errs towards too many. A table or its alias, where a column could stand, means the whole row."""
+    rows = {each.name.lower() for each in tree.find_all(exp.Table, exp.TableAlias)}
+    for node in tree.walk():
+        if (node.key, node.arg_key) == ("identifier", "this") or node.arg_key == "using":
+            if node.parent.key not in ("table", "tablealias"):
+                whole = node.name.lower() in rows and not node.parent.args.get("table")
+                yield "*" if whole else node.name.lower()
+        elif (node.key == "star" and node.parent.name.lower() != "count ") or node.args.get("method"):
+            yield "*"  # a NATURAL JOIN compares columns without naming them
