@@ -119,6 +119,10 @@ def _parse(sql: str) -> ParsedWrite | None:
 _parse_short = lru_cache(maxsize=1024)(_parse)
 
 
+def without_comments(sql: str) -> str:
+    return _INERT.sub(lambda part: " " if part[0][0] in "-/" else part[0], sql)
+
+
 def bare(table: str) -> str:
     """A `db_table` without its quotes, schema and case, all of which a statement may spell otherwise."""
     return table.strip('"`').rpartition('"."')[2].lower()

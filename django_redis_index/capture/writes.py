@@ -162,8 +162,10 @@ class Writes:
                 self._join_transaction()
 
     def _observe(self, text: str, params: object) -> None:
-        self.database.observe(text)
-        self.database.session.observe(text, params)
+        # A comment may stand between any two words. What looks like one may also be part of a text.
+        for spelling in dict.fromkeys([text, statements.without_comments(text)]):
+            self.database.observe(spelling)
+            self.database.session.observe(spelling, params)
         if (effect := evident_effect(text)) is None:
             self.database.session.observe_query(text)
         elif effect == "unknown":

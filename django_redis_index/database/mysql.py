@@ -30,7 +30,7 @@ from django_redis_index.schema.declaration import Declaration, Source
 from django_redis_index.schema.layout import inputs_of
 
 _BEGINS = re.compile(r"\s*(BEGIN\s*(WORK\s*)?;?\s*$|START\s+TRANSACTION)", re.IGNORECASE)
-_ENDS = re.compile(r"\s*(COMMIT|ROLLBACK(?!\s+(WORK\s+)?TO))\b", re.IGNORECASE)
+_ENDS = re.compile(r"\s*(COMMIT|ROLLBACK(?!\s+(WORK\s+)?TO))\b(?!.*AND\s+CHAIN)", re.IGNORECASE)
 _UNTRIGGERED = re.compile(r"\bTRUNCATE\b(?!\s*\()|\b(DROP|EXCHANGE)\s+PARTITION\b", re.IGNORECASE)
 _SEVERAL_RESULTS = re.compile(r";\s*\S|^\s*CALL\b", re.IGNORECASE)
 _USES = re.compile(r"(?:^|;)\s*USE\s*(?:`([^`]+)`|\b(\w+))", re.IGNORECASE)

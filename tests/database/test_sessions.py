@@ -142,6 +142,7 @@ def test_a_backend_that_only_migrates_in_its_own_way_is_served(monkeypatch):
         "SELECT enter()",
         "DO $$ BEGIN PERFORM enter(); END $$",
         "/* a tenant */ set schema 'aside'",
+        "SET /* a tenant */ search_path = aside",
         "UPDATE pg_settings SET setting = 'aside' WHERE name = 'search_path'",
         "callproc",
         "SELECT Set_Config('search' || '_path', 'aside', false)",
@@ -298,6 +299,18 @@ def test_a_remembered_answer_belongs_to_a_mysql_sessions_settings(press):
     assert (in_scope(joined), in_scope(joined)) == ({"unsupported"}, {"memory"})
     run(connection, "/*!40101 SET @@foreign_key_checks = 1, sql_select_limit = 2 */")
     assert in_scope(lambda: list(Book.objects.order_by("pk"))) == {"database"}
+
+
+@pytest.mark.only("mysql")
+@pytest.mark.parametrize("statements", [["/* mine */ BEGIN"], ["BEGIN", "COMMIT AND CHAIN"]])
+def test_a_raw_transactions_rows_stay_out_of_redis(statements):
+    Product.objects.create(pk=1, sku="committed")
+    build(Product)
+    for statement in statements:
+        run(connection, statement)
+    Product.objects.filter(pk=1).update(sku="rolled back")
+    run(connection, "ROLLBACK")
+    assert skus("default") == ["committed"]
 
 
 @pytest.mark.only("sqlite")
