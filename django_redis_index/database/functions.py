@@ -32,10 +32,10 @@ def _names(text: str) -> frozenset[str]:
 #: These come before a bracket, or between operands, and no catalogue lists them.
 _GRAMMAR = _names(
     """
-    all and any array as between by case cast coalesce cube distinct else escape except exists filter from
-    greatest group grouping having ilike in intersect interval join json_array lateral least like limit
-    materialized not nullif offset on or over rollup row select sets some then to trim union using value
-    values varying when where zone != =>
+    all and any array as between both by case cast coalesce cube distinct else escape except exists filter for
+    from greatest group grouping having ilike in intersect interval is join json_array lateral leading least
+    like limit materialized not nullif offset on operator or over rollup row select sets some then to trailing
+    trim union using value values varying when where zone != =>
     """
 ) | {"order by", "group by", "partition by", "similar to", "grouping sets"}
 _CLOCKS = _names("current_time current_timestamp localtime localtimestamp")
@@ -54,17 +54,16 @@ _POSTGRESQL_BY_SETTINGS = _names(
 # Every overload in every schema counts, so the answer holds for each tenant's search path. An aggregate
 # is always called IMMUTABLE, whatever its steps are.
 _POSTGRESQL = """
-SELECT DISTINCT name, proname, provolatile, proparallel = 's',
-       CASE WHEN p.oid < 16384 THEN '' ELSE extname END
-FROM unnest(%s::text[]) name, LATERAL (
+SELECT DISTINCT name, proname, provolatile, proparallel = 's', CASE WHEN p.oid < 16384 THEN '' ELSE (
+    SELECT extname::text FROM pg_depend JOIN pg_extension e ON e.oid = refobjid
+    WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e'
+) END FROM unnest(%s::text[]) name, LATERAL (
     SELECT unnest(ARRAY[f.oid, aggtransfn, aggfinalfn]) FROM pg_proc f
     LEFT JOIN pg_aggregate ON aggfnoid = f.oid AND f.oid >= 16384 WHERE proname = name::name
     UNION ALL SELECT oprcode FROM pg_operator WHERE oprname = name::name
     UNION ALL SELECT unnest(ARRAY[typinput, castfunc]) FROM pg_type t LEFT JOIN pg_cast ON casttarget = t.oid
     WHERE starts_with(name, '::') AND typname IN (substr(name, 3)::name, (substr(name, 3) || 'tz')::name)
 ) used (oid) JOIN pg_proc p ON p.oid = used.oid
-LEFT JOIN pg_depend ON classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e'
-LEFT JOIN pg_extension e ON e.oid = refobjid
 """
 
 #: MySQL says nothing about its own functions. These are what Django emits, and a few of their kin.

@@ -18,8 +18,8 @@ CLOCK = re.compile(r"\b(now|today|tomorrow|yesterday|localtime|subsec|subsecond)
 _SQLITE_CLOCK = re.compile(r"\b(date|time|datetime|julianday|unixepoch)\W? \( \)")
 _PLAIN = re.compile(
     r"""SELECT\b(?:[(), .]|(?:"[^"\\]*+"|`[^`]*+`|%s\b|[A-Z]?\d++\b)(?! *\()|(?<= )(?:[<>]?=|[<>]) """
-    r"|COUNT\(\*\)|(?:AND|AS|ASC|BY|DESC|DISTINCT|EXISTS|FROM|IN|INNER|IS|JOIN|LEFT|LIMIT|NOT|NULL|OFFSET|ON|OR"
-    r"|ORDER|OUTER|SELECT|WHERE)\b)*+"
+    r"|COUNT\(\*\)|(?:AND|AS|ASC|BY|CASE|DESC|DISTINCT|ELSE|END|EXISTS|FROM|IN|INNER|IS|JOIN|LEFT|LIMIT|NOT"
+    r"|NULL|OFFSET|ON|OR|ORDER|OUTER|SELECT|THEN|WHEN|WHERE)\b)*+"
 )
 _LIST, _LIMIT, _OFFSET = map(re.compile, (r"IN \(%s(?:, %s)++\)", r"LIMIT \d+", r"OFFSET \d+"))
 _PLACEHOLDER = re.compile(r"%%|%(?:\(\w+\))?s\b")

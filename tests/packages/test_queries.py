@@ -58,6 +58,8 @@ def test_tree_queries(catalog):
             assert "indexes" not in in_scope(read)
         Topic.objects.create(name="twig", parent=leaf)
     assert in_scope(lambda: Topic.objects.get(name="leaf").parent) & SERVED
+    for read in reads:
+        assert "indexes" in elsewhere(lambda read=read: (read(), Topic.objects.get(pk=leaf.pk)))
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 from django.db import DatabaseError, connection, transaction
-from django.db.models import CharField, F, Value
+from django.db.models import Case, CharField, F, Value, When
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import SHA512, Lower, Ord
 from django.test.utils import CaptureQueriesContext
@@ -101,7 +101,9 @@ def test_a_function_that_varies_is_not_remembered_and_ends_no_scope():
 
 def test_sql_that_only_reads_ends_no_scope():
     tree = "WITH RECURSIVE t(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM t WHERE n < 3) SELECT max(n) FROM t"
-    for act in (tree, "/* a note */ SELECT abs(1)", Book.objects.order_by(Lower("title")).explain):
+    ranked = Pass.objects.order_by(Case(*(When(pk=str(at), then=at) for at in range(900))))
+    explained = Book.objects.order_by(Lower("title"))
+    for act in (tree, "/* a note */ SELECT abs(1)", ranked.first, explained.explain):
         assert not ends_a_scope(act), act
 
 
