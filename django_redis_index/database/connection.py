@@ -15,7 +15,7 @@ from django_redis_index import conf
 from django_redis_index._orm import connections as orm
 from django_redis_index._process import owned
 from django_redis_index.columns.dialect import plain_name
-from django_redis_index.database import backends, functions, wrappers
+from django_redis_index.database import backends, wrappers
 from django_redis_index.database.session import Session
 from django_redis_index.database.side_effects import Link, SideEffects
 from django_redis_index.database.site import CHANGE, FEED, Site
@@ -96,6 +96,8 @@ class Database(ABC):
     #: How many statements of its own the package has sent from this process.
     statements: ClassVar[list[int]] = [0]
     _side_effects: ClassVar[dict[tuple[str, str], SideEffects]] = owned({})
+    #: For `functions.py`, per database: when to ask again, and each name's `Risk`.
+    function_risks: ClassVar[dict[Hashable, tuple[float, dict[str, Any]]]] = owned({})
 
     def __init__(self, connection: Any) -> None:
         self.connection = connection
@@ -230,7 +232,7 @@ class Database(ABC):
             self._asked_for_snapshots = True
         if _DEFINES.search(sql):
             self._side_effects.clear()
-            functions.known.clear()
+            self.function_risks.clear()
             for name in _TEMPORARY.findall(sql):
                 if plain_name(name) in map(plain_name, registry.feeds()):
                     self._shadowed = name

@@ -1,21 +1,17 @@
 """What a function, an operator or a cast may do. The database is asked, as far as it can tell."""
 
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from enum import IntEnum
 from time import monotonic
-from typing import TYPE_CHECKING
 
 from django.db import Error
 
 from django_redis_index._boundary import contain
 from django_redis_index._orm.sqlite_functions import stock_functions
-from django_redis_index._process import owned
 from django_redis_index.database import parsing
+from django_redis_index.database.connection import Database
 from django_redis_index.database.parsing import Effect
 from django_redis_index.database.side_effects import KEPT_SECONDS
-
-if TYPE_CHECKING:
-    from django_redis_index.database.connection import Database
 
 
 class Risk(IntEnum):
@@ -86,11 +82,8 @@ _MYSQL_WRITES = _names("nextval setval last_insert_id found_rows row_count")
 _MAX_UNEXAMINED = 100
 _DETERMINISTIC, _DIRECT_ONLY = 0x800, 0x80000  # SQLite's flags
 
-#: Per database: when to ask again, and the answers.
-known: dict[Hashable, tuple[float, dict[str, Risk]]] = owned({})
 
-
-def effect_of(database: "Database", query: str) -> tuple[Effect, bool]:
+def effect_of(database: Database, query: str) -> tuple[Effect, bool]:
     """What a query does besides reading, and whether it may change the session."""
     text = "SELECT" + query[7:] if query[:7].upper() == "EXPLAIN" else query
     try:
@@ -109,12 +102,12 @@ def put_off(unexamined: set[str], query: str) -> bool:
     return query in unexamined
 
 
-def riskiest(database: "Database", calls: Collection[str]) -> tuple[Risk, str]:
+def riskiest(database: Database, calls: Collection[str]) -> tuple[Risk, str]:
     """The one of a SELECT's `calls` that may do most. Another process's DDL is known within a minute."""
     vendor, key = database.connection.vendor, (database.connection.alias, database.configured())
     if vendor == "mysql" and (writers := [each for each in calls if each in _MYSQL_WRITES or "lock" in each]):
         return Risk.WRITES, min(writers)
-    expires, risks = known.get(key, (0.0, {}))
+    expires, risks = database.function_risks.get(key, (0.0, {}))
     if expired := monotonic() > expires:
         expires = monotonic() + KEPT_SECONDS
     if wanted := {*calls, *risks} if expired else {*calls} - risks.keys():
@@ -123,7 +116,7 @@ def riskiest(database: "Database", calls: Collection[str]) -> tuple[Risk, str]:
         except Error:  # the application's own statement will say what is wrong with the connection
             return Risk.WRITES, min(calls, default="")
         risks = risks | {name: found.get(name, _unlisted(name)) for name in wanted}
-        known[key] = expires, risks
+        database.function_risks[key] = expires, risks
     return max(((risks[name], name) for name in calls), default=(Risk.NONE, ""))
 
 
@@ -140,7 +133,7 @@ def _unlisted(name: str) -> Risk:
     return Risk.NONE if name in _GRAMMAR else Risk.VARIES if name in _CLOCKS else Risk.WRITES
 
 
-def _postgresql(database: "Database", names: set[str]) -> Iterator[tuple[str, Risk]]:
+def _postgresql(database: Database, names: set[str]) -> Iterator[tuple[str, Risk]]:
     def ask() -> list[tuple[str, str, str, bool, str | None]]:
         return database.execute(_POSTGRESQL, [list(names)])
 
@@ -159,7 +152,7 @@ def _postgresql(database: "Database", names: set[str]) -> Iterator[tuple[str, Ri
             yield name, Risk.NONE if by_settings and not extension else Risk.VARIES
 
 
-def _mysql(database: "Database", names: set[str]) -> Iterator[tuple[str, Risk]]:
+def _mysql(database: Database, names: set[str]) -> Iterator[tuple[str, Risk]]:
     # The server does not hold a stored function to what it declares, such as NO SQL.
     listing = "SELECT lower(routine_name) FROM information_schema.routines WHERE routine_type = 'FUNCTION'"
     stored = {name for (name,) in database.execute(listing)}
@@ -168,7 +161,7 @@ def _mysql(database: "Database", names: set[str]) -> Iterator[tuple[str, Risk]]:
         yield name, Risk.WRITES if name.lower() in stored else Risk.NONE if pure else Risk.VARIES
 
 
-def _sqlite(database: "Database", names: set[str]) -> Iterator[tuple[str, Risk]]:
+def _sqlite(database: Database, names: set[str]) -> Iterator[tuple[str, Risk]]:
     yield from ((name, Risk.NONE) for name in names if not is_function(name))
     yield from ((name, Risk.VARIES) for name in ("strftime", "json_each", "json_tree"))
     listing = "SELECT name, builtin, type, narg, flags FROM pragma_function_list"
@@ -181,7 +174,7 @@ def _sqlite(database: "Database", names: set[str]) -> Iterator[tuple[str, Risk]]
             yield name, Risk.NONE if flags & _DETERMINISTIC or kind != "s" else Risk.VARIES
 
 
-_ASK: dict[str, Callable[["Database", set[str]], Iterator[tuple[str, Risk]]]] = {
+_ASK: dict[str, Callable[[Database, set[str]], Iterator[tuple[str, Risk]]]] = {
     "postgresql": _postgresql,
     "mysql": _mysql,
     "sqlite": _sqlite,

@@ -10,7 +10,7 @@ from django.db.models.functions import SHA512, Lower, Ord
 from django.test.utils import CaptureQueriesContext
 
 from django_redis_index import read_scope, sql_only
-from django_redis_index.database import functions
+from django_redis_index.database.connection import Database
 from tests.apps.press.models import Book, Pass
 from tests.support import VENDOR, child, outside
 from tests.support.aliases import run
@@ -55,7 +55,8 @@ def is_remembered(read):
 
 
 def let_a_minute_pass():
-    functions.known.update({key: (0, risks) for key, (_, risks) in functions.known.items()})
+    known = Database.function_risks
+    known.update({key: (0, risks) for key, (_, risks) in known.items()})
 
 
 REPEATABLE = {
