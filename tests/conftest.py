@@ -1,5 +1,8 @@
 """Every test commits for real, on "default" and "other". Tables and Redis are emptied after it."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
 from django.apps import apps
 from django.conf import settings as django_settings
@@ -9,6 +12,7 @@ from django.db import connections, transaction
 from django_redis_index import _context, _process, signals
 from django_redis_index.capture import migrating
 from django_redis_index.database.connection import Database
+from django_redis_index.query import versions
 from django_redis_index.query.execution import finding
 from example_project.servers import Redis
 from tests import support
@@ -103,6 +107,14 @@ def every_table_is_large(request, monkeypatch):
 def long_lease(configure):
     """No lease runs out during the test, so only the rule under test can make a read right."""
     configure(MAX_LAG=600)
+
+
+@pytest.fixture
+def scope_clock(monkeypatch):
+    """For the versions that a scope holds, time passes only when the test adds to `now`."""
+    clock = SimpleNamespace(now=time.monotonic() + 3600)  # ahead, so that no renewal seems to come after it
+    monkeypatch.setattr(versions, "monotonic", lambda: clock.now)
+    return clock
 
 
 @pytest.fixture

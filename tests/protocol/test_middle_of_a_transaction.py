@@ -11,7 +11,8 @@ from django_redis_index.query import versions
 from django_redis_index.query.queryset import _with_redis
 from django_redis_index.sync import catchup
 from tests.apps.press.models import Author, Shop, Stock
-from tests.support import expire_lease, mirror_of, outside
+from tests.support import expire_lease, outside
+from tests.support.openings import catch_up, opens, opens_outside
 from tests.support.press import listening
 from tests.support.staging import stopped
 
@@ -35,26 +36,6 @@ def asking_redis(model):
 def page(read=stock_of_the_newest, *args):
     with listening() as sources, read_scope():
         return read(*args), set(sources) - {"memory", "indexes"}
-
-
-def opens_outside(pk=9, books=2):
-    outside(f"INSERT INTO press_shop (id, name) VALUES ({pk}, 'new')")
-    for book in range(1, books + 1):
-        outside(f"INSERT INTO press_stock (shop_id, book_id, copies) VALUES ({pk}, {book}, 1)")
-
-
-@transaction.atomic
-def opens():
-    shop = Shop.objects.create(pk=9)
-    for book in (1, 2):
-        Stock.objects.create(shop=shop, book_id=book)
-
-
-def catch_up(*models):
-    first, *others = map(mirror_of, models)
-    for each in others:
-        each.lease.lags = True
-    catchup.catch_up(first, 100, peers=others)
 
 
 def polls(statements):

@@ -1,12 +1,18 @@
 """Two queries that differ in anything never share an answer, in this process or in Redis."""
 
-from datetime import UTC, date, datetime, timedelta
+import sqlite3
+from datetime import UTC, date, datetime, time, timedelta
+from json import JSONEncoder
 
 import pytest
-from django.db import connection
+from django.db import connection, models
+from django.db.models import Exists, OuterRef, QuerySet, Value
 from django.utils import timezone
+from django.utils.safestring import SafeString
 
 from tests.apps.press.models import Book
+from tests.apps.store.models import Product
+from tests.support import build
 from tests.support.press import elsewhere, in_scope
 
 pytestmark = [pytest.mark.usefixtures("press"), pytest.mark.small_tables]
@@ -55,3 +61,110 @@ def test_each_time_zone(rows, first_source, lookup):
     reads = [timezone.override(zone)(rows_of(rows.filter(**lookup))) for zone in ("UTC", "Asia/Tokyo")]
     assert reads[0]() != reads[1]()
     each_has_its_own_answer(reads, first_source)
+
+
+@from_each_source
+def test_each_list_and_each_kind_of_text(rows, first_source):
+    lookups = [
+        *({"pages__in": each} for each in ([100, 200], [200, 300], [100200], [10, 200])),
+        *({"pages__range": each} for each in ((100, 200), (100, 300))),
+        *({"title__in": each} for each in (["book 1", "book 2"], ["book 1','book 2"])),
+        *({"title": each} for each in (SafeString("book 1"), SafeString("book 2"), "book 3")),
+    ]
+    each_has_its_own_answer([rows_of(rows.filter(**each)) for each in lookups], first_source)
+
+
+def selecting(value):
+    """The driver gets this very value, and the database gives back what it has made of it."""
+    return rows_of(books.filter(pk=1).values_list(Value(value, models.Field())))
+
+
+@pytest.mark.only("sqlite")
+def test_each_type_that_the_driver_adapts_in_its_own_way(monkeypatch):
+    samples, values = {int: (1,), str: ("1",), list: ([1],), time: (1,)}, []
+    for base, arguments in samples.items():
+        for module, name in (("billing", "Code"), ("billing", "Key"), ("shipping", "Code")):
+            kind, adapted = type(name, (base,), {"__module__": module}), f"{module} {name} {base.__name__}"
+            monkeypatch.setitem(sqlite3.adapters, (kind, sqlite3.PrepareProtocol), lambda _, own=adapted: own)
+            values.append(kind(*arguments))
+    each_has_its_own_answer([selecting(each) for each in values], "unsupported")
+
+
+@pytest.mark.only("sqlite")
+def test_a_value_counts_and_not_how_it_prints(monkeypatch):
+    class Number(int):
+        def __repr__(self):
+            return "hidden"
+
+    class Unknown:
+        def __init__(self, content):
+            self.content = content
+
+        def __repr__(self):
+            return "hidden"
+
+    monkeypatch.setitem(sqlite3.adapters, (Unknown, sqlite3.PrepareProtocol), lambda each: each.content)
+    each_has_its_own_answer([selecting(Number(each)) for each in (1, 2)], "unsupported")
+    assert [in_scope(selecting(Unknown(each))) for each in (1, 2, 1)] == [{"unsupported"}] * 3
+
+
+def test_a_number_with_more_digits_than_python_writes_out():
+    for pages in (100, 200):
+        assert in_scope(rows_of(books.filter(pk__lt=10**5000, pages=pages))) <= {"indexes", "unsupported"}
+
+
+@pytest.mark.only("postgresql")
+def test_each_json_value_as_its_encoder_writes_it():
+    class Shifting(JSONEncoder):
+        def encode(self, value):
+            return super().encode({"tags": [value["tags"][0] + 5]})
+
+    fields = [models.JSONField(), models.JSONField(encoder=Shifting)]
+    values = [Value({"tags": [at]}, field) for field in fields for at in (1, 2)]
+    each_has_its_own_answer([rows_of(books.filter(details=each)) for each in values], "unsupported")
+
+
+@pytest.mark.parametrize(
+    ("lookup", "first_source"), [({"stock": 0}, "indexes"), ({"sku__regex": "."}, "unsupported")]
+)
+def test_each_database(lookup, first_source):
+    aliases = ("default", "other")
+    for using in aliases:
+        Product.objects.using(using).create(sku=using)
+        build(Product, using=using)
+    reads = [rows_of(Product.objects.using(each).filter(**lookup)) for each in aliases]
+    each_has_its_own_answer(reads, first_source)
+
+
+def test_each_tenant_of_a_field_that_changes_its_values_wherever_it_is_compared(scratch):
+    class Keyed(models.CharField):
+        def get_db_prep_value(self, value, connection, prepared=False):
+            return value if ":" in value else f"{tenant}:{value}"
+
+    class Shifted(models.ForeignKey):
+        def get_db_prep_value(self, value, connection, prepared=False):
+            return value + (tenant == "south")
+
+    tenant = "north"
+    member = scratch.model("Member", name=Keyed(max_length=20, unique=True), team=models.IntegerField())
+    team = scratch.model(
+        "Team",
+        captain=models.ForeignKey(member, models.CASCADE, to_field="name", related_name="+"),
+        rival=Shifted("self", models.CASCADE),
+    )
+    scratch.create(member, team)
+    for pk, name in enumerate(("north:ann", "south:ann"), 1):
+        team.objects.create(pk=pk, rival_id=pk, captain=member.objects.create(name=name, team=pk))
+    scratch.mirror(member), scratch.mirror(team)
+    teams, anns = QuerySet(team).order_by("pk"), QuerySet(member).filter(name="ann")
+    has_ann = Exists(anns.filter(team=OuterRef("pk")))
+    for rows in (
+        teams.filter(captain="ann"),
+        teams.filter(rival=1),
+        teams.filter(has_ann),
+        teams.filter(pk__in=anns.values("team")),
+        teams.annotate(has_ann=has_ann),
+        teams.values_list("pk", has_ann),
+    ):
+        for tenant in ("north", "south"):  # noqa: B007
+            assert in_scope(rows_of(rows)) == {"indexes"}
