@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
+from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
 from django.db import connections
@@ -108,7 +109,10 @@ def _add_to(select: list[Any], part: Selected) -> dict[str, Any]:
 class Statement:
     """A read that has reached the compiler."""
 
-    def __init__(self, compiler: Any, single: bool, execute: Callable[[], object], chunked: bool) -> None:
+    def __init__(
+        self, compiler: Any, single: bool, execute: Callable[[], object], chunked: bool, caller: FrameType
+    ) -> None:
+        self.caller = caller
         self.chunked = chunked  # its rows may be too many to hold
         self._compiler, self.single, self._execute = compiler, single, execute
         self.query: Query = compiler.query
@@ -242,7 +246,8 @@ def _subclass(base: Any) -> type:
 
         def execute_sql(self, result_type: str = MULTI, *args: Any, **kwargs: object) -> object:
             # Only Django's own callers are known to convert the rows with this compiler.
-            by_django = sys._getframe(1).f_globals.get("__name__", "").startswith("django.db.models.")
+            caller = sys._getframe(1)
+            by_django = caller.f_globals.get("__name__", "").startswith("django.db.models.")
             context = _context.current()
             offer, answer = context.offer, context.scope_handler if by_django else None
             if offer and offer.answer:
@@ -253,10 +258,14 @@ def _subclass(base: Any) -> type:
             if answer is None or result_type not in (MULTI, SINGLE):
                 return execute()
             chunked = bool(args[0] if args else kwargs.get("chunked_fetch"))
-            return answer(Statement(self, result_type == SINGLE, execute, chunked))
+            return answer(Statement(self, result_type == SINGLE, execute, chunked, caller))
 
         def get_converters(self, expressions: object) -> object:
             return {} if self.loaded else super().get_converters(expressions)
+
+        def has_composite_fields(self, expressions: object) -> object:
+            # The indexes give an instance's columns one by one. Django would look at each of them.
+            return not (self.loaded and self.klass_info) and super().has_composite_fields(expressions)
 
     Compiler.__name__ = Compiler.__qualname__ = base.__name__
     return Compiler

@@ -124,7 +124,11 @@ class LazyQuery(_Plain):
         return LazyQuery.built(self).chain(klass) if klass else LazyQuery(self.model, self._redis_index_calls)
 
     def add_q(self, q: Q, *args: bool, **kwargs: bool) -> None:
-        if not (args or kwargs) and (calls := _with_tests(self, _tests(self.model, q))):
+        if (
+            self._redis_index_calls
+            and not (args or kwargs)
+            and (calls := _with_tests(self, _tests(self.model, q)))
+        ):
             _state(self)[_CALLS] = calls
         else:
             LazyQuery.built(self).add_q(q, *args, **kwargs)

@@ -96,13 +96,13 @@ class BaseQuerySet(QuerySet[M]):
         return clone
 
     def order_by(self, *field_names: Any) -> Self:
-        clone = self._with_calls(lazy_query.ordered(self._query, field_names))
+        clone = self._with_calls(lazy_query.ordered(self._query, field_names)) if self._redis else None
         return super().order_by(*field_names) if clone is None else clone
 
     if not TYPE_CHECKING:
 
         def __getitem__(self, key: object) -> object:
-            clone = self._with_calls(self._result_cache is None and lazy_query.sliced(self._query, key))
+            clone = self._with_calls(lazy_query.sliced(self._query, key)) if self._is_unfetched() else None
             return super().__getitem__(key) if clone is None else clone
 
     def _with_calls(self, calls: Any) -> Self | None:

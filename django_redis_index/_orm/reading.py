@@ -216,8 +216,10 @@ def _loading(query: Query) -> Loading:
 
 
 def _is_value(value: Any) -> bool:
-    items = value if isinstance(value, list | tuple) else (value,)
-    return not any(hasattr(item, "resolve_expression") or hasattr(item, "as_sql") for item in items)
+    for item in value if isinstance(value, (list, tuple)) else (value,):
+        if hasattr(item, "resolve_expression") or hasattr(item, "as_sql"):
+            return False
+    return True
 
 
 class _Reader:
@@ -227,17 +229,16 @@ class _Reader:
         if kind is not Query or odd:
             unknown = ", ".join([query.__class__.__name__, *sorted(odd or ())])
             raise unsupported(f"a query that another package has changed ({unknown})")
-        for present, what in (
-            (query.combinator, "union(), intersection() or difference()"),
-            (query.select_for_update, "select_for_update()"),
-            (query.extra_tables or query.extra_order_by, "extra()"),
-            (query.distinct_fields, "distinct() on fields"),
-            (query._filtered_relations, "FilteredRelation"),
-            (query.explain_info, "explain()"),
-            (max(query.low_mark, query.high_mark or 0) >= _PAST_ANY_ROW, "a slice that ends so late"),
+        if what := (
+            (query.combinator and "union(), intersection() or difference()")
+            or (query.select_for_update and "select_for_update()")
+            or ((query.extra_tables or query.extra_order_by) and "extra()")
+            or (query.distinct_fields and "distinct() on fields")
+            or (query._filtered_relations and "FilteredRelation")
+            or (query.explain_info and "explain()")
+            or (max(query.low_mark, query.high_mark or 0) >= _PAST_ANY_ROW and "a slice that ends so late")
         ):
-            if present:
-                raise unsupported(what)
+            raise unsupported(what)
         self.query: Any = query
         self.model: type[Model] = query.model
         self.values = [] if values is None else values

@@ -57,5 +57,6 @@ def require_stock(node: object, *read: str) -> None:
     kind: type = type(node)
     if not (_usual.get(kind) or compiles_as_usual(kind)):
         raise unsupported(f"{kind.__name__}(), which another package has changed")
-    for name in changed_attributes(node, read):
-        raise unsupported(f"{kind.__name__}() with its own {name!r}")
+    if not _DERIVED.issuperset(vars(node).keys() - read):
+        for name in changed_attributes(node, read):
+            raise unsupported(f"{kind.__name__}() with its own {name!r}")

@@ -321,6 +321,8 @@ class Writes:
         """Whether this connection wrote something to the mirror's tables that Redis may lack."""
         if self.wrote or self.pending:
             self.settle()
+        elif not (self.expectation or _context.current().postponed):
+            return False
         promised = self.expectation.mirrors if self.expectation else ()
         stored = self.pending.get(mirror, set()) != set()
         return stored or mirror in promised or mirror in (_context.current().postponed or ())

@@ -1,6 +1,5 @@
 """The first step of a read: it goes no further where the code around it may rely on SQL."""
 
-import sys
 from types import FrameType
 
 from django.db import connections
@@ -35,16 +34,17 @@ def check(read: Read) -> None:
     """Finds the request and the mirror. Raises NotServed unless that holds what the connection would see."""
     writes = writes_of(connections[read.alias])
     if read.plain:
-        read.statement().check_not_empty()
-        check_scope(read, writes)
+        statement = read.statement()
+        statement.check_not_empty()
+        check_scope(read, writes, statement.caller)
     if read.request is None:
         read.parse()
     if not read.refusal or read.scope:
         read.mirrors = (visibility.readable_by(writes, declaration_of(read.model), read.using),)
 
 
-def check_scope(read: Read, writes: Writes) -> None:
-    """Raises NotServed where an answer of a moment ago will not do."""
+def check_scope(read: Read, writes: Writes, frame: FrameType | None) -> None:
+    """Raises NotServed where an answer of a moment ago will not do. The stack is searched from `frame` up."""
     scope, context = read.scope, _context.current()
     assert scope
     if scope.acted:
@@ -56,8 +56,8 @@ def check_scope(read: Read, writes: Writes) -> None:
         raise KeptToSQL("This transaction or bulk_writes() has written or taken a lock.")
     if writes.database.commits_late and writes.database.in_transaction():
         raise KeptToSQL("A SQLite transaction holds the database's lock.")
-    frame: FrameType | None = sys._getframe(1)
-    while frame and frame is not scope.opener:
+    opener = scope.opener
+    while frame is not opener and frame:
         if frame.f_code.co_name in _WRITERS and _is_writer(frame, scope):
             raise KeptToSQL(f"{frame.f_code.co_name}() reads in order to write or to validate.")
         frame = frame.f_back

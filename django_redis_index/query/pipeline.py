@@ -52,6 +52,8 @@ def _fall_back(read: Read, refusal: NotServed) -> Any:
     reason = read.refuse(refusal)
     if read.required:
         raise reason
+    # Their frames refer to the read. That cycle would keep the caller's variables alive.
+    refusal.__traceback__ = reason.__traceback__ = None
     steps.before_sql()
     if read.scope:
         read.scope.versions.note_sql(read.mirrors, just_now=True, catching_up=isinstance(refusal, NoLease))

@@ -3,6 +3,7 @@
 Signals and the manual call this source "remembered".
 """
 
+import sys
 from contextlib import suppress
 
 from django.db import connections
@@ -23,7 +24,7 @@ def get(read: Read) -> Answer | None:
         return None
     if not read.plain:
         steps.before_sql()
-        guard.check_scope(read, writes_of(connections[read.alias]))
+        guard.check_scope(read, writes_of(connections[read.alias]), sys._getframe())
     query = read.cacheable
     stats = admission.of_sql(hash(query.sql))
     if not (read.local_key or query.shared) or not stats.admits(read.sql_key):

@@ -56,14 +56,10 @@ class Lease:
 
     def recently_checked(self, generation: Generation, now: float) -> bytes:
         """What spares a read script those checks, if anything does."""
-        checked = self._checked.get(generation.partition)
-        trusted = (
-            checked
-            and now < checked[0]
-            and checked[1] is generation
-            and _context.current().fresh_since is None
+        until, checked, proof = self._checked.get(generation.partition, (0, None, b""))
+        return (
+            proof if now < until and checked is generation and _context.current().fresh_since is None else b""
         )
-        return checked[2] if checked and trusted else b""
 
     def longest_age(self, now: float) -> bytes:
         """What a read script judges the lease by otherwise."""

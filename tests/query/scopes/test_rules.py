@@ -1,7 +1,9 @@
 """Where a scope holds, and where plain querysets keep to SQL."""
 
 import asyncio
+import gc
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
@@ -392,3 +394,18 @@ def test_an_async_generator_may_end_in_another_task():
         return first.title
 
     assert copy_context().run(async_to_sync(abandon)) == "book 1"
+
+
+def test_a_read_that_sql_answers_leaves_no_cycle():
+    def view():
+        local = Saving()
+        list(Book.objects.filter(title__regex="1").order_by("?"))
+        return weakref.ref(local)
+
+    in_scope(lambda: bool(view()))
+    gc.disable()
+    try:
+        with read_scope():
+            assert view()() is None
+    finally:
+        gc.enable()
