@@ -1,6 +1,7 @@
 """One connection's writes to mirrored tables, from the statement to the commit."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from secrets import token_hex
@@ -27,6 +28,7 @@ from django_redis_index.sync.mirror import Mirror, located_on
 MAX_PENDING = 100  # rows per mirror and transaction; past that, voiding the lease is cheaper
 HOLD_SECONDS = 10.0
 _GIVEN = "redis_index_sql"  # in a statement's context: its text before other wrappers saw it
+_MAY_CHANGE_SESSION = re.compile(r";|set_config|\bINTO\b", re.IGNORECASE)
 
 
 class Expectation:
@@ -84,7 +86,7 @@ class Writes:
         # Every statement of the project passes here, so those that do not concern us leave at once.
         if (effect := evident_effect(text)) is None:
             self._note_query(text)
-            if text.startswith("SELECT") and ";" not in text and "set_config" not in text.lower():
+            if text.startswith("SELECT") and not _MAY_CHANGE_SESSION.search(text):
                 try:
                     return execute(sql, params, many, context)
                 finally:

@@ -29,7 +29,10 @@ _ADDRESS = itemgetter("HOST", "PORT", "NAME", "USER")
 _OPTIONS = ("host", "port", "service", "options", "assume_role", "init_command", "read_default_file")
 _DEFINES = re.compile(r"\b(?:CREATE|ALTER|DROP)\b", re.IGNORECASE)
 _TEMPORARY = re.compile(
-    r"\bCREATE\s+(?:\w+\s+)*?TEMP(?:ORARY)?\s+(?:TABLE|VIEW)\s+(?:IF NOT EXISTS\s+)?([^\s(]+)", re.IGNORECASE
+    r"\b(?:(?:CREATE|INTO)\s+(?:\w+\s+)?TEMP(?:ORARY)?\s+|OR\s+REPLACE\s+TEMP(?:ORARY)?\s+)"
+    r"(?:RECURSIVE\s+)?(?:TABLE\s+|VIEW\s+)?(?:IF\s+NOT\s+EXISTS\s+)?([^\s(]+)"
+    r"|\b(?:pg_)?temp\W?\.([^\s(]+)",
+    re.IGNORECASE,
 )
 _ISOLATES = re.compile(
     r"(?:\b(?:SET|BEGIN|START)\b[^;]*|set_config\W*\w*)ISOLATION(?!\W*(?:LEVEL\W*|TO\W*)?READ.COMMITTED)",
@@ -233,10 +236,10 @@ class Database(ABC):
         if _DEFINES.search(sql):
             self._side_effects.clear()
             self.function_risks.clear()
-            for name in _TEMPORARY.findall(sql):
-                if plain_name(name) in map(plain_name, registry.feeds()):
-                    self._shadowed = name
-                    Session.changed_aliases.add(self.connection.alias)
+        for name in map("".join, _TEMPORARY.findall(sql) if "temp" in sql.lower() else ()):
+            if plain_name(name) in map(plain_name, registry.feeds()):
+                self._shadowed = name
+                Session.changed_aliases.add(self.connection.alias)
 
     def observe_rewritten(self, given: str, sent: str, params: object) -> None:
         """Note that another execute wrapper has changed a statement."""

@@ -13,6 +13,7 @@ from django_redis_index._process import owned
 Effect = Literal["", "writes", "unknown"]
 
 MAX_LENGTH = 32_000
+_SHORT = 16_000  # characters of a text that may be a key of a cache
 #: PostgreSQL and SQLite read these texts as the current time.
 CLOCK = re.compile(r"\b(now|today|tomorrow|yesterday|localtime|subsec|subsecond)\b", re.IGNORECASE)
 _SQLITE_CLOCK = re.compile(r"\b(date|time|datetime|julianday|unixepoch)\W? \( \)")
@@ -55,7 +56,7 @@ class ParsedSelect(NamedTuple):
 
 def is_plain(sql: str) -> bool:
     """Whether it only compares columns and counts rows, as most of Django's do. That needs no parser."""
-    return (_is_plain if len(sql) < 16_000 else _is_plain.__wrapped__)(sql)
+    return (_is_plain if len(sql) < _SHORT else _is_plain.__wrapped__)(sql)
 
 
 @owned
@@ -65,6 +66,12 @@ def _is_plain(sql: str) -> bool:
 
 
 def parse(vendor: str, sql: str) -> ParsedSelect:
+    return (_parse_alike if len(sql) < _SHORT else _parse_alike.__wrapped__)(vendor, sql)
+
+
+@owned
+@lru_cache(maxsize=256)
+def _parse_alike(vendor: str, sql: str) -> ParsedSelect:
     """Texts that differ only in their page, or in the length of an IN list, are parsed once."""
     sql = _LIST.sub("IN (%s)", _LIMIT.sub("LIMIT 1", _OFFSET.sub("OFFSET 1", sql)))
     if len(sql) > MAX_LENGTH:

@@ -28,7 +28,8 @@ def _names_the_clock(value: object) -> bool:
 class CacheableQuery:
     """A statement whose answer stays the same while its tables do. Raises NotServed for any other."""
 
-    def __init__(self, statement: Statement, alias: str) -> None:
+    def __init__(self, statement: Statement, own: Mirror) -> None:
+        """`own` is the mirror of the statement's model, which the guard has found readable."""
         sql, params = statement.compiled()
         if statement.chunked:
             raise _refusal("iterator() may give any number of rows")
@@ -45,7 +46,8 @@ class CacheableQuery:
             raise _refusal(f"it has a parameter of the type {error}") from None
         declarations = dict.fromkeys(watchers[each] for each in sorted(select.tables))
         self.mirrors: list[Mirror] = [
-            visibility.readable(each, alias, statement.using) for each in declarations
+            own if each is own.declaration else visibility.readable(each, own.alias, statement.using)
+            for each in declarations
         ]
         risk, call = functions.riskiest(database, select.calls)
         if risk:

@@ -6,12 +6,12 @@ answers them.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
 from time import perf_counter
 from typing import Any, Literal
 
 from django.db import router
 from django.db.models import Model
+from django.utils.functional import cached_property  # before Python 3.12, its own has one lock for all
 from msgspec import Struct
 
 from django_redis_index._boundary import contained
@@ -99,7 +99,7 @@ class Read(ABC):
     @cached_property
     def cacheable(self) -> CacheableQuery:
         """Raises NotServed unless the answer to its SQL may be cached."""
-        return CacheableQuery(self.statement(), self.alias)
+        return CacheableQuery(self.statement(), self.mirrors[0])
 
     @cached_property
     def sql_key(self) -> bytes:

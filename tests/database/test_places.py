@@ -77,10 +77,22 @@ def test_another_database_by_use(reads):
     assert (Product.objects.redis_required().get().sku, reads) == ("default", ["database", "redis"])
 
 
-def test_a_temporary_table_of_the_same_name():
+TEMPORARY = {
+    "CREATE TEMPORARY TABLE store_product (id integer)": ("sqlite", "postgresql", "mysql"),
+    "CREATE TABLE temp.store_product (id integer)": ("sqlite",),
+    'CREATE TABLE "pg_temp"."store_product" (id integer)': ("postgresql",),
+    "SELECT 1 AS id INTO TEMP store_product WHERE false": ("postgresql",),
+    "CREATE OR REPLACE TEMP VIEW store_product AS SELECT 1 AS id WHERE false": ("postgresql",),
+}
+
+
+@pytest.mark.parametrize(
+    "sql", [pytest.param(sql, marks=pytest.mark.only(*on)) for sql, on in TEMPORARY.items()]
+)
+def test_a_temporary_table_of_the_same_name(sql):
     Product.objects.create(pk=1, sku="lasting")
     build(Product)
-    run(connection, "CREATE TEMPORARY TABLE store_product (id integer, sku varchar(20))")
+    run(connection, sql)
     try:
         assert Product.objects.redis_filter().count() == 0
     finally:

@@ -9,7 +9,7 @@ from django_redis_index import RedisIndexQuerySet, read_scope
 from django_redis_index.query import local_cache
 from django_redis_index.testing import redis_away
 from tests.apps.press.models import Book
-from tests.support import VENDOR, expire_lease, mirror_of
+from tests.support import expire_lease, mirror_of
 from tests.support.press import elsewhere, in_scope, listening
 
 pytestmark = pytest.mark.usefixtures("press")
@@ -50,7 +50,6 @@ def test_a_redis_filter_neither_reads_nor_fills_the_local_cache():
     assert sources == ["indexes", "indexes", "indexes", "memory", "indexes"]
 
 
-@pytest.mark.xfail(VENDOR != "mysql", strict=True, reason="It is asked on the event loop, and never filled.")
 def test_an_async_redis_filter_uses_the_shared_cache():
     @read_scope()
     async def read():
