@@ -49,7 +49,7 @@ class ReadScopeMiddleware:
             return response
 
     def _before_transaction(self, request: HttpRequest, *view: object) -> None:
-        if (scope := current_scope()) and not scope.acted:
+        if (scope := current_scope()) and not scope.effect:
             for alias in self._atomic:
                 contained(scope.versions.catch_up, "A request began without its leases.")(alias)
 

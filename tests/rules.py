@@ -88,8 +88,8 @@ RULES = {
     "a lease needs the last batch": (
         "batches_are_left",
         CATCH_UP,
-        "poll=name):\n        raise Backlog",
-        "poll=name):\n        goal = position_of(views[0], live[0])",
+        "poll=name):\n        raise CatchingUp",
+        "poll=name):\n        goal = position_of(heads[0], live[0])",
     ),
     "Redis itself checks that it has the last batch": ("has_lost_the_batches", RENEW, BEHIND, "false"),
     "a void ends the lease": ("voids_ends_the_lease", "store/lua/_voiding.lua", "'lease:' .. other", "'-'"),
@@ -97,11 +97,11 @@ RULES = {
     "look, then read the log": (
         "counter_is_noted_before",
         CATCH_UP,
-        "    views, *others = state.look(",
-        "    early = mirror.log.poll(mirror.database)\n    views, *others = state.look(",
+        "    heads, *others = state.look(",
+        "    early = mirror.log.poll(mirror.database)\n    heads, *others = state.look(",
         "polls.get(mirror.log.feed), budget",
         "early, budget",
-        "late = _may_commit_late(mirror, views)",
+        "late = _may_commit_late(mirror, heads)",
         "late = False",
     ),
     "a lease runs out": ("a_lease_runs_out", READING, "age >= max_lag", "false"),
@@ -113,7 +113,7 @@ RULES = {
     ),
     "a lease from the future is void": ("lease_from_the_future", READING, "age < 0", "false"),
     "a lease is bound to its server": ("lease_from_another_server", READING, "~= run_id()", "== nil"),
-    "a missed void is owed": ("missed_redis", "sync/lease.py", "self.owes_void = True", "pass"),
+    "a missed void is owed": ("missed_redis", "sync/lease.py", "self.void_pending = True", "pass"),
     "a sync follows a unique value": (
         "takes_along_the_row",
         ROWS,
@@ -134,7 +134,7 @@ RULES = {
         "if reached != goal:",
         "if False:",
     ),
-    "a catch-up counts its own void": ("its_own_void", REPLAY, "view.count_void()", "pass"),
+    "a catch-up counts its own void": ("its_own_void", REPLAY, "head.count_void()", "pass"),
     "only what has every change is renewed unsynced": (
         "renewed_over_its_changes",
         CATCH_UP,
@@ -150,8 +150,8 @@ RULES = {
     "only noted changes are stepped over": (
         "joins_a_sealing",
         REPLAY,
-        "if position_of(views[each.partition], each) == before]",
-        "]; before = position_of(views[0], group[0])",
+        "if position_of(heads[each.partition], each) == before]",
+        "]; before = position_of(heads[0], group[0])",
     ),
     "the floor stays below open transactions": (
         "commits_after_a_sealing",
@@ -199,7 +199,7 @@ RULES = {
     "a failed catch-up gives its turn back": (
         "gives_the_turn_back",
         CATCH_UP,
-        'if take_turn and views[0].own(b"void"):',
+        'if take_turn and heads[0].own(b"void"):',
         "if False:",
     ),
     "a sync moves the version": ("writers_ticket_and_its_write", WRITE, "  move_version()", ""),
@@ -241,10 +241,10 @@ RULES = {
     "news: a join looks again": (
         "join_during_which",
         INDEXES,
-        "versions.notes(mirrors) != notes",
+        "versions.news_counts(mirrors) != notes",
         "False",
     ),
-    "news: SQL may be ahead": ("others_are_writing", VERSIONS, "self._is_written_unseen(other)", "False"),
+    "news: SQL may be ahead": ("others_are_writing", VERSIONS, "self._has_outside_writes(other)", "False"),
     "news: more so while it catches up": (
         "that_is_catching_up",
         PIPELINE,
@@ -277,7 +277,7 @@ RULES = {
     "after a void, SQLite's write lock is taken": (
         "late_commit",
         CATCH_UP,
-        "late = _may_commit_late(mirror, views)",
+        "late = _may_commit_late(mirror, heads)",
         "late = False",
     ),
     "a pruned batch means a rebuild": (
@@ -297,18 +297,18 @@ RULES = {
     "no lease without triggers": (
         "trigger_is_missing",
         EXAMINE,
-        " or not head.complete",
+        " or not log_head.complete",
         "",
-        "break_all(mirror, views, why)\n        raise",
+        "break_all(mirror, heads, why)\n        raise",
         "raise",
-        "mark_broken(mirror, views, changed,",
-        "mark_broken(mirror, views, [],",
+        "mark_broken(mirror, heads, changed,",
+        "mark_broken(mirror, heads, [],",
     ),
     "a changed signature means a rebuild": (
         "off_for_a_moment",
         EXAMINE,
-        "mark_broken(mirror, views, changed,",
-        "mark_broken(mirror, views, [],",
+        "mark_broken(mirror, heads, changed,",
+        "mark_broken(mirror, heads, [],",
     ),
     "TRUNCATE means a rebuild": (
         "truncate_by_another",
@@ -368,7 +368,7 @@ RULES = {
     "a failed catch-up waits": (
         "ever_less_often and catch_up",
         CATCH_UP,
-        "backoff.check_catch_up(mirror, views)",
+        "backoff.check_catch_up(mirror, heads)",
         "pass",
     ),
     "a rebuild's wait binds every process": (
@@ -380,7 +380,7 @@ RULES = {
     "a wait grows": (
         "ever_less_often and break_rebuild",
         BACKOFF,
-        "last.failures + (view.time >= last.until)",
+        "last.failures + (head.time >= last.until)",
         "2",
     ),
     "a full Redis takes the note": (
@@ -390,7 +390,7 @@ RULES = {
         "",
     ),
     "what does not fit waits for room": ("waits_for_more_room", BACKOFF, "spare < found.needs", "spare < 0"),
-    "a partial copy that cannot fit goes": ("no_partial_copy", BACKOFF, "store.discard(view.next)", "pass"),
+    "a partial copy that cannot fit goes": ("no_partial_copy", BACKOFF, "store.discard(head.next)", "pass"),
     "a rebuild evicts nothing": ("more_room and allkeys", "store/room.py", "raise NoRoom", "pass"),
     "an evicted repair has failed": (
         "evicted_again",

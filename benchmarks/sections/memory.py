@@ -84,7 +84,7 @@ def _counting(stage, report):
     with stage.new_side(INDEX) as side:
         share = 100 * side(_share_of_the_tally, stage.sample)
     report.at_most("the tally, of a read from memory", share, 1, "%")
-    return f"The tally, with 100 shapes to hand in every 5 s, takes {share:.2f}% of a read from memory."
+    return f"The tally, with 100 shapes to flush every 5 s, takes {share:.2f}% of a read from memory."
 
 
 # The rest runs in a side's process.
@@ -171,9 +171,9 @@ def _share_of_the_tally(sample):
         min(repeat(partial(reporting.count_served, *watched.call_args.args), number=1000, repeat=20)) / 1000
     )
 
-    def hand_in():
+    def flush():
         for at in range(100):
-            tally.new_line(at, here.model, None, refusal=NoIndex(f"Shape {at}")).counts[tally.SQL] += 1
-        tally.hand_in()
+            tally.add_shape(at, here.model, None, refusal=NoIndex(f"Shape {at}")).counts[tally.SQL] += 1
+        tally.flush()
 
-    return counting / whole + min(repeat(hand_in, number=1, repeat=5)) / tally.SECONDS
+    return counting / whole + min(repeat(flush, number=1, repeat=5)) / tally.SECONDS

@@ -39,7 +39,7 @@ def describe(shape: Shape) -> str:
             for term in shape.order
         )
         text += f".order_by({', '.join(map(repr, terms))})"
-    ending = "" if shape.grouping and shape.question == "values" else _ENDINGS.get(shape.question, "")
+    ending = "" if shape.grouping and shape.returns == "values" else _ENDINGS.get(shape.returns, "")
     return text + ".distinct()" * shape.distinct + "[:?]" * shape.paged + ending
 
 

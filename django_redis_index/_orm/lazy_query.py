@@ -21,9 +21,9 @@ from django_redis_index._orm.shapes import (
     Comparison,
     Grouping,
     Junction,
-    Question,
     Reach,
     Request,
+    ResultKind,
     Shape,
     Sort,
 )
@@ -147,7 +147,7 @@ class LazyQuery(_Plain):
             LazyQuery.built(self).set_values(names)
 
 
-def take_down_calls(query: object) -> None:
+def record_calls(query: object) -> None:
     if type(query) is LazyQuery and query._redis_index_calls is None:
         _state(query)[_CALLS] = _NO_CALLS
 
@@ -187,14 +187,14 @@ def sliced(query: object, key: object) -> _Calls | None:
 
 
 def request_of(
-    query: object, question: Question, any_order: bool = False, grouping: Grouping | None = None
+    query: object, returns: ResultKind, any_order: bool = False, grouping: Grouping | None = None
 ) -> Request | None:
     """None if it takes the real `Query`."""
     if type(query) is not LazyQuery:
         return None
     keys, values, order, start, stop, names = query._redis_index_calls or _NO_CALLS
     paged = shapes.is_page(start, stop)
-    shape = _shape(query.model, question, keys, () if any_order else order, any_order, paged, names, grouping)
+    shape = _shape(query.model, returns, keys, () if any_order else order, any_order, paged, names, grouping)
     return shape and Request(shape, values, start, stop)
 
 
@@ -212,7 +212,7 @@ def get_request(query: object, lookups: dict[str, object], limit: int) -> Reques
 @lru_cache(maxsize=4096)
 def _shape(
     model: type[Model],
-    question: Question,
+    returns: ResultKind,
     keys: tuple[str, ...],
     ordering: tuple[str, ...] | None,
     any_order: bool,
@@ -222,13 +222,13 @@ def _shape(
 ) -> Shape | None:
     arguments = filter(None, (_argument(model, key) for key in keys))
     where = Junction(tuple(Comparison(field, lookup, at) for at, (field, lookup, _) in enumerate(arguments)))
-    if question not in ("instances", "values"):
-        return None if paged else Shape(question, model, where, None if grouping else (), grouping=grouping)
+    if returns not in ("instances", "values"):
+        return None if paged else Shape(returns, model, where, None if grouping else (), grouping=grouping)
     order = _order(model, tuple(model._meta.ordering or ()) if ordering is None else ordering)
-    if order is None or bool(names) != (question == "values"):
+    if order is None or bool(names) != (returns == "values"):
         return None
     return Shape(
-        question, model, where, None if any_order else order, paged=paged, columns=_columns(model, names)
+        returns, model, where, None if any_order else order, paged=paged, columns=_columns(model, names)
     )
 
 

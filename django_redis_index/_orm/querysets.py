@@ -17,13 +17,13 @@ from django.db.models.query import (
 from django_redis_index._orm import lazy_query
 from django_redis_index._orm.instances import build_instances
 from django_redis_index._orm.lazy_query import LazyQuery
-from django_redis_index._orm.shapes import Question, Request
+from django_redis_index._orm.shapes import Request, ResultKind
 
 M = TypeVar("M", bound=Model)
 AnyQuerySet: TypeAlias = "QuerySet[Any, Any]"
 Mode = Literal["", "try", "required"]  # SQL only; Redis where it can; Redis or an error
 _VALUES = (ValuesIterable, ValuesListIterable, FlatValuesListIterable, NamedValuesListIterable)
-_QUESTIONS: dict[type, Question] = {ModelIterable: "instances", **dict.fromkeys(_VALUES[:3], "values")}
+_RESULT_KINDS: dict[type, ResultKind] = {ModelIterable: "instances", **dict.fromkeys(_VALUES[:3], "values")}
 _SKIPPED_METHODS = (
     "__init__",
     "get",
@@ -88,7 +88,7 @@ class BaseQuerySet(QuerySet[M]):
 
     def _marked(self, mode: Mode, args: tuple[object, ...], kwargs: dict[str, object]) -> Self:
         """`filter()`, in this mode."""
-        lazy_query.take_down_calls(self._query)
+        lazy_query.record_calls(self._query)
         clone = self._with_calls(lazy_query.filtered(self._query, args, kwargs))
         if clone is None:
             clone = self.filter(*args, **kwargs)
@@ -163,8 +163,8 @@ class BaseQuerySet(QuerySet[M]):
 
     def _lazy_request(self) -> Request | None:
         """For results that need neither a `Query` nor an iterable of Django's."""
-        question = _QUESTIONS.get(self._iterable_class)
-        return question and lazy_query.request_of(self.query, question, self._any_order)
+        returns = _RESULT_KINDS.get(self._iterable_class)
+        return returns and lazy_query.request_of(self.query, returns, self._any_order)
 
     def _lazy_get_request(self, lookups: dict[str, object]) -> Request | None:
         """What `get(**lookups)` would come to, if nothing of anyone else's is on its way."""

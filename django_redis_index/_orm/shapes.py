@@ -107,13 +107,13 @@ class Loading(NamedTuple):
     related: bool | tuple[str, ...] = False
 
 
-Question = Literal["instances", "values", "count", "exists", "aggregates", "ranking"]
+ResultKind = Literal["instances", "values", "count", "exists", "aggregates", "ranking"]
 #: What a result has in one place: a column, a condition's truth, a distance, or for None a group's total.
 Output: TypeAlias = Reach | Junction | Distance | None
 
 
 class Shape(NamedTuple):
-    question: Question
+    returns: ResultKind
     model: type[Model]
     where: Junction
     order: tuple[Sort, ...] | None = None  # None: any order will do

@@ -47,6 +47,6 @@ def _shown(model_admin: Any, request: HttpRequest, row: object) -> list[object]:
     return [*names, *(each.attname for each in opts.concrete_fields if each.name in names)]
 
 
-def _line(compared: drift.Comparison, shown: bool) -> dict[str, object]:
+def _line(compared: drift.FieldComparison, shown: bool) -> dict[str, object]:
     values = {"sql": encode(compared.sql).decode(), "redis": encode(compared.redis).decode()}
     return {"field": compared.field, "same": compared.same, "shown": shown, **(values if shown else {})}

@@ -16,7 +16,7 @@ from django.views.decorators.http import require_safe
 from django_redis_index._orm.querysets import AnyQuerySet
 from django_redis_index.admin import comparison, jobs, permissions, wording
 from django_redis_index.admin.page import page_url
-from django_redis_index.admin.tasks import Selection, mirror_of
+from django_redis_index.admin.tasks import SelectedRows, mirror_of
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.models import Feed
 from django_redis_index.query.reads import mirror_alias
@@ -71,7 +71,7 @@ class RedisIndexAdminMixin(_Base):
     def _redis_act_on(self, request: Any, queryset: AnyQuerySet, kind: str, alias: str) -> None:
         job = jobs.Job(kind, request.user.get_username())
         try:
-            selection = Selection(mirror_of(queryset), queryset)
+            selection = SelectedRows(mirror_of(queryset), queryset)
             work = selection.resync if kind == "resync-rows" else selection.check
             if selection.is_long(kind):
                 jobs.start(selection.mirror, job, work, selection.pks().count)

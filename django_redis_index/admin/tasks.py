@@ -65,7 +65,7 @@ def mirror_of(queryset: Any) -> Mirror:
 
 
 @dataclass
-class Selection:
+class SelectedRows:
     """The rows that were ticked, or all that match a changelist. Never held in memory together."""
 
     mirror: Mirror

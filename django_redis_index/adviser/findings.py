@@ -30,7 +30,7 @@ _EXPECTED = "Nothing to do: SQL must answer here."
 
 
 @dataclass
-class Hour:
+class HourOfReads:
     start: datetime
     reads: dict[str, int]  # by source
 
@@ -67,7 +67,7 @@ class Busy:
 
 @dataclass
 class Findings:
-    hours: list[Hour]
+    hours: list[HourOfReads]
     reads: dict[str, int]
     sql_seconds: float
     own_statements: int
@@ -102,7 +102,9 @@ def findings(top: int = TOP) -> Findings:
     served = sum(reads.values()) - reads["sql"]
     unused = [each for one in declared.values() if served for each in _unused(one, totals, shapes)]
     return Findings(
-        hours=[Hour(datetime.fromtimestamp(hour.start, UTC), _by_source(hour.totals)) for hour in hours],
+        hours=[
+            HourOfReads(datetime.fromtimestamp(hour.start, UTC), _by_source(hour.totals)) for hour in hours
+        ],
         reads=reads,
         sql_seconds=totals["microseconds"] / 1e6,
         own_statements=totals["own"],

@@ -45,7 +45,7 @@ def deliver_all(
             notes = news.announce(stores)
     for mirror, own in written.items():
         deliver(mirror, own, rows, holders.get(mirror, ""))
-    if notes and not any(each.lease.owes_void for each in written):
+    if notes and not any(each.lease.void_pending for each in written):
         with suppress(NotServed):
             news.retract(notes)
 
@@ -83,7 +83,7 @@ def _sync(mirror: Mirror, written: Collection[Written]) -> bool:
     except FAULTS as error:  # the commit has happened, and the writer must hear nothing else
         report((mirror.log.feed, "sync"), "Could not sync %s: %r", mirror, error, level=logging.ERROR)
         mirror.database.recover()
-        mirror.doubt()
+        mirror.recheck_soon()
         return False
     return True
 

@@ -40,7 +40,7 @@ def _boundary(database: Database, consequence: str, *, needs_lock: bool = False)
     try:
         yield
     except (Error, RedisIndexError) as error:
-        if needs_lock and database.held_up(error):
+        if needs_lock and database.is_lock_timeout(error):
             raise
         logger.error("%s %s", consequence, error)
     except Exception as error:
@@ -92,7 +92,7 @@ def _make_way(database: Database, loss: ddl.Loss) -> None:
     if not database.signs_triggers:
         # Here a column that is dropped and added again looks as it did, and other code may have a copy of it.
         stale |= fed - {each.log.feed for each in ours if _is_the_only_copy(each)}
-    _pause(database, ours, stale, feeds.hindering(database, fed, loss))
+    _pause(database, ours, stale, feeds.blocking(database, fed, loss))
 
 
 def _located(database: Database, is_wanted: Callable[[Declaration], bool]) -> list[Mirror]:
@@ -128,14 +128,12 @@ def _is_the_only_copy(mirror: Mirror) -> bool:
     return False
 
 
-def _pause(
-    database: Database, ours: list[Mirror], stale: Collection[str], hindering: Collection[str]
-) -> None:
+def _pause(database: Database, ours: list[Mirror], stale: Collection[str], blocking: Collection[str]) -> None:
     """Until `migrate` ends, nobody reads these feeds' mirrors. Those that hinder it lose their triggers."""
-    for feed in sorted({*stale, *hindering}):
-        feeds.pause(database, feed, keep_triggers=feed not in hindering, patience=_AS_THE_MIGRATION)
+    for feed in sorted({*stale, *blocking}):
+        feeds.pause(database, feed, keep_triggers=feed not in blocking, patience=_AS_THE_MIGRATION)
     for mirror in ours:
-        if mirror.log.feed in stale or mirror.log.feed in hindering:
+        if mirror.log.feed in stale or mirror.log.feed in blocking:
             database.connection.on_commit(partial(_give_up, mirror))
 
 
@@ -160,7 +158,7 @@ def after_migrate(using: str, **kwargs: object) -> None:
     paused: set[str] = set()
     with _boundary(database, f"The change log of {using!r} could not be brought up to date."):
         origin.mark(database, new_log=new_log)
-        feeds.stop_homeless(database)
+        feeds.stop_orphaned(database)
         paused = feeds.paused(database)
     for declaration in _declarations(database):
         # NotServed: a table is not migrated yet, or a system check reports the declaration.

@@ -20,7 +20,7 @@ from django_redis_index.sync.mirror import Mirror
 def record(database: Database, mirror: Mirror, row_keys: list[str | None]) -> None:
     """If the log is gone, the write still goes through, and the mirror is given up."""
     if not database.try_log(mirror.site.tables[CHANGE], partial(mirror.log.record, database, row_keys)):
-        mirror.doubt()
+        mirror.recheck_soon()
         with suppress(NotServed):
             for view in mirror.store.look():
                 for generation in filter(None, (view.live, view.next)):

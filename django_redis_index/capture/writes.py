@@ -160,7 +160,7 @@ class Writes:
             if not orm.has_hook(connection, waiting.clear):
                 waiting.clear()  # of a transaction that was rolled back
                 orm.hook_first(connection, waiting.clear)
-            if not functions.put_off(waiting, text):
+            if not functions.defer(waiting, text):
                 self._join_transaction()
 
     def _observe(self, text: str, params: object) -> None:
@@ -302,12 +302,12 @@ class Writes:
                     delivery.deliver_all(pending, rows, holders)
             except BaseException as error:  # this process at least must still read its writes
                 for mirror in pending:
-                    mirror.lease.owes_void = True
+                    mirror.lease.void_pending = True
                 if not isinstance(error, Exception):
                     raise
                 contain(error, "Other processes see a commit only within MAX_LAG.")
 
-    def has_acted(self) -> bool:
+    def has_effects(self) -> bool:
         """Whether the open transaction has written anything, or taken a lock."""
         if self._unexamined:
             if orm.has_hook(self.connection, self._unexamined.clear) and any(

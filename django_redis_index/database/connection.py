@@ -195,7 +195,7 @@ class Database(ABC):
     @abstractmethod
     def own_transaction(self, patience: float | None) -> Enclosure: ...
 
-    def held_up(self, error: Exception) -> bool:
+    def is_lock_timeout(self, error: Exception) -> bool:
         """Whether the error only says that another connection has a lock, which will pass."""
         return False
 
@@ -211,13 +211,15 @@ class Database(ABC):
 
     def sees_only_commits(self) -> bool:
         """Whether a query would now see every commit, and nothing else. Only then may we sync."""
-        return self.connection.settings_dict["AUTOCOMMIT"] and not (self.in_transaction() or self.elsewhere())
+        return self.connection.settings_dict["AUTOCOMMIT"] and not (
+            self.in_transaction() or self.why_other_tables()
+        )
 
     def sees_every_commit(self, site: Site) -> bool:
         """Whether a query in the open transaction would now see every commit, and maybe more."""
-        return not (self.keeps_snapshot(site) or self.elsewhere() or self.connection.needs_rollback)
+        return not (self.keeps_snapshot(site) or self.why_other_tables() or self.connection.needs_rollback)
 
-    def elsewhere(self) -> str:
+    def why_other_tables(self) -> str:
         """Why the names of mirrored tables mean other tables on this connection, if they do."""
         return self._shadowed and f"A temporary table of this connection hides {self._shadowed}."
 
@@ -267,7 +269,10 @@ class Database(ABC):
             *map(wrappers.kind_of, orm.other_wrappers(connection))
         }:
             raise DatabaseUnfit("An execute wrapper of this connection rewrites queries.")
-        if reason := (connection.connection is not None and self.elsewhere()) or self.session.distortion():
+        if (
+            reason := (connection.connection is not None and self.why_other_tables())
+            or self.session.why_values_differ()
+        ):
             raise DatabaseUnfit(reason)
 
     def backend_refusal(self) -> tuple[str, str] | None:
@@ -307,7 +312,7 @@ class Database(ABC):
         name: str = self.connection.settings_dict["NAME"]
         return name
 
-    def asker(self) -> Hashable:
+    def session_key(self) -> Hashable:
         """Differs whenever the catalogue could tell this connection something else than before."""
         opened = self.connection.connection is not None and self._connected_to
         return opened or self.configured(), self.scope(), self.session.variant(), self.connection.timezone

@@ -60,21 +60,21 @@ def tables_by_feed(database: Database) -> dict[str, list[str]]:
     return {name: json.loads(tables) for name, tables in rows}
 
 
-def homeless(database: Database) -> list[str]:
+def orphaned(database: Database) -> list[str]:
     """The feeds whose schema has been dropped or renamed."""
     feeds = {feed: split_name(feed)[0] for feed in tables_by_feed(database)}
     gone = {schema for schema in set(feeds.values()) if schema and not database.has_schema(schema)}
     return [feed for feed, schema in feeds.items() if schema in gone]
 
 
-def stop_homeless(database: Database) -> None:
+def stop_orphaned(database: Database) -> None:
     """Nobody follows these any more, so their triggers would only fill the log."""
-    for feed in homeless(database):
+    for feed in orphaned(database):
         pause(database, feed)
         empty(database, feed)
 
 
-def hindering(database: Database, among: Iterable[str], loss: Loss) -> set[str]:
+def blocking(database: Database, among: Iterable[str], loss: Loss) -> set[str]:
     """The feeds with a trigger that names what is about to go. Tenants that share the log are told apart."""
     vendor = database.connection.vendor
     found = database.execute(_PROGRAMS[vendor], [loss.spelled if vendor == "postgresql" else loss.table])

@@ -95,7 +95,7 @@ def effect_of(database: Database, query: str) -> tuple[Effect, bool]:
     return "unknown" if risk == Risk.WRITES else select.effect, risk >= Risk.SETS
 
 
-def put_off(unexamined: set[str], query: str) -> bool:
+def defer(unexamined: set[str], query: str) -> bool:
     """Keep a query until somebody needs its effect. False if there is no room, so assume the worst."""
     if len(unexamined) < _MAX_UNEXAMINED and len(query) <= parsing.MAX_LENGTH:
         unexamined.add(query)

@@ -29,7 +29,7 @@ class Cursor(NamedTuple):
     token: str
 
 
-class Head(NamedTuple):
+class LogHead(NamedTuple):
     """The end of the log and the health of its triggers, in one snapshot."""
 
     last: Cursor
@@ -44,7 +44,7 @@ class Poll(NamedTuple):
 
     last: Cursor
     paused: bool
-    catalogue: str  # while this stays the same, so does the `Head`'s health
+    catalogue: str  # while this stays the same, so does the `LogHead`'s health
     unsealed: list[Change]  # all of them, if they are `few`
     name: bytes  # the same for the feeds that one statement has polled
 
@@ -114,7 +114,7 @@ class Log:
         by_triggers = conf.settings().capture == "triggers"
         self.triggers = {site.trigger(self.feed, each): each for each in declaration.sources if by_triggers}
 
-    def head(self, database: Database) -> Head | None:
+    def head(self, database: Database) -> LogHead | None:
         """None if the feed was never set up."""
         expressions = database.watch(self.site, self.declaration, self.triggers)
         rows = database.execute(
@@ -124,7 +124,9 @@ class Log:
         )
         for number, token, wanted, paused, triggers, signature in rows:
             complete = triggers == len(self.triggers) * database.triggers_per_table
-            return Head(Cursor(number, token), bool(wanted), bool(paused), complete, digest(str(signature)))
+            return LogHead(
+                Cursor(number, token), bool(wanted), bool(paused), complete, digest(str(signature))
+            )
         return None
 
     def poll(self, database: Database) -> Poll | None:

@@ -141,7 +141,7 @@ class MySQL(Database):
             patient = Enclosure(["SAVEPOINT dri_aside", *patient.begin], (), (), back)
         return self._enclosed(patient, work)
 
-    def held_up(self, error: Exception) -> bool:
+    def is_lock_timeout(self, error: Exception) -> bool:
         return error.args[:1] == (_WAITED_TOO_LONG,)
 
     def catalogue_sql(self, site: Site, declaration: Declaration) -> str:
@@ -161,10 +161,10 @@ class MySQL(Database):
         parts.append(f"(SELECT create_time FROM information_schema.tables {_within([CHANGE])})")
         return f"concat_ws(' ', {site.timeline_sql}, {', '.join(parts)})".replace("%", "%%")
 
-    def elsewhere(self) -> str:
+    def why_other_tables(self) -> str:
         if self._used not in ("", self.connection.settings_dict["NAME"]):
             return f"This connection has moved to the database {self._used!r} with USE."
-        return super().elsewhere()
+        return super().why_other_tables()
 
     def connected(self) -> None:
         super().connected()
@@ -184,7 +184,7 @@ class MySQL(Database):
         return f"DELETE {table} FROM {table} FORCE INDEX (PRIMARY)"
 
     def inspect(self, declaration: Declaration) -> Site | None:
-        if reason := self.elsewhere():
+        if reason := self.why_other_tables():
             raise DatabaseUnfit(reason)
         wanted = wanted_tables(declaration)
         spelled, within = {table.lower(): table for table in wanted}, _within(wanted)
@@ -242,7 +242,9 @@ class MySQL(Database):
 
     def links(self) -> list[Link]:
         return (
-            [] if self.elsewhere() else [Link(name, program=text) for name, text in self.execute(_PROGRAMS)]
+            []
+            if self.why_other_tables()
+            else [Link(name, program=text) for name, text in self.execute(_PROGRAMS)]
         )
 
     def watch(self, site: Site, declaration: Declaration, names: Mapping[str, Source]) -> Watch:

@@ -114,7 +114,7 @@ class PostgreSQL(Database):
     def poll(self, feeds: Mapping[str, tuple[Site, Declaration]], limit: int) -> dict[str, Polled]:
         return log.poll(self, feeds, limit)
 
-    def held_up(self, error: Exception) -> bool:
+    def is_lock_timeout(self, error: Exception) -> bool:
         # VACUUM locks the log for a moment, to shorten its file. psycopg2 calls the state `pgcode`.
         return "55P03" in (getattr(error.__cause__, name, None) for name in ("sqlstate", "pgcode"))
 

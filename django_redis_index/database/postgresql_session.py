@@ -104,7 +104,7 @@ class PostgreSQLSession(Session):
         self._stale = True
 
     def observe_query(self, sql: str) -> None:
-        self._stale |= not functions.put_off(self._unexamined, sql)
+        self._stale |= not functions.defer(self._unexamined, sql)
 
     def is_per_thread(self) -> bool:
         return super().is_per_thread() or self._find_tenant is not None
@@ -122,7 +122,7 @@ class PostgreSQLSession(Session):
         state = self._ask(names)
         return repr([(name, state[name]) for name in sorted(names - {_PATH, _ROLE})])
 
-    def distortion(self) -> str:
+    def why_values_differ(self) -> str:
         if (names := self._names()).isdisjoint(_STANDARD):
             return ""
         state = self._ask(names)

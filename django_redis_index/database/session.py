@@ -61,7 +61,7 @@ class Session:
         """Differs whenever the same SQL could give another answer about the same rows."""
         return self._like
 
-    def distortion(self) -> str:
+    def why_values_differ(self) -> str:
         """Why even a plain column would not be read as on other connections, if it would not."""
         return ""
 
@@ -103,5 +103,5 @@ class MySQLSession(Session):
     def settings(self) -> str:
         return ";".join(self._statements) if self.connection.connection is not None else ""
 
-    def distortion(self) -> str:
+    def why_values_differ(self) -> str:
         return self._distortion if self.connection.connection is not None else ""

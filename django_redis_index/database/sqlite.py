@@ -60,7 +60,7 @@ class SQLite(Database):
     }
     commits_late = True  # with RETURNING, only once the rows are fetched
 
-    def held_up(self, error: Exception) -> bool:
+    def is_lock_timeout(self, error: Exception) -> bool:
         return "is locked" in str(error)  # any writer has the lock
 
     def own_transaction(self, patience: float | None) -> Enclosure:
@@ -102,8 +102,8 @@ class SQLite(Database):
     def catalogue_sql(self, site: Site, declaration: Declaration) -> str:
         return "(SELECT schema_version FROM pragma_schema_version)"
 
-    def asker(self) -> Hashable:
-        return super().asker(), os.getpid()  # a fork has a database in memory for itself
+    def session_key(self) -> Hashable:
+        return super().session_key(), os.getpid()  # a fork has a database in memory for itself
 
     def identity(self) -> str:
         name = self.connection.settings_dict["NAME"]

@@ -24,7 +24,7 @@ _ROUNDS = 3
 Copies = tuple[bytes | int, ...]
 
 
-class Comparison(NamedTuple):
+class FieldComparison(NamedTuple):
     """One field of one row, in its stored form. A side that lacks the row has None."""
 
     field: str
@@ -45,7 +45,7 @@ def key_of(mirror: Mirror, pk: object) -> Key:
         raise RedisIndexError(f"{pk!r} is not a primary key of {mirror.declaration.label}.") from error
 
 
-def compare(mirror: Mirror, pk: object) -> list[Comparison]:
+def compare(mirror: Mirror, pk: object) -> list[FieldComparison]:
     """Each field as SQL and Redis have it just now, with no catch-up. Empty if neither has the row."""
     layout, key, views = mirror.layout, key_of(mirror, pk), mirror.store.look()
     generations = [each for view in views if (each := view.sound(view.live))]
@@ -57,7 +57,7 @@ def compare(mirror: Mirror, pk: object) -> list[Comparison]:
     stored = decode(layout, text)
     differing = layout.rows.differing(row, text) if row and stored else layout.columns
     return [
-        Comparison(
+        FieldComparison(
             each.name, row and row[each.position], stored and stored[each.position], each not in differing
         )
         for each in (layout.columns if row or text else ())

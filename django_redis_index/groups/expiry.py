@@ -21,7 +21,7 @@ from django_redis_index.store.transport import transport
 MAX_WAITING = 1000  # groups per cache group; past that, the whole of it is expired
 
 
-class Backlog:
+class Expiries:
     """The generations that are still to be ended, per cache group."""
 
     def __init__(self) -> None:
@@ -41,17 +41,17 @@ class Backlog:
                 del self.keys[base]
 
 
-class _Debts(Backlog):
+class _FailedExpiries(Expiries):
     """Expiries that did not reach Redis. A timer tries again, since other processes know nothing of them."""
 
     _timer: Timer | None = None
 
-    def pay(self) -> None:
+    def resend(self) -> None:
         for base, keys in self.keys.copy().items():
             transport().run(group_entries.expire_calls(keys))
             self.remove(base, keys)
 
-    def pay_later(self) -> None:
+    def retry_later(self) -> None:
         with self._changing:
             if self.keys and not (self._timer and self._timer.is_alive()):
                 self._timer = Timer(min(1.0, conf.settings().cool_down), self._retry)
@@ -60,12 +60,12 @@ class _Debts(Backlog):
 
     def _retry(self) -> None:
         with suppress(NotServed):
-            self.pay()
+            self.resend()
         self._timer = None
-        self.pay_later()
+        self.retry_later()
 
 
-debts = one_per_process(_Debts, lasting=True)
+failed_expiries = one_per_process(_FailedExpiries, lasting=True)
 
 
 def _send(base: str, keys: Iterable[bytes], hold: float = 0) -> bool:
@@ -75,13 +75,13 @@ def _send(base: str, keys: Iterable[bytes], hold: float = 0) -> bool:
         return False
     except NotServed as refusal:
         report((base, "expire"), "A cache group was not expired, and will be retried. %s", refusal.reason)
-        debts().add(base, keys)
-        debts().pay_later()
+        failed_expiries().add(base, keys)
+        failed_expiries().retry_later()
         return False
     return True
 
 
-class _AtCommit(Backlog):
+class _AtCommit(Expiries):
     def __call__(self) -> None:
         for base, keys in self.keys.items():
             _send(base, keys)

@@ -16,7 +16,7 @@ from django_redis_index.query.execution import asking
 from django_redis_index.query.execution.steps import Steps, together
 from django_redis_index.query.planning.plan import Binding
 from django_redis_index.store import group_entries, searching
-from django_redis_index.store.group_entries import Entry
+from django_redis_index.store.group_entries import GroupEntry
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.locks import Lock
 from django_redis_index.store.scripts import Call
@@ -40,18 +40,18 @@ def _salt(trackers: Sequence[Mirror]) -> bytes:
 
 def _may_renew(trackers: Sequence[Mirror]) -> bool:
     return all(
-        each.database.sees_only_commits() and not (each.lease.allowance.spent() or each.lease.resting())
+        each.database.sees_only_commits() and not (each.lease.budget.spent() or each.lease.paused())
         for each in trackers
     )
 
 
-def _under_leases(entry: Entry, trackers: Sequence[Mirror]) -> Steps[list[bytes]]:
+def _under_leases(entry: GroupEntry, trackers: Sequence[Mirror]) -> Steps[list[bytes]]:
     """Read the entry after each tracker's lease: in the same round trip, unless one had to catch up."""
     asked: list[bytes] = []
 
-    def lease_call(generation: Generation, lag: searching.Lag) -> Call:
+    def lease_call(generation: Generation, lease_check: searching.LeaseCheck) -> Call:
         asked.append(generation.id)
-        return searching.fetch_call(generation, lag, ())
+        return searching.fetch_call(generation, lease_check, ())
 
     def check(tracker: Mirror) -> Steps[NotServed | None]:
         # A refusal waits for the other trackers, so that one transaction's end renews all their leases.
@@ -85,7 +85,7 @@ class Slot:
     def name(self) -> str:
         return json.dumps([self.tracking.name, self.path, self.key])
 
-    def _open(self) -> Steps[tuple[Entry, list[Mirror]]]:
+    def _open(self) -> Steps[tuple[GroupEntry, list[Mirror]]]:
         """Raises NotServed unless this connection may use the cache now."""
         transport()
         database, base = visibility.session(places.home()).database, places.base_of(self.tracking.name)
@@ -102,12 +102,12 @@ class Slot:
         )
         if len(self.path) < len(self.tracking.fields):
             keys.append(group_entries.own_generation_key(base, self.path))
-        if (debts := expiry.debts()).keys:
-            yield debts.pay
+        if (failed_expiries := expiry.failed_expiries()).keys:
+            yield failed_expiries.resend
         timeout = int(self.timeout * 1000)
-        return Entry(tuple(keys), timeout, timeout + int(self.lock_timeout * 1000)), trackers
+        return GroupEntry(tuple(keys), timeout, timeout + int(self.lock_timeout * 1000)), trackers
 
-    def _read(self, entry: Entry, trackers: Sequence[Mirror]) -> Steps[Found]:
+    def _read(self, entry: GroupEntry, trackers: Sequence[Mirror]) -> Steps[Found]:
         reply = yield from _under_leases(entry, trackers)
         if len(reply) < 2:
             return Found(reply[0] if reply else UNSTORABLE)

@@ -10,7 +10,7 @@ from django_redis_index.columns import ordering
 from django_redis_index.columns.codecs import ModelField, kind_of
 from django_redis_index.columns.column import Column, Row
 from django_redis_index.columns.earth import RADIUS_KM, is_on_earth, kilometres
-from django_redis_index.indexes.kind import Columns, Index, Wish
+from django_redis_index.indexes.kind import Columns, Index, Need
 from django_redis_index.indexes.predicates import Leaf, Predicate, conjuncts, leaves
 from django_redis_index.indexes.ranges import Range
 from django_redis_index.indexes.structures import Match, Scan, Sorted
@@ -153,8 +153,8 @@ class GeoIndex(Index):
         return Cells(repr(self), tuple(map(columns.named, self._names)), (False, False), 2)
 
     @classmethod
-    def _advise(cls, wish: Wish) -> list[Index]:
-        bounded = [each.column for each in leaves(wish.predicate) if each.spans and not wish.grouped]
+    def _advise(cls, need: Need) -> list[Index]:
+        bounded = [each.column for each in leaves(need.predicate) if each.spans and not need.grouped]
         names = [each.field.name for each in bounded if each.codec.kind in ("float", "decimal")]
         latitudes, longitudes = (
             [name for name in names if name.lower().rpartition("_")[2] in usual]

@@ -20,7 +20,7 @@ class Columns(Protocol):
     def named(self, name: str, upper: bool = False) -> Column: ...
 
 
-class Wish(NamedTuple):
+class Need(NamedTuple):
     """What a query wanted, and no index gave."""
 
     pk: tuple[Column, ...]
@@ -48,7 +48,7 @@ class Index(ABC):
     def _bind(self, columns: Columns) -> Structure: ...
 
     @classmethod
-    def _advise(cls, wish: Wish) -> list["Index"]:
+    def _advise(cls, need: Need) -> list["Index"]:
         """The indexes of this kind that would serve the query."""
         return []
 

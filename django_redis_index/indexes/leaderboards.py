@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from django_redis_index.columns.codecs import ModelField, scale, sqlite_decimal
 from django_redis_index.columns.column import Column, Row
-from django_redis_index.indexes.kind import Columns, Index, Wish
+from django_redis_index.indexes.kind import Columns, Index, Need
 from django_redis_index.indexes.predicates import TRUE, Leaf, Predicate
 from django_redis_index.indexes.structures import Structure
 
@@ -82,9 +82,9 @@ class Leaderboard(Index):
         return Board(repr(self), columns.named(self.field), summed, within, places)
 
     @classmethod
-    def _advise(cls, wish: Wish) -> list[Index]:
-        scoped = scope_of(wish.predicate)
-        if not (wish.grouped and scoped) or any(c and (c.many or c.upper) for c in (wish.grouped, scoped[0])):
+    def _advise(cls, need: Need) -> list[Index]:
+        scoped = scope_of(need.predicate)
+        if not (need.grouped and scoped) or any(c and (c.many or c.upper) for c in (need.grouped, scoped[0])):
             return []
-        summed, within = (each.field.name if each else None for each in (wish.summed, scoped[0]))
-        return [Leaderboard(wish.grouped.field.name, sum=summed, within=within)]
+        summed, within = (each.field.name if each else None for each in (need.summed, scoped[0]))
+        return [Leaderboard(need.grouped.field.name, sum=summed, within=within)]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from django_redis_index.indexes.kind import Columns, Index, Wish
+from django_redis_index.indexes.kind import Columns, Index, Need
 from django_redis_index.indexes.structures import Facet
 
 
@@ -23,5 +23,5 @@ class SetIndex(Index):
         return Facet(repr(self), columns.named(self.field))
 
     @classmethod
-    def _advise(cls, wish: Wish) -> list[Index]:
-        return [SetIndex(wish.links)] if wish.links else []
+    def _advise(cls, need: Need) -> list[Index]:
+        return [SetIndex(need.links)] if need.links else []

@@ -8,7 +8,7 @@ from django.db.models.functions import Upper
 
 from django_redis_index.columns.codecs import ModelField, kind_of
 from django_redis_index.columns.column import Column
-from django_redis_index.indexes.kind import Columns, Index, Wish
+from django_redis_index.indexes.kind import Columns, Index, Need
 from django_redis_index.indexes.predicates import Leaf, conjuncts, leaves
 from django_redis_index.indexes.structures import Sorted
 
@@ -68,17 +68,17 @@ class SortedIndex(Index):
         )
 
     @classmethod
-    def _advise(cls, wish: Wish) -> list[Index]:
+    def _advise(cls, need: Need) -> list[Index]:
         """The index that answers the query in one range, and one for each column that this leaves out."""
-        if wish.grouped:
+        if need.grouped:
             return []
-        tests = [each for each in conjuncts(wish.predicate) if isinstance(each, Leaf)]
+        tests = [each for each in conjuncts(need.predicate) if isinstance(each, Leaf)]
         tests = [each for each in tests if not (each.column.many or each.opaque)]
         equal = [test.column for test in sorted(tests, key=lambda test: len(test.points)) if test.finite]
-        order = list(wish.order)
+        order = list(need.order)
         while (
             order
-            and order[-1].column in wish.pk
+            and order[-1].column in need.pk
             and (len(order) == 1 or order[-1].descending == order[-2].descending)
         ):
             order.pop()
@@ -88,11 +88,11 @@ class SortedIndex(Index):
             parts |= {test.column: False for test in [test for test in tests if not test.finite][:1]}
         kind = UniqueIndex if len(parts) == 1 and equal and equal[0].field.unique else SortedIndex
         wanted: list[Index] = [kind(*(_spelled(*pair) for pair in parts.items()))] if parts else []
-        for leaf in leaves(wish.predicate):
+        for leaf in leaves(need.predicate):
             if (
                 leaf.column not in parts
                 and not leaf.opaque
-                and not any(index.match(leaf) for index in wish.present)
+                and not any(index.match(leaf) for index in need.present)
             ):
                 wanted.append(SortedIndex(_spelled(leaf.column, False)))
         return wanted

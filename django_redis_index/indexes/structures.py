@@ -31,7 +31,7 @@ class Structure(ABC):
         """None if this index does not narrow the predicate down."""
         return None
 
-    def excuse(self, predicate: Predicate) -> str:
+    def why_no_match(self, predicate: Predicate) -> str:
         """Why it does not, if it is the right index and the fault lies with the values."""
         return ""
 

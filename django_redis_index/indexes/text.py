@@ -7,7 +7,7 @@ from zlib import crc32
 
 from django_redis_index.columns.codecs import ModelField, kind_of
 from django_redis_index.columns.column import Column, Row
-from django_redis_index.indexes.kind import Columns, Index, Wish
+from django_redis_index.indexes.kind import Columns, Index, Need
 from django_redis_index.indexes.predicates import Leaf, Predicate, leaves
 from django_redis_index.indexes.structures import Combined, Facet, Match, Members
 
@@ -69,7 +69,7 @@ class Pieces(Facet):
         found = Combined("all", tuple(each)) if each[1:] else each[0]
         return Match(Combined("any", (found, Members(self, (self.column.key(_LONG),)))), exact=False)
 
-    def excuse(self, predicate: Predicate) -> str:
+    def why_no_match(self, predicate: Predicate) -> str:
         for leaf in leaves(predicate):
             if (like := self._like(leaf)) and not self.match(leaf):
                 if like.upper is None:
@@ -98,6 +98,6 @@ class TextIndex(Index):
         return Pieces(repr(self), columns.named(self.field, columns.named(self.field).rules.upper))
 
     @classmethod
-    def _advise(cls, wish: Wish) -> list[Index]:
-        searched = (each for each in leaves(wish.predicate) if each.opaque and isinstance(each.test, Like))
-        return [TextIndex(each.column.field.name) for each in searched if not (each.negated or wish.grouped)]
+    def _advise(cls, need: Need) -> list[Index]:
+        searched = (each for each in leaves(need.predicate) if each.opaque and isinstance(each.test, Like))
+        return [TextIndex(each.column.field.name) for each in searched if not (each.negated or need.grouped)]

@@ -23,7 +23,7 @@ _EXACT = {int, str, bool, type(None), float, bytes, Decimal, UUID, date, timedel
 def of_request(shape_on_mirror: Hashable, request: Request) -> tuple[Hashable, ...] | None:
     """For the local cache, where the shape `has_plain_values()`. None if a value has no exact text."""
     try:
-        values = spelled(request.values)
+        values = exact_text(request.values)
     except TypeError:
         return None
     return shape_on_mirror, values, request.start, request.stop, repr(timezone.get_current_timezone())
@@ -58,7 +58,7 @@ def _digest(*parts: bytes) -> bytes:
     return blake2b(b"\0".join(parts), digest_size=20).digest()
 
 
-def spelled(values: Iterable[object]) -> str:
+def exact_text(values: Iterable[object]) -> str:
     """Raises TypeError for a value whose text may not say all about it."""
     try:
         return ",".join([repr(each) if type(each) in _EXACT else _other(each) for each in values])
@@ -69,7 +69,7 @@ def spelled(values: Iterable[object]) -> str:
 def _other(value: object) -> str:
     name = f"{type(value).__module__}.{type(value).__qualname__}"
     if isinstance(value, list | tuple):
-        return f"{name}[{spelled(value)}]"
+        return f"{name}[{exact_text(value)}]"
     if isinstance(value, datetime | time):
         return f"{name}({value.isoformat()})"
     for base in (int, str):  # an enum's member, safe text, or the driver's own integer

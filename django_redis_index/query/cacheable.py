@@ -10,7 +10,7 @@ from django_redis_index.database import functions, parsing
 from django_redis_index.database.vendors import database_of
 from django_redis_index.exceptions import Unsupported
 from django_redis_index.query import visibility
-from django_redis_index.query.cache_keys import spelled
+from django_redis_index.query.cache_keys import exact_text
 from django_redis_index.schema import registry
 from django_redis_index.sync.mirror import Mirror
 
@@ -41,7 +41,7 @@ class CacheableQuery:
             tables = ", ".join(sorted(select.tables - watchers.keys())) or "its table"
             raise _refusal(f"{tables} is not watched", 'Add its model to REDIS_INDEX["MODELS"].')
         try:
-            self.values = spelled(params)
+            self.values = exact_text(params)
         except TypeError as error:
             raise _refusal(f"it has a parameter of the type {error}") from None
         declarations = dict.fromkeys(watchers[each] for each in sorted(select.tables))

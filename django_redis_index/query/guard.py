@@ -47,12 +47,12 @@ def check_scope(read: Read, writes: Writes, frame: FrameType | None) -> None:
     """Raises NotServed where an answer of a moment ago will not do. The stack is searched from `frame` up."""
     scope, context = read.scope, _context.current()
     assert scope
-    if scope.acted:
-        what = "written or taken a lock" if scope.acted == "writes" else "run SQL that may write or lock"
+    if scope.effect:
+        what = "written or taken a lock" if scope.effect == "writes" else "run SQL that may write or lock"
         raise KeptToSQL(f"This scope has {what}, so the rest of it uses SQL.")
     if context.fresh_since is not None:
         raise KeptToSQL("A cache group's value is being computed.")
-    if writes.has_acted() or context.postponed:
+    if writes.has_effects() or context.postponed:
         raise KeptToSQL("This transaction or bulk_writes() has written or taken a lock.")
     if writes.database.commits_late and writes.database.in_transaction():
         raise KeptToSQL("A SQLite transaction holds the database's lock.")

@@ -39,15 +39,15 @@ def _in_scope(
             before = versions.of(mirrors)
         if mirrors[0].store.watches:
             raise advice.only_watched(mirrors[0].declaration)
-    if versions.would_ask(mirrors):
+    if versions.needs_check(mirrors):
         yield partial(versions.of, mirrors)
-    notes, binding.stamps = versions.notes(mirrors) if joined else [], []
+    notes, binding.stamps = versions.news_counts(mirrors) if joined else [], []
     rows = plan.decoded((yield from executor.run(plan, binding, request, read.using)))
     if versions.confirm(binding):
         return Answer("indexes", rows, mirrors, before, plan, binding)
     # A join reads its tables one after another. A write to just one of them cannot have torn a transaction.
     if joined:
         yield partial(versions.of, mirrors)
-        if versions.notes(mirrors) != notes:
+        if versions.news_counts(mirrors) != notes:
             raise NoLease("A transaction reached the tables of this join while they were read.")
     return Answer("indexes", rows, mirrors, None, plan, binding)

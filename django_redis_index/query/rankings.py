@@ -17,7 +17,7 @@ from django_redis_index.exceptions import unsupported
 from django_redis_index.query import pipeline, visibility
 from django_redis_index.query.planning.plan import Plan, Ranking
 from django_redis_index.query.reads import Answer, Marked, MarkedRead
-from django_redis_index.query.sql_rankings import Totals, prepared
+from django_redis_index.query.sql_rankings import SQLRanking, prepared
 from django_redis_index.sync.mirror import primary
 
 
@@ -86,7 +86,7 @@ class Leaders:
         place_of: tuple[object] | None,
         start: int,
         stop: int | None,
-        by_sql: Callable[[Totals], list[Any]],
+        by_sql: Callable[[SQLRanking], list[Any]],
     ) -> list[Any]:
         rows: list[Any] = pipeline.answer(_RankingRead(self, place_of, (start, stop), by_sql))
         return rows
@@ -100,7 +100,7 @@ class _RankingRead(MarkedRead):
         leaders: Leaders,
         place_of: tuple[object] | None,
         window: tuple[int, int | None],
-        by_sql: Callable[[Totals], list[Any]],
+        by_sql: Callable[[SQLRanking], list[Any]],
     ) -> None:
         super().__init__(leaders.queryset, leaders.queryset.db)
         self._leaders, self._place_of, self._window, self._by_sql = leaders, place_of, window, by_sql
@@ -133,7 +133,7 @@ class _RankingRead(MarkedRead):
     def sql_text(self) -> str:
         return self._totals().text(*self._window)
 
-    def _totals(self) -> Totals:
+    def _totals(self) -> SQLRanking:
         leaders = self._leaders
         shards = [self.queryset.using(alias) for alias in leaders.shards] or [self.queryset]
-        return Totals([each._in_mode("") for each in shards], leaders.field, leaders.summed)
+        return SQLRanking([each._in_mode("") for each in shards], leaders.field, leaders.summed)

@@ -248,7 +248,7 @@ class LazyRead(MarkedRead):
 
     def statement(self) -> Statement:
         if self._statement is None:
-            counting = self.request.shape.question == "count"
+            counting = self.request.shape.returns == "count"
             self._statement = self._with_ties_ordered(
                 compilers.statement_of(self._rows()._in_mode(""), counting)
             )

@@ -13,7 +13,7 @@ from django_redis_index.query import local_cache
 from django_redis_index.query.reads import NO_ROWS, Answer, Read
 from django_redis_index.schema import registry
 from django_redis_index.sync import tally, trimming
-from django_redis_index.sync.tally import MICROSECONDS, SOURCES, SQL, sheet
+from django_redis_index.sync.tally import MICROSECONDS, SOURCES, SQL, counters
 
 _COLUMNS = {source: at for at, source in enumerate(SOURCES)}
 _PLANS = {
@@ -43,10 +43,10 @@ def served(read: Read, found: Answer) -> None:
 def count_served(read: Read, found: Answer) -> None:
     shape = read.shape
     key = found.plan.root if found.plan and shape else (read.stats or shape or read.model, *found.mirrors)
-    line = sheet.lines.get(key) or tally.new_line(key, read.model, shape, found.mirrors)
-    line.counts[_COLUMNS[found.source]] += 1
-    if read.started > sheet.overdue:
-        tally.hand_in_if_due()
+    counted = counters.shapes.get(key) or tally.add_shape(key, read.model, shape, found.mirrors)
+    counted.counts[_COLUMNS[found.source]] += 1
+    if read.started > counters.overdue:
+        tally.flush_if_due()
 
 
 def fell_back(read: Read, seconds: float) -> None:
@@ -68,11 +68,11 @@ def fell_back(read: Read, seconds: float) -> None:
 
 def _count_sql(read: Read, refusal: NotServed, seconds: float) -> None:
     key = (read.shape or read.model, refusal.reason)
-    line = sheet.lines.get(key) or tally.new_line(key, read.model, read.shape, refusal=refusal)
-    line.counts[SQL] += 1
-    line.counts[MICROSECONDS] += int(seconds * 1e6)
-    if read.started > sheet.overdue:
-        tally.hand_in_if_due()
+    counted = counters.shapes.get(key) or tally.add_shape(key, read.model, read.shape, refusal=refusal)
+    counted.counts[SQL] += 1
+    counted.counts[MICROSECONDS] += int(seconds * 1e6)
+    if read.started > counters.overdue:
+        tally.flush_if_due()
 
 
 def _send(signal: Signal, read: Read, using: str, **details: object) -> None:

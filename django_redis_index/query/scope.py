@@ -19,18 +19,18 @@ class Scope:
         self.open: bool = True
         self.outer = current_scope()
         self.versions, self.opener, self.function = Versions(name), opener, function
-        self.acted: Effect = self.outer.acted if self.outer else ""
+        self.effect: Effect = self.outer.effect if self.outer else ""
 
     def note(self, effect: Effect) -> None:
-        self.acted = "unknown" if self.acted == "unknown" else effect
+        self.effect = "unknown" if self.effect == "unknown" else effect
         if self.outer:
             self.outer.note(effect)
 
     def begin_again(self) -> None:
         """Make the rest a scope of its own, unless a lock may still be held."""
-        if self.acted == "writes" and not self.outer:
+        if self.effect == "writes" and not self.outer:
             self.versions.clear()
-            self.acted = ""
+            self.effect = ""
 
     def close(self) -> None:
         """Also for the tasks and threads that have copied its context."""

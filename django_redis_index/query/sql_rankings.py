@@ -24,7 +24,7 @@ def prepared(field: ModelField, value: object) -> object:
 
 
 @dataclass(frozen=True)
-class Totals:
+class SQLRanking:
     shards: Sequence[AnyQuerySet]  # a queryset per database
     field: ModelField
     summed: "ModelField | None"

@@ -28,12 +28,12 @@ from django_redis_index.sync.mirror import Mirror
 #: A long scope looks again this often.
 HELD_SECONDS = 0.1
 #: A table that another program has written within this time is taken to have more of that waiting.
-LATELY_SECONDS = 5.0
-_HABIT_SECONDS = 600.0
+OUTSIDE_WRITE_SECONDS = 5.0
+_ROUTE_SECONDS = 600.0
 
 
 @dataclass
-class _Habits:
+class TablesByRoute:
     """What the scopes of one name have read, and when. One trip fetches the versions of all that."""
 
     by_place: dict[str, dict[Mirror, float]] = field(default_factory=dict)
@@ -42,8 +42,8 @@ class _Habits:
 
 @owned
 @lru_cache(maxsize=1024)
-def _habits_of(name: Hashable) -> _Habits:
-    return _Habits()
+def _tables_of(name: Hashable) -> TablesByRoute:
+    return TablesByRoute()
 
 
 class Versions:
@@ -71,11 +71,11 @@ class Versions:
         found = None if afresh else self._current(mirrors, now)
         if found is None:
             found = self._fetch(mirrors, now)
-        if (self._news or self._by_sql) and not self._are_level(mirrors, found):
-            found = self._level(mirrors, found)
+        if (self._news or self._by_sql) and not self._are_consistent(mirrors, found):
+            found = self._renew_together(mirrors, found)
         return [each.text for each in found]
 
-    def would_ask(self, mirrors: Sequence[Mirror]) -> bool:
+    def needs_check(self, mirrors: Sequence[Mirror]) -> bool:
         """Notes a read that needs no versions of its own. Returns whether it needs `of()` all the same."""
         now = monotonic()
         if not self._noted.issuperset(mirrors):
@@ -83,7 +83,7 @@ class Versions:
         if len(self._noted) < 2:
             return False
         found = self._current(mirrors, now)
-        return found is None or not self._are_level(mirrors, found)
+        return found is None or not self._are_consistent(mirrors, found)
 
     def confirm(self, binding: Binding) -> bool:
         """Whether the indexes have answered under the versions that we hold. If not, we drop them all."""
@@ -93,7 +93,7 @@ class Versions:
                 return False
         return True
 
-    def notes(self, mirrors: Sequence[Mirror]) -> list[int]:
+    def news_counts(self, mirrors: Sequence[Mirror]) -> list[int]:
         """How often each has had news. Call it right after `of()`."""
         return [self._held[each][1].notes if each in self._held else -1 for each in mirrors]
 
@@ -106,19 +106,19 @@ class Versions:
 
     def catch_up(self, alias: str) -> None:
         """Get leases for the tables that such scopes read, which a transaction could not."""
-        if (sample := _habits_of(self._name()).by_alias.get(alias)) is None:
+        if (sample := _tables_of(self._name()).by_alias.get(alias)) is None:
             return
         with suppress(NotServed):
-            for mirror in self._usual(visibility.readable(sample.declaration, alias), monotonic()):
+            for mirror in self._route_mirrors(visibility.readable(sample.declaration, alias), monotonic()):
                 with suppress(NoLease):
-                    if not (mirror.lease.resting() or self._current([mirror], monotonic())):
+                    if not (mirror.lease.paused() or self._current([mirror], monotonic())):
                         self._fetch([mirror], monotonic())
 
     def _current(self, mirrors: Sequence[Mirror], now: float) -> list[Version] | None:
         found = []
         for mirror in mirrors:
             until, version = self._held.get(mirror, (0, None))
-            if version and now < until and not mirror.lease.owes_void:
+            if version and now < until and not mirror.lease.void_pending:
                 found.append(version)
             elif mirror in self._refused and now < self._refused[mirror][0]:
                 raise copy(self._refused[mirror][1])
@@ -127,23 +127,23 @@ class Versions:
         return found
 
     def _note(self, mirrors: Sequence[Mirror], now: float) -> None:
-        habits = _habits_of(self._name())
+        tables = _tables_of(self._name())
         for mirror in mirrors:
-            habits.by_place.setdefault(mirror.place, {})[mirror] = now
-            habits.by_alias[mirror.alias] = mirror
+            tables.by_place.setdefault(mirror.place, {})[mirror] = now
+            tables.by_alias[mirror.alias] = mirror
         self._noted.update(mirrors)
 
-    def _usual(self, sample: Mirror, now: float) -> list[Mirror]:
-        usual = _habits_of(self._name()).by_place.get(sample.place, {})
-        for mirror in [each for each, read in usual.copy().items() if now - read > _HABIT_SECONDS]:
+    def _route_mirrors(self, sample: Mirror, now: float) -> list[Mirror]:
+        usual = _tables_of(self._name()).by_place.get(sample.place, {})
+        for mirror in [each for each, read in usual.copy().items() if now - read > _ROUTE_SECONDS]:
             usual.pop(mirror, None)
         return [*usual.copy(), *(each for each in self._noted.copy() if each.place == sample.place)]
 
     def _fetch(self, needed: Sequence[Mirror], now: float) -> list[Version]:
         for mirror in needed:
-            if mirror.lease.owes_void:
+            if mirror.lease.void_pending:
                 mirror.lease.void()
-        wanted, renewed = list(dict.fromkeys([*needed, *self._usual(needed[0], now)])), set()
+        wanted, renewed = list(dict.fromkeys([*needed, *self._route_mirrors(needed[0], now)])), set()
         while True:
             asked = monotonic()
             found = self._look(wanted, asked)
@@ -170,15 +170,15 @@ class Versions:
     def _look(self, mirrors: Sequence[Mirror], asked: float) -> dict[Mirror, Version]:
         max_lag, found, held, news = conf.settings().max_lag, {}, {}, {}
         for mirror, version in zip(mirrors, state.versions([each.store for each in mirrors]), strict=True):
-            mirror.neighbours[mirror] = asked
+            mirror.last_reads[mirror] = asked
             if version.lease_age < max_lag:
                 found[mirror] = version
                 held[mirror] = asked + min(HELD_SECONDS, max_lag - version.lease_age), version
             else:
                 mirror.lease.looked = -inf  # so that the next renewal takes it along
-                if isinstance(reason := mirror.lease.resting(), Waiting):  # or each read would look again
+                if isinstance(reason := mirror.lease.paused(), Waiting):  # or each read would look again
                     self._refused[mirror] = asked + HELD_SECONDS, reason
-            if version.news_age < max_lag or version.untold_age < LATELY_SECONDS:
+            if version.news_age < max_lag or version.outside_write_age < OUTSIDE_WRITE_SECONDS:
                 news[mirror] = version
         place = mirrors[0].place
         self._news = {each: own for each, own in self._news.items() if each.place != place} | news
@@ -193,23 +193,23 @@ class Versions:
                     return mirror
         return None
 
-    def _are_level(self, mirrors: Sequence[Mirror], versions: Sequence[Version]) -> bool:
+    def _are_consistent(self, mirrors: Sequence[Mirror], versions: Sequence[Version]) -> bool:
         """Raises NotServed where only SQL is likely to have what SQL has shown of a linked table."""
         for other, catching_up in self._by_sql.copy().items():
-            for mirror in mirrors if catching_up or self._is_written_unseen(other) else ():
+            for mirror in mirrors if catching_up or self._has_outside_writes(other) else ():
                 linked = _are_linked(mirror.declaration.model, other.declaration.model)
-                if linked and (catching_up or self._is_written_unseen(mirror)):
+                if linked and (catching_up or self._has_outside_writes(mirror)):
                     label = other.declaration.label
                     raise KeptToSQL(f"SQL has answered for {label}, which may be ahead of this table.")
         return self._lagging(mirrors, versions) is None
 
-    def _is_written_unseen(self, mirror: Mirror) -> bool:
-        return mirror in self._news and self._news[mirror].untold_age < LATELY_SECONDS
+    def _has_outside_writes(self, mirror: Mirror) -> bool:
+        return mirror in self._news and self._news[mirror].outside_write_age < OUTSIDE_WRITE_SECONDS
 
-    def _level(self, mirrors: Sequence[Mirror], versions: Sequence[Version]) -> list[Version]:
+    def _renew_together(self, mirrors: Sequence[Mirror], versions: Sequence[Version]) -> list[Version]:
         """One poll for all the tables that such scopes read, so that none is ahead of another."""
         lagging, now = self._lagging(mirrors, versions) or mirrors[0], monotonic()
-        for each in self._usual(lagging, now):
+        for each in self._route_mirrors(lagging, now):
             each.lease.lags, each.lease.looked = True, -inf
         if refusal := asking.renew(lagging, False, now):
             raise self._refuse(lagging, refusal)

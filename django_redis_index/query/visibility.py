@@ -82,11 +82,11 @@ def _refuse_snapshot(database: Database, site: Site | None) -> None:
 def _require_same_view(mirror: Mirror, writes: Writes) -> None:
     """A replica's connection has a role, a search path and a transaction of its own."""
     replica, alias = writes.database, writes.connection.alias
-    if writes.has_acted():
+    if writes.has_effects():
         raise InTransaction(f"The transaction on {alias!r} has written or taken a lock.")
-    if (asker := (alias, replica.asker())) not in mirror.reached_by:
-        mirror.reached_by[asker] = replica.reaches(mirror.declaration, mirror.site)
-    if not mirror.reached_by[asker]:
+    if (session_key := (alias, replica.session_key())) not in mirror.reached_by:
+        mirror.reached_by[session_key] = replica.reaches(mirror.declaration, mirror.site)
+    if not mirror.reached_by[session_key]:
         raise DatabaseUnfit(f"On {alias!r}, the tables of {mirror} are other ones, or may not be read.")
     if replica.in_transaction():
         _refuse_snapshot(replica, replace(mirror.site, snapshots=replica.defaults_to_snapshots()))

@@ -37,7 +37,7 @@ def entry_key(base: str, name: object) -> bytes:
     return _key(base, "entry", name)
 
 
-class Entry(NamedTuple):
+class GroupEntry(NamedTuple):
     keys: tuple[bytes, ...]  # its own, then its generations'
     timeout: int  # in milliseconds
     lifetime: int  # of the generations, which must outlast a computation and its entry
@@ -58,6 +58,6 @@ def expire_calls(generations: Iterable[bytes], hold: float = 0) -> list[Call]:
     ]
 
 
-def turn_to_compute(entry: Entry, stamp: bytes, seconds: float) -> Lock:
+def turn_to_compute(entry: GroupEntry, stamp: bytes, seconds: float) -> Lock:
     """It is per stamp: nobody waits for a value that has already expired."""
     return Lock(b"%b:lock:%b" % (entry.keys[0], stamp), seconds)

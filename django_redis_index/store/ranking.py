@@ -8,46 +8,46 @@ from django_redis_index.indexes.leaderboards import Board
 from django_redis_index.store import scripts
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call
-from django_redis_index.store.searching import Lag
+from django_redis_index.store.searching import LeaseCheck
 from django_redis_index.store.writing import BILLION
 
-Entry = tuple[bytes, int]  # a group and its total
+GroupTotal = tuple[bytes, int]  # a group and its total
 
 _TOTAL_DIGITS = 25
 _TOP = (4 * 10**15 + 1) * BILLION - 1  # a ranking holds this less the total, so that the best come first
 
 
-class Standing(NamedTuple):
+class BoardReply(NamedTuple):
     size: int  # groups in the scope
-    page: list[Entry]  # best first
+    page: list[GroupTotal]  # best first
     totals: list[int | None]  # of the groups that were asked for
     ahead: int  # entries before the mark, or else before the one group that was asked for
 
 
 def board_call(
     generation: Generation,
-    lag: Lag,
+    lease_check: LeaseCheck,
     board: Board,
     scope: bytes,
     offset: int = 0,
     limit: int = 0,
     groups: Sequence[bytes] = (),
-    mark: Entry | None = None,
+    mark: GroupTotal | None = None,
 ) -> Call:
     keys = (generation.head, generation.index[board], generation.totals[board])
     spelled = b"%0*d%b" % (_TOTAL_DIGITS, _TOP - mark[1], mark[0]) if mark else b""
     page = (scope, ordering.after(scope), b"%d" % offset, b"%d" % limit)
-    return Call(scripts.BOARD, keys, (*generation.args, lag, *page, spelled, *groups))
+    return Call(scripts.BOARD, keys, (*generation.args, lease_check, *page, spelled, *groups))
 
 
-def read_standing(reply: list[Any], scope: bytes) -> Standing:
+def read_board(reply: list[Any], scope: bytes) -> BoardReply:
     _, _, size, members, totals, ahead = reply
     start, end = len(scope), len(scope) + _TOTAL_DIGITS
     page = [(member[end:], _TOP - int(member[start:end])) for member in members]
-    return Standing(size, page, [_TOP - int(each) if each else None for each in totals], ahead)
+    return BoardReply(size, page, [_TOP - int(each) if each else None for each in totals], ahead)
 
 
-def with_values(board: Board, entries: Sequence[Entry]) -> list[tuple[Any, int]]:
+def with_values(board: Board, entries: Sequence[GroupTotal]) -> list[tuple[Any, int]]:
     """Each group's stored value, and its total."""
     from_json = board.column.from_json
     return [(from_json(group.rpartition(b"\0")[2]), total) for group, total in entries]

@@ -28,7 +28,7 @@ MAX_STEPS = 6000  # index entries looked at; putting one in a bitmap counts thre
 MAX_BITMAP_BYTES = 16_000_000
 
 #: What `_reading.lua` judges the lease by.
-Lag = bytes
+LeaseCheck = bytes
 
 _FLAG = (b"0", b"1")
 
@@ -38,35 +38,44 @@ def lacking_in(layout: Layout, lease: bytes) -> list[Column]:
     return [layout.columns[int(position[:4])] for position in lease.split(b"!")[1:]]
 
 
-def fetch_call(generation: Generation, lag: Lag, names: Sequence[bytes]) -> Call:
-    return Call(scripts.FETCH, (generation.head, generation.rows), (*generation.args, lag, *names))
+def fetch_call(generation: Generation, lease_check: LeaseCheck, names: Sequence[bytes]) -> Call:
+    return Call(scripts.FETCH, (generation.head, generation.rows), (*generation.args, lease_check, *names))
 
 
-def page_call(scan: Scan, offset: int, limit: int, unbounded: bool, generation: Generation, lag: Lag) -> Call:
+def page_call(
+    scan: Scan, offset: int, limit: int, unbounded: bool, generation: Generation, lease_check: LeaseCheck
+) -> Call:
     low, high, _ = scan.ranges[0]
     keys = (generation.head, generation.rows, generation.index[scan.index])
     page = (b"[" + low, b"(" + high, _FLAG[scan.backwards], b"%d" % offset, b"%d" % limit, _FLAG[unbounded])
-    return Call(scripts.PAGE, keys, (*generation.args, lag, *page))
+    return Call(scripts.PAGE, keys, (*generation.args, lease_check, *page))
 
 
-def overlap_call(values: Sequence[Members], generation: Generation, lag: Lag) -> Call:
+def overlap_call(values: Sequence[Members], generation: Generation, lease_check: LeaseCheck) -> Call:
     indexes = [generation.index[facet] for facet, _ in values]
     sets = [generation.facet_value(facet, key) for facet, (key,) in values]
-    args = (*generation.args, lag, MAX_STEPS, MAX_BITMAP_BYTES, *[key for _, (key,) in values])
+    args = (*generation.args, lease_check, MAX_STEPS, MAX_BITMAP_BYTES, *[key for _, (key,) in values])
     return Call(scripts.OVERLAP, (generation.head, *indexes, *sets, generation.scratch[0]), args)
 
 
-def values_call(generation: Generation, lag: Lag, facet: Facet) -> Call:
+def values_call(generation: Generation, lease_check: LeaseCheck, facet: Facet) -> Call:
     return Call(
-        scripts.VALUES, (generation.head, generation.index[facet]), (*generation.args, lag, MAX_FACET_VALUES)
+        scripts.VALUES,
+        (generation.head, generation.index[facet]),
+        (*generation.args, lease_check, MAX_FACET_VALUES),
     )
 
 
 def near_call(
-    index: Sorted, circle: Circle, among: Filter | None, limit: int, generation: Generation, lag: Lag
+    index: Sorted,
+    circle: Circle,
+    among: Filter | None,
+    limit: int,
+    generation: Generation,
+    lease_check: LeaseCheck,
 ) -> Call:
     near = {"centre": circle.centre, "metres": 1000 * min(circle.km, EVERYWHERE_KM), "limit": limit}
-    call = SearchCall(generation, lag).build(
+    call = SearchCall(generation, lease_check).build(
         None, among, [Scan(index, [])], None, **near, steps=MAX_STEPS // 2
     )
     return Call(scripts.NEAR, call.keys, call.args)
@@ -75,8 +84,8 @@ def near_call(
 class SearchCall:
     """Builds the arguments of `search.lua`. In its plan, a number stands for a place in KEYS or ARGV."""
 
-    def __init__(self, generation: Generation, lag: Lag) -> None:
-        self.generation, self.lag = generation, lag
+    def __init__(self, generation: Generation, lease_check: LeaseCheck) -> None:
+        self.generation, self.lease_check = generation, lease_check
         self.keys = [generation.head, generation.rows, generation.used, generation.numbers]
         self.facet_keys: list[tuple[list[int], bytes]] = []
         self.binary: list[bytes] = []
@@ -100,7 +109,7 @@ class SearchCall:
         for reference, key in self.facet_keys:
             self.keys.append(key)
             reference[0] = len(self.keys)
-        args = (*self.generation.args, self.lag, fixed, encode(plan), *self.binary)
+        args = (*self.generation.args, self.lease_check, fixed, encode(plan), *self.binary)
         return Call(scripts.SEARCH, tuple(self.keys), args)
 
     def _index(self, index: Sorted | Facet) -> int:

@@ -11,7 +11,7 @@ import msgspec
 from django_redis_index.store import scripts
 from django_redis_index.store.keys import head_prefix
 from django_redis_index.store.scripts import Call
-from django_redis_index.store.state import Store, View
+from django_redis_index.store.state import Head, Store
 from django_redis_index.store.transport import transport
 
 _OF_CATCH_UP = b"stalled:"
@@ -49,8 +49,8 @@ def _decode(text: bytes | None) -> Setback | None:
     return None
 
 
-def of_catch_up(view: View) -> Setback | None:
-    return _decode(view.fields.get(_OF_CATCH_UP + view.live.id) if view.live else None)
+def of_catch_up(head: Head) -> Setback | None:
+    return _decode(head.fields.get(_OF_CATCH_UP + head.live.id) if head.live else None)
 
 
 def of_rebuild(store: Store) -> Setback | None:
@@ -58,11 +58,11 @@ def of_rebuild(store: Store) -> Setback | None:
         return _decode(client.hget(_key(store), store.fingerprint))
 
 
-def write(store: Store, view: View, setback: Setback, *, rebuild: bool) -> None:
+def write(store: Store, head: Head, setback: Setback, *, rebuild: bool) -> None:
     note, live = msgspec.json.encode(setback), setback.live.encode() or b"-"
     if rebuild:
         seconds = _KEPT_UNTIMED if setback.needs or setback.skipped else _KEPT
-        lifetime = 1000 * seconds + max(0, setback.until - view.time) // 1000
+        lifetime = 1000 * seconds + max(0, setback.until - head.time) // 1000
         call = Call(scripts.SETBACK, (_key(store),), (store.fingerprint, b"", note, lifetime))
     else:
         call = Call(scripts.SETBACK, (store.live[0].head,), (_OF_CATCH_UP + live, live, note, 0))

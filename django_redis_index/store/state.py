@@ -23,7 +23,7 @@ def unread_after() -> float:
 
 
 @dataclass(frozen=True)
-class View:
+class Head:
     """One partition's head at one moment. Times are Redis's, in microseconds."""
 
     time: int
@@ -81,12 +81,12 @@ class Store:
             generation = self.live[partition] = self.generation(partition, id)
         return generation
 
-    def look(self) -> list[View]:
+    def look(self) -> list[Head]:
         """Every partition's head."""
         return look([self])[0]
 
-    def _views(self, replies: Iterator[scripts.Reply]) -> list[View]:
-        views, free = [], True
+    def _heads(self, replies: Iterator[scripts.Reply]) -> list[Head]:
+        heads, free = [], True
         for partition, (time, server, has_turn, flat) in enumerate(islice(replies, len(self.live))):
             free = free and has_turn
             fields = dict(zip(flat[::2], flat[1::2], strict=True))
@@ -97,8 +97,8 @@ class Store:
             )
             for each in filter(None, generations):
                 each.widest = int(fields.get(b"widest:" + each.id, 0))
-            views.append(View(int(time), server, fields, self.fingerprint, *generations))
-        return views if free else []
+            heads.append(Head(int(time), server, fields, self.fingerprint, *generations))
+        return heads if free else []
 
     def void(self, *, others_only: bool = False, holder: str = "", seconds: float = 0) -> int:
         """Void the leases of the model's mirrors. Returns the most partitions that one has, or 0."""
@@ -135,20 +135,20 @@ class Store:
     def start(
         self,
         partition: int,
-        view: View,
+        head: Head,
         cursor: bytes,
         signature: str,
         watches: bool = False,
         choice: str = "",
     ) -> Generation | None:
-        """Begin a generation, unless another was begun or went live since `view`.
+        """Begin a generation, unless another was begun or went live since `head`.
 
         `choice` says why it holds rows, or why it only watches.
         """
-        new, replaced = self.generation(partition, WATCHES * watches + token_hex(4).encode()), view.next
+        new, replaced = self.generation(partition, WATCHES * watches + token_hex(4).encode()), head.next
         columns = self.layout.rows.header
         args = (replaced.id if replaced else b"", len(self.live), cursor, signature, columns, new.forms)
-        live, said = view.live.id if view.live else b"", choice.encode(errors="backslashreplace")
+        live, said = head.live.id if head.live else b"", choice.encode(errors="backslashreplace")
         if _run_script(scripts.START, new.fixed, *new.args, *args, live, FILLED * watches, said)[0] != b"ok":
             return None
         if replaced:
@@ -165,11 +165,11 @@ class Store:
         if _run_script(scripts.DISCARD, (generation.head,), *generation.args)[0] == b"ok":
             self._unlink(generation)
 
-    def free_broken(self, views: Iterable[View]) -> None:
+    def free_broken(self, heads: Iterable[Head]) -> None:
         """Unlink the keys of live generations that nobody will trust again. The head keeps the reason."""
-        for view in views:
-            if view.live and not view.sound(view.live):
-                self._unlink(view.live)
+        for head in heads:
+            if head.live and not head.sound(head.live):
+                self._unlink(head.live)
 
     def _unlink(self, generation: Generation) -> None:
         with transport().client() as client:
@@ -185,7 +185,7 @@ class Store:
             return sum(max(0, client.hlen(each.rows) - 1) for each in generations if each)
 
 
-def look(stores: Sequence[Store], turn: float = 0) -> list[list[View]]:
+def look(stores: Sequence[Store], turn: float = 0) -> list[list[Head]]:
     """Each store's heads, in one trip. With `turn`, the first has none while someone else is catching up."""
     calls = [
         Call(scripts.LOOK, (each.head,), (*each.args, 0 if at or each.partition else int(turn * 1e6)))
@@ -193,21 +193,21 @@ def look(stores: Sequence[Store], turn: float = 0) -> list[list[View]]:
         for each in store.live
     ]
     replies = iter(transport().run(calls))
-    return [store._views(replies) for store in stores]
+    return [store._heads(replies) for store in stores]
 
 
-def renew(asked: Sequence[tuple[list[View], bytes, bytes]]) -> list[set[bytes]]:
-    """Ask in one trip for the leases as of these views, each of which needs that cursor and names that poll.
+def renew(asked: Sequence[tuple[list[Head], bytes, bytes]]) -> list[set[bytes]]:
+    """Ask in one trip for the leases as of these heads, each of which needs that cursor and names that poll.
 
     Returns the outcomes: only b"ok" where every sound partition got its lease.
     """
     calls: list[list[Call]] = []
-    for views, cursor, poll in asked:
-        epoch = digest([view.own(b"void") for view in views])
+    for heads, cursor, poll in asked:
+        epoch = digest([head.own(b"void") for head in heads])
         calls.append([])
-        for view in views:
-            if each := view.sound(view.live):
-                args = (*each.args, cursor, view.time, view.server, view.own(b"void"), epoch, poll)
+        for head in heads:
+            if each := head.sound(head.live):
+                args = (*each.args, cursor, head.time, head.server, head.own(b"void"), epoch, poll)
                 calls[-1].append(Call(scripts.RENEW, (*each.fixed, each.holds), args))
     replies = iter(transport().run([call for own in calls for call in own]) if any(calls) else ())
     return [{next(replies)[0] for _ in own} for own in calls]
@@ -222,7 +222,7 @@ class Version(NamedTuple):
     notes: int  # how often it has had news: see `news.py`
     news_age: float
     news_poll: bytes
-    untold_age: float  # of the last news that no writer has told of, such as another program's commit
+    outside_write_age: float  # of the last news that no writer has told of, such as another program's commit
 
     def has_news_of(self, other: "Version") -> bool:
         """Whether this table has the commits that were news in the other."""

@@ -16,7 +16,7 @@ from django_redis_index.store import setbacks
 from django_redis_index.store.locks import rebuild_lock
 from django_redis_index.store.room import Room, is_lack_of_room, room_for
 from django_redis_index.store.setbacks import Setback
-from django_redis_index.store.state import View
+from django_redis_index.store.state import Head
 from django_redis_index.sync import watching
 from django_redis_index.sync.mirror import Mirror
 
@@ -46,38 +46,38 @@ class Waiting(NotBuilt):
     """The mirror must be rebuilt, and not now."""
 
 
-def noted(mirror: Mirror, views: Sequence[View], *, rebuild: bool) -> Setback | None:
+def noted(mirror: Mirror, heads: Sequence[Head], *, rebuild: bool) -> Setback | None:
     """The latest failure of the mirror as it now is, unless that was long ago."""
-    view = views[0]
-    shared = setbacks.of_rebuild(mirror.store) if rebuild else setbacks.of_catch_up(view)
+    head = heads[0]
+    shared = setbacks.of_rebuild(mirror.store) if rebuild else setbacks.of_catch_up(head)
     found = shared or mirror.own_setbacks.get(rebuild)
-    if found is None or (view.live and view.live.id.decode() != found.live):
+    if found is None or (head.live and head.live.id.decode() != found.live):
         return None
     if (
         found.if_evicted
-        and view.live
-        and _KEY_MISSING not in [v.of(v.live, b"broken") for v in views if v.live]
+        and head.live
+        and _KEY_MISSING not in [v.of(v.live, b"broken") for v in heads if v.live]
     ):
         return None
-    return found if found.needs or found.skipped or view.time < found.until + DELAYS[-1] * 1e6 else None
+    return found if found.needs or found.skipped or head.time < found.until + DELAYS[-1] * 1e6 else None
 
 
-def is_stalled(views: Sequence[View]) -> bool:
+def is_stalled(heads: Sequence[Head]) -> bool:
     """Whether the last catch-up failed. The next is then no work to do on the side of another mirror's."""
-    return setbacks.of_catch_up(views[0]) is not None
+    return setbacks.of_catch_up(heads[0]) is not None
 
 
-def check_catch_up(mirror: Mirror, views: Sequence[View]) -> None:
+def check_catch_up(mirror: Mirror, heads: Sequence[Head]) -> None:
     """Raises Stalled unless a catch-up may be tried now."""
-    if (found := noted(mirror, views, rebuild=False)) and views[0].time < found.until:
+    if (found := noted(mirror, heads, rebuild=False)) and heads[0].time < found.until:
         raise Stalled(found.reason, found.hint)
 
 
 def check_rebuild(
-    mirror: Mirror, views: Sequence[View], most_rows: float = inf, *, after_deploy: bool = False
+    mirror: Mirror, heads: Sequence[Head], most_rows: float = inf, *, after_deploy: bool = False
 ) -> None:
     """Raises Waiting unless someone who may copy so many rows unasked is to try that now."""
-    found = noted(mirror, views, rebuild=True)
+    found = noted(mirror, heads, rebuild=True)
     if (
         found is None
         or (found.rows is not None and most_rows > found.rows)
@@ -86,37 +86,37 @@ def check_rebuild(
         return
     if (
         found.skipped
-        or views[0].time < found.until
+        or heads[0].time < found.until
         or (found.needs and room_for(mirror.store).spare < found.needs)
     ):
         raise Waiting(found.reason, found.hint)
 
 
 def wait_for_reindex(
-    mirror: Mirror, views: Sequence[View], refusal: NotServed, rows: int | None = None
+    mirror: Mirror, heads: Sequence[Head], refusal: NotServed, rows: int | None = None
 ) -> Waiting:
     """The mirror is not ours to rebuild: nobody has asked for it, or it has more than so many `rows`."""
     reason, hint = refusal.reason, refusal.hint
     if rows is not None:
         reason += f" With more than {rows:,} rows (AUTO_REBUILD_ROWS), only the worker rebuilds it unasked."
-    mirror.store.free_broken(views)
-    until = views[0].time + int(DELAYS[-1] * 1e6)
-    _note(mirror, views, replace(_next(mirror, views, reason, hint), failures=0, until=until, rows=rows))
+    mirror.store.free_broken(heads)
+    until = heads[0].time + int(DELAYS[-1] * 1e6)
+    _note(mirror, heads, replace(_next(mirror, heads, reason, hint), failures=0, until=until, rows=rows))
     return Waiting(reason, hint)
 
 
-def postpone(mirror: Mirror, views: Sequence[View], refusal: NotServed) -> Waiting:
+def postpone(mirror: Mirror, heads: Sequence[Head], refusal: NotServed) -> Waiting:
     """The mirror's triggers were taken away, as for a migration."""
-    _note(mirror, views, replace(_next(mirror, views, refusal.reason, refusal.hint), paused=True))
+    _note(mirror, heads, replace(_next(mirror, heads, refusal.reason, refusal.hint), paused=True))
     return Waiting(refusal.reason, refusal.hint)
 
 
 def skip(mirror: Mirror, why: str) -> None:
     """`reindex` has left a wildcard's table alone."""
-    views = mirror.store.look()
+    heads = mirror.store.look()
     reason, hint = f"{mirror} is left alone. {why}", _reindex(mirror, "Once the cause is gone, run")
-    if not all(view.sound(view.live) for view in views):
-        _note(mirror, views, replace(_next(mirror, views, reason[:_MAX_TEXT], hint), skipped=True))
+    if not all(head.sound(head.live) for head in heads):
+        _note(mirror, heads, replace(_next(mirror, heads, reason[:_MAX_TEXT], hint), skipped=True))
 
 
 def counts(mirror: Mirror, error: Exception) -> bool:
@@ -135,11 +135,11 @@ def catch_up_failed(mirror: Mirror, error: Exception) -> NotServed:
     hint = f"{_LESS_OFTEN} {_MAKE_ROOM if is_lack_of_room(error) else _reindex(mirror, _END_THE_WAIT)}"
     if counts(mirror, error):
         with suppress(NotServed):
-            views = mirror.store.look()
-            setback = _next(mirror, views, reason, hint, rebuild=False)
+            heads = mirror.store.look()
+            setback = _next(mirror, heads, reason, hint, rebuild=False)
             stays_full = is_lack_of_room(error) and setback.failures >= _PATIENCE
             if not (stays_full and _watch(mirror, error, has_lock=False)):
-                _note(mirror, views, setback, rebuild=False)
+                _note(mirror, heads, setback, rebuild=False)
     return RedisRefused(reason, hint) if isinstance(error, RedisRefused) else Stalled(reason, hint)
 
 
@@ -155,28 +155,28 @@ def rebuild_failed(
     with suppress(NotServed):
         if not has_lock and rebuild_lock(store.base).held():  # its holder decides
             return Waiting(reason, hint)
-        views = store.look()
-        setback = _next(mirror, views, reason, hint, seconds * _IDLE_FACTOR)
+        heads = store.look()
+        setback = _next(mirror, heads, reason, hint, seconds * _IDLE_FACTOR)
         hopeless = no_room or watching.is_about_the_rows(error) or setback.failures >= _PATIENCE
-        by_the_rows = no_room or (views[0].sound(views[0].next) and not isinstance(error, NotBuilt))
+        by_the_rows = no_room or (heads[0].sound(heads[0].next) and not isinstance(error, NotBuilt))
         if hopeless and by_the_rows and _watch(mirror, error, has_lock):
             return None
-        store.free_broken(views)
+        store.free_broken(heads)
         # Where it starves nobody, a partial copy makes the next attempt cheap.
         crowds = hopeless and (no_room or room_for(store).free < inf)
-        for view in views:
-            if view.next and (crowds or not view.sound(view.next)):
-                store.discard(view.next)
+        for head in heads:
+            if head.next and (crowds or not head.sound(head.next)):
+                store.discard(head.next)
         if no_room and (spare := room_for(store).spare) < inf:
             setback = replace(
-                _next(mirror, views, reason, hint), needs=int(max(0, spare) * _MORE) + _MORE_BYTES
+                _next(mirror, heads, reason, hint), needs=int(max(0, spare) * _MORE) + _MORE_BYTES
             )
-        if not all(view.sound(view.live) for view in views):
-            _note(mirror, views, setback)
+        if not all(head.sound(head.live) for head in heads):
+            _note(mirror, heads, setback)
     return Waiting(reason, hint)
 
 
-def rebuilt(mirror: Mirror, before: Sequence[View]) -> None:
+def rebuilt(mirror: Mirror, before: Sequence[Head]) -> None:
     """A new generation has gone live. In a Redis that evicts, that is no success until it has lasted."""
     reason = f"Redis keeps evicting the keys of {mirror}."
     hint = _reindex(mirror, "Raise maxmemory, or set maxmemory-policy to noeviction, and run")
@@ -205,7 +205,7 @@ def _watch(mirror: Mirror, error: Exception, has_lock: bool) -> bool:
 
 def _next(
     mirror: Mirror,
-    views: Sequence[View],
+    heads: Sequence[Head],
     reason: str,
     hint: str,
     at_least: float = 0,
@@ -213,18 +213,18 @@ def _next(
     rebuild: bool = True,
 ) -> Setback:
     """The note of one more failure. Processes that fail side by side count as one."""
-    view, last = views[0], noted(mirror, views, rebuild=rebuild)
-    failures = max(1, last.failures + (view.time >= last.until)) if last else 1
+    head, last = heads[0], noted(mirror, heads, rebuild=rebuild)
+    failures = max(1, last.failures + (head.time >= last.until)) if last else 1
     delay = max(at_least * (failures > 1), DELAYS[min(failures, len(DELAYS)) - 1])
     return Setback(
-        reason, hint, failures, view.time + int(delay * 1e6), view.live.id.decode() if view.live else ""
+        reason, hint, failures, head.time + int(delay * 1e6), head.live.id.decode() if head.live else ""
     )
 
 
-def _note(mirror: Mirror, views: Sequence[View], setback: Setback, *, rebuild: bool = True) -> None:
+def _note(mirror: Mirror, heads: Sequence[Head], setback: Setback, *, rebuild: bool = True) -> None:
     mirror.own_setbacks[rebuild] = setback
     with suppress(NotServed):
-        setbacks.write(mirror.store, views[0], setback, rebuild=rebuild)
+        setbacks.write(mirror.store, heads[0], setback, rebuild=rebuild)
         room = room_for(mirror.store) if rebuild else Room()
         if not (room.evicts or (room.drops_caches and room.spare <= 0)):
             mirror.own_setbacks.pop(rebuild, None)

@@ -18,7 +18,7 @@ from django_redis_index.database.log import BATCH_ROWS, Poll
 from django_redis_index.exceptions import InTransaction, NoLease, NotServed
 from django_redis_index.store import news, state
 from django_redis_index.store.keys import Generation
-from django_redis_index.store.state import View
+from django_redis_index.store.state import Head
 from django_redis_index.sync import backoff, examining, replaying, trimming
 from django_redis_index.sync.examining import not_built, sound_live
 from django_redis_index.sync.mirror import Mirror
@@ -32,10 +32,10 @@ PEER_SECONDS = 0.025
 _TURN_SECONDS = 0.5
 _FOLLOW_SECONDS = 30.0
 
-Looks = Mapping[Mirror, list[View]]
+Looks = Mapping[Mirror, list[Head]]
 
 
-class Backlog(NoLease):
+class CatchingUp(NoLease):
     def __init__(self) -> None:
         super().__init__("The mirror is still catching up with recent writes.")
 
@@ -53,26 +53,26 @@ def catch_up(
 
     Those of `peers` that need little work are renewed along with it.
     """
-    views, *others = state.look([each.store for each in (mirror, *peers)], _TURN_SECONDS * take_turn)
-    if not views:
+    heads, *others = state.look([each.store for each in (mirror, *peers)], _TURN_SECONDS * take_turn)
+    if not heads:
         raise NoLease("Another process is catching up.")
     try:
-        if not sound_live(views):
-            examining.require_sound(mirror, views)
-        if unless_fresh and _is_fresh(views):
+        if not sound_live(heads):
+            examining.require_sound(mirror, heads)
+        if unless_fresh and _is_fresh(heads):
             mirror.store.end_turn()
             return
         if take_turn:
-            backoff.check_catch_up(mirror, views)
+            backoff.check_catch_up(mirror, heads)
         mirror.lease.lags = False
         due = _due(dict(zip(peers, others, strict=True)))
         polls = log.poll(mirror.database, [each.log for each in (mirror, *due)])
-        goal = _bring_up(mirror, views, polls.get(mirror.log.feed), budget, all_or_nothing)
+        goal = _bring_up(mirror, heads, polls.get(mirror.log.feed), budget, all_or_nothing)
         goals = {mirror: goal, **_ready(due, polls, PEER_SECONDS)}
-        outcomes = _renew({mirror: views, **due}, goals, polls)[mirror]
-        examining.require_sound(mirror, views)
+        outcomes = _renew({mirror: heads, **due}, goals, polls)[mirror]
+        examining.require_sound(mirror, heads)
     except (NotServed, Error):
-        if take_turn and views[0].own(b"void"):  # or the lease would run out while nobody may renew it
+        if take_turn and heads[0].own(b"void"):  # or the lease would run out while nobody may renew it
             with suppress(NotServed):
                 mirror.store.end_turn()
         raise
@@ -91,7 +91,7 @@ def keep_fresh(mirrors: Sequence[Mirror], seconds: float = PEER_SECONDS) -> list
     """
     database = mirrors[0].database
     looks = dict(zip(mirrors, state.look([each.store for each in mirrors]), strict=True))
-    left = [each for each, views in looks.items() if each.lease.lags or not _is_fresh(views)]
+    left = [each for each, heads in looks.items() if each.lease.lags or not _is_fresh(heads)]
     if not (due := _due(looks)):
         return left
     poll = partial(log.poll, database, [each.log for each in due])
@@ -101,19 +101,19 @@ def keep_fresh(mirrors: Sequence[Mirror], seconds: float = PEER_SECONDS) -> list
     return [each for each in left if outcomes.get(each) != {b"ok"}]
 
 
-def _is_whole(views: list[View]) -> bool:
-    return len(sound_live(views)) == len(views)
+def _is_whole(heads: list[Head]) -> bool:
+    return len(sound_live(heads)) == len(heads)
 
 
-def _is_fresh(views: list[View]) -> bool:
-    return _is_whole(views) and max(view.lease_age for view in views) < conf.settings().max_lag / 4
+def _is_fresh(heads: list[Head]) -> bool:
+    return _is_whole(heads) and max(head.lease_age for head in heads) < conf.settings().max_lag / 4
 
 
 def _due(looks: Looks) -> Looks:
     now, due = monotonic(), {}
-    for each, views in looks.items():
-        if _is_whole(views) and (each.lease.lags or not _is_fresh(views)) and not backoff.is_stalled(views):
-            due[each] = views
+    for each, heads in looks.items():
+        if _is_whole(heads) and (each.lease.lags or not _is_fresh(heads)) and not backoff.is_stalled(heads):
+            due[each] = heads
         each.lease.looked, each.lease.lags = now, False
     return due
 
@@ -128,33 +128,33 @@ def _renew(
 def _ready(looks: Looks, polls: Mapping[str, Poll], seconds: float) -> dict[Mirror, Position]:
     """The mirrors that have every change, after about `seconds` of work on those that do not."""
     found, deadline = {}, monotonic() + seconds
-    for mirror, views in looks.items():
+    for mirror, heads in looks.items():
         if (poll := polls.get(mirror.log.feed)) is None:
             continue
         if monotonic() < deadline:
             try:
-                found[mirror] = _bring_up(mirror, views, poll, SYNC_BATCHES, True, brief=True)
+                found[mirror] = _bring_up(mirror, heads, poll, SYNC_BATCHES, True, brief=True)
             except FAULTS:  # its own readers will meet the fault, and report it
                 mirror.database.recover()
-        elif poll.few and not poll.paused and not _may_commit_late(mirror, views):
-            positions = {position_of(views[each.partition], each) for each in sound_live(views)}
+        elif poll.few and not poll.paused and not _may_commit_late(mirror, heads):
+            positions = {position_of(heads[each.partition], each) for each in sound_live(heads)}
             if (
                 positions == {replaying.end_of(poll)}
-                and examining.unexamined_for(views, poll.catalogue) < inf
+                and examining.unexamined_for(heads, poll.catalogue) < inf
             ):
                 found[mirror] = positions.pop()
     return found
 
 
-def _may_commit_late(mirror: Mirror, views: list[View]) -> bool:
+def _may_commit_late(mirror: Mirror, heads: list[Head]) -> bool:
     """Where a writer may void just before its commit, only the write lock proves that we come after it."""
     database = mirror.database
-    return database.commits_late and not database.in_transaction() and not all(v.own(b"lease") for v in views)
+    return database.commits_late and not database.in_transaction() and not all(v.own(b"lease") for v in heads)
 
 
 def _bring_up(
     mirror: Mirror,
-    views: list[View],
+    heads: list[Head],
     poll: Poll | None,
     budget: int,
     all_or_nothing: bool,
@@ -164,44 +164,44 @@ def _bring_up(
     if (
         poll is None
         or poll.paused
-        or examining.unexamined_for(views, poll.catalogue) > examining.EXAMINE_SECONDS
+        or examining.unexamined_for(heads, poll.catalogue) > examining.EXAMINE_SECONDS
     ):
-        examine = partial(examining.examine, mirror, views)
+        examine = partial(examining.examine, mirror, heads)
         mirror.database.briefly(examine) if brief else examine()
         if poll is None or poll.paused:
             raise NoLease("The mirror's triggers were put back a moment ago.")
-        for each in sound_live(views):
+        for each in sound_live(heads):
             mirror.store.note_examined(each, poll.catalogue, mirror.home)
-    live, goal, name = sound_live(views), replaying.end_of(poll), poll.name
-    if all_or_nothing and _is_backlog(views, poll, budget):
-        raise Backlog
-    late = _may_commit_late(mirror, views)
+    live, goal, name = sound_live(heads), replaying.end_of(poll), poll.name
+    if all_or_nothing and _is_backlog(heads, poll, budget):
+        raise CatchingUp
+    late = _may_commit_late(mirror, heads)
     if not poll.few or late or mirror.lease.unsealed_for(bool(poll.unsealed)) > SEAL_SECONDS:
         sealing = trimming.seal(mirror)
         if sealing and sealing.whole:
-            replaying.step_over(mirror, views, live, sealing)
+            replaying.step_over(mirror, heads, live, sealing)
             goal = Position(sealing.last)
             if sealing.before != poll.last or not set(sealing.changes) <= set(poll.unsealed):
                 name = news.NO_POLL  # it goes beyond what the poll has seen
             mirror.lease.unsealed_for(False)
-            if all_or_nothing and _is_backlog(views, poll._replace(last=sealing.last, unsealed=[]), budget):
-                raise Backlog
+            if all_or_nothing and _is_backlog(heads, poll._replace(last=sealing.last, unsealed=[]), budget):
+                raise CatchingUp
         elif sealing:
-            raise Backlog
+            raise CatchingUp
         elif late or not poll.few:
             raise NoLease("Another connection holds the lock of the log.")
-    if not replaying.replay(mirror, views, live, goal, budget, brief=brief, poll=name):
-        raise Backlog
+    if not replaying.replay(mirror, heads, live, goal, budget, brief=brief, poll=name):
+        raise CatchingUp
     return goal
 
 
-def _is_backlog(views: list[View], poll: Poll, budget: int) -> bool:
-    if not (live := [each for each in sound_live(views) if not each.watches]):
+def _is_backlog(heads: list[Head], poll: Poll, budget: int) -> bool:
+    if not (live := [each for each in sound_live(heads) if not each.watches]):
         return False
-    cursors = [position_of(views[each.partition], each).cursor.number for each in live]
+    cursors = [position_of(heads[each.partition], each).cursor.number for each in live]
     rows = (poll.last.number - min(cursors, default=poll.last.number)) * BATCH_ROWS
     rows += poll.rows - min(
-        (log.rows_in(position_of(views[g.partition], g).unsealed) for g in live), default=0
+        (log.rows_in(position_of(heads[g.partition], g).unsealed) for g in live), default=0
     )
     return rows > min(budget * BATCH_ROWS, replaying.rows_per_sync(live))
 
@@ -215,7 +215,7 @@ def sealed_end(mirror: Mirror, rounds: int = 20) -> Position:
             raise NoLease("Another connection holds the lock of the log.")
         if sealing.whole:
             return Position(sealing.last)
-    raise Backlog
+    raise CatchingUp
 
 
 def wait_for_lease(mirror: Mirror, seconds: float) -> None:
@@ -228,7 +228,7 @@ def wait_for_lease(mirror: Mirror, seconds: float) -> None:
         except NoLease as refusal:
             if monotonic() > deadline:
                 raise
-            if not isinstance(refusal, Refused | Backlog):
+            if not isinstance(refusal, Refused | CatchingUp):
                 sleep(0.005)
         else:
             if monotonic() - started < conf.settings().max_lag / 2 or monotonic() > deadline:
@@ -243,15 +243,15 @@ def follow(mirror: Mirror) -> list[Generation]:
     deadline, goal = monotonic() + _FOLLOW_SECONDS, None
     while True:
         try:
-            views = mirror.store.look()
-            if not all(view.live for view in views):
+            heads = mirror.store.look()
+            if not all(head.live for head in heads):
                 raise not_built(mirror, examining.NOT_IN_REDIS)
-            examining.examine(mirror, views)
+            examining.examine(mirror, heads)
             goal = goal or sealed_end(mirror)
-            done = replaying.replay(mirror, views, replaying.behind(views, goal.cursor), goal, 100)
-            examining.require_sound(mirror, views)
+            done = replaying.replay(mirror, heads, replaying.behind(heads, goal.cursor), goal, 100)
+            examining.require_sound(mirror, heads)
             if done:
-                return sound_live(views)
+                return sound_live(heads)
             deadline = monotonic() + _FOLLOW_SECONDS
         except NoLease:
             if monotonic() > deadline:

@@ -127,7 +127,7 @@ def estimate(declaration: Declaration, database: Database, stage_rows: int) -> E
 def _weigh(trial: Mirror, lock: Lock, stage_rows: int) -> list[tuple[int, dict[str, int]]]:
     store, position = trial.store, b""
     store.start(0, store.look()[0], b"0 trial", "")
-    copy = [view.next for view in store.look() if view.next]
+    copy = [head.next for head in store.look() if head.next]
     stages: list[tuple[int, dict[str, int]]] = []
     while position != FILLED and len(stages) < 2:
         for _ in range(stage_rows // rebuild.PAGE_ROWS):

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from math import inf
 
 from django_redis_index._logging import logger
-from django_redis_index.database.log import Head
+from django_redis_index.database.log import LogHead
 from django_redis_index.exceptions import NotBuilt
 from django_redis_index.store.keys import Generation
-from django_redis_index.store.state import View
+from django_redis_index.store.state import Head
 from django_redis_index.sync.mirror import Mirror
 
 #: The catalogue is read in full this often, and whenever the short look at it in each poll shows a change.
@@ -27,65 +27,65 @@ def not_built(mirror: Mirror, why: str) -> NotBuilt:
     )
 
 
-def sound_live(views: Sequence[View]) -> list[Generation]:
-    return [each for view in views if (each := view.sound(view.live))]
+def sound_live(heads: Sequence[Head]) -> list[Generation]:
+    return [each for head in heads if (each := head.sound(head.live))]
 
 
-def require_sound(mirror: Mirror, views: Sequence[View]) -> None:
-    for view in views:
-        if not view.sound(view.live):
-            raise not_built(mirror, view.of(view.live, b"broken").decode() if view.live else NOT_IN_REDIS)
+def require_sound(mirror: Mirror, heads: Sequence[Head]) -> None:
+    for head in heads:
+        if not head.sound(head.live):
+            raise not_built(mirror, head.of(head.live, b"broken").decode() if head.live else NOT_IN_REDIS)
 
 
-def mark_broken(mirror: Mirror, views: list[View], generations: Sequence[Generation], why: str) -> None:
+def mark_broken(mirror: Mirror, heads: list[Head], generations: Sequence[Generation], why: str) -> None:
     for each in generations:
         mirror.store.mark_broken(each, why)
-        views[each.partition].fields[b"broken:" + each.id] = why.encode()
+        heads[each.partition].fields[b"broken:" + each.id] = why.encode()
     if generations:
         logger.warning("The mirror of %s must be rebuilt: %s.", mirror, why)
 
 
-def has_changed(view: View, generation: Generation, head: Head) -> bool:
+def has_changed(head: Head, generation: Generation, log_head: LogHead) -> bool:
     """Whether something has happened to the generation's tables that the triggers may not have seen."""
-    return view.of(generation, b"signature") != head.signature.encode()
+    return head.of(generation, b"signature") != log_head.signature.encode()
 
 
-def break_all(mirror: Mirror, views: list[View], why: str) -> None:
-    mark_broken(mirror, views, _sound(views), why)
+def break_all(mirror: Mirror, heads: list[Head], why: str) -> None:
+    mark_broken(mirror, heads, _sound(heads), why)
 
 
-def _sound(views: Sequence[View]) -> list[Generation]:
-    return [each for view in views for each in (view.sound(view.live), view.sound(view.next)) if each]
+def _sound(heads: Sequence[Head]) -> list[Generation]:
+    return [each for head in heads for each in (head.sound(head.live), head.sound(head.next)) if each]
 
 
-def examine(mirror: Mirror, views: list[View]) -> Head:
-    """Read the catalogue, after `views`. Marks as broken what may have missed a change."""
-    head = mirror.log.head(mirror.database)
-    if head is None or head.paused or not head.complete:
-        why = MIGRATING if head and head.paused else "its triggers are missing"
-        break_all(mirror, views, why)
+def examine(mirror: Mirror, heads: list[Head]) -> LogHead:
+    """Read the catalogue, after `heads`. Marks as broken what may have missed a change."""
+    log_head = mirror.log.head(mirror.database)
+    if log_head is None or log_head.paused or not log_head.complete:
+        why = MIGRATING if log_head and log_head.paused else "its triggers are missing"
+        break_all(mirror, heads, why)
         raise not_built(mirror, why)
-    changed = [each for each in _sound(views) if has_changed(views[each.partition], each, head)]
-    mark_broken(mirror, views, changed, CHANGED)
-    _move_version_after_ddl(mirror, views)
-    return head
+    changed = [each for each in _sound(heads) if has_changed(heads[each.partition], each, log_head)]
+    mark_broken(mirror, heads, changed, CHANGED)
+    _move_version_after_ddl(mirror, heads)
+    return log_head
 
 
-def _move_version_after_ddl(mirror: Mirror, views: list[View]) -> None:
+def _move_version_after_ddl(mirror: Mirror, heads: list[Head]) -> None:
     """The signature covers what the mirror holds, but a remembered answer may have read any column."""
-    seen = {views[each.partition].of(each, b"examined").partition(b" ")[0] for each in sound_live(views)}
+    seen = {heads[each.partition].of(each, b"examined").partition(b" ")[0] for each in sound_live(heads)}
     if seen := seen - {b""}:
         poll = mirror.log.poll(mirror.database)
         if poll is None or seen != {poll.catalogue.encode()}:
             mirror.store.move_version()
 
 
-def unexamined_for(views: Sequence[View], catalogue: str) -> float:
+def unexamined_for(heads: Sequence[Head], catalogue: str) -> float:
     """The seconds since the live generations were examined. Infinite if the catalogue has changed since."""
     longest = 0.0
-    for each in sound_live(views):
-        seen, _, time = views[each.partition].of(each, b"examined").decode().partition(" ")
+    for each in sound_live(heads):
+        seen, _, time = heads[each.partition].of(each, b"examined").decode().partition(" ")
         longest = max(
-            longest, abs(views[each.partition].time - int(time)) / 1e6 if seen == catalogue else inf
+            longest, abs(heads[each.partition].time - int(time)) / 1e6 if seen == catalogue else inf
         )
     return longest

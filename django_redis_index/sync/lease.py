@@ -12,8 +12,8 @@ from django_redis_index.store.state import Store
 
 #: For this long after Redis has accepted a lease, reads skip the checks of its age and of Redis's `run_id`.
 CHECKED_SECONDS = 0.05
-_RENEWAL_PAUSE = 0.02
-REST_SECONDS = 2.0  # after finding that only an operator can help
+_RENEWAL_INTERVAL = 0.02
+PAUSE_SECONDS = 2.0  # after finding that only an operator can help
 
 
 def from_now_on() -> AbstractContextManager[None]:
@@ -24,7 +24,7 @@ def from_now_on() -> AbstractContextManager[None]:
     return _context.Override(fresh_since=monotonic())
 
 
-class Allowance:
+class TimeBudget:
     """A mirror's upkeep may take a fifth of a process's time. Beyond that, SQL is the cheaper way."""
 
     SHARE, BURST = 0.2, 0.5
@@ -43,16 +43,16 @@ class Lease:
     def __init__(self, store: Store) -> None:
         self._store = store
         #: A write of this process did not reach Redis. Our next read voids the lease first.
-        self.owes_void = False
+        self.void_pending = False
         self.renewed = 0.0  # when a reader of this process began the last renewal that succeeded
         self.looked = -inf  # when this process last saw whether it needs renewing
         #: A scope has found it behind another table. The next renewal takes it along, however fresh it is.
         self.lags = False
-        self.allowance = Allowance()
+        self.budget = TimeBudget()
         self._unsealed_since = inf
         self._checked: dict[int, tuple[float, Generation, bytes]] = {}
         self._next_renewal = 0.0
-        self._resting: tuple[float, NotServed] | None = None
+        self._paused: tuple[float, NotServed] | None = None
 
     def recently_checked(self, generation: Generation, now: float) -> bytes:
         """What spares a read script those checks, if anything does."""
@@ -76,7 +76,7 @@ class Lease:
         """Whether it is for this caller to renew a lease that is mostly spent."""
         if _context.current().fresh_since is not None or monotonic() < self._next_renewal:
             return False
-        self._next_renewal = monotonic() + _RENEWAL_PAUSE
+        self._next_renewal = monotonic() + _RENEWAL_INTERVAL
         return True
 
     def unsealed_for(self, any_left: bool) -> float:
@@ -85,22 +85,22 @@ class Lease:
         return monotonic() - self._unsealed_since
 
     def void(self, *, holder: str = "", seconds: float = 0) -> bool:
-        """Returns whether Redis has a mirror of this model. If Redis is not reached, the void is owed."""
-        self.owes_void = False
+        """Returns whether Redis has a mirror of this model. If Redis is away, the void stays pending."""
+        self.void_pending = False
         try:
             return self._store.void(holder=holder, seconds=seconds) > 0
         except BaseException:
-            self.owes_void = True
+            self.void_pending = True
             raise
 
-    def rest(self, reason: NotServed | None) -> None:
-        """Have readers leave renewals alone for a while, and give this reason. None ends the rest."""
-        self._resting = (monotonic() + REST_SECONDS, copy(reason)) if reason else None
+    def pause(self, reason: NotServed | None) -> None:
+        """Have readers leave renewals alone for a while, and give this reason. None ends the pause."""
+        self._paused = (monotonic() + PAUSE_SECONDS, copy(reason)) if reason else None
 
-    def has_rested(self) -> bool:
-        """Whether the last attempt ended in a rest, even one that is over."""
-        return self._resting is not None
+    def was_paused(self) -> bool:
+        """Whether the last attempt ended in a pause, even one that is over."""
+        return self._paused is not None
 
-    def resting(self) -> NotServed | None:
-        resting = self._resting
-        return copy(resting[1]) if resting and monotonic() < resting[0] else None
+    def paused(self) -> NotServed | None:
+        paused = self._paused
+        return copy(paused[1]) if paused and monotonic() < paused[0] else None

@@ -65,7 +65,7 @@ class Mirror:
         #: What the mirrors have in common that one statement can poll.
         self.place = digest(*_names(database, site.tables[FEED]), site.origin, str(database.scope()))
         #: When this process last read each of those.
-        self.neighbours = _read.setdefault(self.place, {})
+        self.last_reads = _read.setdefault(self.place, {})
         #: Per replica's connection, whether it reads the same tables.
         self.reached_by: dict[Hashable, bool] = {}
         #: The last batch of the log when this process counted its rows.
@@ -89,14 +89,14 @@ class Mirror:
     def peers(self) -> list["Mirror"]:
         """The mirrors that are worth renewing along with this one."""
         now, found = monotonic(), []
-        for each, read in self.neighbours.copy().items():
+        for each, read in self.last_reads.copy().items():
             if now - read > READ_LATELY:
-                self.neighbours.pop(each, None)
-            elif now - each.lease.looked > conf.settings().max_lag / 4 and not each.lease.resting():
+                self.last_reads.pop(each, None)
+            elif now - each.lease.looked > conf.settings().max_lag / 4 and not each.lease.paused():
                 found.append(each)
         return [each for each in found if each.log.feed != self.log.feed]
 
-    def doubt(self) -> None:
+    def recheck_soon(self) -> None:
         """Something has failed that may mean that its tables are not what they were."""
         self.trusted_until = min(self.trusted_until, monotonic() + _RETRY_SECONDS)
 
@@ -119,7 +119,7 @@ def primary(alias: str) -> str:
 
 def locate(declaration: Declaration, database: Database, *, afresh: bool = False) -> Mirror:
     """The mirror for this connection as it is now. Asks the catalogue once per process."""
-    key = (declaration, database.connection.alias, database.asker())
+    key = (declaration, database.connection.alias, database.session_key())
     known = _known.get(key)
     if known and not afresh and monotonic() < known.trusted_until:
         return known
@@ -144,7 +144,7 @@ def locate(declaration: Declaration, database: Database, *, afresh: bool = False
     except FAULTS as error:
         raise Unsupported(f"{declaration.label} cannot be mirrored: {error!r}") from error
     if known and mirror is not known:
-        known.neighbours.pop(known, None)
+        known.last_reads.pop(known, None)
     mirror.trusted_until = inf
     if site.refusal or site.origin is None:  # that seldom changes, so we ask ever less often
         mirror.trusted_until = monotonic() + mirror.refused_seconds

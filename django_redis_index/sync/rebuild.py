@@ -27,7 +27,7 @@ from django_redis_index.store import housekeeping
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.locks import Lock, rebuild_lock
 from django_redis_index.store.room import NoRoom, require_room
-from django_redis_index.store.state import FILLED, View
+from django_redis_index.store.state import FILLED, Head
 from django_redis_index.sync import backoff, catchup, examining, filling, replaying, trimming, watching
 from django_redis_index.sync.mirror import Mirror, locate
 from django_redis_index.sync.replaying import Position
@@ -41,18 +41,18 @@ def _ignore(rows: int) -> None:
 
 
 def begin(
-    mirror: Mirror, views: list[View], partitions: Sequence[int], *, watch: str = "", sparing: bool = False
+    mirror: Mirror, heads: list[Head], partitions: Sequence[int], *, watch: str = "", sparing: bool = False
 ) -> None:
     """Give these partitions an unfinished generation, unless they have a sound one.
 
     `watch` is a reason to leave out a wildcard's rows. `sparing`: it must leave Redis some room.
     """
-    head, store = examining.examine(mirror, views), mirror.store
-    begun = {number: views[number].sound(views[number].next) for number in partitions}
+    log_head, store = examining.examine(mirror, heads), mirror.store
+    begun = {number: heads[number].sound(heads[number].next) for number in partitions}
     lacking = [number for number, each in begun.items() if not each or (watch and not each.watches)]
     if not lacking:
         return
-    store.free_broken(views)
+    store.free_broken(heads)
     watch = watch or watching.why_too_large(mirror)
     if sparing and not (watch or mirror.declaration.watched):
         try:
@@ -62,12 +62,12 @@ def begin(
                 raise
             watch = watching.NO_ROOM
     watches = bool(watch) or mirror.declaration.watched
-    if sparing and watches and not any(view.sound(view.live) or view.next for view in views):
+    if sparing and watches and not any(head.sound(head.live) or head.next for head in heads):
         require_room(store, for_rows=False)
     choice = watch if mirror.declaration.origin == "wildcard" else watching.ASKED_FOR
     # Sealed first, so that the new generation need not replay what its fill is about to read.
     end = bytes(catchup.sealed_end(mirror))
-    started = [store.start(each, views[each], end, head.signature, watches, choice) for each in lacking]
+    started = [store.start(each, heads[each], end, log_head.signature, watches, choice) for each in lacking]
     if any(started):
         logger.info("Rebuilding the mirror of %s.", mirror)
         signals.rebuild_started.send_robust(mirror.declaration.model, using=mirror.alias)
@@ -75,21 +75,21 @@ def begin(
 
 def advance(mirror: Mirror, pages: int, progress: Progress = _ignore, *, sparing: bool = False) -> bool:
     """Do a bounded part of the rebuild. Returns whether none is left to do."""
-    views = mirror.store.look()
-    if not any(view.next for view in views):
+    heads = mirror.store.look()
+    if not any(head.next for head in heads):
         return True
-    last = examining.examine(mirror, views).last
+    last = examining.examine(mirror, heads).last
     if (poll := mirror.log.poll(mirror.database)) and poll.unsealed and (sealing := trimming.seal(mirror)):
         last = sealing.last
-    building = [each for view in views if (each := view.sound(view.next))]
+    building = [each for head in heads if (each := head.sound(head.next))]
     # Following the log all along keeps the cursor young, however long the fill takes.
-    near = replaying.replay(mirror, views, building, Position(last), pages * 10)
-    for view in views:
-        if view.next and not view.sound(view.next):
-            raise examining.not_built(mirror, view.of(view.next, b"broken").decode())
+    near = replaying.replay(mirror, heads, building, Position(last), pages * 10)
+    for head in heads:
+        if head.next and not head.sound(head.next):
+            raise examining.not_built(mirror, head.of(head.next, b"broken").decode())
     groups: dict[bytes, list[Generation]] = defaultdict(list)
     for each in building:
-        groups[views[each.partition].of(each, b"fill")].append(each)
+        groups[heads[each.partition].of(each, b"fill")].append(each)
     for position, group in groups.items():
         for _ in range(pages):
             if position == FILLED:
@@ -100,7 +100,7 @@ def advance(mirror: Mirror, pages: int, progress: Progress = _ignore, *, sparing
         near = near and position == FILLED
     if near and sum(map(mirror.store.switch, building)) == len(building):
         housekeeping.forget_check(mirror.store.base, mirror.store.fingerprint)  # it was about the old copy
-        backoff.rebuilt(mirror, views)
+        backoff.rebuilt(mirror, heads)
         rows = mirror.store.rows(building)
         logger.info("Rebuilt the mirror of %s: %d rows.", mirror, rows)
         signals.rebuild_finished.send_robust(mirror.declaration.model, using=mirror.alias, rows=rows)
@@ -151,8 +151,9 @@ def prepare(declaration: Declaration, database: Database) -> Mirror:
     require_autocommit(database, "redis_index_reindex")
     mirror = locate(declaration, database, afresh=True)
     refuse_unfit(mirror)
-    if (head := mirror.log.head(database)) is None or not head.complete:  # as after a schema's renaming
-        feeds.stop_homeless(database)
+    log_head = mirror.log.head(database)
+    if log_head is None or not log_head.complete:  # as after a schema's renaming
+        feeds.stop_orphaned(database)
     mirror.log.install(database, DDL_PATIENCE)
     return mirror
 
@@ -189,7 +190,7 @@ def reindex(
         housekeeping.sweep(mirror.store.base)
     finally:
         lock.release()
-    mirror.lease.rest(None)
+    mirror.lease.pause(None)
     return mirror.store.rows(mirror.store.live)
 
 
@@ -199,9 +200,9 @@ def discard(mirror: Mirror) -> None:
     if not lock.take():
         raise AlreadyRunning(f"{mirror} is being rebuilt. Wait for it, or stop it.")
     try:
-        for view in mirror.store.look():
-            if view.next:
-                mirror.store.discard(view.next)
+        for head in mirror.store.look():
+            if head.next:
+                mirror.store.discard(head.next)
     finally:
         lock.release()
 
@@ -214,7 +215,7 @@ def _build_whole(mirror: Mirror, lock: Lock, progress: Progress, watch: str, spa
         except NotBuilt:
             if not restarts_left:
                 raise
-            if (head := mirror.log.head(mirror.database)) and not head.paused:
+            if (log_head := mirror.log.head(mirror.database)) and not log_head.paused:
                 mirror.log.install(mirror.database, DDL_PATIENCE)
 
 
@@ -233,10 +234,10 @@ def _build(mirror: Mirror, lock: Lock, progress: Progress, watch: str, sparing: 
         try:
             keep(lock)
             if replaced is None:
-                views = store.look()
-                begin(mirror, views, range(len(views)), watch=watch, sparing=sparing)
-                done = store.rows(view.next for view in store.look())
-                replaced = [view.live.id for view in views if view.live]
+                heads = store.look()
+                begin(mirror, heads, range(len(heads)), watch=watch, sparing=sparing)
+                done = store.rows(head.next for head in store.look())
+                replaced = [head.live.id for head in heads if head.live]
             finished = advance(mirror, 20, advanced, sparing=sparing)
         except (RedisAway, NoLease) as refusal:
             away = isinstance(refusal, RedisAway)
@@ -246,7 +247,7 @@ def _build(mirror: Mirror, lock: Lock, progress: Progress, watch: str, sparing: 
             if away:
                 progress(done)  # the caller's chance to stop
             sleep(0.1 if away else 0.02)
-    if any(view.live and view.live.id in (replaced or ()) for view in store.look()):
+    if any(head.live and head.live.id in (replaced or ()) for head in store.look()):
         raise examining.not_built(mirror, "Redis lost the new generation")
     with suppress(NoLease, InTransaction):  # busy writers do not undo a rebuild
         catchup.wait_for_lease(mirror, 2)

@@ -78,9 +78,9 @@ def whole(database: Database, labels: Sequence[str]) -> list[Removal]:
 
 def old(database: Database, labels: Sequence[str]) -> list[Removal]:
     """What only other code uses: other fingerprints, spare triggers and whole feeds. Partial copies too."""
-    left = dict.fromkeys([*unclaimed(database), *feeds.homeless(database)])
+    left = dict.fromkeys([*unclaimed(database), *feeds.orphaned(database)])
     found = [_whole(database, feed) for feed in left if _is_named(feed, labels)]
-    found += (each for feed, each in _homeless_keys(database) if feed not in left and _is_named(feed, labels))
+    found += (each for feed, each in _orphaned_keys(database) if feed not in left and _is_named(feed, labels))
     for mirror in _located(database):
         if not _is_named(mirror.log.feed, labels):
             continue
@@ -88,7 +88,7 @@ def old(database: Database, labels: Sequence[str]) -> list[Removal]:
         if others := set().union(*housekeeping.fingerprints(base).values()) - ours:
             what = f"{len(others)} other declaration{'s' * (len(others) != 1)} of {mirror.log.feed}"
             found.append(Removal(what, partial(housekeeping.retire, base, ours)))
-        if any(view.next for view in mirror.store.look()) and not rebuild_lock(base).held():
+        if any(head.next for head in mirror.store.look()) and not rebuild_lock(base).held():
             what = f"the partial copy of an interrupted rebuild of {mirror.log.feed}"
             found.append(Removal(what, partial(_discard, mirror)))
         if feeds.spare_triggers(database, mirror.log):
@@ -97,7 +97,7 @@ def old(database: Database, labels: Sequence[str]) -> list[Removal]:
     return found
 
 
-def _homeless_keys(database: Database) -> Iterator[tuple[str, Removal]]:
+def _orphaned_keys(database: Database) -> Iterator[tuple[str, Removal]]:
     """A tenant's own log goes with its schema, and then only Redis knows that it had mirrors."""
     server = database.server()
     for base, noted in housekeeping.homes(conf.settings().key_prefix).items() if server else ():

@@ -12,7 +12,7 @@ from django_redis_index.database.log import BATCH_ROWS, Change, Cursor, Poll, Se
 from django_redis_index.schema.layout import Key
 from django_redis_index.store import news
 from django_redis_index.store.keys import Generation
-from django_redis_index.store.state import View
+from django_redis_index.store.state import Head
 from django_redis_index.store.writing import Step
 from django_redis_index.sync import examining
 from django_redis_index.sync.mirror import Mirror
@@ -33,8 +33,8 @@ class Position(NamedTuple):
         return f"{self.cursor.number} {self.cursor.token}{noted}".encode()
 
 
-def position_of(view: View, generation: Generation) -> Position:
-    number, token, *noted = view.of(generation, b"cursor").decode().split(" ", 2)
+def position_of(head: Head, generation: Generation) -> Position:
+    number, token, *noted = head.of(generation, b"cursor").decode().split(" ", 2)
     changes = frozenset(map(tuple, json.loads(noted[0]))) if noted else frozenset()
     return Position(Cursor(int(number), token), changes)
 
@@ -44,33 +44,33 @@ def end_of(poll: Poll) -> Position:
     return Position(poll.last, frozenset(poll.unsealed))
 
 
-def behind(views: Sequence[View], last: Cursor) -> list[Generation]:
+def behind(heads: Sequence[Head], last: Cursor) -> list[Generation]:
     """The live generations that lack a batch."""
-    live = examining.sound_live(views)
-    return [each for each in live if position_of(views[each.partition], each).cursor.number < last.number]
+    live = examining.sound_live(heads)
+    return [each for each in live if position_of(heads[each.partition], each).cursor.number < last.number]
 
 
 def rows_per_sync(generations: Sequence[Generation]) -> int:
     return min(SYNC_BATCHES * BATCH_ROWS, SYNC_BYTES // max([1, *(each.widest for each in generations)]))
 
 
-def _move(views: list[View], group: Sequence[Generation], position: Position) -> None:
+def _move(heads: list[Head], group: Sequence[Generation], position: Position) -> None:
     for each in group:
-        views[each.partition].fields[b"cursor:" + each.id] = bytes(position)
+        heads[each.partition].fields[b"cursor:" + each.id] = bytes(position)
 
 
-def step_over(mirror: Mirror, views: list[View], generations: Sequence[Generation], sealing: Sealing) -> None:
+def step_over(mirror: Mirror, heads: list[Head], generations: Sequence[Generation], sealing: Sealing) -> None:
     """Generations that had noted just the changes that were sealed need none of those rows again."""
     before, after = Position(sealing.before, frozenset(sealing.changes)), Position(sealing.last)
-    group = [each for each in generations if position_of(views[each.partition], each) == before]
+    group = [each for each in generations if position_of(heads[each.partition], each) == before]
     if group and before != after:
         sync(mirror, group, [], Step(b"cursor", bytes(before), bytes(after)))
-        _move(views, group, after)
+        _move(heads, group, after)
 
 
 def replay(
     mirror: Mirror,
-    views: list[View],
+    heads: list[Head],
     generations: Sequence[Generation],
     goal: Position,
     budget: int,
@@ -85,25 +85,25 @@ def replay(
 
     @cache
     def hide() -> None:
-        if any(each == views[each.partition].live for each in generations):
+        if any(each == heads[each.partition].live for each in generations):
             mirror.store.void()
-            for view in views:
-                view.count_void()
+            for head in heads:
+                head.count_void()
 
     def announce() -> None:
-        if not mirror.declaration.group and any(each == views[each.partition].live for each in generations):
-            news.announce([mirror.store], poll, views[0].time, untold=bool(views[0].own(b"lease")))
+        if not mirror.declaration.group and any(each == heads[each.partition].live for each in generations):
+            news.announce([mirror.store], poll, heads[0].time, untold=bool(heads[0].own(b"lease")))
 
     groups: dict[Position, list[Generation]] = defaultdict(list)
     for each in generations:
-        position = position_of(views[each.partition], each)
+        position = position_of(heads[each.partition], each)
         if not each.watches:
             groups[position].append(each)
         elif position != goal:  # it need not know what has changed
             announce()
             mirror.store.move_version()
             sync(mirror, [each], [], Step(b"cursor", bytes(position), bytes(goal)))
-            _move(views, [each], goal)
+            _move(heads, [each], goal)
     for position, group in groups.items():
         while position != goal:
             lacking = goal.cursor.number - position.cursor.number
@@ -112,12 +112,12 @@ def replay(
             limit = min(lacking, budget, max(1, rows_per_sync(group) // BATCH_ROWS))
             batches = mirror.log.after(mirror.database, position.cursor, limit) if limit > 0 else []
             if not _leads_on(position.cursor, batches, goal.cursor):
-                examining.mark_broken(mirror, views, group, examining.LEFT_BEHIND)
+                examining.mark_broken(mirror, heads, group, examining.LEFT_BEHIND)
                 break
             reached = goal if len(batches) == lacking else Position(batches[-1].after)
             unsealed = (keys and f"[{keys}]" for _, keys in position.unsealed ^ reached.unsealed)
             if (pks := _pks(mirror, [*(each.row_keys for each in batches), *unsealed])) is None:
-                examining.mark_broken(mirror, views, group, examining.REWRITTEN)
+                examining.mark_broken(mirror, heads, group, examining.REWRITTEN)
                 break
             if not pks:  # as for a link from NULL
                 mirror.store.move_version()
@@ -125,7 +125,7 @@ def replay(
                 hide()
             step = Step(b"cursor", bytes(position), bytes(reached))
             sync(mirror, group, pks, step, brief=brief, hide=hide, announce=announce)
-            _move(views, group, reached)
+            _move(heads, group, reached)
             position, budget = reached, budget - len(batches)
     return True
 

@@ -11,7 +11,7 @@ from django_redis_index import conf
 from django_redis_index._boundary import contain
 from django_redis_index.database import feeds
 from django_redis_index.database.connection import Database
-from django_redis_index.database.log import Head, rows_in
+from django_redis_index.database.log import LogHead, rows_in
 from django_redis_index.database.site import REPLICA
 from django_redis_index.exceptions import DatabaseUnfit, NotBuilt, NotServed, Unsupported
 from django_redis_index.schema.declaration import Declaration
@@ -19,7 +19,7 @@ from django_redis_index.schema.stored_rows import too_large
 from django_redis_index.store import auditing, housekeeping, measuring
 from django_redis_index.store.locks import rebuild_lock
 from django_redis_index.store.setbacks import Setback
-from django_redis_index.store.state import View
+from django_redis_index.store.state import Head
 from django_redis_index.sync import backoff, examining, rebuild, replaying, watching
 from django_redis_index.sync.mirror import Mirror, locate
 
@@ -82,8 +82,8 @@ def why_left_alone(declaration: Declaration, database: Database) -> str:
         return f"The table of {declaration.label} is missing. Run `manage.py migrate`." * database.has_log()
     except (DatabaseUnfit, Unsupported) as refusal:
         return refusal.reason * (REPLICA not in refusal.reason)
-    views = mirror.store.look()
-    noted = None if views[0].sound(views[0].live) else backoff.noted(mirror, views, rebuild=True)
+    heads = mirror.store.look()
+    noted = None if heads[0].sound(heads[0].live) else backoff.noted(mirror, heads, rebuild=True)
     return f"{noted.reason} {noted.hint}" if noted and noted.skipped else ""
 
 
@@ -120,18 +120,18 @@ def status(mirror: Mirror, memory: bool = True) -> Status:
 
 def _status(mirror: Mirror, memory: bool) -> Status:
     store = mirror.store
-    views = store.look()
-    head = mirror.log.head(mirror.database)
-    live = [view.live for view in views if view.live]
-    unfinished = [each for view in views if (each := view.sound(view.next))]
+    heads = store.look()
+    log_head = mirror.log.head(mirror.database)
+    live = [head.live for head in heads if head.live]
+    unfinished = [each for head in heads if (each := head.sound(head.next))]
     found = Status(str(mirror), "ready", True)
-    if problem := _problem(views, head):
+    if problem := _problem(heads, log_head):
         found = _unusable(mirror, "broken" if live else "not-built", problem)
-        noted = backoff.noted(mirror, views, rebuild=True)
+        noted = backoff.noted(mirror, heads, rebuild=True)
         if noted and (noted.failures or noted.rows is not None) and not noted.paused:
-            found = replace(found, detail=_set_back(views, noted))
+            found = replace(found, detail=_set_back(heads, noted))
     else:
-        found = _following(mirror, views, found)
+        found = _following(mirror, heads, found)
     if unfinished and rebuild_lock(store.base).held():
         if found.lag is None:
             found = replace(found, state="building", detail="Reads use SQL until the rebuild has ended.")
@@ -142,16 +142,16 @@ def _status(mirror: Mirror, memory: bool) -> Status:
     return replace(
         found,
         rows=store.rows(live) if found.state != "broken" else 0,
-        memory=_memory(views) if memory else {},
+        memory=_memory(heads) if memory else {},
         building=store.rows(unfinished) if unfinished else None,
         last_check=last_check(mirror),
-        other_fingerprints=len(views[0].fingerprints.keys() - {store.fingerprint}),
+        other_fingerprints=len(heads[0].fingerprints.keys() - {store.fingerprint}),
     )
 
 
-def _memory(views: list[View]) -> dict[str, int]:
-    partial = sum(measuring.memory(view.next for view in views if view.next).values())
-    return measuring.memory(view.live for view in views if view.live) | (
+def _memory(heads: list[Head]) -> dict[str, int]:
+    partial = sum(measuring.memory(head.next for head in heads if head.next).values())
+    return measuring.memory(head.live for head in heads if head.live) | (
         {UNFINISHED: partial} if partial else {}
     )
 
@@ -164,56 +164,56 @@ def _unusable(mirror: Mirror, state: str, why: str) -> Status:
     return Status(str(mirror), state, False, f"Reads use SQL, because {why}. {_fix(mirror)}")
 
 
-def _set_back(views: list[View], noted: Setback) -> str:
-    left = (noted.until - views[0].time) / 1e6
+def _set_back(heads: list[Head], noted: Setback) -> str:
+    left = (noted.until - heads[0].time) / 1e6
     timed = left >= 1 and noted.failures and not (noted.skipped or noted.needs)
     return f"Reads use SQL. {noted.reason} {noted.hint}" + f" The next attempt is in {left:.0f} s." * bool(
         timed
     )
 
 
-def _problem(views: list[View], head: Head | None) -> str:
-    if head and head.paused:
+def _problem(heads: list[Head], log_head: LogHead | None) -> str:
+    if log_head and log_head.paused:
         return "its triggers were taken away, by a migration or by redis_index_remove"
-    if head is None or not head.complete:
+    if log_head is None or not log_head.complete:
         return "its triggers are missing"
-    for view in views:
-        if view.live is None:
+    for head in heads:
+        if head.live is None:
             return examining.NOT_IN_REDIS
-        if why := view.of(view.live, b"broken"):
+        if why := head.of(head.live, b"broken"):
             return why.decode()
-        if examining.has_changed(view, view.live, head):
+        if examining.has_changed(head, head.live, log_head):
             return examining.CHANGED
-        if not auditing.census(view.live).whole:
+        if not auditing.census(head.live).whole:
             return "a key is missing from Redis"
     return ""
 
 
-def _following(mirror: Mirror, views: list[View], ready: Status) -> Status:
-    cursor, noted = min(replaying.position_of(view, view.live) for view in views if view.live)
+def _following(mirror: Mirror, heads: list[Head], ready: Status) -> Status:
+    cursor, noted = min(replaying.position_of(head, head.live) for head in heads if head.live)
     changes, replayable = feeds.backlog(mirror.database, mirror.log, cursor)
     changes = max(0, changes - rows_in(noted))
     if not replayable:
         return _unusable(mirror, "broken", "the log cannot bring it up to date")
     # An idle mirror's lease runs out, but with nothing to replay it is not late.
-    since = max(view.time - int(view.own(b"seen") or view.time) for view in views)
+    since = max(head.time - int(head.own(b"seen") or head.time) for head in heads)
     lag = max(0.0, since / 1e6) if changes else 0.0
     ready = replace(ready, lag=lag, backlog=changes)
-    if views[0].lease_age >= conf.settings().max_lag and (
-        stalled := backoff.noted(mirror, views, rebuild=False)
+    if heads[0].lease_age >= conf.settings().max_lag and (
+        stalled := backoff.noted(mirror, heads, rebuild=False)
     ):
-        return replace(ready, state="behind", healthy=False, detail=_set_back(views, stalled))
+        return replace(ready, state="behind", healthy=False, detail=_set_back(heads, stalled))
     if changes >= BEHIND_CHANGES and lag >= BEHIND_SECONDS:
         detail = "Reads use SQL until it has caught up. Run `manage.py redis_index_worker`."
         return replace(ready, state="behind", healthy=False, detail=detail)
     watched = "Only watched: answers are remembered, and no row is in Redis." * mirror.store.watches
-    if why := watching.why_watched(views[0]):
+    if why := watching.why_watched(heads[0]):
         watched += f" That is because {why}"
-    return replace(ready, detail=watched or _too_large(mirror, views))
+    return replace(ready, detail=watched or _too_large(mirror, heads))
 
 
-def _too_large(mirror: Mirror, views: list[View]) -> str:
-    for generation in examining.sound_live(views):
+def _too_large(mirror: Mirror, heads: list[Head]) -> str:
+    for generation in examining.sound_live(heads):
         for name, position in auditing.cut_rows(generation, 1):
             refusal = too_large(name.decode(), mirror.layout.columns[position])
             return f"{refusal.reason} Reads that need it use SQL. {refusal.hint}"

@@ -54,8 +54,8 @@ def _decode(mirror: Mirror, generation: Generation, texts: Sequence[bytes | None
 
 
 def claim(mirror: Mirror, shares: Mapping[Generation, Sequence[bytes]], writer: bool = False) -> list[Claim]:
-    if distortion := mirror.database.session.distortion():
-        raise DatabaseUnfit(distortion)
+    if why_values_differ := mirror.database.session.why_values_differ():
+        raise DatabaseUnfit(why_values_differ)
     patience = unread_after() if writer else 0
     calls = [ticket_call(each, () if each.watches else names, patience) for each, names in shares.items()]
     replies = transport().run(calls)

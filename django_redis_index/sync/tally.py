@@ -1,4 +1,4 @@
-"""Counts this process's reads by shape and source, and hands the counts in to Redis after a response."""
+"""Counts this process's reads by shape and source, and flushes the counts to Redis after a response."""
 
 import os
 from asyncio import _get_running_loop
@@ -25,23 +25,23 @@ from django_redis_index.sync.mirror import Mirror
 
 SOURCES = ("memory", "indexes", "remembered", "sql")
 MEMORY, INDEXES, REMEMBERED, SQL, MICROSECONDS = range(5)
-#: Between two hand-ins. Where no response ends, as in a task, a read does one after the longer time.
+#: Between two flushes. Where no response ends, as in a task, a read does one after the longer time.
 SECONDS, OVERDUE_SECONDS = 5.0, 60.0
-_MAX_LINES = 2000
+_MAX_SHAPES = 2000
 _MAX_TEXT = 400
 #: Other reasons may quote a server's error, and with it a value.
 _QUOTED = (AboutTheQuery, InTransaction, KeptToSQL)
 
 
 @dataclass(slots=True)
-class Line:
+class ShapeCounts:
     listed: Listed | None
     models: set[str]  # those whose mirrors it reads
     counts: list[int] = field(default_factory=lambda: [0] * (MICROSECONDS + 1))
 
 
-class Sheet:
-    """What has not been handed in yet. Threads may lose a count, which is cheaper than a lock."""
+class Counters:
+    """What has not been flushed yet. Threads may lose a count, which is cheaper than a lock."""
 
     def __init__(self) -> None:
         self.clear()
@@ -53,28 +53,30 @@ class Sheet:
         self.used: dict[str, set[str]] = defaultdict(set)
 
     def begin(self) -> None:
-        self.lines: dict[object, Line] = {}
+        self.shapes: dict[object, ShapeCounts] = {}
         self.totals: Counter[str] = Counter()
         self.process, self.statements = os.getpid(), Database.statements[0]
         self.due, self.overdue = perf_counter() + SECONDS, perf_counter() + OVERDUE_SECONDS
 
 
-sheet = owned(Sheet())
+counters = owned(Counters())
 
 
-def new_line(
+def add_shape(
     key: object,
     model: type[Model],
     shape: Shape | None,
     mirrors: Iterable[Mirror] = (),
     refusal: NotServed | None = None,
-) -> Line:
+) -> ShapeCounts:
     """`key` stands for the shape, and is quick to hash."""
-    if len(sheet.lines) >= _MAX_LINES or not conf.settings().tally:
-        return sheet.lines.get(None) or sheet.lines.setdefault(None, Line(None, set()))
+    if len(counters.shapes) >= _MAX_SHAPES or not conf.settings().tally:
+        return counters.shapes.get(None) or counters.shapes.setdefault(None, ShapeCounts(None, set()))
     label = (model._meta.concrete_model or model)._meta.label
-    line = Line(_listed(label, shape, refusal), {label, *(each.declaration.label for each in mirrors)})
-    return sheet.lines.setdefault(key, line)
+    counted = ShapeCounts(
+        _listed(label, shape, refusal), {label, *(each.declaration.label for each in mirrors)}
+    )
+    return counters.shapes.setdefault(key, counted)
 
 
 def _listed(label: str, shape: Shape | None, refusal: NotServed | None) -> Listed:
@@ -90,44 +92,44 @@ def _listed(label: str, shape: Shape | None, refusal: NotServed | None) -> Liste
 
 
 def note_used(mirror: Mirror, indexes: Iterable[Structure]) -> None:
-    sheet.used[mirror.declaration.label].update([each.name for each in indexes])
+    counters.used[mirror.declaration.label].update([each.name for each in indexes])
 
 
 def note_write(mirror: Mirror) -> None:
-    sheet.totals[f"writes {mirror.declaration.label}"] += 1
+    counters.totals[f"writes {mirror.declaration.label}"] += 1
 
 
 def after_response(**kwargs: object) -> None:
-    if sheet.lines or sheet.totals:
-        hand_in_if_due()
+    if counters.shapes or counters.totals:
+        flush_if_due()
 
 
-def hand_in_if_due() -> None:
-    if perf_counter() >= sheet.due and not _get_running_loop():
-        sheet.due = perf_counter() + SECONDS  # at once, for the other threads
-        hand_in()
+def flush_if_due() -> None:
+    if perf_counter() >= counters.due and not _get_running_loop():
+        counters.due = perf_counter() + SECONDS  # at once, for the other threads
+        flush()
 
 
-def hand_in() -> None:
-    taken = copy(sheet)
-    sheet.begin()
-    if taken.process != os.getpid() or not conf.settings().tally:  # after a fork, the parent hands them in
+def flush() -> None:
+    taken = copy(counters)
+    counters.begin()
+    if taken.process != os.getpid() or not conf.settings().tally:  # after a fork, the parent flushes them
         return
-    lines, totals = list(taken.lines.values()), taken.totals.copy()  # a thread may still count on them
-    totals["own"] += sheet.statements - taken.statements
-    shapes: dict[Listed, Counter[str]] = defaultdict(Counter)
-    for line in lines:
-        counts = dict(zip((*SOURCES, "microseconds"), line.counts, strict=True))
+    shapes, totals = list(taken.shapes.values()), taken.totals.copy()  # a thread may still count on them
+    totals["own"] += counters.statements - taken.statements
+    by_listing: dict[Listed, Counter[str]] = defaultdict(Counter)
+    for counted in shapes:
+        counts = dict(zip((*SOURCES, "microseconds"), counted.counts, strict=True))
         totals.update(counts)
-        if served := sum(line.counts[:SQL]):
-            totals.update({f"reads {label}": served for label in line.models})
-        if line.listed:
-            shapes[line.listed].update(counts)
+        if served := sum(counted.counts[:SQL]):
+            totals.update({f"reads {label}": served for label in counted.models})
+        if counted.listed:
+            by_listing[counted.listed].update(counts)
         else:
             totals["unlisted"] += 1
-    for label, names in list(sheet.used.items()):
+    for label, names in list(counters.used.items()):
         if totals[f"reads {label}"]:
             totals.update(f"used {label} {name}" for name in list(names))
     with suppress(NotServed):
-        return tallies.add(totals, sorted(shapes.items(), key=lambda pair: -pair[1]["microseconds"]))
-    sheet.totals.update(totals)  # an outage belongs in the chart
+        return tallies.add(totals, sorted(by_listing.items(), key=lambda pair: -pair[1]["microseconds"]))
+    counters.totals.update(totals)  # an outage belongs in the chart

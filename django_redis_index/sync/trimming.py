@@ -41,19 +41,19 @@ def seal(mirror: Mirror) -> Sealing | None:
         if sealing and sealing.changes:
             watching.after_sealing(mirror, sealing.last.number)
     except OperationalError as error:
-        if not database.held_up(error):
+        if not database.is_lock_timeout(error):
             raise
     return sealing
 
 
 def _no_longer_needed(mirror: Mirror, last: int) -> int:
     try:
-        views = mirror.store.look()
+        heads = mirror.store.look()
     except Disabled:
         return last
     except NotServed:
         return last - KEPT_BATCHES
-    sound = [(view, each) for view in views for each in (view.live, view.next) if each and view.sound(each)]
+    sound = [(head, each) for head in heads for each in (head.live, head.next) if each and head.sound(each)]
     replayed = min((replaying.position_of(*each).cursor.number for each in sound), default=last)
     return max(replayed, last - KEPT_BATCHES)
 
@@ -104,16 +104,16 @@ def after_write(mirror: Mirror, *, replay: bool) -> None:
     except NotServed:
         pass
     except FAULTS as error:
-        mirror.doubt()
+        mirror.recheck_soon()
         _failed(mirror.declaration, mirror.alias, error)
 
 
 def _replay_some(mirror: Mirror) -> None:
-    views = mirror.store.look()
-    follows = views[0].sound(views[0].live) and not backoff.is_stalled(views)
-    if follows and views[0].is_unread and (poll := mirror.log.poll(mirror.database)):
-        late = replaying.behind(views, poll.last)
-        replaying.replay(mirror, views, late, Position(poll.last), replaying.SYNC_BATCHES)
+    heads = mirror.store.look()
+    follows = heads[0].sound(heads[0].live) and not backoff.is_stalled(heads)
+    if follows and heads[0].is_unread and (poll := mirror.log.poll(mirror.database)):
+        late = replaying.behind(heads, poll.last)
+        replaying.replay(mirror, heads, late, Position(poll.last), replaying.SYNC_BATCHES)
 
 
 def after_fallback(declaration: Declaration, alias: str, refusal: NotServed) -> None:
@@ -168,5 +168,5 @@ def _takes_turn(mirror: Mirror) -> bool:
 def _failed(declaration: Declaration, alias: str, error: Exception) -> None:
     database = database_of(connections[alias])
     database.recover()
-    if not database.held_up(error):
+    if not database.is_lock_timeout(error):
         report((declaration, "trim"), "Could not shorten the log of %s: %s", declaration.label, error)

@@ -19,9 +19,9 @@ from django_redis_index._orm import connections as orm
 from django_redis_index._process import owned
 from django_redis_index.exceptions import NoLease, NotBuilt, NotServed, RedisIndexError, RedisRefused
 from django_redis_index.store.locks import rebuild_lock, renewal_turn
-from django_redis_index.store.state import View
+from django_redis_index.store.state import Head
 from django_redis_index.sync import backoff, catchup, examining, rebuild, trimming, watching
-from django_redis_index.sync.catchup import Backlog
+from django_redis_index.sync.catchup import CatchingUp
 from django_redis_index.sync.mirror import Mirror, locate
 from django_redis_index.sync.replaying import SYNC_BATCHES
 
@@ -38,7 +38,7 @@ _BY_THE_DATABASE = (examining.CHANGED, examining.LEFT_BEHIND, examining.REWRITTE
 
 #: The mirrors with slices left to do, and since when they have waited for the next.
 _unfinished: dict[Mirror, float] = owned({})
-_PAUSING = "This process has used its share of time for catching up, and goes on in a moment."
+_OVER_BUDGET = "This process has used its share of time for catching up, and goes on in a moment."
 
 
 class _Rebuilding(NotBuilt):
@@ -55,13 +55,13 @@ class _AfterCommit:
     def _renew(self) -> None:
         try:
             if self.mirror.database.sees_only_commits():
-                _within_means(self.mirror, unless_fresh=not self.mirror.lease.lags)
+                _catch_up_in_budget(self.mirror, unless_fresh=not self.mirror.lease.lags)
         except NotServed as refusal:
             trimming.after_fallback(self.mirror.declaration, self.mirror.alias, refusal)
 
 
 def renew(mirror: Mirror, *, wait: bool = False, aging: bool = False) -> None:
-    """Get the mirror a lease, within a reader's means. Raises NotServed if there is none yet.
+    """Get the mirror a lease, within a reader's budget. Raises NotServed if there is none yet.
 
     `aging`: it still has one. Then it is enough that some process of the database renews them.
     """
@@ -71,16 +71,19 @@ def renew(mirror: Mirror, *, wait: bool = False, aging: bool = False) -> None:
         _in_transaction(mirror)
     elif wait:
         _guarded(
-            mirror, partial(_go_on, mirror, partial(catchup.wait_for_lease, mirror, _WAIT_SECONDS), 10**6)
+            mirror,
+            partial(
+                _catch_up_or_rebuild, mirror, partial(catchup.wait_for_lease, mirror, _WAIT_SECONDS), 10**6
+            ),
         )
     else:
-        _within_means(mirror, unless_fresh=aging)
+        _catch_up_in_budget(mirror, unless_fresh=aging)
 
 
 def _in_transaction(mirror: Mirror) -> None:
     database, left = mirror.database, [mirror]
     connection = database.connection
-    known = orm.has_hook(connection, _AfterCommit(mirror)) or mirror.lease.resting()
+    known = orm.has_hook(connection, _AfterCommit(mirror)) or mirror.lease.paused()
     if not known and database.in_transaction() and database.sees_every_commit(mirror.site):
         with suppress(Error):
             left = catchup.keep_fresh([mirror, *mirror.peers()])
@@ -89,24 +92,24 @@ def _in_transaction(mirror: Mirror) -> None:
             connection.on_commit(_AfterCommit(each))
     if mirror in left:
         reason = "The mirror must catch up, which it does only once this transaction has ended."
-        raise mirror.lease.resting() or NoLease(reason)
+        raise mirror.lease.paused() or NoLease(reason)
 
 
-def _within_means(mirror: Mirror, unless_fresh: bool) -> None:
+def _catch_up_in_budget(mirror: Mirror, unless_fresh: bool) -> None:
     lease, started = mirror.lease, monotonic()
     overdue = started - _unfinished.get(mirror, inf) > OVERDUE_SECONDS
-    if lease.allowance.spent() or (lease.resting() and not overdue):
-        raise lease.resting() or mirror.unfinished_because or NoLease(_PAUSING)
+    if lease.budget.spent() or (lease.paused() and not overdue):
+        raise lease.paused() or mirror.unfinished_because or NoLease(_OVER_BUDGET)
     if overdue:
         attempt = partial(catchup.catch_up, mirror, _SMALL_BATCHES, take_turn=True)
     else:
         options = {"take_turn": True, "all_or_nothing": True, "unless_fresh": unless_fresh}
-        peers = [] if lease.has_rested() else mirror.peers()  # it is likely to fail again
+        peers = [] if lease.was_paused() else mirror.peers()  # it is likely to fail again
         attempt = partial(catchup.catch_up, mirror, SYNC_BATCHES, peers=peers, **options)
     try:
-        _guarded(mirror, partial(_go_on, mirror, attempt, int(overdue)))
+        _guarded(mirror, partial(_catch_up_or_rebuild, mirror, attempt, int(overdue)))
     finally:
-        lease.allowance.charge(started)
+        lease.budget.charge(started)
 
 
 def after_response(**kwargs: object) -> None:
@@ -116,13 +119,13 @@ def after_response(**kwargs: object) -> None:
     deadline = monotonic() + SLICE_SECONDS
     for mirror in sorted(_unfinished.copy(), key=lambda each: _unfinished.get(each, 0)):
         started, attempt = monotonic(), partial(catchup.catch_up, mirror, SYNC_BATCHES, take_turn=True)
-        if started > deadline or mirror.lease.allowance.spent() or not mirror.database.sees_only_commits():
+        if started > deadline or mirror.lease.budget.spent() or not mirror.database.sees_only_commits():
             continue
         with suppress(NotServed):
             while mirror in _unfinished and monotonic() < deadline:
-                with suppress(Backlog, _Rebuilding):
-                    _guarded(mirror, partial(_go_on, mirror, attempt, PAGES))
-        mirror.lease.allowance.charge(started)
+                with suppress(CatchingUp, _Rebuilding):
+                    _guarded(mirror, partial(_catch_up_or_rebuild, mirror, attempt, PAGES))
+        mirror.lease.budget.charge(started)
         if mirror in _unfinished:
             _unfinished[mirror] = monotonic()
 
@@ -131,22 +134,22 @@ def _guarded(mirror: Mirror, work: Callable[[], None]) -> None:
     """Raises nothing but NotServed, and notes whether slices are left."""
     database, since = mirror.database, _unfinished.pop(mirror, monotonic())
     mirror.unfinished_because = None
-    mirror.lease.rest(None)
+    mirror.lease.pause(None)
     try:
         work()
-    except (Backlog, _Rebuilding) as refusal:
+    except (CatchingUp, _Rebuilding) as refusal:
         _unfinished[mirror], mirror.unfinished_because = since, refusal
-        mirror.lease.rest(refusal)
+        mirror.lease.pause(refusal)
         raise
     except (backoff.Waiting, backoff.Stalled) as refusal:
-        raise _rest(mirror, refusal) from None
+        raise _pause(mirror, refusal) from None
     except Exception as error:
         if isinstance(error, NotServed) and not isinstance(error, RedisRefused):
             raise
         _examine_failure(mirror, error)
-        if database.held_up(error):
+        if database.is_lock_timeout(error):
             raise NoLease("Another connection holds a lock that catch-up needs.") from error
-        raise _rest(mirror, backoff.catch_up_failed(mirror, error)) from error
+        raise _pause(mirror, backoff.catch_up_failed(mirror, error)) from error
 
 
 def _examine_failure(mirror: Mirror, error: Exception) -> None:
@@ -155,48 +158,48 @@ def _examine_failure(mirror: Mirror, error: Exception) -> None:
         contain(error, f"Reads of {mirror} use SQL for now.")
     if not isinstance(error, NotServed):
         mirror.database.recover()
-        mirror.doubt()
+        mirror.recheck_soon()
 
 
-def _rest(mirror: Mirror, reason: NotServed) -> NotServed:
+def _pause(mirror: Mirror, reason: NotServed) -> NotServed:
     report((mirror.log.feed, reason.code), "%s Reads use SQL. %s", reason.reason, reason.hint)
-    mirror.lease.rest(reason)
+    mirror.lease.pause(reason)
     return reason
 
 
-def _go_on(mirror: Mirror, attempt: Callable[[], None], pages: int) -> None:
+def _catch_up_or_rebuild(mirror: Mirror, attempt: Callable[[], None], pages: int) -> None:
     try:
         attempt()
     except NotBuilt as refusal:
-        if not _heal(mirror, refusal, pages):
+        if not _rebuild_some(mirror, refusal, pages):
             raise _Rebuilding(f"The mirror of {mirror} was lost, and is being rebuilt.") from None
         attempt()
 
 
-def claim_rebuild(mirror: Mirror, views: list[View], refusal: NotServed) -> None:
+def claim_rebuild(mirror: Mirror, heads: list[Head], refusal: NotServed) -> None:
     """Raises Waiting unless a lost mirror is ours to rebuild unasked. Puts missing triggers back if it is."""
     database = mirror.database
-    head = mirror.log.head(database)
+    log_head = mirror.log.head(database)
     # `flush` empties the feeds too, but a generation in Redis shows that someone ran `reindex`.
-    if head is None or not (head.wanted or any(view.live for view in views)):
-        raise backoff.wait_for_reindex(mirror, views, refusal)
-    if head.paused:
-        raise backoff.postpone(mirror, views, refusal)
-    if not head.complete:
+    if log_head is None or not (log_head.wanted or any(head.live for head in heads)):
+        raise backoff.wait_for_reindex(mirror, heads, refusal)
+    if log_head.paused:
+        raise backoff.postpone(mirror, heads, refusal)
+    if not log_head.complete:
         mirror.log.install(database, _TRIGGER_PATIENCE)
-    if not head.wanted:
+    if not log_head.wanted:
         mirror.log.want(database)
 
 
-def _heal(mirror: Mirror, refusal: NotServed, pages: int) -> bool:
+def _rebuild_some(mirror: Mirror, refusal: NotServed, pages: int) -> bool:
     """Rebuild so many pages of a lost mirror, or all of a small one. Returns whether it is whole again."""
-    views = mirror.store.look()
-    backoff.check_rebuild(mirror, views, conf.settings().auto_rebuild_rows)
-    building = [view.sound(view.next) for view in views if view.next or not view.sound(view.live)]
-    going_on = any(building) and all(building) and mirror.approved_rebuild == _names(views)
+    heads = mirror.store.look()
+    backoff.check_rebuild(mirror, heads, conf.settings().auto_rebuild_rows)
+    building = [head.sound(head.next) for head in heads if head.next or not head.sound(head.live)]
+    going_on = any(building) and all(building) and mirror.approved_rebuild == _names(heads)
     try:
         if going_on or _is_current(mirror):
-            small = not going_on and _begin(mirror, views, refusal)
+            small = not going_on and _begin(mirror, heads, refusal)
             pages = max(pages, PAGES + 1) if small else pages
             return pages > 0 and rebuild.advance(mirror, pages, sparing=True)
     except Exception as error:
@@ -210,8 +213,8 @@ def _heal(mirror: Mirror, refusal: NotServed, pages: int) -> bool:
     raise refusal  # the tables changed, and the next read finds their new mirror
 
 
-def _names(views: Sequence[View]) -> bytes:
-    return b" ".join([view.next.id for view in views if view.next])
+def _names(heads: Sequence[Head]) -> bytes:
+    return b" ".join([head.next.id for head in heads if head.next])
 
 
 def _is_current(mirror: Mirror) -> bool:
@@ -219,36 +222,36 @@ def _is_current(mirror: Mirror) -> bool:
     try:
         rebuild.refuse_unfit(current)
     except NotServed as unfit:
-        raise _rest(current, unfit) from None
+        raise _pause(current, unfit) from None
     return current.stores_like(mirror)
 
 
-def _begin(mirror: Mirror, views: list[View], refusal: NotServed) -> bool:
-    """Raises Waiting unless the rebuild is within a reader's means. Returns whether it is a small one."""
+def _begin(mirror: Mirror, heads: list[Head], refusal: NotServed) -> bool:
+    """Raises Waiting unless the rebuild is within a reader's budget. Returns whether it is a small one."""
     limit, few = conf.settings().auto_rebuild_rows, PAGES * rebuild.PAGE_ROWS
-    claim_rebuild(mirror, views, refusal)
-    if lost := next((view.of(view.next, b"broken") for view in views if view.next), b""):
+    claim_rebuild(mirror, heads, refusal)
+    if lost := next((head.of(head.next, b"broken") for head in heads if head.next), b""):
         backoff.rebuild_failed(mirror, examining.not_built(mirror, lost.decode()))
         backoff.check_rebuild(mirror, mirror.store.look(), limit)
-    views = mirror.store.look()
+    heads = mirror.store.look()
     replacing = (
-        limit > 0 and _was_broken_by_the_database(views) and not rebuild_lock(mirror.store.base).held()
+        limit > 0 and _was_broken_by_the_database(heads) and not rebuild_lock(mirror.store.base).held()
     )
-    watch = watching.why_still_watched(mirror, views[0])
+    watch = watching.why_still_watched(mirror, heads[0])
     rows = 0
     if not (watch or mirror.declaration.watched):
         rows = mirror.table.count(mirror.database, (few if replacing else limit) + 1)
     if rows > min(few, limit) and (watch := watching.why_too_large(mirror)):
         rows = 0
     if rows > limit and not replacing:
-        raise backoff.wait_for_reindex(mirror, views, refusal, limit)
+        raise backoff.wait_for_reindex(mirror, heads, refusal, limit)
     # A rebuild ends only with all its generations, so one that an earlier run left behind counts too.
-    lacking = [n for n, view in enumerate(views) if view.next or not view.sound(view.live)]
-    rebuild.begin(mirror, views, lacking, watch=watch, sparing=True)
+    lacking = [n for n, head in enumerate(heads) if head.next or not head.sound(head.live)]
+    rebuild.begin(mirror, heads, lacking, watch=watch, sparing=True)
     if rows > few:
         mirror.approved_rebuild = _names(mirror.store.look())
     return rows <= few
 
 
-def _was_broken_by_the_database(views: Sequence[View]) -> bool:
-    return all(view.live and view.of(view.live, b"broken").decode() in _BY_THE_DATABASE for view in views)
+def _was_broken_by_the_database(heads: Sequence[Head]) -> bool:
+    return all(head.live and head.of(head.live, b"broken").decode() in _BY_THE_DATABASE for head in heads)

@@ -12,7 +12,7 @@ from django_redis_index.database.log import BATCH_ROWS
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.store.locks import rebuild_lock
 from django_redis_index.store.room import is_lack_of_room
-from django_redis_index.store.state import View
+from django_redis_index.store.state import Head
 from django_redis_index.sync.mirror import Mirror
 
 #: A wildcard only watches a table that has more.
@@ -41,14 +41,14 @@ def why_too_large(mirror: Mirror) -> str:
     return _too_large(mirror) if large else ""
 
 
-def why_watched(view: View) -> str:
+def why_watched(head: Head) -> str:
     """Why a wildcard has left out the rows of the live generation, if it says so."""
-    return view.of(view.live, b"choice").decode() if view.live and view.live.watches else ""
+    return head.of(head.live, b"choice").decode() if head.live and head.live.watches else ""
 
 
-def why_still_watched(mirror: Mirror, view: View) -> str:
+def why_still_watched(mirror: Mirror, head: Head) -> str:
     """What could not be copied is left to `reindex`. Only the size is judged anew at each rebuild."""
-    why = "" if view.sound(view.next) else why_watched(view)  # a copy on its way is that of a `reindex`
+    why = "" if head.sound(head.next) else why_watched(head)  # a copy on its way is that of a `reindex`
     return why if is_ours_to_choose(mirror) and not why.startswith(_TOO_LARGE) else ""
 
 
@@ -74,19 +74,19 @@ def watch_instead(mirror: Mirror, why: str, *, has_lock: bool = False) -> bool:
     store = mirror.store
     if not is_ours_to_choose(mirror) or (not has_lock and rebuild_lock(store.base).held()):
         return False
-    (view,) = store.look()
-    if view.sound(view.live) and store.watches and not view.next:
+    (head,) = store.look()
+    if head.sound(head.live) and store.watches and not head.next:
         return True
-    old = view.next or view.live
-    if old is None or (view.of(old, b"choice") == ASKED_FOR.encode() and not has_lock):
+    old = head.next or head.live
+    if old is None or (head.of(old, b"choice") == ASKED_FOR.encode() and not has_lock):
         return False
-    signature = view.of(old, b"signature").decode()
-    new = store.start(0, view, view.of(old, b"cursor"), signature, watches=True, choice=why)
+    signature = head.of(old, b"signature").decode()
+    new = store.start(0, head, head.of(old, b"cursor"), signature, watches=True, choice=why)
     if not (new and store.switch(new)):
         return False
     store.moved(0, new.id)
     logger.warning("%s is now only watched, as %s", mirror, why)
-    if view.next:
+    if head.next:
         signals.rebuild_finished.send_robust(mirror.declaration.model, using=mirror.alias, rows=0)
     return True
 
@@ -115,10 +115,10 @@ def after_sealing(mirror: Mirror, last: int) -> None:
     if not is_ours_to_choose(mirror) or abs(last - mirror.counted_at_batch) <= _UNCOUNTED_BATCHES:
         return
     with suppress(NotServed):
-        (view,) = mirror.store.look()
-        if not (live := view.sound(view.live)) or live.watches:
+        (head,) = mirror.store.look()
+        if not (live := head.sound(head.live)) or live.watches:
             return
-        lacking = last - int(view.of(live, b"cursor").split()[0])
+        lacking = last - int(head.of(live, b"cursor").split()[0])
         if lacking > _UNCOUNTED_BATCHES and mirror.store.rows([live]) + lacking * BATCH_ROWS > UNASKED_ROWS:
             mirror.counted_at_batch = last
             if why := why_too_large(mirror):

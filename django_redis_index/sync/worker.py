@@ -28,7 +28,7 @@ from django_redis_index.sync import backoff, catchup, rebuild, tally, trimming, 
 from django_redis_index.sync.mirror import Mirror, locate
 from django_redis_index.sync.rebuild import AlreadyRunning, reindex, require_autocommit
 
-REST_SECONDS = 1.0  # after a failure, and ever longer where looking again takes SQL
+PAUSE_SECONDS = 1.0  # after a failure, and ever longer where looking again takes SQL
 _LONGEST_REST = 600.0
 _LONGEST_WAIT = 4.0  # where Redis says when to go on
 TRIM_SECONDS = 10.0  # between two looks at the logs that no catch-up follows
@@ -42,14 +42,14 @@ class _Stopped(Exception):
 
 
 @dataclass(eq=False)
-class _Charge:
+class _TrackedMirror:
     """One mirror in the worker's care."""
 
     declaration: Declaration
     database: Database
     due: float = 0.0
-    news: str = ""
-    rest: float = 0.0
+    last_said: str = ""
+    pause: float = 0.0
 
 
 class Worker:
@@ -58,9 +58,9 @@ class Worker:
     def __init__(self, chosen: Sequence[tuple[Declaration, Database]], say: Callable[[str], object]) -> None:
         for _, database in chosen:
             require_autocommit(database, "redis_index_worker")
-        self._charges = [_Charge(*each) for each in chosen]
+        self._tracked = [_TrackedMirror(*each) for each in chosen]
         self._say = say
-        self._rebuilding: _Charge | None = None
+        self._rebuilding: _TrackedMirror | None = None
         self._once = False
         self._unattended: set[Mirror] = set()
         self._trim_due = 0.0
@@ -76,27 +76,28 @@ class Worker:
         self._once = once
         with suppress(_Stopped):
             self._round()
-            while self._charges and not once:
-                sleep(min(self._interval, max(0.0, min(each.due for each in self._charges) - monotonic())))
+            while self._tracked and not once:
+                sleep(min(self._interval, max(0.0, min(each.due for each in self._tracked) - monotonic())))
                 self._round()
-                tally.hand_in_if_due()
+                tally.flush_if_due()
 
     def _round(self) -> None:
         if self.stopping:
             raise _Stopped
         now = monotonic()
-        due = [each for each in self._charges if each is not self._rebuilding and now >= each.due]
-        for charge in due:
-            charge.due = (now // self._interval + 1) * self._interval  # all in step, so that they share polls
-        for charge in due if self._once else self._renew_together(due):
+        due = [each for each in self._tracked if each is not self._rebuilding and now >= each.due]
+        for tracked in due:
+            # All are in step, so that they share polls.
+            tracked.due = (now // self._interval + 1) * self._interval
+        for tracked in due if self._once else self._renew_together(due):
             if self.stopping:
                 raise _Stopped
             try:
-                self._attend(charge)
+                self._attend(tracked)
             except _Stopped:
                 raise
             except Exception as error:
-                self._failed(charge, error)
+                self._failed(tracked, error)
         if self._unattended and (self._once or now >= self._trim_due):
             self._trim()
 
@@ -115,36 +116,36 @@ class Worker:
                 mirrors[0].database.recover()
                 report((mirrors[0].place, "trim"), "Could not shorten the change log: %s", error)
 
-    def _renew_together(self, due: list[_Charge]) -> list[_Charge]:
+    def _renew_together(self, due: list[_TrackedMirror]) -> list[_TrackedMirror]:
         """Returns those that need more than that."""
-        places: dict[str, dict[Mirror, _Charge]] = defaultdict(dict)
-        for charge in due:
+        places: dict[str, dict[Mirror, _TrackedMirror]] = defaultdict(dict)
+        for tracked in due:
             try:
-                mirror = locate(charge.declaration, charge.database)
-                places[mirror.place][mirror] = charge
+                mirror = locate(tracked.declaration, tracked.database)
+                places[mirror.place][mirror] = tracked
             except Exception as error:  # `_attend` meets the same fault, and tells of it
-                _contain(charge, error)
+                _contain(tracked, error)
         renewed = set()
-        for charges in places.values():
+        for of_place in places.values():
             try:
-                left = catchup.keep_fresh(list(charges), max(catchup.PEER_SECONDS, self._interval / 4))
+                left = catchup.keep_fresh(list(of_place), max(catchup.PEER_SECONDS, self._interval / 4))
             except Exception as error:
-                _contain(next(iter(charges.values())), error)
-                left = list(charges)
-                for charge in charges.values() if isinstance(error, RedisAway) else ():
-                    self._failed(charge, error)  # the next attempt would only hear of the cool-down
-            renewed |= {charge for mirror, charge in charges.items() if mirror not in left}
-        for charge in filter(renewed.__contains__, due):
-            self._tell(charge, "following the log")
-        return [charge for charge in due if charge not in renewed]
+                _contain(next(iter(of_place.values())), error)
+                left = list(of_place)
+                for tracked in of_place.values() if isinstance(error, RedisAway) else ():
+                    self._failed(tracked, error)  # the next attempt would only hear of the cool-down
+            renewed |= {tracked for mirror, tracked in of_place.items() if mirror not in left}
+        for tracked in filter(renewed.__contains__, due):
+            self._tell(tracked, "following the log")
+        return [tracked for tracked in due if tracked not in renewed]
 
-    def _tell(self, charge: _Charge, news: str, topic: str = "") -> None:
-        if charge.news != (topic or news):
-            charge.news, charge.rest = topic or news, 0
-            self._say(f"{charge.declaration.label}: {news}")
+    def _tell(self, tracked: _TrackedMirror, message: str, topic: str = "") -> None:
+        if tracked.last_said != (topic or message):
+            tracked.last_said, tracked.pause = topic or message, 0
+            self._say(f"{tracked.declaration.label}: {message}")
 
-    def _attend(self, charge: _Charge) -> None:
-        mirror = locate(charge.declaration, charge.database)
+    def _attend(self, tracked: _TrackedMirror) -> None:
+        mirror = locate(tracked.declaration, tracked.database)
         rebuild.refuse_unfit(mirror)
         try:
             if self._once:
@@ -153,40 +154,40 @@ class Worker:
             catchup.catch_up(mirror, _BATCHES, take_turn=True)
         except (NoLease, InTransaction) as refusal:  # a backlog, or another process is at it
             if isinstance(refusal, NoLease):
-                charge.due = monotonic() + (0 if isinstance(refusal, catchup.Backlog) else 0.02)
+                tracked.due = monotonic() + (0 if isinstance(refusal, catchup.CatchingUp) else 0.02)
             return
         except NotBuilt as refusal:
             self._unattended.add(mirror)
-            self._rebuild(charge, mirror, refusal)
+            self._rebuild(tracked, mirror, refusal)
         except Exception as error:
             self._unattended.add(mirror)
-            _contain(charge, error)
-            if charge.database.held_up(error) or not backoff.counts(mirror, error):
+            _contain(tracked, error)
+            if tracked.database.is_lock_timeout(error) or not backoff.counts(mirror, error):
                 raise
-            mirror.doubt()
+            mirror.recheck_soon()
             raise backoff.catch_up_failed(mirror, error) from error
         self._unattended.discard(mirror)
-        self._tell(charge, "following the log")
+        self._tell(tracked, "following the log")
 
-    def _rebuild(self, charge: _Charge, known: Mirror, refusal: NotBuilt) -> None:
+    def _rebuild(self, tracked: _TrackedMirror, known: Mirror, refusal: NotBuilt) -> None:
         backoff.check_rebuild(known, known.store.look(), after_deploy=self._once)
         if self._rebuilding:
             raise backoff.Waiting(refusal.reason, "It is next, once another mirror has been rebuilt.")
         if rebuild_lock(known.store.base).held():
             raise AlreadyRunning("Another process is rebuilding it.")
-        mirror = locate(charge.declaration, charge.database, afresh=True)
+        mirror = locate(tracked.declaration, tracked.database, afresh=True)
         rebuild.refuse_unfit(mirror)
-        self._rebuilding, views = charge, mirror.store.look()
+        self._rebuilding, heads = tracked, mirror.store.look()
         try:
-            backoff.check_rebuild(mirror, views, after_deploy=self._once)
-            upkeep.claim_rebuild(mirror, views, refusal)
-            self._tell(charge, "rebuilding")
-            watch = watching.why_still_watched(mirror, views[0])
+            backoff.check_rebuild(mirror, heads, after_deploy=self._once)
+            upkeep.claim_rebuild(mirror, heads, refusal)
+            self._tell(tracked, "rebuilding")
+            watch = watching.why_still_watched(mirror, heads[0])
             rows = reindex(mirror, lambda done: self._between_pages(), watch=watch, sparing=True, asked=False)
         except (_Stopped, AlreadyRunning):
             raise
         except Exception as error:
-            _contain(charge, error)
+            _contain(tracked, error)
             if not backoff.counts(mirror, error):
                 raise
             if waiting := backoff.rebuild_failed(mirror, error):
@@ -195,7 +196,7 @@ class Worker:
         finally:
             self._rebuilding = None
         why = watching.why_watched(mirror.store.look()[0])
-        self._tell(charge, f"only watched, as {why}" if why else f"rebuilt, {rows:,} row{'s' * (rows != 1)}")
+        self._tell(tracked, f"only watched, as {why}" if why else f"rebuilt, {rows:,} row{'s' * (rows != 1)}")
 
     def _between_pages(self) -> None:
         if self.stopping:
@@ -203,14 +204,14 @@ class Worker:
         if not self._once:
             self._round()
 
-    def _failed(self, charge: _Charge, error: Exception) -> None:
-        _contain(charge, error)
+    def _failed(self, tracked: _TrackedMirror, error: Exception) -> None:
+        _contain(tracked, error)
         if isinstance(error, Error):
-            charge.database.recover()
-            if charge.database.held_up(error):
+            tracked.database.recover()
+            if tracked.database.is_lock_timeout(error):
                 return
         topic = error.code if isinstance(error, NotServed) else type(error).__name__
-        self._tell(charge, " ".join(str(error).split()), topic)
+        self._tell(tracked, " ".join(str(error).split()), topic)
         if isinstance(error, backoff.Waiting | backoff.Stalled):
             longest = _LONGEST_WAIT
         else:  # only the catalogue can tell that one of these has passed
@@ -218,11 +219,11 @@ class Worker:
                 error, _FAILURES
             )
             longest = _LONGEST_REST if unfit else 0
-        charge.rest = max(REST_SECONDS, min(longest, 4 * charge.rest))
-        charge.due = monotonic() + charge.rest
+        tracked.pause = max(PAUSE_SECONDS, min(longest, 4 * tracked.pause))
+        tracked.due = monotonic() + tracked.pause
 
 
-def _contain(charge: _Charge, error: Exception) -> None:
+def _contain(tracked: _TrackedMirror, error: Exception) -> None:
     """One model's error must not stop the others."""
     if not isinstance(error, _FAILURES):
-        contain(error, f"The worker cannot attend to {charge.declaration.label}.", any_class=True)
+        contain(error, f"The worker cannot attend to {tracked.declaration.label}.", any_class=True)

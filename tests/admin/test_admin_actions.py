@@ -8,7 +8,7 @@ from django.test.utils import CaptureQueriesContext
 
 from django_redis_index import check_drift, signals
 from django_redis_index.admin import jobs, tasks
-from django_redis_index.admin.tasks import Selection
+from django_redis_index.admin.tasks import SelectedRows
 from tests.apps.kinds.models import Grouped, Listed, LoudNote, Note
 from tests.apps.store.models import Product, Tag
 from tests.support import admin_site, build, make_products, mirror_of, redis_client
@@ -146,7 +146,7 @@ def test_select_all_keeps_to_the_filter_and_adds_up_its_pages(boss, products, sm
 
 
 def test_a_selection_is_paged_by_key_and_comes_from_sql(products, reads):
-    selection = Selection(mirror_of(Product), Product.objects.redis_filter().order_by("-price"))
+    selection = SelectedRows(mirror_of(Product), Product.objects.redis_filter().order_by("-price"))
     with CaptureQueriesContext(connection) as queries:
         pages = list(selection.pages(8))
     assert [pk for page in pages for pk in page] == [each.pk for each in products]

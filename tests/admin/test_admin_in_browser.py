@@ -124,7 +124,7 @@ def test_the_pages_fit_a_phone_with_every_mirror_listed(url):
     make_products(25)
     build(Product)
     list(Product.objects.redis_filter(stock=3, name="x").order_by("created")[:5])
-    tally.hand_in()
+    tally.flush()
     overflowing = """() => [...document.querySelectorAll("#content-main :is(button, td, th, p, code, li)")]
         .filter(each => each.getBoundingClientRect().right > innerWidth).map(each => each.innerText)"""
     with logged_in(url) as page:

@@ -32,7 +32,7 @@ def nothing_weighed():
 
 
 def advise(*arguments):
-    tally.hand_in()
+    tally.flush()
     return run("redis_index_advise", "--json", *arguments).json()
 
 
@@ -43,7 +43,7 @@ def visit(read, times=1):
 
 
 def test_counts_each_source_and_what_was_saved_net_of_our_own(press, statements):
-    tally.sheet.clear()
+    tally.counters.clear()
     statements.clear()
     with listening() as sources, CaptureQueriesContext(connection) as queries:
         visit(lambda: Book.objects.get(pk=1), 3)
@@ -100,7 +100,7 @@ def test_text_from_redis_is_never_run(tmp_path):
 @pytest.mark.redis_index(MODELS={"press.*": {}, "press.Book": {"indexes": LISTED}})
 def test_what_no_read_used_and_what_is_written_too_often(press):
     books = Book.objects
-    tally.sheet.clear()  # the fixture's writes
+    tally.counters.clear()  # the fixture's writes
     visit(lambda: list(books.filter(pages=100, price=2).select_related("publisher")))
     visit(lambda: list(books.values("publisher").annotate(n=Count("pk")).order_by("-n")[:2]))
     visit(lambda: Author.objects.get(pk=1))
@@ -134,7 +134,7 @@ def test_it_is_bounded_and_expires(press, monkeypatch, shared_redis):
     monkeypatch.setattr(tallies, "MAX_SHAPES", 2)
     for name in ("pages", "price", "published", "title"):
         visit(Book.objects.filter(**{f"{name}__isnull": False}).exclude(pages=1).count)
-        tally.hand_in()
+        tally.flush()
     found = advise()
     assert (len(found["costly"]), found["reads"]["sql"], found["incomplete"]) == (2, 4, True)
     assert all(0 < shared_redis.ttl(key) <= 25 * 3600 for key in shared_redis.scan_iter("*{tally}*"))
@@ -151,12 +151,12 @@ def test_a_response_hands_it_in_but_not_each_one_and_never_a_parents(press, monk
 
     monkeypatch.setattr(tally, "SECONDS", 600)
     assert [after_a_response(), after_a_response()] == [1, 1]
-    monkeypatch.setattr(tally.sheet, "process", os.getpid() + 1)
+    monkeypatch.setattr(tally.counters, "process", os.getpid() + 1)
     assert sum(advise()["reads"].values()) == 1
 
 
 def test_a_task_hands_it_in_by_itself(press, monkeypatch):
-    monkeypatch.setattr(tally.sheet, "overdue", 0)
+    monkeypatch.setattr(tally.counters, "overdue", 0)
     visit(lambda: Book.objects.get(pk=1))
     assert run("redis_index_advise", "--json").json()["reads"]["indexes"] == 1
 
@@ -164,7 +164,7 @@ def test_a_task_hands_it_in_by_itself(press, monkeypatch):
 @pytest.mark.redis_index(TALLY=False)
 def test_it_can_be_switched_off(press, shared_redis):
     visit(lambda: Book.objects.get(pk=1))
-    tally.hand_in()
+    tally.flush()
     assert not list(shared_redis.scan_iter("*{tally}*"))
     assert 'REDIS_INDEX["TALLY"] is False' in run("redis_index_advise").error
 
@@ -172,7 +172,7 @@ def test_it_can_be_switched_off(press, shared_redis):
 def test_removing_everything_takes_the_tally_and_the_remembered_answers(press, shared_redis, monkeypatch):
     monkeypatch.setattr(removal, "whole", lambda *args: [])  # the other tests need their triggers
     visit(lambda: list(Book.objects.filter(pages=F("id"))))
-    tally.hand_in()
+    tally.flush()
     assert list(shared_redis.scan_iter("*{tally}*")) and list(shared_redis.scan_iter("*{answers*"))
     run("redis_index_remove", all=True, interactive=False)
     assert not [*shared_redis.scan_iter("*{tally}*"), *shared_redis.scan_iter("*{answers*")]
@@ -183,7 +183,7 @@ def test_the_command_and_the_admin_page_tell_it(press, settings):
     assert "No read was counted" in text(boss.get(url))
     visit(lambda: Book.objects.get(pk=1), 3)
     visit(Book.objects.filter(pages=1).count)
-    tally.hand_in()
+    tally.flush()
     output, page = run("redis_index_advise").output, unescape(text(boss.get(url)))
     assert "4 reads in the last day: memory 50.0%, indexes 25.0%, sql 25.0%." in output
     assert "#" * 20 + "=" * 10 + "." * 10 in output and "Process memory 50.0%" in page

@@ -420,7 +420,7 @@ def test_in_one_transaction(site, atomic, change, caplog):
 def test_a_statement_of_ours_that_fails_does_not_abort_the_transaction(site, atomic, monkeypatch, caplog):
     SECOND[:] = CHANGES["drop a field"]
     with monkeypatch.context() as patched:
-        patched.setattr(feeds, "hindering", lambda database, *args: database.execute("SELECT 1 / 0"))
+        patched.setattr(feeds, "blocking", lambda database, *args: database.execute("SELECT 1 / 0"))
         site.deploy("0002")
     assert "division by zero" in caplog.text
     site.verify()

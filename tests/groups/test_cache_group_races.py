@@ -309,7 +309,7 @@ def test_a_disabled_index_always_computes(group, configure):
     group.set(1, "key", "stored")
     configure(ENABLED=False)
     assert group.get_or_set(1, "key", lambda: "computed") == "computed"
-    assert (group.set(1, "key", 1), group.expire(1), expiry.debts().keys) == (False, False, {})
+    assert (group.set(1, "key", 1), group.expire(1), expiry.failed_expiries().keys) == (False, False, {})
 
 
 @pytest.mark.slow
@@ -330,7 +330,7 @@ def test_without_redis_values_are_computed(group, own_redis):
 def test_an_expiry_that_missed_redis_is_made_up_for(group, own_redis, configure, monkeypatch, caplog, by):
     configure(COOL_DOWN=0.05)
     if by == "next read":
-        monkeypatch.setattr(expiry.debts(), "pay_later", lambda: None)
+        monkeypatch.setattr(expiry.failed_expiries(), "retry_later", lambda: None)
     group.set(1, "key", "old")
     group.set(2, "key", "kept")
     with own_redis.client() as admin:
@@ -339,7 +339,7 @@ def test_an_expiry_that_missed_redis_is_made_up_for(group, own_redis, configure,
         admin.execute_command("ACL", "SETUSER", "default", "+@all")
     assert "will be retried" in caplog.text
     if by == "timer":
-        eventually(lambda: not expiry.debts().keys)
+        eventually(lambda: not expiry.failed_expiries().keys)
         code = """
             from django_redis_index import CacheGroup
             print(*(CacheGroup("things").get(owner, "key") for owner in (1, 2)))

@@ -18,7 +18,7 @@ from django_redis_index.groups import waiting
 from django_redis_index.schema import registry
 from django_redis_index.store import group_entries, state
 from django_redis_index.sync import catchup
-from django_redis_index.sync.lease import Allowance
+from django_redis_index.sync.lease import TimeBudget
 from django_redis_index.sync.mirror import locate, select
 from tests.apps.boards.models import Booking, Therapist, diary
 from tests.support import build, child, eventually, group_cases, outside
@@ -54,7 +54,7 @@ def expired(groups=GROUPS):
 
 @pytest.fixture
 def booking(configure, monkeypatch):
-    monkeypatch.setattr(Allowance, "spent", lambda self: False)  # however busy the machine is
+    monkeypatch.setattr(TimeBudget, "spent", lambda self: False)  # however busy the machine is
     configure(MAX_LAG=60)
     Therapist.objects.bulk_create(Therapist(pk=pk) for pk in (1, 2, 3))
     made = Booking.objects.create(therapist_id=1, cover_id=3, date=MON)

@@ -95,7 +95,7 @@ def test_a_rebuild_that_fails_is_not_tried_again_at_once(own_redis, monkeypatch)
     with own_redis.client() as client:
         client.flushall()
         client.config_set("maxmemory", 1)
-    monkeypatch.setattr(worker, "REST_SECONDS", 0)
+    monkeypatch.setattr(worker, "PAUSE_SECONDS", 0)
     attempts, reindex, said = [], worker.reindex, []
     monkeypatch.setattr(worker, "reindex", lambda *args, **how: attempts.append(1) or reindex(*args, **how))
     running = make_worker(Product, say=said.append)
@@ -140,7 +140,7 @@ def test_it_survives_an_outage_and_keeps_the_log_short_meanwhile(own_redis, conf
 
 @pytest.mark.only("postgresql", "mysql")
 def test_it_survives_losing_its_database_connection(product, monkeypatch):
-    monkeypatch.setattr(worker, "REST_SECONDS", 0)
+    monkeypatch.setattr(worker, "PAUSE_SECONDS", 0)
     said = []
     running = make_worker(Product, say=said.append)
     if connection.vendor == "postgresql":

@@ -186,7 +186,7 @@ def test_a_reader_does_not_wait_for_another_sealer_and_gives_the_turn_back(pk, r
         cursor.execute("UPDATE django_redis_index_feed SET last_batch = last_batch")
         assert shown(pk) == "new"
         cursor.execute("ROLLBACK")
-    mirror_of(Product).lease.allowance.paid_until = 0
+    mirror_of(Product).lease.budget.paid_until = 0
     assert (shown(pk), reads) == ("new", ["lease", "redis"])
 
 

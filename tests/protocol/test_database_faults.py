@@ -109,7 +109,7 @@ def own_postgres():
 @pytest.mark.slow
 @pytest.mark.only("postgresql")
 def test_a_database_that_crashes_and_restarts(own_postgres, monkeypatch):
-    monkeypatch.setattr(lease, "REST_SECONDS", 0.1)
+    monkeypatch.setattr(lease, "PAUSE_SECONDS", 0.1)
     make_products(6)
     build(Product)
     generation = live().id

@@ -89,7 +89,7 @@ def the_lease_runs_out():
 
 
 def recovers_at_once():
-    mirror_of(Product).lease.allowance.paid_until = 0
+    mirror_of(Product).lease.budget.paid_until = 0
     eventually(right)
     agrees()
 

@@ -147,7 +147,7 @@ def test_a_full_redis_still_answers_and_still_hears_of_writes(own_redis, long_le
         mirror_of(Product).store.void()
         assert right()
         save(pk, name="new")
-        mirror_of(Product).lease.owes_void = False  # as in any other process
+        mirror_of(Product).lease.void_pending = False  # as in any other process
         assert shown(pk) == "new"
 
 
@@ -227,7 +227,7 @@ def test_any_one_key_may_be_evicted(long_lease, first):
             rewind()
             drain()
             assert client.delete(key)
-            mirror_of(Product).lease.allowance.paid_until = 0
+            mirror_of(Product).lease.budget.paid_until = 0
             if first == "write":
                 save(made[number % 30].pk, color=COLORS[number % 4], price=3 + number)
             right(queries)

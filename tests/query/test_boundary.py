@@ -80,7 +80,7 @@ def test_an_error_after_sql_has_answered(press, monkeypatch, caplog):
 
 def test_an_error_after_the_response(press, monkeypatch, caplog):
     in_scope(Book.objects.count)
-    monkeypatch.setattr(tally, "hand_in_if_due", broken)
+    monkeypatch.setattr(tally, "flush_if_due", broken)
     request_finished.send(None)
     assert errors(caplog) == [KeyError]
 

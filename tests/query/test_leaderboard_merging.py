@@ -18,14 +18,14 @@ SHARDS = ["default", "other"]
 @pytest.fixture
 def scores_read(monkeypatch):
     """Per reply from Redis, the number of scores in it."""
-    counts, read_standing = [], merging.read_standing
+    counts, read_board = [], merging.read_board
 
     def counting(reply, scope):
-        standing = read_standing(reply, scope)
-        counts.append(len(standing.page) + len(standing.totals))
-        return standing
+        reply = read_board(reply, scope)
+        counts.append(len(reply.page) + len(reply.totals))
+        return reply
 
-    monkeypatch.setattr(merging, "read_standing", counting)
+    monkeypatch.setattr(merging, "read_board", counting)
     return counts
 
 

@@ -52,7 +52,7 @@ sent = []
 with connection.execute_wrapper(lambda execute, sql, *rest: sent.append(sql) or execute(sql, *rest)):
     pages = [Client(SERVER_NAME="localhost").get(f"/{pk}/").text for pk in [1, 2, 3, 1, 2, 3]]
 
-tally.sheet.lines and tally.hand_in()  # as a later response would
+tally.counters.shapes and tally.flush()  # as a later response would
 print(pages, len(sent))
 """,
 }

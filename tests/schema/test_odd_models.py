@@ -115,7 +115,7 @@ def test_an_error_about_one_model_costs_the_admin_only_its_entry(
     press, settings, boundary, monkeypatch, caplog
 ):
     in_scope(lambda: (Book.objects.get(pk=1), list(Book.objects.filter(pages=300))))
-    tally.hand_in()
+    tally.flush()
     usual, odd = Mirror.__str__, (Shop, Book)
     monkeypatch.setattr(Mirror, "__str__", lambda m: refuse() if m.declaration.model is Shop else usual(m))
     for module in (findings, weighing):

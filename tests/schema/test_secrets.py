@@ -99,7 +99,7 @@ def test_a_secret_is_in_no_row_no_answer_no_tally_and_no_log(configure, caplog, 
         assert answers.usage()[0] == 0
         in_scope(lambda: list(authors.values(older=F("age") + 9000)))
         assert elsewhere(lambda: list(authors.values(older=F("age") + 9000))) == {"remembered"}
-        tally.hand_in()
+        tally.flush()
         assert run("redis_index_advise").code == run("redis_index_check_drift", "press").code == 0
     assert among(sent, "hush", "HUSH", "book 1", "name=?") == {"book 1", "name=?"}
     assert "hush" not in caplog.text and "SQL answered" in caplog.text

@@ -16,7 +16,7 @@ MISS = "miss"
 def group():
     yield CacheGroup("things", timeout=600)
     misses.clear()
-    expiry.debts().keys.clear()
+    expiry.failed_expiries().keys.clear()
 
 
 @pytest.fixture

@@ -91,7 +91,7 @@ class History:
             Product.objects.filter(sku=str(pk), stock__gte=0).update(**new)
         else:
             write_outside(pk, **new | {"price": str(new["price"])})
-        at_once = self.is_strict and how != "outside" and not mirror_of(Product).lease.owes_void
+        at_once = self.is_strict and how != "outside" and not mirror_of(Product).lease.void_pending
         slot, now = self._slot(pk, version), monotonic()
         self._cells[slot + 1], self._cells[slot + 2] = now, now + (0 if at_once else conf.settings().max_lag)
         self._cells[slot] = version

@@ -25,9 +25,9 @@ def as_another_process(*mirrored):
     _logging._next_report.clear()
     for model in mirrored:
         lease = mirror_of(model).lease
-        lease.rest(None)
+        lease.pause(None)
         mirror_of(model).store.end_turn()
-        lease.allowance.paid_until = 0
+        lease.budget.paid_until = 0
 
 
 def respond():
@@ -51,7 +51,7 @@ def settles(model):
     as_another_process(model)
 
     def is_idle():
-        mirror_of(model).lease.allowance.paid_until = 0
+        mirror_of(model).lease.budget.paid_until = 0
         visit(model)
         return not upkeep._unfinished
 

@@ -92,7 +92,7 @@ class SiteHistory(History):
         with transaction.atomic():
             _advance(own, version)
         models = (Publisher, Book, Book.authors.through, Shop)
-        at_once = self.is_strict and not any(mirror_of(each).lease.owes_void for each in models)
+        at_once = self.is_strict and not any(mirror_of(each).lease.void_pending for each in models)
         slot = at + 2 + 2 * (version % _RING)
         cells[slot + 1] = monotonic() + (0 if at_once else conf.settings().max_lag)
         cells[slot] = cells[at + 1] = version

@@ -88,7 +88,7 @@ def test_a_table_that_is_too_large_for_readers_is_counted_once(too_large, statem
 def test_readers_see_by_redis_that_another_process_has_rebuilt_it(too_large, command):
     visit(Product)
     child(f"from django.core.management import call_command; call_command(*{command}, 'store.Product')")
-    mirror_of(Product).lease.rest(None)  # two seconds later
+    mirror_of(Product).lease.pause(None)  # two seconds later
     assert (visit(Product), notes(Product)) == ("indexes", {})
 
 
@@ -336,7 +336,7 @@ def test_each_slice_of_a_rebuild_does_not_count_the_rows_again(
 def test_mirrors_that_wait_for_reindex_cost_a_page_one_look_at_redis(configure, monkeypatch):
     configure(MODELS={"press.*": {}}, MAX_LAG=600)
     monkeypatch.setattr(versions, "HELD_SECONDS", 60)
-    monkeypatch.setattr(lease, "REST_SECONDS", 60)
+    monkeypatch.setattr(lease, "PAUSE_SECONDS", 60)
     sent, send, read = [], Transport.run, (Author, Book, Shop)
 
     def page():
@@ -348,9 +348,9 @@ def test_mirrors_that_wait_for_reindex_cost_a_page_one_look_at_redis(configure, 
     page()
     assert len(sent) == 1
 
-    monkeypatch.setattr(lease, "REST_SECONDS", 0)
+    monkeypatch.setattr(lease, "PAUSE_SECONDS", 0)
     for model in read:
-        mirror_of(model).lease.rest(mirror_of(model).lease.resting())
+        mirror_of(model).lease.pause(mirror_of(model).lease.paused())
         mirror_of(model).store.end_turn()
     page()
     assert {len(calls) for calls in sent} == {1}  # none takes the others along

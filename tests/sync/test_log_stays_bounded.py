@@ -26,8 +26,8 @@ def categories(monkeypatch):
 @pytest.fixture(params=["there", "never built", "unreachable", "disabled"])
 def redis(request, categories, configure, monkeypatch):
     monkeypatch.setattr(trimming, "KEPT_BATCHES", 4)
-    monkeypatch.setattr(lease, "REST_SECONDS", 0)
-    monkeypatch.setattr(lease.Allowance, "spent", lambda self: False)
+    monkeypatch.setattr(lease, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(lease.TimeBudget, "spent", lambda self: False)
     if request.param != "never built":
         build(Category)
     if request.param == "unreachable":

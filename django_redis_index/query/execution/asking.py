@@ -16,7 +16,7 @@ from django_redis_index.query.planning.plan import Binding
 from django_redis_index.store import searching
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call, Reply
-from django_redis_index.store.searching import Lag, lacking_in
+from django_redis_index.store.searching import LeaseCheck, lacking_in
 from django_redis_index.sync import upkeep
 from django_redis_index.sync.mirror import Mirror
 
@@ -48,12 +48,15 @@ def _epoch(reply: Reply) -> object:
 
 
 def ask(
-    mirror: Mirror, partitions: Sequence[int], build: Callable[[Generation, Lag], Call], binding: Binding
+    mirror: Mirror,
+    partitions: Sequence[int],
+    build: Callable[[Generation, LeaseCheck], Call],
+    binding: Binding,
 ) -> Steps[list[Reply]]:
     """One reply per partition, each given under a lease. Catches up first if it has to."""
     lease, live, wait = mirror.lease, mirror.store.live, binding.wait
     binding.asked = True
-    if lease.owes_void:
+    if lease.void_pending:
         yield lease.void
     renewals = 3 if wait else 1
     for _ in range(7):
@@ -73,7 +76,7 @@ def ask(
             return replies
         if any(each.watches and reply[0] != b"moved" for each, reply in zip(asked_of, replies, strict=True)):
             raise advice.only_watched(mirror.declaration)
-        mirror.neighbours[mirror] = asked
+        mirror.last_reads[mirror] = asked
         aging, words = False, set()
         for number, reply in zip(partitions, replies, strict=True):
             if reply[0] == 0:

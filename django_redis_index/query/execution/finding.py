@@ -20,7 +20,7 @@ from django_redis_index.query.planning.plan import Binding, Find, Semijoin
 from django_redis_index.store import searching
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call, Reply
-from django_redis_index.store.searching import MAX_ROWS, MAX_STEPS, Lag, SearchCall
+from django_redis_index.store.searching import MAX_ROWS, MAX_STEPS, LeaseCheck, SearchCall
 from django_redis_index.sync.mirror import Mirror
 
 MAX_JOINED = 100
@@ -127,9 +127,9 @@ def _ask(
             mirror, access.partitions, partial(searching.page_call, scan, offset, limit, unbounded), binding
         )
 
-    def search(generation: Generation, lag: Lag) -> Call:
+    def search(generation: Generation, lease_check: LeaseCheck) -> Call:
         page = {"offset": offset, "limit": limit + unbounded, "unbounded": unbounded}
-        return SearchCall(generation, lag).build(scan, access.filter, access.sources, None, **page)
+        return SearchCall(generation, lease_check).build(scan, access.filter, access.sources, None, **page)
 
     return ask(mirror, access.partitions, search, binding)
 
@@ -161,8 +161,8 @@ def fetch(
         for name in names:
             shares.setdefault(layout.partition(name), []).append(name)
 
-    def build(generation: Generation, lag: Lag) -> Call:
-        return searching.fetch_call(generation, lag, shares[generation.partition])
+    def build(generation: Generation, lease_check: LeaseCheck) -> Call:
+        return searching.fetch_call(generation, lease_check, shares[generation.partition])
 
     replies = yield from ask(mirror, list(shares), build, binding)
     return [row for reply in replies for row in layout.rows.decode(reply[2])]

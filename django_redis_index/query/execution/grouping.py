@@ -23,7 +23,7 @@ from django_redis_index.store import searching
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.ranking import with_values
 from django_redis_index.store.scripts import Call
-from django_redis_index.store.searching import Lag, SearchCall
+from django_redis_index.store.searching import LeaseCheck, SearchCall
 from django_redis_index.store.writing import group_name
 from django_redis_index.sync.mirror import Mirror
 
@@ -173,8 +173,8 @@ def _tally(mirror: Mirror, tally: SetSizes, binding: Binding) -> Steps[list[Grou
         {key: label for key, label in zip(flat[::2], flat[1::2], strict=True) if key} for _, _, flat in listed
     ]
 
-    def build(generation: Generation, lag: Lag) -> Call:
-        return SearchCall(generation, lag).build(
+    def build(generation: Generation, lease_check: LeaseCheck) -> Call:
+        return SearchCall(generation, lease_check).build(
             None, under, (), Members(facet, tuple(labels[generation.partition]))
         )
 

@@ -21,9 +21,9 @@ from django_redis_index.query.execution.steps import Steps, together
 from django_redis_index.query.planning import advice
 from django_redis_index.query.planning.lookups import Lookups
 from django_redis_index.query.planning.plan import (
-    Apart,
     Binding,
     Cell,
+    DistanceCell,
     Existence,
     Find,
     Join,
@@ -37,7 +37,7 @@ from django_redis_index.query.planning.plan import (
 
 MAX_COMBINED = 5000
 #: One stored row per table. Where a LEFT JOIN found none, or none is fetched yet, a row of NULLs.
-Line = list[Row]
+JoinedRow = list[Row]
 Found = dict[Existence, set[bytes]]
 
 
@@ -49,7 +49,7 @@ def rows(node: Joined, binding: Binding, start: int = 0, stop: int | None = None
         first = yield from nearest.rows(node.nearest, binding, start, stop)
     else:
         first = yield from finding.rows(node.source, binding, *((start, stop) if sliced else (0, None)))
-    nulls: Line = [(None,) * len(each.layout.columns) for each in node.mirrors]
+    nulls: JoinedRow = [(None,) * len(each.layout.columns) for each in node.mirrors]
     lines = [[*nulls[: node.first], row, *nulls[node.first + 1 :]] for row in first]
     lines = yield from _tiers(node.tiers, lines, binding)
     if node.where.children and lines:
@@ -67,11 +67,11 @@ def rows(node: Joined, binding: Binding, start: int = 0, stop: int | None = None
     return list(zip(*columns, strict=True)) if columns else [()] * len(lines)
 
 
-def _of(table: int, lines: Iterable[Line]) -> list[Row]:
+def _of(table: int, lines: Iterable[JoinedRow]) -> list[Row]:
     return [line[table] for line in lines]
 
 
-def _values(cell: Cell, lines: Iterable[Line]) -> list[Any]:
+def _values(cell: Cell, lines: Iterable[JoinedRow]) -> list[Any]:
     table, position = cell.table, cell.column.position
     return [line[table][position] for line in lines]
 
@@ -85,7 +85,9 @@ def _give(source: Find, values: Iterable[Any], binding: Binding) -> None:
     binding.keys[source.keyed] = Leaf(column, points)
 
 
-def _tiers(tiers: Sequence[Sequence[Join]], lines: list[Line], binding: Binding) -> Steps[list[Line]]:
+def _tiers(
+    tiers: Sequence[Sequence[Join]], lines: list[JoinedRow], binding: Binding
+) -> Steps[list[JoinedRow]]:
     for tier in tiers:
         for join in tier:
             _give(join.source, _values(join.by, lines), binding)
@@ -95,7 +97,7 @@ def _tiers(tiers: Sequence[Sequence[Join]], lines: list[Line], binding: Binding)
     return lines
 
 
-def _join(join: Join, lines: list[Line], theirs: list[Row]) -> list[Line]:
+def _join(join: Join, lines: list[JoinedRow], theirs: list[Row]) -> list[JoinedRow]:
     assert join.source.keyed
     by_key: dict[bytes, list[Row]] = {}
     for key, row in zip(join.source.keyed.column.keys(theirs), theirs, strict=True):
@@ -113,7 +115,7 @@ def _join(join: Join, lines: list[Line], theirs: list[Row]) -> list[Line]:
     return joined
 
 
-def _subqueries(tests: Tests, lines: list[Line], binding: Binding) -> Steps[Found]:
+def _subqueries(tests: Tests, lines: list[JoinedRow], binding: Binding) -> Steps[Found]:
     asked = list(tests.subqueries())
     for each in asked:
         _give(each.source.source, _values(each.by, lines), binding)
@@ -122,7 +124,7 @@ def _subqueries(tests: Tests, lines: list[Line], binding: Binding) -> Steps[Foun
 
 
 def _holds(
-    node: Test | Tests | Existence, negated: bool, lines: list[Line], found: Found, binding: Binding
+    node: Test | Tests | Existence, negated: bool, lines: list[JoinedRow], found: Found, binding: Binding
 ) -> list[bool]:
     """Per line, whether the condition, or with `negated` its negation, is true. Unknown is not."""
     if isinstance(node, Existence):
@@ -141,7 +143,7 @@ def _holds(
     return list(map(combine, zip(*parts, strict=True))) if parts else [combine(())] * len(lines)
 
 
-def _sorted(node: Joined, lines: list[Line]) -> list[Line]:
+def _sorted(node: Joined, lines: list[JoinedRow]) -> list[JoinedRow]:
     order = node.order or ()
     if len(lines) < 2 or not order:
         return lines
@@ -158,10 +160,10 @@ def _sorted(node: Joined, lines: list[Line]) -> list[Line]:
     return [lines[at] for at in places]
 
 
-def _output(output: Result, lines: list[Line], found: Found, binding: Binding) -> Sequence[Any]:
+def _output(output: Result, lines: list[JoinedRow], found: Found, binding: Binding) -> Sequence[Any]:
     if isinstance(output, Tests):
         return _holds(output, False, lines, found, binding)
-    if isinstance(output, Apart):
+    if isinstance(output, DistanceCell):
         places = _values(output.latitude, lines), _values(output.longitude, lines)
         return list(map(partial(kilometres, binding.values[output.centre]), *places))
     if isinstance(output, Raw):

@@ -10,25 +10,25 @@ from django_redis_index.exceptions import NotServed, PastLimit
 from django_redis_index.query.execution import asking
 from django_redis_index.query.execution.steps import Steps, together
 from django_redis_index.query.planning.plan import Binding, Share
-from django_redis_index.store.ranking import Entry, Standing, board_call, read_standing
+from django_redis_index.store.ranking import BoardReply, GroupTotal, board_call, read_board
 from django_redis_index.store.searching import MAX_ROWS
 
 _MAX_OFFSET = 2**40  # past the end of any sorted set, and still exact in Lua
 
 
-def _read_one(share: Share, binding: Binding, **wanted: Any) -> Steps[list[Standing]]:
+def _read_one(share: Share, binding: Binding, **wanted: Any) -> Steps[list[BoardReply]]:
     """One standing per partition. `wanted` is what `board_call` takes."""
     build = partial(board_call, board=share.board, scope=share.scope, **wanted)
     replies = yield from asking.ask(share.mirror, share.partitions, build, binding)
-    return [read_standing(reply, share.scope) for reply in replies]
+    return [read_board(reply, share.scope) for reply in replies]
 
 
-def _read(shares: Sequence[Share], binding: Binding, **wanted: Any) -> Steps[list[Standing]]:
+def _read(shares: Sequence[Share], binding: Binding, **wanted: Any) -> Steps[list[BoardReply]]:
     """One standing per part: per partition of each share."""
     if len(shares) == 1:
         return (yield from _read_one(shares[0], binding, **wanted))
     parts = yield from together([_read_one(each, binding, **wanted) for each in shares])
-    return [standing for part in parts for standing in part]
+    return [reply for part in parts for reply in part]
 
 
 def _is_whole(shares: Sequence[Share]) -> bool:
@@ -41,7 +41,7 @@ def _is_disjoint(shares: Sequence[Share]) -> bool:
     return _is_whole(shares) or (len(shares) == 1 and first.mirror.layout.partition_by is first.board.column)
 
 
-def _place(entry: Entry) -> tuple[int, bytes]:
+def _place(entry: GroupTotal) -> tuple[int, bytes]:
     return -entry[1], entry[0]
 
 
@@ -49,7 +49,7 @@ def _too_deep() -> NotServed:
     return PastLimit(f"The answer takes more than {MAX_ROWS} of the leaderboard's entries.")
 
 
-def _totals(shares: Sequence[Share], binding: Binding, groups: Sequence[bytes]) -> Steps[list[Entry]]:
+def _totals(shares: Sequence[Share], binding: Binding, groups: Sequence[bytes]) -> Steps[list[GroupTotal]]:
     entries = []
     for at in range(0, len(groups), MAX_ROWS // 2):
         chunk = groups[at : at + MAX_ROWS // 2]
@@ -60,7 +60,7 @@ def _totals(shares: Sequence[Share], binding: Binding, groups: Sequence[bytes]) 
     return entries
 
 
-def _certain(shares: Sequence[Share], binding: Binding, depth: int) -> Steps[tuple[list[Entry], bool]]:
+def _certain(shares: Sequence[Share], binding: Binding, depth: int) -> Steps[tuple[list[GroupTotal], bool]]:
     """The leaders that the first `depth` entries of each part prove, and whether that is every group."""
     standings = yield from _read(shares, binding, limit=depth)
     cut = [each.page[-1] for each in standings if each.size > depth]
@@ -75,7 +75,7 @@ def _certain(shares: Sequence[Share], binding: Binding, depth: int) -> Steps[tup
     return sorted((entry for entry in entries if _place(entry) <= bound), key=_place), False
 
 
-def _bound(cut: Sequence[Entry], disjoint: bool) -> tuple[int, bytes]:
+def _bound(cut: Sequence[GroupTotal], disjoint: bool) -> tuple[int, bytes]:
     """A place ahead of every group that is on no page. `cut` has the last entry of each partial page.
 
     Such a group has at most the sum of the last totals that are positive. If it has just that much, it
@@ -92,11 +92,11 @@ def _depths(first: int) -> list[int]:
     return [*(depth for step in range(5) if (depth := first * 4**step) < MAX_ROWS), MAX_ROWS]
 
 
-def top(shares: Sequence[Share], binding: Binding, start: int, stop: int | None) -> Steps[list[Entry]]:
+def top(shares: Sequence[Share], binding: Binding, start: int, stop: int | None) -> Steps[list[GroupTotal]]:
     if _is_whole(shares):
         limit = MAX_ROWS + 1 if stop is None else min(stop - start, MAX_ROWS + 1)
-        (standing,) = yield from _read_one(shares[0], binding, offset=min(start, _MAX_OFFSET), limit=limit)
-        page = standing.page
+        (reply,) = yield from _read_one(shares[0], binding, offset=min(start, _MAX_OFFSET), limit=limit)
+        page = reply.page
     else:
         first = MAX_ROWS if stop is None else max(1, stop) if _is_disjoint(shares) else 2 * stop + 10
         for depth in _depths(first):

@@ -6,7 +6,7 @@ from django_redis_index.columns.codecs import UNINDEXED_KINDS, ModelField, kind_
 from django_redis_index.columns.column import Column
 from django_redis_index.exceptions import NoIndex, Unsupported, unsupported
 from django_redis_index.indexes import KINDS, Index
-from django_redis_index.indexes.kind import Wish
+from django_redis_index.indexes.kind import Need
 from django_redis_index.indexes.leaderboards import Board
 from django_redis_index.indexes.predicates import Leaf, Predicate, Term, conjuncts, leaves
 from django_redis_index.schema import credentials
@@ -28,10 +28,10 @@ def add_hint(layout: Layout, *indexes: Index) -> str:
     return Addition.of(declaration.how_to_add("indexes", *names), declaration.label, *names)
 
 
-def _hint(layout: Layout, wish: Wish) -> str:
+def _hint(layout: Layout, need: Need) -> str:
     """What the first kind of index that can help says. Empty if there is none to add."""
     for kind in KINDS:
-        if wanted := {repr(index): index for index in kind._advise(wish)}:
+        if wanted := {repr(index): index for index in kind._advise(need)}:
             missing = [wanted[name] for name in wanted if name not in [each.name for each in layout.indexes]]
             return add_hint(layout, *missing) if missing else ""
     return ""
@@ -43,7 +43,7 @@ def suggestion(layout: Layout, predicate: Predicate, terms: Sequence[Term]) -> s
     for column in [*(each.column for each in leaves(predicate)), *(term.column for term in terms)]:
         if not column.many and column.codec.kind in UNINDEXED_KINDS:
             return f"No index takes {column.field.name!r}. Test a GeneratedField that is made from it."
-    if hint := _hint(layout, Wish(layout.pk, layout.indexes, predicate, terms)):
+    if hint := _hint(layout, Need(layout.pk, layout.indexes, predicate, terms)):
         return hint
     if tests and terms and all(term.column in layout.pk for term in terms):
         return (
@@ -57,28 +57,28 @@ def no_index(layout: Layout, predicate: Predicate, terms: Sequence[Term]) -> NoI
         return ", ".join(dict.fromkeys(repr(column.field.name) for column in columns))
 
     for index in layout.indexes:
-        if excuse := index.excuse(predicate):
-            return NoIndex(f"{layout.declaration.label}: {excuse}")
+        if why_no_match := index.why_no_match(predicate):
+            return NoIndex(f"{layout.declaration.label}: {why_no_match}")
     tested = names([leaf.column for leaf in leaves(predicate)])
     ordered = names([term.column for term in terms if term.column not in layout.pk])
-    wishes = " and ".join(
+    needs = " and ".join(
         filter(None, (tested and f"finds rows by {tested}", ordered and f"orders by {ordered}"))
     )
-    reason = f"{layout.declaration.label}: no Redis index {wishes or 'has this order'}."
+    reason = f"{layout.declaration.label}: no Redis index {needs or 'has this order'}."
     return NoIndex(reason, suggestion(layout, predicate, terms))
 
 
 def no_board(layout: Layout, wanted: Board, predicate: Predicate) -> NoIndex:
-    wish = Wish(layout.pk, layout.indexes, predicate, grouped=wanted.column, summed=wanted.summed)
+    need = Need(layout.pk, layout.indexes, predicate, grouped=wanted.column, summed=wanted.summed)
     usual = "A leaderboard ranks one column, over all rows or over those with one value of another column."
     return NoIndex(
-        f"{layout.declaration.label}: no leaderboard ranks these rows.", _hint(layout, wish) or usual
+        f"{layout.declaration.label}: no leaderboard ranks these rows.", _hint(layout, need) or usual
     )
 
 
 def no_links(layout: Layout, name: str) -> NoIndex:
     return NoIndex(
-        f"No Redis index covers {name!r}.", _hint(layout, Wish(layout.pk, layout.indexes, links=name))
+        f"No Redis index covers {name!r}.", _hint(layout, Need(layout.pk, layout.indexes, links=name))
     )
 
 

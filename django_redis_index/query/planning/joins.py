@@ -25,8 +25,8 @@ from django_redis_index.indexes.predicates import Term
 from django_redis_index.query.planning import advice
 from django_redis_index.query.planning.conditions import factors
 from django_redis_index.query.planning.plan import (
-    Apart,
     Cell,
+    DistanceCell,
     Existence,
     Find,
     Join,
@@ -117,7 +117,7 @@ class Tables:
             if isinstance(each, Reach):
                 return cell(each)
             if isinstance(each, Distance):
-                return Apart(cell(Reach(each.latitude)), cell(Reach(each.longitude)), each.centre)
+                return DistanceCell(cell(Reach(each.latitude)), cell(Reach(each.longitude)), each.centre)
             if (found := cell(each.reach)).column.codec.kind not in ("integer", "text", "uuid"):
                 raise unsupported("extra()")
             return Raw(found)
@@ -254,7 +254,7 @@ class Tables:
         """Besides the pk, only outputs from a relation to many rows can tell two results apart."""
         cells = [Cell(0, each) for each in self._root.mirror.layout.pk]
         tables = list(self._by_path.values())
-        for output in (each for each in outputs if not isinstance(each, Apart)):
+        for output in (each for each in outputs if not isinstance(each, DistanceCell)):
             own = [each.by for each in output.subqueries()] if isinstance(output, Tests) else [output]
             for cell in (each.cell if isinstance(each, Raw) else each for each in own):
                 if cell.table and tables[cell.table].needed:

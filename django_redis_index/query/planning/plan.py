@@ -231,7 +231,7 @@ class Tests(NamedTuple):
 _NO_TESTS = Tests(())
 
 
-class Apart(NamedTuple):
+class DistanceCell(NamedTuple):
     """The kilometres between a row's place and the centre that is at this position among the values."""
 
     latitude: Cell
@@ -245,7 +245,7 @@ class Raw(NamedTuple):
     cell: Cell
 
 
-Result = Cell | Raw | Tests | Apart
+Result = Cell | Raw | Tests | DistanceCell
 
 
 @dataclass(eq=False)

@@ -90,7 +90,7 @@ class _Planner:
             and (shape.grouping or not own >= set(self.layout.pk))
         ):
             raise unsupported("distinct() on values without the primary key")
-        if shape.question == "ranking":
+        if shape.returns == "ranking":
             board = self.board()
             source = replace(self.rows(), any_mirrored_row=True)
             loader = Loader((board.column,), self.mirror.alias)
@@ -98,12 +98,12 @@ class _Planner:
         elif shape.grouping:
             groups = self.groups(self.rows())
             plan = plan._replace(
-                root=groups if shape.question == "values" else Count(groups, shape.question == "exists"),
+                root=groups if shape.returns == "values" else Count(groups, shape.returns == "exists"),
                 ties=self.group_ties(groups),
             )
-        elif shape.question in ("count", "exists"):
+        elif shape.returns in ("count", "exists"):
             plan = plan._replace(root=self.either(self.count, self.count_joined))
-        elif shape.question == "aggregates":
+        elif shape.returns == "aggregates":
             plan = plan._replace(root=self.either(self.aggregates, self.totals))
         else:
             plan = self.results(plan)
@@ -154,7 +154,7 @@ class _Planner:
         return tables.ways(tables.outputs(wanted), order, self.shape.backwards, self.shape.distinct)
 
     def count(self) -> list[Count]:
-        shape, exists = self.shape, self.shape.question == "exists"
+        shape, exists = self.shape, self.shape.returns == "exists"
         if any(isinstance(each, Reach) and each.path for each in shape.columns or ()):
             raise unsupported("a count of values from other tables")
         rows = self.rows()
@@ -165,7 +165,7 @@ class _Planner:
     def count_joined(self) -> list[Count]:
         wanted = [each for each in self.shape.columns or () if isinstance(each, Reach) and each.path]
         ways = self.joined(wanted) if self.has_joins or wanted else []
-        return [Count(each, self.shape.question == "exists") for each in ways]
+        return [Count(each, self.shape.returns == "exists") for each in ways]
 
     def results(self, plan: Plan) -> Plan:
         shape, order = self.shape, self.shape.order or ()

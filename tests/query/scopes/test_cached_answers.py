@@ -112,6 +112,6 @@ def test_a_commit_does_not_fail_because_its_answer_cannot_be_stored():
 
 def test_redis_required_waits_where_another_read_would_leave_the_catch_up_for_later():
     expire_lease(Book)
-    mirror_of(Book).lease.allowance.paid_until = float("inf")
+    mirror_of(Book).lease.budget.paid_until = float("inf")
     assert in_scope(by_index) == {"lease"}
     assert RedisIndexQuerySet(Book).redis_required().get(pk=1).title == by_index().title

@@ -329,9 +329,9 @@ def test_a_template_response_is_rendered_in_a_scope_of_its_own_unless_a_lock_may
 
 
 def test_a_scope_that_reads_nothing_does_no_io(visit, monkeypatch, statements):
-    tally.hand_in()  # the fixtures' writes
+    tally.flush()  # the fixtures' writes
     monkeypatch.setattr(Transport, "run", lambda *args: pytest.fail("It asked Redis."))
-    monkeypatch.setattr(tally.sheet, "due", 0)
+    monkeypatch.setattr(tally.counters, "due", 0)
     assert visit("get", "/nothing") == ""
     assert statements == []
 
