@@ -374,7 +374,7 @@ RULES = {
     "a rebuild's wait binds every process": (
         "counted_once and large",
         BACKOFF,
-        "setbacks.of_rebuild(mirror.store)",
+        "failures.of_rebuild(mirror.store)",
         "None",
     ),
     "a wait grows": (
@@ -385,13 +385,13 @@ RULES = {
     ),
     "a full Redis takes the note": (
         "takes_the_note",
-        "store/lua/setback.lua",
+        "store/lua/failure.lua",
         "call('HDEL', hash, field)",
         "",
     ),
     "what does not fit waits for room": ("waits_for_more_room", BACKOFF, "spare < found.needs", "spare < 0"),
     "a partial copy that cannot fit goes": ("no_partial_copy", BACKOFF, "store.discard(head.next)", "pass"),
-    "a rebuild evicts nothing": ("more_room and allkeys", "store/room.py", "raise NoRoom", "pass"),
+    "a rebuild evicts nothing": ("more_room and allkeys", "store/free_memory.py", "raise NoRoom", "pass"),
     "an evicted repair has failed": (
         "evicted_again",
         BACKOFF,

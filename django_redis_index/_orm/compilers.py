@@ -19,7 +19,7 @@ from django.db.models.sql import Query
 from django.db.models.sql.constants import MULTI, SINGLE
 
 from django_redis_index import _context
-from django_redis_index._orm import inserting, misses, reading, stock
+from django_redis_index._orm import inserting, missing_rows, reading, stock
 from django_redis_index._orm.shapes import Hop, Loading, Request
 from django_redis_index._orm.sql_queries import may_be_empty
 from django_redis_index.columns.codecs import ModelField
@@ -139,7 +139,7 @@ class Statement:
 
     def lacks_a_target(self, rows: Rows) -> bool:
         """Whether these rows lack one that the query names by a key, and that a foreign key may point to."""
-        return not self.single and misses.lacks_a_target(self.query, len(rows))
+        return not self.single and missing_rows.lacks_a_target(self.query, len(rows))
 
     def replace(self, query: Query) -> None:
         self.query = self._compiler.query = query

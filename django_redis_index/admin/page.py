@@ -26,7 +26,7 @@ from django_redis_index.database.connection import Database
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.models import Feed
 from django_redis_index.schema.declaration import Declaration
-from django_redis_index.store import answers
+from django_redis_index.store import cached_answers
 from django_redis_index.sync import mirror as mirrors
 from django_redis_index.sync import rebuild
 from django_redis_index.sync.status import refused, status
@@ -127,7 +127,7 @@ class MirrorsAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         entries.sort(key=lambda entry: entry["status"].healthy and not entry["job"].get("running"))
         remembered = None
         with suppress(NotServed):
-            remembered = answers.usage()
+            remembered = cached_answers.usage()
         return permissions.respond(
             self.admin_site,
             request,

@@ -15,7 +15,7 @@ from django_redis_index import _context, conf
 from django_redis_index._boundary import contain, contained
 from django_redis_index._orm import connections as orm
 from django_redis_index.capture import delivery, statements
-from django_redis_index.capture.selects import Effect, evident_effect
+from django_redis_index.capture.effects import Effect, evident_effect
 from django_redis_index.capture.statements import ParsedWrite, plain_table
 from django_redis_index.capture.targets import Target, Written, concerns_mirrors, parse_pks, targets_of
 from django_redis_index.capture.untriggered import record, run_logged

@@ -2,12 +2,12 @@
 
 from django.core.checks import Tags, register
 
-from django_redis_index.checks import backends, project, servers
+from django_redis_index.checks import databases, project, servers
 
 
 def install() -> None:
     register(project.check_settings, Tags.caches)
     register(project.check_models, Tags.models)
-    register(backends.check_backends, Tags.models)
+    register(databases.check_backends, Tags.models)
     register(servers.check_databases, Tags.database)
     register(servers.check_redis, Tags.database)

@@ -12,7 +12,7 @@ from django_redis_index.groups.misses import UNSTORABLE
 from django_redis_index.groups.parts import Path
 from django_redis_index.groups.tracking import Tracking
 from django_redis_index.query import visibility
-from django_redis_index.query.execution import asking
+from django_redis_index.query.execution import leased_reads
 from django_redis_index.query.execution.steps import Steps, together
 from django_redis_index.query.planning.plan import Binding
 from django_redis_index.store import group_entries, searching
@@ -56,7 +56,7 @@ def _under_leases(entry: GroupEntry, trackers: Sequence[Mirror]) -> Steps[list[b
     def check(tracker: Mirror) -> Steps[NotServed | None]:
         # A refusal waits for the other trackers, so that one transaction's end renews all their leases.
         try:
-            yield from asking.ask(tracker, [0], lease_call, Binding(()))
+            yield from leased_reads.run_scripts(tracker, [0], lease_call, Binding(()))
         except NotServed as refusal:
             return refusal
         return None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from types import CodeType, FrameType
 
 from django_redis_index import _context
-from django_redis_index.capture.selects import Effect
+from django_redis_index.capture.effects import Effect
 from django_redis_index.query.versions import Versions
 
 

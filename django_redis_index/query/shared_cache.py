@@ -14,7 +14,7 @@ from django_redis_index.exceptions import NotServed
 from django_redis_index.query import admission, cache_keys, guard, local_cache
 from django_redis_index.query.execution import steps
 from django_redis_index.query.reads import Answer, Read
-from django_redis_index.store import answers
+from django_redis_index.store import cached_answers
 from django_redis_index.store.transport import transport
 
 
@@ -33,7 +33,7 @@ def get(read: Read) -> Answer | None:
     # old, so the answer is never used again.
     versions = read.scope.versions.of(query.mirrors, afresh=not read.plain)
     rows = (
-        answers.recall(read.sql_key, cache_keys.of_versions(query.mirrors, versions))
+        cached_answers.get(read.sql_key, cache_keys.of_versions(query.mirrors, versions))
         if query.shared
         else None
     )
@@ -54,7 +54,7 @@ def keep(read: Read, found: Answer) -> None:
     admission.of_sql(hash(query.sql)).unused += 1
     # Both are made now, since the caller may change a value before the commit.
     key, entry = read.local_key, local_cache.entry_for(read, found)
-    call = answers.remember_call(read.sql_key, stamp, found.rows) if query.shared else None
+    call = cached_answers.set_call(read.sql_key, stamp, found.rows) if query.shared else None
 
     def committed() -> None:
         if entry:

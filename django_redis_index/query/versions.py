@@ -18,7 +18,7 @@ from django_redis_index import conf
 from django_redis_index._process import owned
 from django_redis_index.exceptions import KeptToSQL, NoLease, NotServed
 from django_redis_index.query import visibility
-from django_redis_index.query.execution import asking
+from django_redis_index.query.execution import leased_reads
 from django_redis_index.query.planning.plan import Binding
 from django_redis_index.store import state
 from django_redis_index.store.state import Version
@@ -152,14 +152,14 @@ class Versions:
             refusal = (
                 NoLease("Writes keep voiding the lease.")
                 if lapsed in renewed
-                else asking.renew(lapsed, False, asked)
+                else leased_reads.renew(lapsed, False, asked)
             )
             if refusal:
                 raise self._refuse(lapsed, refusal)
             renewed.add(lapsed)
         oldest = max(found, key=lambda each: found[each].lease_age)
         if found[oldest].lease_age > conf.settings().max_lag * 3 / 4 and oldest.lease.take_renewal():
-            asking.renew(oldest, False, asked, aging=True)
+            leased_reads.renew(oldest, False, asked, aging=True)
         return [found[each] for each in needed]
 
     def _refuse(self, mirror: Mirror, refusal: NotServed) -> NotServed:
@@ -211,7 +211,7 @@ class Versions:
         lagging, now = self._lagging(mirrors, versions) or mirrors[0], monotonic()
         for each in self._route_mirrors(lagging, now):
             each.lease.lags, each.lease.looked = True, -inf
-        if refusal := asking.renew(lagging, False, now):
+        if refusal := leased_reads.renew(lagging, False, now):
             raise self._refuse(lagging, refusal)
         found = self._fetch(mirrors, now)
         if late := self._lagging(mirrors, found):

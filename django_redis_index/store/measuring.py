@@ -13,8 +13,8 @@ from redis import exceptions
 from django_redis_index import conf
 from django_redis_index.exceptions import Disabled, NotServed
 from django_redis_index.store import auditing, clients
+from django_redis_index.store.free_memory import reserve
 from django_redis_index.store.keys import Generation
-from django_redis_index.store.room import reserve
 from django_redis_index.store.transport import transport
 
 ROWS = "rows"

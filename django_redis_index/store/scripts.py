@@ -24,9 +24,9 @@ class Call(Struct, frozen=True):
 
 
 LOOK, RENEW, MARK_BROKEN, EXAMINED = map(Script, ("look", "renew", "mark_broken", "examined"))
-SETBACK, ROOM = map(Script, ("setback", "room"))
+FAILURE, FREE_MEMORY = map(Script, ("failure", "free_memory"))
 NEWS = Script("news")
-VERSIONS, RECALL, REMEMBER, TALLY = map(Script, ("versions", "recall", "remember", "tally"))
+VERSIONS, ANSWER_GET, ANSWER_SET, TALLY = map(Script, ("versions", "answer_get", "answer_set", "tally"))
 START, SWITCH, DISCARD, RETIRE = (
     Script(name, "_generations") for name in ("start", "switch", "discard", "retire")
 )

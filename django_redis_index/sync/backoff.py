@@ -12,10 +12,10 @@ from django.db import Error, InterfaceError
 from msgspec.structs import replace
 
 from django_redis_index.exceptions import DatabaseUnfit, NotBuilt, NotServed, RedisIndexError, RedisRefused
-from django_redis_index.store import setbacks
+from django_redis_index.store import failures
+from django_redis_index.store.failures import Failure
+from django_redis_index.store.free_memory import FreeMemory, is_lack_of_room, room_for
 from django_redis_index.store.locks import rebuild_lock
-from django_redis_index.store.room import Room, is_lack_of_room, room_for
-from django_redis_index.store.setbacks import Setback
 from django_redis_index.store.state import Head
 from django_redis_index.sync import watching
 from django_redis_index.sync.mirror import Mirror
@@ -46,11 +46,11 @@ class Waiting(NotBuilt):
     """The mirror must be rebuilt, and not now."""
 
 
-def noted(mirror: Mirror, heads: Sequence[Head], *, rebuild: bool) -> Setback | None:
+def noted(mirror: Mirror, heads: Sequence[Head], *, rebuild: bool) -> Failure | None:
     """The latest failure of the mirror as it now is, unless that was long ago."""
     head = heads[0]
-    shared = setbacks.of_rebuild(mirror.store) if rebuild else setbacks.of_catch_up(head)
-    found = shared or mirror.own_setbacks.get(rebuild)
+    shared = failures.of_rebuild(mirror.store) if rebuild else failures.of_catch_up(head)
+    found = shared or mirror.own_failures.get(rebuild)
     if found is None or (head.live and head.live.id.decode() != found.live):
         return None
     if (
@@ -64,7 +64,7 @@ def noted(mirror: Mirror, heads: Sequence[Head], *, rebuild: bool) -> Setback | 
 
 def is_stalled(heads: Sequence[Head]) -> bool:
     """Whether the last catch-up failed. The next is then no work to do on the side of another mirror's."""
-    return setbacks.of_catch_up(heads[0]) is not None
+    return failures.of_catch_up(heads[0]) is not None
 
 
 def check_catch_up(mirror: Mirror, heads: Sequence[Head]) -> None:
@@ -136,10 +136,10 @@ def catch_up_failed(mirror: Mirror, error: Exception) -> NotServed:
     if counts(mirror, error):
         with suppress(NotServed):
             heads = mirror.store.look()
-            setback = _next(mirror, heads, reason, hint, rebuild=False)
-            stays_full = is_lack_of_room(error) and setback.failures >= _PATIENCE
+            failure = _next(mirror, heads, reason, hint, rebuild=False)
+            stays_full = is_lack_of_room(error) and failure.failures >= _PATIENCE
             if not (stays_full and _watch(mirror, error, has_lock=False)):
-                _note(mirror, heads, setback, rebuild=False)
+                _note(mirror, heads, failure, rebuild=False)
     return RedisRefused(reason, hint) if isinstance(error, RedisRefused) else Stalled(reason, hint)
 
 
@@ -156,8 +156,8 @@ def rebuild_failed(
         if not has_lock and rebuild_lock(store.base).held():  # its holder decides
             return Waiting(reason, hint)
         heads = store.look()
-        setback = _next(mirror, heads, reason, hint, seconds * _IDLE_FACTOR)
-        hopeless = no_room or watching.is_about_the_rows(error) or setback.failures >= _PATIENCE
+        failure = _next(mirror, heads, reason, hint, seconds * _IDLE_FACTOR)
+        hopeless = no_room or watching.is_about_the_rows(error) or failure.failures >= _PATIENCE
         by_the_rows = no_room or (heads[0].sound(heads[0].next) and not isinstance(error, NotBuilt))
         if hopeless and by_the_rows and _watch(mirror, error, has_lock):
             return None
@@ -168,11 +168,11 @@ def rebuild_failed(
             if head.next and (crowds or not head.sound(head.next)):
                 store.discard(head.next)
         if no_room and (spare := room_for(store).spare) < inf:
-            setback = replace(
+            failure = replace(
                 _next(mirror, heads, reason, hint), needs=int(max(0, spare) * _MORE) + _MORE_BYTES
             )
         if not all(head.sound(head.live) for head in heads):
-            _note(mirror, heads, setback)
+            _note(mirror, heads, failure)
     return Waiting(reason, hint)
 
 
@@ -180,21 +180,21 @@ def rebuilt(mirror: Mirror, before: Sequence[Head]) -> None:
     """A new generation has gone live. In a Redis that evicts, that is no success until it has lasted."""
     reason = f"Redis keeps evicting the keys of {mirror}."
     hint = _reindex(mirror, "Raise maxmemory, or set maxmemory-policy to noeviction, and run")
-    setback = _next(mirror, before, reason, hint)
+    failure = _next(mirror, before, reason, hint)
     reset(mirror)
     if room_for(mirror.store).evicts:
         _note(
             mirror,
             mirror.store.look(),
-            replace(setback, live=mirror.store.live[0].id.decode(), if_evicted=True),
+            replace(failure, live=mirror.store.live[0].id.decode(), if_evicted=True),
         )
 
 
 def reset(mirror: Mirror) -> None:
     """Something has changed, so every process may try to rebuild the mirror at once."""
     for rebuild in (True, False):
-        mirror.own_setbacks.pop(rebuild, None)
-    setbacks.erase(mirror.store)
+        mirror.own_failures.pop(rebuild, None)
+    failures.erase(mirror.store)
 
 
 def _watch(mirror: Mirror, error: Exception, has_lock: bool) -> bool:
@@ -211,23 +211,23 @@ def _next(
     at_least: float = 0,
     *,
     rebuild: bool = True,
-) -> Setback:
+) -> Failure:
     """The note of one more failure. Processes that fail side by side count as one."""
     head, last = heads[0], noted(mirror, heads, rebuild=rebuild)
-    failures = max(1, last.failures + (head.time >= last.until)) if last else 1
-    delay = max(at_least * (failures > 1), DELAYS[min(failures, len(DELAYS)) - 1])
-    return Setback(
-        reason, hint, failures, head.time + int(delay * 1e6), head.live.id.decode() if head.live else ""
+    count = max(1, last.failures + (head.time >= last.until)) if last else 1
+    delay = max(at_least * (count > 1), DELAYS[min(count, len(DELAYS)) - 1])
+    return Failure(
+        reason, hint, count, head.time + int(delay * 1e6), head.live.id.decode() if head.live else ""
     )
 
 
-def _note(mirror: Mirror, heads: Sequence[Head], setback: Setback, *, rebuild: bool = True) -> None:
-    mirror.own_setbacks[rebuild] = setback
+def _note(mirror: Mirror, heads: Sequence[Head], failure: Failure, *, rebuild: bool = True) -> None:
+    mirror.own_failures[rebuild] = failure
     with suppress(NotServed):
-        setbacks.write(mirror.store, heads[0], setback, rebuild=rebuild)
-        room = room_for(mirror.store) if rebuild else Room()
+        failures.write(mirror.store, heads[0], failure, rebuild=rebuild)
+        room = room_for(mirror.store) if rebuild else FreeMemory()
         if not (room.evicts or (room.drops_caches and room.spare <= 0)):
-            mirror.own_setbacks.pop(rebuild, None)
+            mirror.own_failures.pop(rebuild, None)
 
 
 def _told(error: Exception) -> str:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from django_redis_index.columns.column import Row
 from django_redis_index.database.log import BATCH_ROWS
 from django_redis_index.schema.stored_rows import encode
-from django_redis_index.store.ahead import run_during
 from django_redis_index.store.keys import Generation
+from django_redis_index.store.pipelining import run_during
 from django_redis_index.store.scripts import Call
 from django_redis_index.store.state import FILLED
 from django_redis_index.store.transport import transport

@@ -20,7 +20,7 @@ from django_redis_index.exceptions import NotBuilt, NotServed, Unsupported
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.schema.layout import Layout, digest
-from django_redis_index.store.setbacks import Setback
+from django_redis_index.store.failures import Failure
 from django_redis_index.store.state import Store
 from django_redis_index.sync.lease import Lease
 
@@ -71,7 +71,7 @@ class Mirror:
         #: The last batch of the log when this process counted its rows.
         self.counted_at_batch = 0
         #: The failures that Redis did not note, or may evict, by whether they are a rebuild's.
-        self.own_setbacks: dict[bool, Setback] = {}
+        self.own_failures: dict[bool, Failure] = {}
         #: Why reads use SQL while its upkeep goes on in slices.
         self.unfinished_because: NotServed | None = None
         #: The unfinished generations that this process has found to be within a reader's budget.

@@ -24,9 +24,9 @@ from django_redis_index.exceptions import (
 )
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store import housekeeping
+from django_redis_index.store.free_memory import NoRoom, require_room
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.locks import Lock, rebuild_lock
-from django_redis_index.store.room import NoRoom, require_room
 from django_redis_index.store.state import FILLED, Head
 from django_redis_index.sync import backoff, catchup, examining, filling, replaying, trimming, watching
 from django_redis_index.sync.mirror import Mirror, locate

@@ -17,8 +17,8 @@ from django_redis_index.exceptions import DatabaseUnfit, NotBuilt, NotServed, Un
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.schema.stored_rows import too_large
 from django_redis_index.store import auditing, housekeeping, measuring
+from django_redis_index.store.failures import Failure
 from django_redis_index.store.locks import rebuild_lock
-from django_redis_index.store.setbacks import Setback
 from django_redis_index.store.state import Head
 from django_redis_index.sync import backoff, examining, rebuild, replaying, watching
 from django_redis_index.sync.mirror import Mirror, locate
@@ -129,7 +129,7 @@ def _status(mirror: Mirror, memory: bool) -> Status:
         found = _unusable(mirror, "broken" if live else "not-built", problem)
         noted = backoff.noted(mirror, heads, rebuild=True)
         if noted and (noted.failures or noted.rows is not None) and not noted.paused:
-            found = replace(found, detail=_set_back(heads, noted))
+            found = replace(found, detail=_after_failure(heads, noted))
     else:
         found = _following(mirror, heads, found)
     if unfinished and rebuild_lock(store.base).held():
@@ -164,7 +164,7 @@ def _unusable(mirror: Mirror, state: str, why: str) -> Status:
     return Status(str(mirror), state, False, f"Reads use SQL, because {why}. {_fix(mirror)}")
 
 
-def _set_back(heads: list[Head], noted: Setback) -> str:
+def _after_failure(heads: list[Head], noted: Failure) -> str:
     left = (noted.until - heads[0].time) / 1e6
     timed = left >= 1 and noted.failures and not (noted.skipped or noted.needs)
     return f"Reads use SQL. {noted.reason} {noted.hint}" + f" The next attempt is in {left:.0f} s." * bool(
@@ -202,7 +202,7 @@ def _following(mirror: Mirror, heads: list[Head], ready: Status) -> Status:
     if heads[0].lease_age >= conf.settings().max_lag and (
         stalled := backoff.noted(mirror, heads, rebuild=False)
     ):
-        return replace(ready, state="behind", healthy=False, detail=_set_back(heads, stalled))
+        return replace(ready, state="behind", healthy=False, detail=_after_failure(heads, stalled))
     if changes >= BEHIND_CHANGES and lag >= BEHIND_SECONDS:
         detail = "Reads use SQL until it has caught up. Run `manage.py redis_index_worker`."
         return replace(ready, state="behind", healthy=False, detail=detail)

@@ -10,8 +10,8 @@ from django_redis_index._boundary import contain
 from django_redis_index._logging import logger
 from django_redis_index.database.log import BATCH_ROWS
 from django_redis_index.exceptions import NotServed, RedisIndexError
+from django_redis_index.store.free_memory import is_lack_of_room
 from django_redis_index.store.locks import rebuild_lock
-from django_redis_index.store.room import is_lack_of_room
 from django_redis_index.store.state import Head
 from django_redis_index.sync.mirror import Mirror
 

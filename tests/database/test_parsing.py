@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from django_redis_index.capture.selects import evident_effect
+from django_redis_index.capture.effects import evident_effect
 from django_redis_index.database import parsing
 
 VENDORS = ("postgresql", "sqlite", "mysql")

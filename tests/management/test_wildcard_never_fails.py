@@ -14,9 +14,7 @@ from example_project.servers.base import free_port
 from tests.apps.press.models import Author, Book, Shop
 from tests.support import mirror_of, outages, outside
 from tests.support.aliases import alias
-from tests.support.operating import live, run, triggers
-from tests.support.press import fill, mirrored
-from tests.support.setbacks import (
+from tests.support.failures import (
     SPOILS,
     add_books,
     as_another_process,
@@ -25,6 +23,8 @@ from tests.support.setbacks import (
     spoil_a_book,
     visit,
 )
+from tests.support.operating import live, run, triggers
+from tests.support.press import fill, mirrored
 
 REINDEX = ("redis_index_reindex", "press")
 

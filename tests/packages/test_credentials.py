@@ -4,7 +4,7 @@ import json
 
 from django.conf import settings
 
-from django_redis_index.store import answers
+from django_redis_index.store import cached_answers
 from tests.support import child, child_environment
 from tests.support.wire import among, sent_to_redis
 
@@ -39,5 +39,5 @@ def test_no_credential_reaches_redis_and_the_other_columns_do(scratch, tmp_path)
     assert all(len(each) >= 8 for each in credentials.values())
     assert [place for place, value in credentials.items() if among(sent, value)] == []
     assert among(sent, *others) == set(others)
-    assert answers.usage()[0] > 0
+    assert cached_answers.usage()[0] > 0
     assert unmatched == []

@@ -8,7 +8,7 @@ from django.db.models.functions import Now
 
 from django_redis_index import RedisIndexQuerySet, read_scope
 from django_redis_index.query import local_cache, versions
-from django_redis_index.query.execution import asking
+from django_redis_index.query.execution import leased_reads
 from django_redis_index.store import state
 from django_redis_index.testing import redis_away
 from tests.apps.press.models import Author, Book, Shop, Stock
@@ -183,14 +183,14 @@ def test_but_only_if_it_writes_both_tables():
 
 def after_each_renewal(monkeypatch, action):
     """Returns a list that gets an entry for each."""
-    renew, calls = asking.renew, []
+    renew, calls = leased_reads.renew, []
 
     def renewing(*args, **kwargs):
         calls.append(renew(*args, **kwargs))
         action()
         return calls[-1]
 
-    monkeypatch.setattr(asking, "renew", renewing)
+    monkeypatch.setattr(leased_reads, "renew", renewing)
     return calls
 
 

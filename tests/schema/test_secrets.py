@@ -17,7 +17,7 @@ from django_redis_index.database.vendors import database_of
 from django_redis_index.management.column_listing import column_lines, left_alone_lines
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Addition, Declaration
-from django_redis_index.store import answers
+from django_redis_index.store import cached_answers
 from django_redis_index.sync import tally
 from django_redis_index.sync.mirror import locate
 from tests.apps.press.models import Account, Author, Book, Pass, Publisher
@@ -96,7 +96,7 @@ def test_a_secret_is_in_no_row_no_answer_no_tally_and_no_log(configure, caplog, 
             assert in_scope(read) <= BY_SQL
             assert in_scope(read) == {"memory"}
             assert elsewhere(read) <= BY_SQL
-        assert answers.usage()[0] == 0
+        assert cached_answers.usage()[0] == 0
         in_scope(lambda: list(authors.values(older=F("age") + 9000)))
         assert elsewhere(lambda: list(authors.values(older=F("age") + 9000))) == {"remembered"}
         tally.flush()

@@ -4,7 +4,7 @@ from collections import Counter
 
 from django.db.models import Count, QuerySet, Sum
 
-from django_redis_index.query.sql_rankings import Totals
+from django_redis_index.query.sql_rankings import SQLRanking
 from django_redis_index.schema import registry
 from tests.support.judge import facts
 
@@ -43,7 +43,7 @@ def ranks_agree(model, field, values, sum=None, using=None, **filters):
 
 def fallback(rows, field, sum, using):
     find = rows.model._meta.get_field
-    return Totals(
+    return SQLRanking(
         [rows._for_sql().using(alias) for alias in using or ["default"]], find(field), sum and find(sum)
     )
 

@@ -17,9 +17,7 @@ from django_redis_index.sync.status import status
 from tests.apps.press.models import Author, Book, Shop
 from tests.apps.store.models import Category, Product, Seller
 from tests.support import build, child, expire_lease, make_products, mirror_of, outages, outside, redis_client
-from tests.support.operating import declared, live, run
-from tests.support.press import fill, in_scope, mirrored
-from tests.support.setbacks import (
+from tests.support.failures import (
     add_books,
     as_another_process,
     leave_room,
@@ -29,6 +27,8 @@ from tests.support.setbacks import (
     visit,
     wait_out,
 )
+from tests.support.operating import declared, live, run
+from tests.support.press import fill, in_scope, mirrored
 
 SERVED = ("indexes", "memory")
 
@@ -48,8 +48,8 @@ def worker_of(*models, say=lambda line: None):
 
 def work(running, rounds=1):
     for _ in range(rounds):
-        for charge in running._charges:
-            charge.due = 0
+        for tracked in running._tracked:
+            tracked.due = 0
         running._round()
 
 

@@ -9,9 +9,7 @@ from django_redis_index.sync import rebuild, trimming, watching
 from django_redis_index.sync.status import status
 from tests.apps.press.models import Author, Book, Shop
 from tests.support import VENDOR, build, expire_lease, mirror_of, outages, outside, redis_client
-from tests.support.operating import live, run
-from tests.support.press import elsewhere, fill, in_scope, mirrored
-from tests.support.setbacks import (
+from tests.support.failures import (
     SPOILS,
     add_books,
     as_another_process,
@@ -22,6 +20,8 @@ from tests.support.setbacks import (
     visit,
     wait_out,
 )
+from tests.support.operating import live, run
+from tests.support.press import elsewhere, fill, in_scope, mirrored
 
 LIMIT = 30
 

@@ -13,7 +13,7 @@ from django_redis_index.exceptions import Disabled, NotServed, RedisAway, RedisR
 from django_redis_index.management.column_listing import column_lines, left_alone_lines
 from django_redis_index.management.mirror_command import MirrorCommand, memory_lines, plural, size, told
 from django_redis_index.schema.declaration import Declaration
-from django_redis_index.store import measuring, room
+from django_redis_index.store import free_memory, measuring
 from django_redis_index.sync import backoff, estimate, fitting, watching
 from django_redis_index.sync.mirror import Mirror, locate
 from django_redis_index.sync.rebuild import PAGE_ROWS, AlreadyRunning, NeedsAutocommit, prepare, reindex
@@ -63,7 +63,9 @@ class Command(MirrorCommand):
                 self.say(text)
             else:
                 self.say(f"{declaration.label}: left alone: {text}")
-                if building and not room.is_lack_of_room(error):  # which may pass, and the status must show
+                if building and not free_memory.is_lack_of_room(
+                    error
+                ):  # which may pass, and the status must show
                     _note_skipped(declaration, source, text)
 
     def _estimate_all(self, chosen: Sequence[Chosen]) -> None:
@@ -136,7 +138,7 @@ class Command(MirrorCommand):
     def _build(self, mirror: Mirror, watch: str, wanted: int, force: bool) -> None:
         started, optional = monotonic(), watching.is_ours_to_choose(mirror)
         sparing = optional and not force
-        if sparing and self._room and (watch or wanted >= room.room_for(mirror.store).spare):
+        if sparing and self._room and (watch or wanted >= free_memory.room_for(mirror.store).spare):
             watching.watch_instead(mirror, watch or _MAKING_ROOM)
         try:
             with self.progress(str(mirror), partial(mirror.table.count, mirror.database)) as progress:
@@ -162,7 +164,7 @@ def _only_watched(name: str, why: str) -> str:
 def _concerns_all(source: Database, error: Exception) -> bool:
     """Whether the fault is not the model's: a server is away, or the log's tables are missing."""
     if isinstance(error, RedisAway | RedisRefused | Disabled | NeedsAutocommit):
-        return not room.is_lack_of_room(error)
+        return not free_memory.is_lack_of_room(error)
     if isinstance(error, Error) and source.connection.connection is None:
         return True
     try:

@@ -10,7 +10,7 @@ from django_redis_index._logging import report
 from django_redis_index._orm.shapes import Request
 from django_redis_index.columns.column import Row
 from django_redis_index.exceptions import AboutTheQuery, NotBuilt, NotServed
-from django_redis_index.query.execution import asking, finding, grouping, joining, ties
+from django_redis_index.query.execution import finding, grouping, joining, leased_reads, ties
 from django_redis_index.query.execution.steps import Steps, together
 from django_redis_index.query.planning.plan import (
     Aggregates,
@@ -37,7 +37,7 @@ def run(plan: Plan, binding: Binding, request: Request, using: str) -> Steps[Seq
             )
             break
         except finding.Repeated as repeated:
-            if retried or (yield partial(asking.renew, repeated.mirror, binding.wait, monotonic())):
+            if retried or (yield partial(leased_reads.renew, repeated.mirror, binding.wait, monotonic())):
                 raise
             retried = True
         except DecodeError as error:

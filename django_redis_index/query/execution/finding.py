@@ -12,7 +12,7 @@ from django_redis_index.exceptions import NoIndex, NoLease, PastLimit, Unsupport
 from django_redis_index.indexes.predicates import Leaf, conjuncts, select, sort
 from django_redis_index.indexes.ranges import EVERYTHING
 from django_redis_index.indexes.structures import Scan, single_values
-from django_redis_index.query.execution.asking import ask
+from django_redis_index.query.execution.leased_reads import run_scripts
 from django_redis_index.query.execution.steps import Steps, together
 from django_redis_index.query.planning import advice
 from django_redis_index.query.planning.access import Access
@@ -99,7 +99,7 @@ def count(find: Find, binding: Binding) -> Steps[int]:
         return len((yield from _all_rows(find, binding, access)))
     try:
         if access.scan and access.scan.whole and (values := single_values(access.filter)):
-            replies = yield from ask(
+            replies = yield from run_scripts(
                 mirror, access.partitions, partial(searching.overlap_call, values), binding
             )
         else:
@@ -123,7 +123,7 @@ def _ask(
     """Each reply ends with its rows, or with a `limit` of 0 with their number."""
     scan = access.scan
     if scan and not access.filter and scan.mode == "plain" and len(scan.ranges) == 1:
-        return ask(
+        return run_scripts(
             mirror, access.partitions, partial(searching.page_call, scan, offset, limit, unbounded), binding
         )
 
@@ -131,7 +131,7 @@ def _ask(
         page = {"offset": offset, "limit": limit + unbounded, "unbounded": unbounded}
         return SearchCall(generation, lease_check).build(scan, access.filter, access.sources, None, **page)
 
-    return ask(mirror, access.partitions, search, binding)
+    return run_scripts(mirror, access.partitions, search, binding)
 
 
 def _with_hint(
@@ -164,7 +164,7 @@ def fetch(
     def build(generation: Generation, lease_check: LeaseCheck) -> Call:
         return searching.fetch_call(generation, lease_check, shares[generation.partition])
 
-    replies = yield from ask(mirror, list(shares), build, binding)
+    replies = yield from run_scripts(mirror, list(shares), build, binding)
     return [row for reply in replies for row in layout.rows.decode(reply[2])]
 
 
@@ -190,7 +190,7 @@ def _small_table(mirror: Mirror, access: Access, lacking: NoIndex, binding: Bind
         raise lacking
     whole = partial(searching.page_call, Scan(mirror.layout.sorted[0], [EVERYTHING]), 0, SMALL_ROWS, True)
     try:
-        replies = yield from ask(mirror, access.partitions, whole, binding)
+        replies = yield from run_scripts(mirror, access.partitions, whole, binding)
     except PastLimit:
         mirror.large_until = monotonic() + _STAYS_LARGE
         raise lacking from None

@@ -15,7 +15,7 @@ from django_redis_index.indexes.leaderboards import MAX_AMOUNT
 from django_redis_index.indexes.predicates import leaves
 from django_redis_index.indexes.structures import Members
 from django_redis_index.query.execution import finding, merging
-from django_redis_index.query.execution.asking import ask
+from django_redis_index.query.execution.leased_reads import run_scripts
 from django_redis_index.query.execution.steps import Steps, together
 from django_redis_index.query.planning.lookups import Lookups
 from django_redis_index.query.planning.plan import Binding, Find, Groups, Ranking, SetSizes, Share
@@ -168,7 +168,7 @@ def _tally(mirror: Mirror, tally: SetSizes, binding: Binding) -> Steps[list[Grou
     facet, under = tally
     # A script must be given its keys, so the values come first.
     partitions = range(mirror.layout.partitions)
-    listed = yield from ask(mirror, partitions, partial(searching.values_call, facet=facet), binding)
+    listed = yield from run_scripts(mirror, partitions, partial(searching.values_call, facet=facet), binding)
     labels = [
         {key: label for key, label in zip(flat[::2], flat[1::2], strict=True) if key} for _, _, flat in listed
     ]
@@ -179,7 +179,9 @@ def _tally(mirror: Mirror, tally: SetSizes, binding: Binding) -> Steps[list[Grou
         )
 
     counts: Counter[bytes] = Counter()
-    for known, reply in zip(labels, (yield from ask(mirror, partitions, build, binding)), strict=True):
+    for known, reply in zip(
+        labels, (yield from run_scripts(mirror, partitions, build, binding)), strict=True
+    ):
         counts.update(dict(zip(known, reply[3], strict=True)))
     every = {key: label for known in labels for key, label in known.items()}
     return [(facet.column.from_json(every[key]), total) for key, total in counts.items() if total]

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from django_redis_index.exceptions import NotServed, PastLimit
-from django_redis_index.query.execution import asking
+from django_redis_index.query.execution import leased_reads
 from django_redis_index.query.execution.steps import Steps, together
 from django_redis_index.query.planning.plan import Binding, Share
 from django_redis_index.store.ranking import BoardReply, GroupTotal, board_call, read_board
@@ -19,7 +19,7 @@ _MAX_OFFSET = 2**40  # past the end of any sorted set, and still exact in Lua
 def _read_one(share: Share, binding: Binding, **wanted: Any) -> Steps[list[BoardReply]]:
     """One standing per partition. `wanted` is what `board_call` takes."""
     build = partial(board_call, board=share.board, scope=share.scope, **wanted)
-    replies = yield from asking.ask(share.mirror, share.partitions, build, binding)
+    replies = yield from leased_reads.run_scripts(share.mirror, share.partitions, build, binding)
     return [read_board(reply, share.scope) for reply in replies]
 
 

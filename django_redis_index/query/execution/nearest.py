@@ -8,7 +8,7 @@ from django_redis_index.columns.column import Row
 from django_redis_index.exceptions import AboutTheQuery, PastLimit
 from django_redis_index.indexes.predicates import Term, select, sort
 from django_redis_index.query.execution import finding
-from django_redis_index.query.execution.asking import ask
+from django_redis_index.query.execution.leased_reads import run_scripts
 from django_redis_index.query.execution.steps import Steps
 from django_redis_index.query.planning.plan import Binding, Nearest, Vicinity
 from django_redis_index.store import searching
@@ -39,7 +39,7 @@ def _outwards(node: Nearest, vicinity: Vicinity, binding: Binding, stop: int | N
         if limit > MAX_ROWS:
             break
         build = partial(searching.near_call, index, circle, among, limit)
-        replies = yield from ask(mirror, range(mirror.layout.partitions), build, binding)
+        replies = yield from run_scripts(mirror, range(mirror.layout.partitions), build, binding)
         found = select(predicate, [row for each in replies for row in mirror.layout.rows.decode(each[-1])])
         sure = min((each[3] / 1000 for each in replies if each[2] == b"near" and each[3] >= 0), default=inf)
         if sure == inf or (paged and sum((circle.distance(r) or 0) < sure for r in found) >= wanted):

@@ -1,4 +1,4 @@
--- Remember an answer. When the newer hash has used its share of the budget, it replaces the older.
+-- Cache an answer. When the newer hash has used its share of the budget, it replaces the older.
 -- KEYS: a shard's newer and older hash
 -- ARGV: the query's digest, the versions' digest and the rows, the bytes for one hash, seconds to live
 -- Returns: 1 if it was stored

@@ -47,7 +47,7 @@ def _epoch(reply: Reply) -> object:
     return reply[1].rpartition(b" ")[2]
 
 
-def ask(
+def run_scripts(
     mirror: Mirror,
     partitions: Sequence[int],
     build: Callable[[Generation, LeaseCheck], Call],

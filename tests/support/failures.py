@@ -8,7 +8,7 @@ from django.core.signals import request_finished
 from django.db import close_old_connections, models
 
 from django_redis_index import _logging
-from django_redis_index.store import setbacks
+from django_redis_index.store import failures
 from django_redis_index.sync import upkeep
 from django_redis_index.sync.mirror import located_on
 from tests.apps.press.models import Book, Publisher
@@ -20,7 +20,7 @@ def as_another_process(*mirrored):
     """One that has found the tables, and knows nothing of any failure."""
     upkeep._unfinished.clear()
     for mirror in located_on("default"):
-        mirror.counted_at_batch, mirror.own_setbacks = 0, {}
+        mirror.counted_at_batch, mirror.own_failures = 0, {}
         mirror.unfinished_because = mirror.approved_rebuild = None
     _logging._next_report.clear()
     for model in mirrored:
@@ -64,7 +64,7 @@ def settles(model):
 def notes(model):
     """By whether each is a rebuild's."""
     store = mirror_of(model).store
-    found = {True: setbacks.of_rebuild(store), False: setbacks.of_catch_up(store.look()[0])}
+    found = {True: failures.of_rebuild(store), False: failures.of_catch_up(store.look()[0])}
     return {rebuild: note for rebuild, note in found.items() if note}
 
 
@@ -73,7 +73,7 @@ def wait_out(model):
     ((rebuild, note),) = notes(model).items()
     store = mirror_of(model).store
     view = store.look()[0]
-    setbacks.write(store, view, msgspec.structs.replace(note, until=view.time), rebuild=rebuild)
+    failures.write(store, view, msgspec.structs.replace(note, until=view.time), rebuild=rebuild)
     return max(0, note.until - view.time) / 1e6
 
 

@@ -19,7 +19,7 @@ _OF_CATCH_UP = b"stalled:"
 _KEPT, _KEPT_UNTIMED = 600, 30 * 24 * 3600
 
 
-class Setback(msgspec.Struct, frozen=True, omit_defaults=True):
+class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
     reason: str
     hint: str
     failures: int
@@ -43,29 +43,29 @@ def _key(store: Store) -> bytes:
     return head_prefix(store.base, 0) + b"unbuilt"
 
 
-def _decode(text: bytes | None) -> Setback | None:
+def _decode(text: bytes | None) -> Failure | None:
     with suppress(msgspec.DecodeError):
-        return msgspec.json.decode(text, type=Setback) if text else None
+        return msgspec.json.decode(text, type=Failure) if text else None
     return None
 
 
-def of_catch_up(head: Head) -> Setback | None:
+def of_catch_up(head: Head) -> Failure | None:
     return _decode(head.fields.get(_OF_CATCH_UP + head.live.id) if head.live else None)
 
 
-def of_rebuild(store: Store) -> Setback | None:
+def of_rebuild(store: Store) -> Failure | None:
     with transport().client() as client:
         return _decode(client.hget(_key(store), store.fingerprint))
 
 
-def write(store: Store, head: Head, setback: Setback, *, rebuild: bool) -> None:
-    note, live = msgspec.json.encode(setback), setback.live.encode() or b"-"
+def write(store: Store, head: Head, failure: Failure, *, rebuild: bool) -> None:
+    note, live = msgspec.json.encode(failure), failure.live.encode() or b"-"
     if rebuild:
-        seconds = _KEPT_UNTIMED if setback.needs or setback.skipped else _KEPT
-        lifetime = 1000 * seconds + max(0, setback.until - head.time) // 1000
-        call = Call(scripts.SETBACK, (_key(store),), (store.fingerprint, b"", note, lifetime))
+        seconds = _KEPT_UNTIMED if failure.needs or failure.skipped else _KEPT
+        lifetime = 1000 * seconds + max(0, failure.until - head.time) // 1000
+        call = Call(scripts.FAILURE, (_key(store),), (store.fingerprint, b"", note, lifetime))
     else:
-        call = Call(scripts.SETBACK, (store.live[0].head,), (_OF_CATCH_UP + live, live, note, 0))
+        call = Call(scripts.FAILURE, (store.live[0].head,), (_OF_CATCH_UP + live, live, note, 0))
     transport().run([call])
 
 

@@ -15,7 +15,7 @@ from django.utils import timezone
 from django_redis_index import read_scope
 from django_redis_index.query import admission
 from django_redis_index.query.queryset import RedisIndexQuerySet
-from django_redis_index.store import answers
+from django_redis_index.store import cached_answers
 from django_redis_index.store.transport import transport
 from django_redis_index.sync import watching
 from tests.apps.press.models import Account, Author, Book, Pass, Publisher, Stock
@@ -84,7 +84,7 @@ def test_only_a_write_to_one_of_its_tables_ends_an_answer():
 def test_what_may_not_be_repeatable_is_not_kept(doubtful):
     for _ in range(2):
         assert in_scope(doubtful.all().count) == {"unsupported"}
-    assert answers.usage()[0] == 0
+    assert cached_answers.usage()[0] == 0
 
 
 def test_secrets_stay_in_this_process():
@@ -97,7 +97,7 @@ def test_secrets_stay_in_this_process():
         assert in_scope(read) <= {"no-index", "unsupported"}
         assert in_scope(read) == {"memory"}
         assert elsewhere(read) <= {"no-index", "unsupported"}
-    assert answers.usage()[0] == 0
+    assert cached_answers.usage()[0] == 0
     assert not any(b"hush" in value for value in contents(redis_client()).values())
     assert in_scope(lambda: list(Account.objects.filter(author=1).values("credits"))) == {"indexes"}
 
@@ -115,17 +115,17 @@ def test_values_come_back_just_as_they_were():
     late = datetime(2024, 10, 27, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Berlin"))
     row = (None, True, -0.0, "é\0", b"\xff", Decimal("1.50"), uuid4(), date.max, time(1), timedelta(-1, 2, 3))
     rows = [(*row, late, late.astimezone(UTC), datetime.min, [[1, Decimal(2)], None])]
-    transport().run([answers.remember_call(b"key", b"stamp", rows)])
-    assert repr(answers.recall(b"key", b"stamp")) == repr(rows)
-    assert answers.recall(b"key", b"other") is None
-    for value in ({"a": 1}, memoryview(b""), 2**70, "x" * answers.MAX_BYTES):
-        assert answers.remember_call(b"key", b"stamp", [(value,)]) is None
+    transport().run([cached_answers.set_call(b"key", b"stamp", rows)])
+    assert repr(cached_answers.get(b"key", b"stamp")) == repr(rows)
+    assert cached_answers.get(b"key", b"other") is None
+    for value in ({"a": 1}, memoryview(b""), 2**70, "x" * cached_answers.MAX_BYTES):
+        assert cached_answers.set_call(b"key", b"stamp", [(value,)]) is None
 
 
 @pytest.mark.redis_index(REMEMBERED_BYTES=160_000)
 def test_answers_keep_to_their_budget():
     for at in range(1500):
-        transport().run([answers.remember_call(b"%c%d" % (at % 256, at), b"stamp", [("x" * 500,)])])
+        transport().run([cached_answers.set_call(b"%c%d" % (at % 256, at), b"stamp", [("x" * 500,)])])
     with redis_client() as client:
         assert 60_000 < sum(map(client.memory_usage, client.scan_iter("*answers*"))) < 180_000
         assert all(client.ttl(key) > 0 for key in client.scan_iter("*answers*"))
@@ -138,7 +138,7 @@ def test_a_redis_that_is_nearly_full_takes_none(shared_redis):
         in_scope(longest)
     finally:
         shared_redis.config_set("maxmemory", 0)
-    assert answers.usage()[0] == 0
+    assert cached_answers.usage()[0] == 0
 
 
 def test_a_shape_that_never_hits_is_no_longer_stored(monkeypatch):
@@ -148,7 +148,7 @@ def test_a_shape_that_never_hits_is_no_longer_stored(monkeypatch):
         return elsewhere(books.filter(title__regex=str(at)).count)
 
     assert {source for at in range(20) for source in search(at)} == {"unsupported"}
-    assert answers.usage()[0] == 5
+    assert cached_answers.usage()[0] == 5
     assert [search(19), search(19)] == [{"unsupported"}, {"remembered"}]
 
 

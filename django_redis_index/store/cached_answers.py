@@ -1,4 +1,4 @@
-"""Remembered answers in Redis: plain values, within a budget. Part of the stored format."""
+"""The shared cache in Redis: plain values, within a budget. Part of the stored format."""
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
@@ -69,15 +69,15 @@ def _keys(query: bytes) -> tuple[bytes, bytes]:
     return shard + b"newer", shard + b"older"
 
 
-def recall(query: bytes, versions: bytes) -> list[Row] | None:
-    (found,) = transport().run([Call(scripts.RECALL, _keys(query), (query, versions))])
+def get(query: bytes, versions: bytes) -> list[Row] | None:
+    (found,) = transport().run([Call(scripts.ANSWER_GET, _keys(query), (query, versions))])
     try:
         return [tuple(_unpacked(row)) for row in msgpack.decode(found)] if found else None
     except (ValueError, TypeError, LookupError, ArithmeticError):  # damaged, so SQL replaces it
         return None
 
 
-def remember_call(query: bytes, versions: bytes, rows: Sequence[Row]) -> Call | None:
+def set_call(query: bytes, versions: bytes, rows: Sequence[Row]) -> Call | None:
     """None if the answer is too large, or holds a value that would not come back just as it is."""
     share = conf.settings().remembered_bytes // (2 * _SHARDS)
     try:
@@ -86,7 +86,7 @@ def remember_call(query: bytes, versions: bytes, rows: Sequence[Row]) -> Call | 
         return None
     if len(packed) > min(MAX_BYTES, share // 2):
         return None
-    return Call(scripts.REMEMBER, _keys(query), (query, versions + packed, share, _SECONDS))
+    return Call(scripts.ANSWER_SET, _keys(query), (query, versions + packed, share, _SECONDS))
 
 
 def _all_keys() -> list[bytes]:

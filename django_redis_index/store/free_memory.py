@@ -13,7 +13,7 @@ from django_redis_index.store.transport import transport
 _FREEING_SECONDS = 0.25
 
 
-class Room(NamedTuple):
+class FreeMemory(NamedTuple):
     #: The bytes left below `maxmemory`. Infinite if there is no limit, or Redis does not say.
     free: float = inf
     #: The part of those that a copy may take.
@@ -38,10 +38,10 @@ def reserve(limit: int) -> int:
     return max(1_000_000, limit // 32)
 
 
-def room_for(store: Store) -> Room:
+def room_for(store: Store) -> FreeMemory:
     """On the fullest of its nodes. Keys that were just unlinked are given a moment to go."""
     calls, deadline = (
-        [Call(scripts.ROOM, (each.head,), ()) for each in store.live],
+        [Call(scripts.FREE_MEMORY, (each.head,), ()) for each in store.live],
         monotonic() + _FREEING_SECONDS,
     )
     while True:
@@ -50,15 +50,15 @@ def room_for(store: Store) -> Room:
         if monotonic() > deadline or not any(
             int(each.get("lazyfree_pending_objects", 0)) for each in limited
         ):
-            return min(map(_room, limited), default=Room())
+            return min(map(_room, limited), default=FreeMemory())
         sleep(0.005)
 
 
-def _room(info: dict[str, str]) -> Room:
+def _room(info: dict[str, str]) -> FreeMemory:
     limit, policy = int(info["maxmemory"]), info.get("maxmemory_policy", "")
     free = limit - int(info["used_memory"]) + int(info.get("mem_not_counted_for_evict", 0))
     evicts = policy.startswith("allkeys") and int(info.get("evicted_keys", 0)) > 0
-    return Room(free, free - reserve(limit), policy.startswith("volatile"), evicts)
+    return FreeMemory(free, free - reserve(limit), policy.startswith("volatile"), evicts)
 
 
 def require_room(store: Store, *, for_rows: bool) -> None:
