@@ -19,7 +19,7 @@ jobs:
     container:
       image: python:${{ matrix.python }}-bookworm
       options: --init --shm-size=1g
-    timeout-minutes: 30
+    timeout-minutes: ${{ matrix.minutes || 30 }}
     strategy:
       fail-fast: false
       matrix:
@@ -46,6 +46,7 @@ jobs:
           - { job: django-suite-sqlite, python: "3.13" }
           - { job: benchmarks, python: "3.11" }
           - { job: rules, python: "3.13" }
+          - { job: mutation, python: "3.13", minutes: 90 }
           - { job: sites, python: "3.13", site: cms }
           - { job: sites, python: "3.13", site: helpdesk }
           - { job: sites, python: "3.13", site: nautobot }
@@ -79,5 +80,5 @@ jobs:
       - run: python -m pip install tox
       - run: tox run -e ${{ matrix.job }} ${{ matrix.site && format('-- {0}', matrix.site) || '' }}
         env:
-          PYTEST_ADDOPTS: ${{ matrix.job != 'rules' && '--numprocesses=auto' || '' }}
+          PYTEST_ADDOPTS: ${{ matrix.job != 'rules' && matrix.job != 'mutation' && '--numprocesses=auto' || '' }}
           TEST_MARKS: slow or not slow
