@@ -85,12 +85,13 @@ class Writes:
         context[_GIVEN] = text
         # Every statement of the project passes here, so those that do not concern us leave at once.
         if (effect := evident_effect(text)) is None:
-            self._note_query(text)
+            may_set = self._note_query(text)
             if text.startswith("SELECT") and not _MAY_CHANGE_SESSION.search(text):
                 try:
                     return execute(sql, params, many, context)
                 finally:
-                    self.database.session.observe_query(text)
+                    if may_set:
+                        self.database.session.observe_query(text)
         elif effect:
             self._note_effect(effect)
         elif text.startswith("SELECT"):
@@ -148,13 +149,17 @@ class Writes:
         if not self.connection.autocommit and not orm.in_test_case(self.connection):
             self._join_transaction()
 
-    def _note_query(self, text: str) -> None:
-        """Only a scope needs to know at once what a query does. One may still open in this transaction."""
-        connection, waiting = self.connection, self._unexamined
+    def _note_query(self, text: str) -> bool:
+        """Returns False if the query is known to leave the session alone.
+
+        Only a scope needs to know at once what a query does. One may still open in this transaction.
+        """
+        connection, waiting, may_set = self.connection, self._unexamined, True
         if orm.in_test_case(connection):
-            return
+            return may_set
         if _context.current().scope:
-            if effect := functions.effect_of(self.database, text)[0]:
+            effect, may_set = functions.effect_of(self.database, text)
+            if effect:
                 self._note_effect(effect)
         elif not connection.autocommit:
             if not orm.has_hook(connection, waiting.clear):
@@ -162,6 +167,7 @@ class Writes:
                 orm.hook_first(connection, waiting.clear)
             if not functions.defer(waiting, text):
                 self._join_transaction()
+        return may_set
 
     def _observe(self, text: str, params: object) -> None:
         # A comment may stand between any two words. What looks like one may also be part of a text.

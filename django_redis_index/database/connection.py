@@ -128,7 +128,9 @@ class Database(ABC):
         try:
             with self.connection.wrap_database_errors:
                 cursor.execute(sql, params or None)
-                return list(cursor.fetchall()) if cursor.description else []
+                # In psycopg's pipeline mode, a result is described only once it is fetched.
+                has_rows = cursor.description or sql.lstrip().startswith("SELECT")
+                return list(cursor.fetchall()) if has_rows else []
         except Error:
             raise
         except BaseException:  # from a signal's handler, such as a task's time limit

@@ -32,6 +32,7 @@ _GRAMMAR = _names(
     from greatest group grouping having ilike in intersect interval is join json_array lateral leading least
     like limit materialized not nullif offset on operator or over rollup row select sets some then to trailing
     trim union using value values varying when where zone != =>
+    first next only placing repeatable second symmetric xmlelement xmlserialize
     """
 ) | {"order by", "group by", "partition by", "similar to", "grouping sets"}
 _CLOCKS = _names("current_time current_timestamp localtime localtimestamp")
@@ -79,7 +80,8 @@ _MYSQL_PURE = _GRAMMAR | _names(
 _MYSQL_BY_SETTINGS = _names("convert_tz date_add date_format date_sub group_concat week yearweek")
 #: A statement of ours would change what the last two answer. Any name with "lock" in it counts too.
 _MYSQL_WRITES = _names("nextval setval last_insert_id found_rows row_count")
-_MAX_UNEXAMINED = 100
+#: Characters of SQL that may wait to be parsed, which takes up to 10 µs for each.
+_MAX_UNEXAMINED = 8000
 _DETERMINISTIC, _DIRECT_ONLY = 0x800, 0x80000  # SQLite's flags
 
 
@@ -97,7 +99,7 @@ def effect_of(database: Database, query: str) -> tuple[Effect, bool]:
 
 def defer(unexamined: set[str], query: str) -> bool:
     """Keep a query until somebody needs its effect. False if there is no room, so assume the worst."""
-    if len(unexamined) < _MAX_UNEXAMINED and len(query) <= parsing.MAX_LENGTH:
+    if query not in unexamined and len(query) + sum(map(len, unexamined)) <= _MAX_UNEXAMINED:
         unexamined.add(query)
     return query in unexamined
 
@@ -144,7 +146,7 @@ def _postgresql(database: Database, names: set[str]) -> Iterator[tuple[str, Risk
         elif volatility == "v":  # what may run in parallel can neither write nor lock
             harmless = parallel or name in ("random", "random_normal", "set_config", "currval", "lastval")
             yield name, Risk.VARIES if harmless else Risk.WRITES
-        elif volatility == "i" or extension in ("pg_trgm", "unaccent") or name == "::regconfig":
+        elif volatility == "i" or extension == "unaccent" or name == "::regconfig":
             yield name, Risk.NONE
         else:
             of_catalogue = function.startswith(("reg", "aclitem", "domain_", "enum_", "record_"))

@@ -22,7 +22,11 @@ _PLAIN = re.compile(
     r"|COUNT\(\*\)|(?:AND|AS|ASC|BY|CASE|DESC|DISTINCT|ELSE|END|EXISTS|FROM|IN|INNER|IS|JOIN|LEFT|LIMIT|NOT"
     r"|NULL|OFFSET|ON|OR|ORDER|OUTER|SELECT|THEN|WHEN|WHERE)\b)*+"
 )
-_LIST, _LIMIT, _OFFSET = map(re.compile, (r"IN \(%s(?:, %s)++\)", r"LIMIT \d+", r"OFFSET \d+"))
+_QUOTED, _VALUE = r"""("[^"]*+"|`[^`]*+`|'[^']*+')""", r"(?:\d++|%s)(?![\w.])"
+#: Outside quotes: a whole number or a parameter, with any that follow it in a list; and a list of such rows.
+_VALUES = re.compile(rf"{_QUOTED}|(?<![\w.$%])(?=(%s)?){_VALUE}(?:, ?{_VALUE})*+")
+_ROWS = re.compile(rf"{_QUOTED}|(\((?:1|%s)\))(?:, ?\((?:1|%s)\))++")
+_SHARED_LOCKS = frozenset([("for", "share"), ("key", "share"), ("in", "share")])
 _PLACEHOLDER = re.compile(r"%%|%(?:\(\w+\))?s\b")
 _SIGNS = "-+*/<>=~!@#%^&|?"
 #: As PostgreSQL splits a run of signs: only an operator with one of the rarer ones may end in + or -.
@@ -31,7 +35,8 @@ _OPERATOR = re.compile(r".*[~!@#%^&|?].*|.*[*/<>=]|[-+]")
 _TYPE_NAMES = (
     {"smallint": "int2", "int": "int4", "integer": "int4", "bigint": "int8", "decimal": "numeric"}
     | {"real": "float4", "float": "float8", "double precision": "float8", "boolean": "bool"}
-    | {"char": "bpchar", "character": "bpchar", "character varying": "varchar"}
+    | {"char": "bpchar", "character": "bpchar", "character varying": "varchar", "char varying": "varchar"}
+    | {"dec": "numeric"}
 )
 #: The classes of node that read only what their children read.
 _UNDERSTOOD = frozenset(
@@ -45,13 +50,15 @@ _UNDERSTOOD = frozenset(
 
 
 class ParsedSelect(NamedTuple):
-    """`tables` and `columns` are known only where there is no `uncacheable_reason`."""
+    """Only `effect` and `calls` are known where there is an `uncacheable_reason`."""
 
     effect: Effect = ""  # of its clauses, whatever it calls
     calls: frozenset[str] = frozenset()  # as in "lower", "<<=" and "::text"; also keywords before a bracket
     tables: frozenset[str] = frozenset()
     columns: frozenset[str] = frozenset()  # every name that may be a column's, in lower case; "*" for any
     uncacheable_reason: str = ""
+    #: Those `columns` that follow a table's name. PostgreSQL calls a function if there is no such column.
+    attributes: frozenset[str] = frozenset()
 
 
 def is_plain(sql: str) -> bool:
@@ -72,8 +79,9 @@ def parse(vendor: str, sql: str) -> ParsedSelect:
 @owned
 @lru_cache(maxsize=256)
 def _parse_alike(vendor: str, sql: str) -> ParsedSelect:
-    """Texts that differ only in their page, or in the length of an IN list, are parsed once."""
-    sql = _LIST.sub("IN (%s)", _LIMIT.sub("LIMIT 1", _OFFSET.sub("OFFSET 1", sql)))
+    """Texts that differ only in their numbers, or in the length of a list of values, are parsed once."""
+    sql = _VALUES.sub(lambda found: found[1] or found[2] or "1", sql)
+    sql = _ROWS.sub(lambda found: found[1] or found[2], sql)
     if len(sql) > MAX_LENGTH:
         return ParsedSelect("unknown", uncacheable_reason=f"more than {MAX_LENGTH:,} characters")
     return _parse(vendor, sql)
@@ -94,8 +102,9 @@ def _parse(vendor: str, sql: str) -> ParsedSelect:
     first = next((each for each in words if each != "("), "")
     if first not in ("select", "with") or ";" in words or re.search(r"/\*M?!", sql):  # MySQL runs /*! */
         return ParsedSelect("unknown", uncacheable_reason="something other than one SELECT")
-    effect: Effect = "writes" if {"insert", "update", "delete", "merge", "share"} & {*words} else ""
-    if "into" in words or ("value", "for") in pairwise(words):  # a table, a variable or a sequence changes
+    pairs = set(pairwise(words))
+    effect: Effect = "writes" if {"update", "delete"} & {*words} or pairs & _SHARED_LOCKS else ""
+    if "into" in words or ("value", "for") in pairs:  # a table, a variable or a sequence changes
         effect = "unknown"
     # The tree has neither the functions' own names nor all of PostgreSQL's operators, so the tokens tell.
     calls = dict(_calls(tokens, words))
@@ -114,18 +123,24 @@ def _parse(vendor: str, sql: str) -> ParsedSelect:
     if reason := next(filter(None, reasons), ""):
         return ParsedSelect(effect, called, uncacheable_reason=reason)
     tables = frozenset(each.name for each in tree.find_all(sqlglot.exp.Table))
-    return ParsedSelect(effect, called, tables, frozenset(_columns(tree, sqlglot.exp)))
+    columns, attributes = frozenset(_columns(tree, sqlglot.exp)), frozenset(_attributes(tree, sqlglot.exp))
+    return ParsedSelect(effect, called, tables, columns, attributes=attributes)
 
 
 def _calls(tokens: list[Any], words: list[str]) -> Iterator[tuple[object, str]]:
     """Each function and each cast, with its place."""
     enclosing = [""]  # the word before each open bracket
+    is_type = False
     for token, before, word, after in zip(tokens, ["", *words], words, [*words[1:], ""], strict=False):
         kind = token.token_type.name
         name = token.text if kind == "IDENTIFIER" else word
+        follows_schema = is_type and "." in (before, word)
+        is_type = follows_schema or before == "::" or (before, enclosing[-1]) == ("as", "cast")
         if word in "()":
             enclosing = [*enclosing, before] if word == "(" else enclosing[:-1] or [""]
-        elif before == "::" or (before, enclosing[-1]) == ("as", "cast") or kind == "OBJECT_IDENTIFIER":
+        elif is_type and "." in (word, after):
+            continue
+        elif is_type or kind == "OBJECT_IDENTIFIER":
             yield token.start, "::" + _TYPE_NAMES.get(name, name)
         elif after == "(" and word.strip(_SIGNS + ",[]:") and word[0] != "'":
             yield token.start, name
@@ -185,9 +200,8 @@ def _odd_node(node: Any) -> str:
     if node.key == "column" and not node.table and CLOCK.search(node.name):
         return "the current time"  # SQLite takes a name for a text if there is no such column
     if "Func" in kinds and node.key not in ("anonymous", "jsonobject") and not any(node.iter_expressions()):
-        return str(
-            node.sql_name()
-        )  # such as CURRENT_DATE, which has no bracket and so is not among the calls
+        # One such as CURRENT_DATE has no bracket, and so is not among the calls.
+        return str(node.sql_name())
     return ""
 
 
@@ -201,3 +215,13 @@ def _columns(tree: Any, exp: Any) -> Iterator[str]:
                 yield "*" if whole else node.name.lower()
         elif (node.key == "star" and node.parent.name.lower() != "count ") or node.args.get("method"):
             yield "*"  # a NATURAL JOIN compares columns without naming them
+
+
+def _attributes(tree: Any, exp: Any) -> Iterator[str]:
+    """A subquery's own names for its columns are left out."""
+    tables = {each.alias_or_name.lower() for each in tree.find_all(exp.Table)}
+    aliases = {each.alias.lower() for each in tree.find_all(exp.Alias)}
+    for column in tree.find_all(exp.Column):
+        name, owner = column.name.lower(), column.table.lower()
+        if owner and not column.is_star and (owner in tables or name not in aliases):
+            yield name

@@ -104,7 +104,7 @@ class PostgreSQLSession(Session):
         self._stale = True
 
     def observe_query(self, sql: str) -> None:
-        self._stale |= not functions.defer(self._unexamined, sql)
+        self._stale = self._stale or not functions.defer(self._unexamined, sql)
 
     def is_per_thread(self) -> bool:
         return super().is_per_thread() or self._find_tenant is not None

@@ -22,7 +22,8 @@ def _refusal(why: str, hint: str = "") -> Unsupported:
 def _names_the_clock(value: object) -> bool:
     if isinstance(value, list | tuple):
         return any(map(_names_the_clock, value))
-    return isinstance(value, str) and bool(parsing.CLOCK.match(value.lstrip('{[(" \t\r\n')))
+    text = value.decode(errors="replace") if isinstance(value, bytes) else value
+    return isinstance(text, str) and bool(parsing.CLOCK.search(text))
 
 
 class CacheableQuery:
@@ -53,6 +54,10 @@ class CacheableQuery:
         if risk:
             name = f"{call}()" if functions.is_function(call) else repr(call)
             raise _refusal(f"its SQL has {name}, which may answer differently next time")
+        if database.connection.vendor == "postgresql" and (
+            unknown := select.attributes.difference(*map(registry.known_columns, select.tables))
+        ):
+            raise _refusal(f"no model has its column {min(unknown)!r}")
         changing = {name for each in self.mirrors for name in each.layout.dialect.unrepeatable}
         if changing and ("*" in select.columns or changing & select.columns):
             raise _refusal("it reads a virtual column that can change with no write")

@@ -215,6 +215,14 @@ def _models_by_table() -> dict[str, list[type[Model]]]:
 
 @owned
 @cache
+def known_columns(table: str) -> set[str]:
+    """The plain names of a watched table's columns that some model has."""
+    models = _models_by_table()[plain_name(table)]
+    return {plain_name(field.column) for each in models for field in each._meta.concrete_fields}
+
+
+@owned
+@cache
 def secret_columns(table: str) -> set[str]:
     """The plain names of a watched table's columns that no answer in Redis may select or test.
 

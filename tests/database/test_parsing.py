@@ -119,6 +119,10 @@ def test_every_way_to_name_a_column_counts(sql, column):
             'SELECT 1::int, CAST(1 AS double precision), 1::"T", 1::varchar(5) AS x',
             "::int4 cast ::float8 ::T ::varchar",
         ),
+        (
+            "SELECT 1::own.t, CAST(1 AS own.u), 1::char varying, 1::int + own.f(1)",
+            "::t cast ::u ::varchar ::int4 + f",
+        ),
         ("WITH t(a) AS (SELECT 1) SELECT 1 FROM t, u(1) AS (b int)", "as u"),
         ("SELECT ) ( f(1) <<= 2::real", "f <<= ::float4"),
     ],
@@ -131,6 +135,10 @@ def test_every_call_is_found_also_where_the_parser_gives_up(sql, calls):
     ("sql", "effect"),
     [
         ('SELECT 1 FROM "a" FOR NO KEY UPDATE', "writes"),
+        ('SELECT 1 FROM "a" FOR KEY SHARE', "writes"),
+        ('SELECT 1 FROM "a" FOR SHARE', "writes"),
+        ('WITH "b" AS (INSERT INTO "a" VALUES (1) RETURNING 1) SELECT 1', "unknown"),
+        ("SELECT INSERT('a', 1, 1, 'b') AS share", ""),
         ('SELECT 1 FROM "a" LOCK IN SHARE MODE', "writes"),
         ('WITH "b" AS (DELETE FROM "a" RETURNING 1) SELECT 1', "writes"),
         ('SELECT 1 INTO "a"', "unknown"),
@@ -156,6 +164,21 @@ def test_pages_and_lists_of_any_length_share_one_parse():
     sql = 'SELECT LOWER("x") FROM "a" WHERE "x" IN (%s{}) LIMIT {} OFFSET {}'.format
     first, *others = (parsing.parse("sqlite", sql(", %s" * n, n, n)) for n in (0, 1, 50_000))
     assert first.tables == {"a"} and all(each is first for each in others)
+
+
+@pytest.mark.parametrize(
+    ("sql", "value"),
+    [("IN (7{})", ", {}"), ("= ANY(ARRAY[%s{}])", ", %s"), ("IN (VALUES (%s, 1){})", ",(%s, {})")],
+)
+def test_so_do_other_lists_of_values(sql, value):
+    lists = (sql.format("".join(map(value.format, range(n)))) for n in (0, 1, 50_000))
+    first, *others = (parsing.parse("postgresql", f'SELECT ABS(1) FROM "a" WHERE 1 {each}') for each in lists)
+    assert not first.effect and all(each is first for each in others)
+
+
+def test_a_number_in_a_name_stays():
+    for each in parsed('SELECT ABS("pin (2)"), "T2"."x 3, 4" FROM "a 2" "T2" LIMIT 2'):
+        assert (each.tables, each.columns) == ({"a 2"}, {"pin (2)", "x 3, 4"})
 
 
 def test_the_parser_logs_nothing(caplog):

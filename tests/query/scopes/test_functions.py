@@ -10,6 +10,7 @@ from django.db.models.functions import SHA512, Lower, Ord
 from django.test.utils import CaptureQueriesContext
 
 from django_redis_index import read_scope, sql_only
+from django_redis_index.database import parsing
 from django_redis_index.database.connection import Database
 from tests.apps.press.models import Book, Pass
 from tests.support import VENDOR, child, outside
@@ -66,6 +67,8 @@ REPEATABLE = {
         '(SELECT CORR("pages", "price") FROM "press_book")',
         '"price"::float4',
         'CAST("pages" AS double precision)',
+        '"title"::char varying(3)',
+        '"pages" BETWEEN SYMMETRIC (1) AND 2',
         "'10.0.0.1'::inet <<= '10.0.0.0/8'::inet",
     ],
     "mysql": [SHA512("title"), 'DATE_SUB("published", INTERVAL "pages" DAY)'],
@@ -78,6 +81,7 @@ VARYING = {
             "current_setting('work_mem')",
             "'press_book'::regclass",
             "regclass 'press_book'",
+            "'press_book'::pg_catalog.regclass",
             "pg_relation_size('press_book')",
         ),
         "table_to_xml('press_shop', true, true, '')",
@@ -187,20 +191,46 @@ def test_a_function_that_is_called_stable_may_still_change_a_setting(own):
 
 
 @postgresql
-def test_a_trigram_search_belongs_to_its_threshold(own):
+def test_a_trigram_search_is_remembered_only_if_it_has_no_threshold(own):
+    """The database's default for that can be altered, which no session hears of."""
     outside("CREATE EXTENSION IF NOT EXISTS pg_trgm SCHEMA own")
     run(connection, "SET search_path = public, own")
-    read = reading("(\"title\" %% 'books', \"title\" %%> 'book')::text")
-    assert (in_scope(read), elsewhere(read)) == (BY_SQL, {"remembered"})
-    before = read()
-    run(connection, "SELECT set_limit(0.9)")
-    assert in_scope(read) == BY_SQL and read() != before
+    assert is_remembered(reading("similarity(\"title\", 'books')"))
+    for read in map(reading, ("\"title\" %% 'books'", "\"title\" %%> 'book'")):
+        assert not is_remembered(read) and not ends_a_scope(read)
+
+
+@postgresql
+def test_a_function_that_is_written_like_a_column():
+    assert is_remembered(reading('lower("press_book"."title")'))
+    for each in ('"press_book"."concat"', '(SELECT b."concat" AS "concat" FROM "press_book" b LIMIT 1)'):
+        assert not is_remembered(reading(each))
+
+
+@postgresql
+def test_a_function_that_is_first_seen_in_a_pipeline():
+    with read_scope(), connection.connection.pipeline(), connection.cursor() as cursor:
+        cursor.execute("SELECT initcap('a')")
+    assert not ends_a_scope("SELECT initcap('a')")
+
+
+@postgresql
+def test_a_write_parses_few_of_the_queries_before_it_and_misses_no_setting(own):
+    outside(define("own.f", "STABLE", "length(set_config('TimeZone', 'Asia/Tokyo', false))"))
+    for number in range(50):
+        run(connection, f"SELECT abs(1), '{number:01000}'")
+    Book.objects.filter(pk=1).update(pages=1)
+    assert parsing._parse.cache_info().misses < 10
+    run(connection, f"SELECT own.f(), '{0:010000}'")
+    assert in_scope(Book.objects.count) == {"database"}
 
 
 def test_a_list_that_names_the_clock():
     assert not is_remembered(reading(Value(" Now"))) and is_remembered(reading(Value("nowhere")))
+    if VENDOR == "sqlite":
+        assert not is_remembered(reading(RawSQL("datetime(%s)", [b"now"])))
     if VENDOR == "postgresql":
-        for times in (["now"], "{now}"):
+        for times in (["now"], "{now}", "{2020-01-01,now}", ["10:00 today"]):
             assert not is_remembered(reading(RawSQL("%s::text[]::timestamp[]", [times])))
 
 
@@ -217,7 +247,7 @@ def test_a_scope_that_opens_late_knows_what_its_transaction_has_called():
         assert not read_scope()(is_served)()
     with transaction.atomic():
         for number in range(200):
-            run(connection, f"SELECT abs({number})")
+            run(connection, f"SELECT abs(1), '{number:0100}'")
         run(connection, lock)
         assert not read_scope()(is_served)()
 
