@@ -199,7 +199,7 @@ class Offer:
     answer: Callable[[Statement], object] | None
 
 
-def unoffered() -> AbstractContextManager[None]:
+def outside_scope() -> AbstractContextManager[None]:
     """Inside, plain querysets use SQL."""
     return _context.Override(scope_handler=None)
 

@@ -22,7 +22,7 @@ def bulk_writes() -> Iterator[None]:
     Inside the block, written models are read from SQL. Other processes see the writes within MAX_LAG,
     and all of them once the block has ended.
     """
-    written: set[Mirror] = set()
+    written: set[Mirror] = set(_context.current().postponed or ())  # an outer block's count here too
     try:
         with _context.Override(postponed=written):
             yield

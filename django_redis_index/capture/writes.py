@@ -331,9 +331,11 @@ class Writes:
             self.settle()
         elif not (self.expectation or _context.current().postponed):
             return False
-        promised = self.expectation.mirrors if self.expectation else ()
-        stored = self.pending.get(mirror, set()) != set()
-        return stored or mirror in promised or mirror in (_context.current().postponed or ())
+        written = [each for each, rows in self.pending.items() if rows != set()]
+        written += self.expectation.mirrors if self.expectation else ()
+        written += _context.current().postponed or ()
+        # Not by identity: after a change of settings, another object stands for the same mirror.
+        return any(each.log.feed == mirror.log.feed and each.alias == mirror.alias for each in written)
 
 
 def _text_of(sql: object, cursor: Any) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from django.core.exceptions import EmptyResultSet
 from django.db import connections
 
 from django_redis_index._orm import compilers
@@ -53,6 +54,8 @@ def explain(queryset: Marked) -> str:
         return found
     try:
         source = _source_in(scope, queryset, refusal)
+    except EmptyResultSet:
+        return found
     except NotServed as further:
         return f"{found}\n{further.reason}" if refusal else f"SQL: {further}"
     return {
@@ -78,4 +81,4 @@ def _source_in(scope: Scope, queryset: Marked, refusal: NotServed | None) -> str
     if not refusal and read.request and not read.plan(read.request).defers:
         return "indexes"
     read.scope, read.refusal = scope, refusal
-    return "remembered" if shared_cache.get(read) else "sql"
+    return "remembered" if steps.drive(shared_cache.get(read)) else "sql"

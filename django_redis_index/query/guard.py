@@ -69,6 +69,6 @@ def _is_writer(frame: FrameType, scope: Scope) -> bool:
     return frame.f_code is not scope.function and not module.startswith(_NO_WRITERS)
 
 
-def check_misses(read: Read, found: Answer) -> None:
+def check_missing_rows(read: Read, found: Answer) -> None:
     if read.statement().lacks_a_target(found.rows):
         raise KeptToSQL("A row that a foreign key may name is missing, which is for SQL to confirm.")

@@ -20,7 +20,8 @@ from django_redis_index.query.reads import NO_ROWS, Answer, Read
 def answer(read: Read) -> Any:
     """What Django would have got for the read. An error of ours on the way only sends it to SQL."""
     try:
-        found = (steps.drive if read.plain else steps.run)(_without_sql(read))
+        # Only a `redis_filter()` can be awaited. Django runs a plain queryset's async methods in a thread.
+        found = steps.drive(_without_sql(read)) if read.plain else steps.run(_without_sql(read), read)
         loader = found.plan and found.plan.loader
         rows = loader.converted(found.rows, read.using) if loader else found.rows
     except Exception as error:
@@ -34,7 +35,11 @@ def _without_sql(read: Read) -> Steps[Answer]:
     """The answer of the first source that has one. Raises NotServed if none has."""
     try:
         guard.check(read)
-        found = local_cache.get(read) or (yield from index_reads.get(read)) or shared_cache.get(read)
+        found = (
+            local_cache.get(read)
+            or (yield from index_reads.get(read))  # if they cannot serve the query, this sets `read.refusal`
+            or (yield from shared_cache.get(read))  # after a miss, this sets `read.cache_under`
+        )
     except EmptyResultSet:  # Django knows this by itself, and will ask no database
         found = NO_ROWS
     if found is None:
@@ -42,23 +47,23 @@ def _without_sql(read: Read) -> Steps[Answer]:
         raise read.refusal
     if read.plain and found is not NO_ROWS:
         local_cache.keep(read, found)
-        guard.check_misses(read, found)
+        guard.check_missing_rows(read, found)
     reporting.served(read, found)
     return found
 
 
 def _fall_back(read: Read, refusal: NotServed) -> Any:
-    """The one place where SQL answers."""
+    """The one place where a read goes to the database."""
     reason = read.refuse(refusal)
     if read.required:
         raise reason
     # Their frames refer to the read. That cycle would keep the caller's variables alive.
     refusal.__traceback__ = reason.__traceback__ = None
-    steps.before_sql()
+    steps.require_thread()
     if read.scope:
         read.scope.versions.note_sql(read.mirrors, just_now=True, catching_up=isinstance(refusal, NoLease))
     versions, started = read.cache_under, perf_counter()
-    with compilers.unoffered():
+    with compilers.outside_scope():
         result: Any = read.by_sql() if versions is None else read.statement().rows_by_sql()
     contained(reporting.fell_back, "A read that SQL answered was not reported.")(
         read, perf_counter() - started

@@ -83,6 +83,10 @@ class Read(ABC):
         else:
             self.shape = None if request.is_large else request.shape
 
+    def resume(self, awaited: "Read") -> None:
+        """An async method runs again after its read is refused. SQL then needs what that read had found."""
+        self.shape, self.mirrors, self.refusal = awaited.shape, awaited.mirrors, awaited.refusal
+
     def refuse(self, refusal: NotServed) -> NotServed:
         """Note why SQL answers. For a `redis_filter()`, the reason that counts is that of the indexes."""
         first = self.refusal
@@ -125,7 +129,7 @@ class Read(ABC):
         """What the caller gets from SQL."""
 
     @abstractmethod
-    def announced(self) -> AnyQuerySet:
+    def for_signals(self) -> AnyQuerySet:
         """The queryset that signals name."""
 
     def sql_text(self) -> str:
@@ -174,7 +178,7 @@ class PlainRead(_StatementRead):
     def _parse(self) -> Request:
         return self._statement.request(plain=True)
 
-    def announced(self) -> AnyQuerySet:
+    def for_signals(self) -> AnyQuerySet:
         return self._statement.queryset()
 
 
@@ -189,7 +193,7 @@ class MarkedRead(Read):
         else:
             self.scope = current_scope()
 
-    def announced(self) -> AnyQuerySet:
+    def for_signals(self) -> AnyQuerySet:
         return self.queryset
 
     def _rows(self) -> Marked:
@@ -271,11 +275,11 @@ class LazyGet(LazyRead):
         super().__init__(queryset, request)
         self._lookups = lookups
 
-    def announced(self) -> Marked:
+    def for_signals(self) -> Marked:
         return self.queryset._for_get(self._lookups)
 
     def _rows(self) -> Marked:
-        return self.announced().order_by()[: self.request.stop]
+        return self.for_signals().order_by()[: self.request.stop]
 
     def _any_order(self) -> bool:
         return True

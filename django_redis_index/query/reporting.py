@@ -76,8 +76,12 @@ def _count_sql(read: Read, refusal: NotServed, seconds: float) -> None:
 
 
 def _send(signal: Signal, read: Read, using: str, **details: object) -> None:
-    details |= {"duration": perf_counter() - read.started, "queryset": read.announced(), "sql": read.sql_text}
-    with compilers.unoffered():  # or a receiver's own query would be announced too, without end
+    details |= {
+        "duration": perf_counter() - read.started,
+        "queryset": read.for_signals(),
+        "sql": read.sql_text,
+    }
+    with compilers.outside_scope():  # or a receiver's own query would be announced too, without end
         outcomes = signal.send_robust(read.model, using=using, **details)
     for _, outcome in outcomes:
         if isinstance(outcome, Exception) and _boundary.is_interruption(outcome):

@@ -25,14 +25,14 @@ Name = Callable[[], Hashable]
 
 
 def _answer(scope: Scope, statement: Statement) -> object:
-    model = statement.query.model
+    model, read = statement.query.model, None
     try:
         # On an event loop, Django raises.
-        ours = scope.open and model and not _get_running_loop() and registry.find(model)
+        if scope.open and model and not _get_running_loop() and registry.find(model):
+            read = PlainRead(scope, model, statement)
     except Exception as error:
         contain(error, "SQL answers the reads of scopes.")
-        ours = None
-    return pipeline.answer(PlainRead(scope, model, statement)) if ours and model else statement.by_sql()
+    return pipeline.answer(read) if read else statement.by_sql()
 
 
 class _Opened(Override):
@@ -49,7 +49,7 @@ def opened(name: Name, opener: FrameType | None = None, function: CodeType | Non
     return Override() if _context.current().sql_only else _Opened(Scope(name, opener, function))
 
 
-def _shut(*unused: object) -> Override:
+def _only_sql(*unused: object) -> Override:
     return Override(sql_only=True, scope_handler=None)
 
 
@@ -128,4 +128,4 @@ def read_scope() -> _Block:
 
 def sql_only() -> _Block:
     """Inside, plain querysets use SQL, whatever scopes are opened around or within. Also a decorator."""
-    return _SQLOnly(_shut)
+    return _SQLOnly(_only_sql)

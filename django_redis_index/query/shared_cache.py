@@ -18,12 +18,12 @@ from django_redis_index.store import cached_answers
 from django_redis_index.store.transport import transport
 
 
-def get(read: Read) -> Answer | None:
+def get(read: Read) -> steps.Steps[Answer | None]:
     """After a miss, `read.cache_under` has the versions for SQL's answer, if that is to be kept."""
     if read.scope is None:
         return None
     if not read.plain:
-        steps.before_sql()
+        yield steps.leave_loop
         guard.check_scope(read, writes_of(connections[read.alias]), sys._getframe())
     query = read.cacheable
     stats = admission.of_sql(hash(query.sql))

@@ -265,6 +265,21 @@ def test_bulk_writes_leaves_redis_alone_until_its_end(products, scripts):
     assert picture([Product], by_redis=True) == truth()
 
 
+def test_an_inner_bulk_writes_reads_what_the_outer_has_written(products):
+    with bulk_writes():
+        change(row(Product), color="blue")
+        with bulk_writes():
+            assert Product.objects.redis_get(sku="1").color == "blue"
+    assert picture([Product], by_redis=True) == truth()
+
+
+def test_a_transaction_reads_its_writes_after_a_change_of_settings(products, settings):
+    with transaction.atomic():
+        change(row(Product), color="blue")
+        settings.TIME_ZONE = "UTC"
+        assert Product.objects.redis_get(sku="1").color == "blue"
+
+
 @pytest.mark.parametrize(
     "statement",
     [

@@ -122,7 +122,14 @@ def test_a_newer_answer_from_a_cache_takes_the_other_tables_along(read):
     assert page(read, new_stock)[0] == 2
 
 
-def test_so_does_sqls_answer_during_a_delivery():
+def test_also_for_a_redis_filter_which_needs_no_version_of_its_own():
+    page(new_stock)
+    opens_outside()
+    catch_up(Shop)
+    assert page(newest, RedisIndexQuerySet(Stock).redis_filter(shop=9).count) == (2, "indexes")
+
+
+def test_sqls_answer_during_a_delivery_takes_them_along_too():
     in_scope(new_stock)
     with stopped(opens, after="write"):
         assert page(newest_by_sql, new_stock)[0] == 2
@@ -130,6 +137,11 @@ def test_so_does_sqls_answer_during_a_delivery():
 
 def test_a_table_that_sql_has_answered_for_is_served_next():
     assert page(newest_by_sql, newest) == (3, "indexes")
+
+
+def test_so_is_one_that_is_linked_to_a_cached_answer():
+    page(newest_by_search)
+    assert page(newest_by_search, new_stock) == (0, "indexes")
 
 
 def test_another_database_between_the_two_tables_changes_nothing():

@@ -4,7 +4,7 @@ from asyncio import _get_running_loop
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.core.exceptions import SynchronousOnlyOperation
@@ -18,6 +18,10 @@ from django_redis_index.store.transport import transport
 T = TypeVar("T")
 #: Yields script calls and is sent their replies; or yields blocking work and is sent its result.
 Steps = Generator[list[Call] | Callable[[], Any], Any, T]
+
+
+def leave_loop() -> None:
+    """Yield this before I/O that blocks. A read that is being awaited then begins again in a thread."""
 
 
 def drive(steps: Steps[T]) -> T:
@@ -34,7 +38,8 @@ async def adrive(steps: Steps[T]) -> T:
     answer: Any = None
     try:
         while True:
-            need = steps.send(answer)
+            if (need := steps.send(answer)) is leave_loop:
+                raise SynchronousOnlyOperation
             answer = await (transport().arun(need) if isinstance(need, list) else sync_to_async(need)())
     except StopIteration as stop:
         return stop.value  # type: ignore[no-any-return]
@@ -59,19 +64,24 @@ def together(reads: Sequence[Steps[Any]]) -> Steps[list[Any]]:
     return results
 
 
+class _Resumable(Protocol):
+    def resume(self, awaited: Self) -> None: ...
+
+
 class _Suspend(BaseException):
-    def __init__(self, steps: Steps[Any]) -> None:
-        self.steps = steps
+    def __init__(self, steps: Steps[Any], read: _Resumable) -> None:
+        self.steps, self.read = steps, read
 
 
 @dataclass
 class Replay:
-    outcomes: list[Any] = field(default_factory=list)
+    #: Each read that has been awaited, with its result or its exception.
+    outcomes: list[tuple[Any, Any]] = field(default_factory=list)
     position: int = 0
     on_loop: bool = True
 
 
-def run(steps: Steps[T]) -> T:
+def run(steps: Steps[T], read: _Resumable) -> T:
     """Run a read for a synchronous method, which may itself be running under `on_loop`."""
     replay: Replay | None = _context.current().replay
     if replay is None:
@@ -80,11 +90,12 @@ def run(steps: Steps[T]) -> T:
         return drive(steps)
     if replay.position == len(replay.outcomes):
         if replay.on_loop:
-            raise _Suspend(steps)
+            raise _Suspend(steps, read)
         return drive(steps)
+    awaited, outcome = replay.outcomes[replay.position]
     replay.position += 1
-    outcome = replay.outcomes[replay.position - 1]
     if isinstance(outcome, Exception):
+        read.resume(awaited)
         raise outcome
     return outcome  # type: ignore[no-any-return]
 
@@ -103,7 +114,7 @@ def is_on_loop() -> bool:
     return replay is not None and replay.on_loop
 
 
-def before_sql() -> None:
+def require_thread() -> None:
     if is_on_loop():
         raise SynchronousOnlyOperation
 
@@ -127,13 +138,13 @@ async def on_loop(method: Callable[[], T]) -> T:
             try:
                 return attempt()
             except _Suspend as suspended:
-                steps = suspended.steps
+                steps, read = suspended.steps, suspended.read
             try:
-                replay.outcomes.append(await adrive(steps))
+                replay.outcomes.append((read, await adrive(steps)))
             except SynchronousOnlyOperation:
                 raise
             except Exception as error:  # for the method to meet where a synchronous read would
-                replay.outcomes.append(error)
+                replay.outcomes.append((read, error))
     except SynchronousOnlyOperation:
         replay.on_loop = False
     return await sync_to_async(attempt)()

@@ -7,6 +7,7 @@ from django.db import connection, connections, transaction
 
 from django_redis_index import RedisIndexQuerySet, read_scope
 from django_redis_index.query import local_cache
+from django_redis_index.signals import read_fell_back
 from django_redis_index.testing import redis_away
 from tests.apps.press.models import Book
 from tests.support import expire_lease, mirror_of
@@ -59,6 +60,34 @@ def test_an_async_redis_filter_uses_the_shared_cache():
     with listening() as sources:
         assert async_to_sync(read)() == async_to_sync(read)() == expected
     assert sources == ["unsupported", "remembered"]
+
+
+def test_it_does_so_in_a_thread_since_catching_up_on_the_loop_would_fail():
+    @read_scope()
+    async def read():
+        return await RedisIndexQuerySet(Book).redis_filter(title__regex="1").acount()
+
+    expire_lease(Book)
+    with listening() as sources:
+        assert async_to_sync(read)() == books.filter(title__regex="1").count()
+    assert (sources, in_scope(by_index)) == (["unsupported"], {"indexes"})
+
+
+def test_an_async_ranking_keeps_the_reason_of_the_indexes():
+    rows, heard = RedisIndexQuerySet(Book), []
+
+    def note(code, reason, hint, **rest):
+        heard.append((code, reason, hint))
+
+    read_fell_back.connect(note)
+    assert read_scope()(rows.redis_top)("pages") == async_to_sync(read_scope()(rows.aredis_top))("pages")
+    assert heard[0] == heard[1] and "Leaderboard" in heard[0][2]
+
+
+@pytest.mark.parametrize("rows", [books.none(), books.filter(pk__in=[]), books[3:3], books.filter(pk=10**30)])
+def test_a_query_that_can_have_no_rows_is_explained(rows):
+    with read_scope():
+        assert RedisIndexQuerySet(Book, rows.query).redis_explain().startswith(("Redis: ", "SQL: "))
 
 
 def test_an_answer_of_too_many_rows_is_not_kept(monkeypatch):

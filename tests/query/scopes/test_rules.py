@@ -27,6 +27,7 @@ from django_redis_index.store.transport import Transport
 from django_redis_index.sync import tally
 from django_redis_index.testing import redis_away
 from tests.apps.press.models import Author, Book, Pass, Publisher, Shop, Stock
+from tests.apps.store.models import Product
 from tests.support import VENDOR, expire_lease, outside
 from tests.support.aliases import run
 from tests.support.press import in_scope, listening
@@ -409,3 +410,11 @@ def test_a_read_that_sql_answers_leaves_no_cycle():
             assert view()() is None
     finally:
         gc.enable()
+
+
+def test_a_fault_in_the_settings_leaves_a_scope_to_sql(configure, boundary, caplog):
+    Product.objects.create(sku="1")
+    configure(MAX_LAGG=1)
+    with read_scope():
+        assert Product.objects.count() == 1
+    assert "MAX_LAGG" in caplog.text
