@@ -3,6 +3,7 @@
 A test makes a whole list of reads in one process, so that none may get the plan or the answer of another.
 """
 
+import re
 from datetime import date
 from zoneinfo import ZoneInfo
 
@@ -33,7 +34,16 @@ from django.db.models.functions import ExtractYear, Length, Lower, TruncDate
 from django.db.models.lookups import Exact, GreaterThan, In
 from django.db.models.sql.where import WhereNode
 
-from django_redis_index import GeoIndex, Leaderboard, SetIndex, SortedIndex, read_scope
+from django_redis_index import (
+    GeoIndex,
+    Leaderboard,
+    NotServed,
+    RedisIndexQuerySet,
+    SetIndex,
+    SortedIndex,
+    read_scope,
+)
+from django_redis_index._orm import reading
 from django_redis_index.columns.earth import Kilometres
 from django_redis_index.schema.stored_rows import MAX_INDEXED_BYTES
 from tests.apps.press.models import Author, Book, Publisher, Shop, Stock
@@ -186,6 +196,25 @@ def test_whole_queries(press):
     else:
         with read_scope(), pytest.raises(NotSupportedError):
             list(books.distinct("pk"))
+
+
+def test_the_reason_names_the_part_that_is_not_served(press):
+    rows = RedisIndexQuerySet(Book).redis_required()
+    for part, read in {
+        "union(), intersection() or difference()": rows.union(rows),
+        "select_for_update()": rows.select_for_update(),
+        "extra()": rows.extra(order_by=["title"]),
+        "distinct() on fields": rows.distinct("title"),
+        "FilteredRelation": rows.alias(old=FilteredRelation("authors", condition=Q(authors__age=40))),
+        "a slice that ends so late": rows[: 2**63],
+    }.items():
+        with pytest.raises(NotServed, match=re.escape(f" {part}.")):
+            list(read)
+
+
+def test_a_mirrors_condition_is_read_with_its_values():
+    (test,) = reading.conditions_of(QuerySet(Book).filter(pages__gt=7).query).children
+    assert (test.field.name, test.lookup, test.value) == ("pages", "gt", 7)
 
 
 def test_values(press):
@@ -543,6 +572,7 @@ def test_other_peoples_fields(scratch, long_lease):
         fars.annotate(copy=F("first")),
         fars.annotate(copy=F("second")),
         nears.values_list("loose__size"),
+        nears.reverse().values_list("loose__size")[1:2],
         nears.order_by("loose__size"),
         nears.select_related("back"),
     )
@@ -580,4 +610,5 @@ def test_a_value_too_long_for_its_index_wherever_it_is_compared(scratch, long_le
             words.order_by("-text")[:1],
             lambda: words.aggregate(Max("text")),
             words.values("text").annotate(total=Count("pk")).order_by("text"),
+            words.values("text").annotate(total=Count("pk")).order_by().count,
         )

@@ -51,6 +51,15 @@ def test_a_redis_filter_neither_reads_nor_fills_the_local_cache():
     assert sources == ["indexes", "indexes", "indexes", "memory", "indexes"]
 
 
+def test_a_redis_filter_below_a_writer_does_not_use_the_shared_cache():
+    def save():
+        return RedisIndexQuerySet(Book).redis_filter(title__regex="1").count()
+
+    with listening() as sources, read_scope():
+        save(), save()
+    assert sources == ["unsupported"] * 2
+
+
 def test_an_async_redis_filter_uses_the_shared_cache():
     @read_scope()
     async def read():
