@@ -4,12 +4,13 @@ A test makes a whole list of reads in one process, so that none may get the plan
 """
 
 import re
+from copy import copy
 from datetime import date
 from zoneinfo import ZoneInfo
 
 import pytest
 from django.core.exceptions import FieldDoesNotExist
-from django.db import NotSupportedError, connection, models
+from django.db import DatabaseError, NotSupportedError, connection, models
 from django.db.models import (
     Avg,
     BooleanField,
@@ -54,6 +55,7 @@ books, authors, stocks = (each.objects.order_by("pk") for each in (Book, Author,
 stock = Stock.objects.filter(book=OuterRef("pk"))
 stocked, plenty = Exists(stock), Exists(stock.filter(copies__gt=2))
 quote = connection.ops.quote_name
+PAGES = Book._meta.get_field("pages")
 
 
 def _as_read(case):
@@ -123,6 +125,8 @@ def test_conditions(press):
         books.filter(pages__in=[100, F("pk") * 100]),
         books.filter(pages__range=(F("pk") * 20, 400)),
         books.filter(pk=F("publisher")),
+        books.filter(Exact(changed(Col("press_book", PAGES), tenant=1), 100)),
+        books.filter(Exact(Col("press_book", PAGES, FloatField()), 100.5)),
         books.filter(GreaterThan(Length("title"), 6)),
         books.filter(published__day=3),
         books.filter(Value(True)),
@@ -210,6 +214,8 @@ def test_the_reason_names_the_part_that_is_not_served(press):
     }.items():
         with pytest.raises(NotServed, match=re.escape(f" {part}.")):
             list(read)
+    with pytest.raises(NotServed, match="nested more than"):
+        list(rows.filter(nested(60)))
 
 
 def test_a_mirrors_condition_is_read_with_its_values():
@@ -267,6 +273,9 @@ def test_annotations(press):
         extra('"press_book"."pages" + 1'),
         extra('"press_book"."pages" + %s', 1),
     )
+    for wrong in ('"press_book"."nothing"', '"press_publisher"."rank"'):
+        with read_scope(), pytest.raises(DatabaseError):
+            list(extra(wrong, rows=books.filter(publisher__id=1)))
 
 
 def test_subqueries(press):
@@ -305,6 +314,8 @@ def test_subqueries(press):
         books.filter(Exists(with_where(stock, lambda where: changed(where.children[0], tenant=1)))),
         books.filter(changed(Exists(stock), tenant=1)),
         books.filter(Exact(stocked, plenty)),
+        books.alias(e=stocked).filter(e=F("listed")),
+        books.filter(Exists(books.filter(Exact(OuterRef("pages"), 100), publisher=OuterRef("publisher")))),
         books.filter(GreaterThan(stocked, False)),
         books.filter(pk__gt=Subquery(ids.filter(pk=5))),
         books.filter(pk__in=ids.filter(copies=OuterRef("publisher"))),
@@ -370,9 +381,12 @@ def test_counts_and_aggregates(press):
 
 
 BOARDS = [Leaderboard("shop"), Leaderboard("shop", sum="copies"), SetIndex("copies")]
+AGES = [Leaderboard("name", sum="age")]
 
 
-@pytest.mark.redis_index(MODELS={"press.*": {}, "press.Stock": {"indexes": BOARDS}})
+@pytest.mark.redis_index(
+    MODELS={"press.*": {}, "press.Stock": {"indexes": BOARDS}, "press.Author": {"indexes": AGES}}
+)
 def test_groups(press):
     Stock.objects.filter(pk__in=[1, 4]).delete()
     shops = Stock.objects.values("shop").order_by("shop_id")
@@ -395,6 +409,14 @@ def test_groups(press):
         shops.annotate(n=Max("copies")),
         shops.annotate(n=Sum("book__pages")),
         shops.annotate(n=Count("book__authors")),
+        shops.annotate(n=Count("book__stock")),
+        shops.annotate(n=Sum("book__stock__copies")),
+        shops.annotate(n=Sum("pk")),
+        counted.alias(e=Exists(Shop.objects.filter(pk=OuterRef("shop")))),
+        with_query(
+            counted.values_list("n"),
+            lambda query: changed(query, group_by=(changed(copy(query.group_by[0]), tenant=1),)),
+        ),
         shops.annotate(n=Sum(F("copies") + 1)),
         shops.annotate(n=Count("pk", output_field=FloatField())),
         shops.annotate(n=Count("pk"), total=Sum("copies")),
@@ -412,7 +434,7 @@ def test_groups(press):
 
 def test_inherited_models(scratch, long_lease):
     parent = scratch.model("Parent", size=IntegerField())
-    child = scratch.model("Child", bases=(parent,), age=IntegerField())
+    child = scratch.model("Child", bases=(parent,), age=IntegerField(db_column="size"))
     toy = scratch.model("Toy", owner=models.ForeignKey(child, models.CASCADE))
     scratch.create(parent, child, toy)
     parent.objects.create(size=1)
@@ -434,6 +456,22 @@ def test_inherited_models(scratch, long_lease):
         lambda: sorted(children.values_list("pk", "toy__pk"), key=repr),
         QuerySet(parent).filter(child__age=6),
     )
+    left_to_sql(children.filter(size=1).extra({"x": f"{quote('scratch_parent')}.{quote('size')}"}))
+
+
+def test_a_parent_that_is_joined_by_a_condition(scratch, long_lease):
+    class Restricted(models.OneToOneField):
+        def get_extra_restriction(self, alias, related_alias):
+            return WhereNode([GreaterThan(Col(alias, parent._meta.get_field("size")), 1)])
+
+    parent = scratch.model("Parent", size=IntegerField())
+    link = Restricted(parent, models.CASCADE, parent_link=True, primary_key=True)
+    child = scratch.model("Child", bases=(parent,), link=link)
+    scratch.create(parent, child)
+    for size in (1, 2):
+        child.objects.create(size=size)
+    scratch.mirror(parent), scratch.mirror(child)
+    left_to_sql(QuerySet(child).filter(size__gt=0).count)
 
 
 def test_composite_keys(scratch, long_lease):
@@ -456,6 +494,7 @@ def test_composite_keys(scratch, long_lease):
     )
     left_to_sql(
         pairs.exclude(pk__in=[(1, None), (2, 2)]),
+        pairs.exclude(pk=(1, None)),
         with_where(pairs.filter(pk=(1, 2)), lambda where: changed(where.children[0], tenant=1)),
         pairs.filter(pk=(1, F("c"))),
         pairs.filter(pk__in=pairs.filter(c=2).values("pk")),
@@ -497,6 +536,7 @@ def test_joins_with_a_condition_of_their_own(scratch, long_lease):
     rows = QuerySet(near).filter(far__size=1).order_by("pk")
     for restriction in (  # noqa: B007
         lambda alias, related: WhereNode([test(alias, 1)]),
+        lambda alias, related: WhereNode([test(alias, 2 if related else 3)]),
         lambda alias, related: ExtraJoinRestriction(alias, "kind", [2, 3]),
     ):
         served(rows)

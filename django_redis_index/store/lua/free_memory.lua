@@ -1,5 +1,5 @@
 -- What the server that holds a partition says about its memory.
--- KEYS: head    Returns: the lines of INFO that `room.py` needs; none where INFO is forbidden
+-- KEYS: head    Returns: the lines of INFO that `free_memory.py` needs; none where INFO is forbidden
 local found = {}
 for section, names in pairs({
   memory = {'maxmemory', 'maxmemory_policy', 'used_memory', 'mem_not_counted_for_evict', 'lazyfree_pending_objects'},
