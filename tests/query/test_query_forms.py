@@ -126,7 +126,7 @@ def test_conditions(press):
         books.filter(pages__range=(F("pk") * 20, 400)),
         books.filter(pk=F("publisher")),
         books.filter(Exact(changed(Col("press_book", PAGES), tenant=1), 100)),
-        books.filter(Exact(Col("press_book", PAGES, FloatField()), 100.5)),
+        books.filter(Exact(Col("press_book", PAGES, models.BigIntegerField()), 100)),
         books.filter(GreaterThan(Length("title"), 6)),
         books.filter(published__day=3),
         books.filter(Value(True)),
@@ -280,6 +280,7 @@ def test_annotations(press):
 
 def test_subqueries(press):
     ids, tied = Stock.objects.values("book"), Stock.objects.filter
+    outermost = Exists(tied(copies=3, book=OuterRef(OuterRef("pk"))))
     served(
         books.filter(stocked),
         books.filter(~stocked),
@@ -315,7 +316,7 @@ def test_subqueries(press):
         books.filter(changed(Exists(stock), tenant=1)),
         books.filter(Exact(stocked, plenty)),
         books.alias(e=stocked).filter(e=F("listed")),
-        books.filter(Exists(books.filter(Exact(OuterRef("pages"), 100), publisher=OuterRef("publisher")))),
+        books.filter(Exists(books.filter(outermost, publisher=OuterRef("publisher")))),
         books.filter(GreaterThan(stocked, False)),
         books.filter(pk__gt=Subquery(ids.filter(pk=5))),
         books.filter(pk__in=ids.filter(copies=OuterRef("publisher"))),
@@ -381,12 +382,9 @@ def test_counts_and_aggregates(press):
 
 
 BOARDS = [Leaderboard("shop"), Leaderboard("shop", sum="copies"), SetIndex("copies")]
-AGES = [Leaderboard("name", sum="age")]
 
 
-@pytest.mark.redis_index(
-    MODELS={"press.*": {}, "press.Stock": {"indexes": BOARDS}, "press.Author": {"indexes": AGES}}
-)
+@pytest.mark.redis_index(MODELS={"press.*": {}, "press.Stock": {"indexes": BOARDS}})
 def test_groups(press):
     Stock.objects.filter(pk__in=[1, 4]).delete()
     shops = Stock.objects.values("shop").order_by("shop_id")
@@ -411,6 +409,7 @@ def test_groups(press):
         shops.annotate(n=Count("book__authors")),
         shops.annotate(n=Count("book__stock")),
         shops.annotate(n=Sum("book__stock__copies")),
+        shops.filter(book__stock__copies__gt=0).annotate(n=Sum("book__stock__copies")),
         shops.annotate(n=Sum("pk")),
         counted.alias(e=Exists(Shop.objects.filter(pk=OuterRef("shop")))),
         with_query(
