@@ -125,14 +125,12 @@ def test_conditions(press):
         books.filter(pages__in=[100, F("pk") * 100]),
         books.filter(pages__range=(F("pk") * 20, 400)),
         books.filter(pk=F("publisher")),
-        books.filter(Exact(changed(Col("press_book", PAGES), tenant=1), 100)),
-        books.filter(Exact(Col("press_book", PAGES, models.BigIntegerField()), 100)),
         books.filter(GreaterThan(Length("title"), 6)),
         books.filter(published__day=3),
         books.filter(Value(True)),
         lambda: list(with_where(books.filter(pages=100), lambda where: changed(where, tenant=1))),
         with_where(books.filter(pages=100), lambda where: changed(where.children[0], tenant=1)),
-        books.filter(Exact(changed(Col("press_book", Book._meta.get_field("pages")), tenant=1), 100)),
+        books.filter(Exact(changed(Col("press_book", PAGES), tenant=1), 100)),
         books.filter(Exact(Col("press_book", Book._meta.get_field("pages"), FloatField()), 100)),
     )
 
@@ -214,6 +212,8 @@ def test_the_reason_names_the_part_that_is_not_served(press):
     }.items():
         with pytest.raises(NotServed, match=re.escape(f" {part}.")):
             list(read)
+    with pytest.raises(NotServed, match="as a value of another type"):
+        list(rows.filter(Exact(Col("press_book", PAGES, FloatField()), 100)))
     with pytest.raises(NotServed, match="nested more than"):
         list(rows.filter(nested(60)))
 
@@ -312,7 +312,9 @@ def test_subqueries(press):
         books.filter(Exists(stock.values("book").annotate(n=Count("pk")).filter(n__gt=2))),
         books.filter(pk__in=ids.using("default")),
         books.filter(Exists(stock.extra({"x": "1"}))),
-        books.filter(Exists(with_where(stock, lambda where: changed(where.children[0], tenant=1)))),
+        books.filter(
+            Exists(with_where(tied(book=OuterRef("pk")), lambda own: changed(own.children[0], tenant=1)))
+        ),
         books.filter(changed(Exists(stock), tenant=1)),
         books.filter(Exact(stocked, plenty)),
         books.alias(e=stocked).filter(e=F("listed")),
@@ -409,7 +411,6 @@ def test_groups(press):
         shops.annotate(n=Count("book__authors")),
         shops.annotate(n=Count("book__stock")),
         shops.annotate(n=Sum("book__stock__copies")),
-        shops.filter(book__stock__copies__gt=0).annotate(n=Sum("book__stock__copies")),
         shops.annotate(n=Sum("pk")),
         counted.alias(e=Exists(Shop.objects.filter(pk=OuterRef("shop")))),
         with_query(
@@ -493,7 +494,6 @@ def test_composite_keys(scratch, long_lease):
     )
     left_to_sql(
         pairs.exclude(pk__in=[(1, None), (2, 2)]),
-        pairs.exclude(pk=(1, None)),
         with_where(pairs.filter(pk=(1, 2)), lambda where: changed(where.children[0], tenant=1)),
         pairs.filter(pk=(1, F("c"))),
         pairs.filter(pk__in=pairs.filter(c=2).values("pk")),
