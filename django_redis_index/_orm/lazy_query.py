@@ -27,6 +27,7 @@ from django_redis_index._orm.shapes import (
     Shape,
     Sort,
 )
+from django_redis_index._process import owned
 from django_redis_index.columns.codecs import ModelField, kind_of, overrides, value_field
 
 _REFUSED = object()
@@ -209,6 +210,7 @@ def get_request(query: object, lookups: dict[str, object], limit: int) -> Reques
     return shape and Request(shape, values + more[1], 0, limit)
 
 
+@owned
 @lru_cache(maxsize=4096)
 def _shape(
     model: type[Model],
@@ -232,6 +234,7 @@ def _shape(
     )
 
 
+@owned
 @lru_cache(maxsize=4096)
 def _columns(model: type[Model], names: tuple[str, ...]) -> tuple[Reach, ...] | None:
     """What `values(*names)` selects, if those are different columns of the model's own."""
@@ -263,6 +266,7 @@ def _tests_of(
     return keys, values
 
 
+@owned
 @lru_cache(maxsize=4096)
 def _order(model: type[Model], names: tuple[str, ...]) -> tuple[Sort, ...] | None:
     order: list[Sort] = []
@@ -323,6 +327,7 @@ def _each(accept: _Accept, sizes: range) -> _Accept:
     return accept_all
 
 
+@owned
 @lru_cache(maxsize=4096)
 def _argument(model: type[Model], key: str) -> tuple[ModelField, str, _Accept] | None:
     name, separator, lookup = key.partition("__")
