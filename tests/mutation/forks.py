@@ -72,6 +72,10 @@ class Forks:
                 os._exit(0)  # the servers are not this process's to stop
         theirs.close()
         try:
+            try:
+                ours.recv()
+            except EOFError:  # this must not pass for a test that has failed
+                pytest.exit(f"The fork did not get as far as its tests. Mutant: {mutant and mutant.name}", 2)
             for test in tests:
                 outcome = Outcome("Its process has died or is blocked.")
                 with suppress(EOFError):
@@ -113,6 +117,7 @@ class Forks:
         lines = self._trace() if trace else set()
         if mutant:
             mutant.apply()
+        pipe.send("ready")
         for test in tests:
             _process.reset(lasting=True)
             for each in self._caches:  # an answer from a cache would hide the function

@@ -10,6 +10,7 @@ import builtins
 import gc
 import inspect
 import re
+import warnings
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache
@@ -116,8 +117,10 @@ class Mutant:
         exec(compile(self.source, function.__code__.co_filename, "exec", flags), function.__globals__, found)
         (changed,) = found.values()
         changed = vars(changed)[function.__name__] if inspect.isclass(changed) else changed
-        for name in ("__code__", "__defaults__", "__kwdefaults__"):
-            setattr(function, name, getattr(changed, name))
+        # Python warns where a generator has lost its only `yield`.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            for name in ("__code__", "__defaults__", "__kwdefaults__"):
+                setattr(function, name, getattr(changed, name))
 
 
 @cache
