@@ -27,6 +27,8 @@ class Context(Struct, frozen=True):
     replay: Any = None
     #: While a cache group's value is computed, reads must show every commit made before this time.
     fresh_since: float | None = None
+    #: The `Recording` of the value or the page that is being made, if that follows its reads.
+    recording: Any = None
     #: Inside `bulk_writes()`, each `Mirror` that was written.
     postponed: set[Any] | None = None
     #: The `Writes` of each connection that began a transaction here. Async code has connections of its own,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 from functools import cache
+from itertools import starmap
 from typing import Any
 
 from django.conf import settings as django_settings
@@ -31,8 +32,12 @@ class Settings:
     memory_bytes: int = 32_000_000
     tally: bool = True
     trusted_backends: list[str] = field(default_factory=list)
+    paths: dict[str, dict[str, Any] | None] = field(default_factory=dict)
+    page_bytes: int = 64_000_000
+    release: str = ""
 
 
+_LONGEST_PAGE = 366 * 24 * 3600
 _DEFAULTS = {each.name.upper(): getattr(Settings(), each.name) for each in fields(Settings)}
 
 
@@ -42,8 +47,7 @@ def _fault(name: str, value: object) -> str | None:
         return "is unknown. " + (f"Did you mean {close[0]!r}?" if close else f"Use: {', '.join(_DEFAULTS)}.")
     kind = type(_DEFAULTS[name])
     if kind is float:
-        positive = isinstance(value, int | float) and value is not True and 0 < value < float("inf")
-        return None if positive else "must be a number of seconds above zero."
+        return None if _is_positive(value) else "must be a number of seconds above zero."
     if kind is int:
         return None if type(value) is int and value >= 0 else "must be a whole number, 0 or more."
     if kind is list:
@@ -61,10 +65,31 @@ def _fault(name: str, value: object) -> str | None:
                 return f'has the pattern {pattern!r}. Write it as "*", "app.*" or "app.Model".'
             if not isinstance(options, dict | None):
                 return f"must give {pattern!r} a dict of options, such as {{}}, or None to leave it alone."
+    if name == "PATHS" and isinstance(value, dict):
+        return next(filter(None, starmap(_path_fault, value.items())), None)
     if name == "REPLICAS" and isinstance(value, dict):
         aliases = list(django_settings.DATABASES)
         if not all(key in aliases and each in aliases and each not in value for key, each in value.items()):
             return f"must map each replica to its primary, both among: {', '.join(aliases)}."
+    return None
+
+
+def _is_positive(value: object) -> bool:
+    return isinstance(value, int | float) and value is not True and 0 < value < float("inf")
+
+
+def _path_fault(pattern: object, options: object) -> str | None:
+    if not (isinstance(pattern, str) and pattern.startswith(("/", "*"))) or pattern.endswith("$"):
+        return f'has the pattern {pattern!r}. Write it as "*", "/news/*" or "/news/".'
+    if not isinstance(options, dict | None):
+        return f'must give {pattern!r} a dict of options, such as {{"cache": 60}}, or None to leave it alone.'
+    for option, value in (options or {}).items():
+        if option not in ("cache", "post"):
+            return f'gives {pattern!r} the unknown option {option!r}. Use "cache" or "post".'
+        if option == "cache" and not (_is_positive(value) and 0.001 <= value <= _LONGEST_PAGE):
+            return f'must give {pattern!r} a "cache" from 0.001 seconds to a year, or leave that option out.'
+        if option == "post" and not isinstance(value, bool):
+            return f'must give {pattern!r} a "post" of True or False.'
     return None
 
 
@@ -83,6 +108,15 @@ def settings() -> Settings:
         raise ImproperlyConfigured(" ".join(found))
     given = getattr(django_settings, "REDIS_INDEX", {})
     return Settings(**{name.lower(): value for name, value in given.items()})
+
+
+def specificity(pattern: str) -> tuple[bool, int]:
+    """Of the patterns in MODELS or in PATHS that match, the highest wins. Of equals, the last does."""
+    return not is_wildcard(pattern), len(pattern.replace("*", ""))
+
+
+def is_wildcard(pattern: str) -> bool:
+    return bool(set(pattern) & set("*?["))
 
 
 def cache_alias() -> dict[str, Any]:

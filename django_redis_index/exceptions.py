@@ -96,5 +96,9 @@ class Failed(Refusal):
     code = "error"
 
 
+class NotStored(NotServed):
+    """Why a page or a value that follows its reads is not cached. The manual lists the codes."""
+
+
 def unsupported(what: str, hint: str = "") -> Unsupported:
     return Unsupported(f"Redis does not serve {what}.", hint)

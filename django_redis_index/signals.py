@@ -8,7 +8,15 @@ from typing import Any
 from asgiref.sync import iscoroutinefunction
 from django.dispatch import Signal
 
-__all__ = ["read_fell_back", "read_served", "rebuild_finished", "rebuild_started", "rows_synced"]
+__all__ = [
+    "page_answered",
+    "read_fell_back",
+    "read_served",
+    "rebuild_finished",
+    "rebuild_started",
+    "rows_synced",
+    "value_not_stored",
+]
 
 
 class _Signal(Signal):
@@ -27,6 +35,12 @@ class _Signal(Signal):
 read_served = _Signal()
 #: SQL answered a read. Arguments: queryset, using, code, reason, hint, duration, sql.
 read_fell_back = _Signal()
+#: The page cache has dealt with a GET. It has no sender. Arguments: request, route, outcome, code, reason,
+#: hint, duration. `outcome` is "hit", "rechecked", "stored", "not-stored" or "bypassed".
+page_answered = _Signal()
+#: A cache group that follows its reads could not keep a value. It has no sender. Arguments: group, code,
+#: reason, hint.
+value_not_stored = _Signal()
 #: For the toolbar: a cache group was asked. Arguments: group, outcome, reason, duration.
 _group_read = _Signal()
 #: Rows were copied to Redis, after a commit or by catch-up. Arguments: using, rows, duration.

@@ -143,11 +143,12 @@ class Statement:
 
     def replace(self, query: Query) -> None:
         self.query = self._compiler.query = query
+        self._compiled = None
 
     def compiled(self) -> tuple[str, Sequence[object]]:
         """The SQL and its parameters. Raises EmptyResultSet if no row can match."""
-        self._compiled = found = self._compiler.as_sql()
-        return found  # type: ignore[no-any-return]
+        self._compiled = found = self._compiled or self._compiler.as_sql()
+        return found  # type: ignore[return-value]
 
     def text(self) -> str:
         """For people to read."""
@@ -170,6 +171,11 @@ class Statement:
         return Selection(compiler.select, compiler.klass_info, compiler.annotation_col_map)
 
     def by_sql(self) -> object:
+        """What `execute_sql()` returns."""
+        recording = _context.current().recording
+        return recording.run(self) if recording else self.execute()
+
+    def execute(self) -> object:
         if self._compiled:  # on the instance, so that no subclass adds its part a second time
             self._compiler.as_sql = lambda *args, **kwargs: self._compiled
         try:
@@ -179,7 +185,10 @@ class Statement:
 
     def rows_by_sql(self) -> list[tuple[object, ...]]:
         """As the driver gives them."""
-        result: Any = self.by_sql()
+        return self.rows_in(self.by_sql())
+
+    def rows_in(self, result: Any) -> list[tuple[object, ...]]:
+        """Unless the statement is `chunked`, this leaves the result as it is."""
         return [
             tuple(row) for chunk in ([[result] if result else []] if self.single else result) for row in chunk
         ]
@@ -254,6 +263,8 @@ def _subclass(base: Any) -> type:
                 single = result_type == SINGLE and offer.query is None and self.query.model is offer.model
                 if single or (result_type == MULTI and self.query is offer.query):
                     answer, offer.answer = offer.answer, None
+            if answer is None and context.recording:
+                answer = Statement.by_sql
             execute = partial(super().execute_sql, result_type, *args, **kwargs)
             if answer is None or result_type not in (MULTI, SINGLE):
                 return execute()
@@ -279,9 +290,9 @@ def hook(connection: BaseDatabaseWrapper, run_insert: inserting.Runner) -> BaseD
         def compiler(name: str) -> object:
             if name in ("SQLInsertCompiler", "SQLUpdateCompiler"):
                 return inserting.subclass(usual(name), name, run_insert)
-            # Only while there is an offer, so that every other read has the backend's own class.
+            # Only while we have a use for it, so that every other read has the backend's own class.
             context = _context.current()
-            offered = (context.offer or context.scope_handler) and name in (
+            offered = (context.offer or context.scope_handler or context.recording) and name in (
                 "SQLCompiler",
                 "SQLAggregateCompiler",
             )

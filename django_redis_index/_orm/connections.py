@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
+from types import FrameType
 from typing import Any
 from weakref import ReferenceType
 
@@ -11,6 +12,7 @@ from django.db.backends.signals import connection_created
 from django.dispatch import Signal
 
 Wrapper = Callable[..., Any]
+_BACKENDS = ("django.db.backends.", "django.contrib.postgres.signals", "django_redis_index.database.")
 
 
 class _Wrappers(list[Wrapper]):
@@ -87,6 +89,14 @@ def has_foreign_receivers() -> bool:
         ):
             return True
     return False
+
+
+def is_sent_by_a_backend(wrapper: FrameType) -> bool:
+    """Whether the statement that this execute wrapper has got asks about the server, for Django or for us."""
+    frame = wrapper.f_back
+    while frame and frame.f_globals.get("__name__") == "django.db.backends.utils":
+        frame = frame.f_back
+    return frame is not None and str(frame.f_globals.get("__name__")).startswith(_BACKENDS)
 
 
 def after_callproc(connection: Any, hook: Callable[[], None]) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from secrets import token_hex
@@ -83,8 +84,11 @@ class Writes:
             _context.update(transacting=(*(each for each in others if each.database.in_transaction()), self))
         text = sql if isinstance(sql, str) else _text_of(sql, context["cursor"].cursor)
         context[_GIVEN] = text
+        effect = evident_effect(text)
+        if (recording := _context.current().recording) and not orm.is_sent_by_a_backend(sys._getframe()):
+            recording.note_statement(text, effect)
         # Every statement of the project passes here, so those that do not concern us leave at once.
-        if (effect := evident_effect(text)) is None:
+        if effect is None:
             may_set = self._note_query(text)
             if text.startswith("SELECT") and not _MAY_CHANGE_SESSION.search(text):
                 try:
@@ -142,6 +146,8 @@ class Writes:
         """A procedure has run, which may have done anything."""
         self._note_effect("unknown")
         self.database.session.mark_stale()
+        if recording := _context.current().recording:
+            recording.note_statement("", "unknown")
 
     def _note_effect(self, effect: Effect) -> None:
         if scope := _context.current().scope:

@@ -59,6 +59,8 @@ class ParsedSelect(NamedTuple):
     uncacheable_reason: str = ""
     #: Those `columns` that follow a table's name. PostgreSQL calls a function if there is no such column.
     attributes: frozenset[str] = frozenset()
+    #: Those `columns` that it does more with than to return them or to group by them.
+    compared: frozenset[str] = frozenset()
 
 
 def is_plain(sql: str) -> bool:
@@ -123,8 +125,10 @@ def _parse(vendor: str, sql: str) -> ParsedSelect:
     if reason := next(filter(None, reasons), ""):
         return ParsedSelect(effect, called, uncacheable_reason=reason)
     tables = frozenset(each.name for each in tree.find_all(sqlglot.exp.Table))
-    columns, attributes = frozenset(_columns(tree, sqlglot.exp)), frozenset(_attributes(tree, sqlglot.exp))
-    return ParsedSelect(effect, called, tables, columns, attributes=attributes)
+    named, attributes = list(_columns(tree, sqlglot.exp)), frozenset(_attributes(tree, sqlglot.exp))
+    columns = frozenset(name for name, _ in named)
+    compared = frozenset(name for name, node in named if not _is_only_returned(node, tree))
+    return ParsedSelect(effect, called, tables, columns, attributes=attributes, compared=compared)
 
 
 def _calls(tokens: list[Any], words: list[str]) -> Iterator[tuple[object, str]]:
@@ -205,16 +209,23 @@ def _odd_node(node: Any) -> str:
     return ""
 
 
-def _columns(tree: Any, exp: Any) -> Iterator[str]:
+def _columns(tree: Any, exp: Any) -> Iterator[tuple[str, Any]]:
     """It errs towards too many. A table or its alias, where a column could stand, means the whole row."""
     rows = {each.name.lower() for each in tree.find_all(exp.Table, exp.TableAlias)}
     for node in tree.walk():
         if (node.key, node.arg_key) == ("identifier", "this") or node.arg_key == "using":
             if node.parent.key not in ("table", "tablealias"):
                 whole = node.name.lower() in rows and not node.parent.args.get("table")
-                yield "*" if whole else node.name.lower()
+                yield "*" if whole else node.name.lower(), node.parent
         elif (node.key == "star" and node.parent.name.lower() != "count ") or node.args.get("method"):
-            yield "*"  # a NATURAL JOIN compares columns without naming them
+            yield "*", node  # a NATURAL JOIN compares columns without naming them
+
+
+def _is_only_returned(column: Any, tree: Any) -> bool:
+    place = column.parent if column.parent and column.parent.key == "alias" else column
+    return place.parent is not None and (
+        place.parent.key == "group" or (place.parent is tree and place.arg_key == "expressions")
+    )
 
 
 def _attributes(tree: Any, exp: Any) -> Iterator[str]:

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import re
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from inspect import isawaitable, iscoroutinefunction
 from time import perf_counter, sleep
@@ -17,14 +16,14 @@ from django_redis_index import signals
 from django_redis_index._boundary import log_once, refusal_for
 from django_redis_index._logging import report
 from django_redis_index.exceptions import NotServed
+from django_redis_index.following.waiting import Patience
 from django_redis_index.groups import expiry, misses, parts, places
+from django_redis_index.groups.computing import Computation, note_read
 from django_redis_index.groups.decorating import decorate
 from django_redis_index.groups.slot import Found, Slot
 from django_redis_index.groups.tracking import ExpireOn, Tracking
-from django_redis_index.groups.waiting import Patience
 from django_redis_index.query.execution.steps import Steps, adrive, drive
 from django_redis_index.store.group_entries import generation_key
-from django_redis_index.sync import lease
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -42,17 +41,26 @@ class CacheGroup:
     """Values by group and key. A group is a tuple, and expiring a prefix of it expires all that follows.
 
     `expire_on` maps models to the fields that name a row's group: any write to a row expires its old and
-    its new group. `lock_timeout` is how long callers of `get_or_set()` wait for each other.
+    its new group. With `follow_reads`, a value also expires when a read that made it would answer
+    differently. `lock_timeout` is how long callers of `get_or_set()` wait for each other.
     """
 
     def __init__(
-        self, name: str, timeout: float = 300, *, expire_on: ExpireOn | None = None, lock_timeout: float = 10
+        self,
+        name: str,
+        timeout: float = 300,
+        *,
+        expire_on: ExpireOn | None = None,
+        follow_reads: bool = False,
+        lock_timeout: float = 10,
     ) -> None:
         if not isinstance(name, str) or not _NAME.fullmatch(name):
             raise ValueError(
                 f"A cache group's name is 1 to 60 ASCII letters, digits, _, . or -, not {name!r}."
             )
-        self.name = name
+        if not isinstance(follow_reads, bool):
+            raise TypeError(f"follow_reads must be True or False, not {follow_reads!r}.")
+        self.name, self.follow_reads = name, follow_reads
         self.timeout, self.lock_timeout = _seconds("timeout", timeout), _seconds("lock_timeout", lock_timeout)
         self._tracking = Tracking(name, {} if expire_on is None else expire_on)
 
@@ -66,7 +74,7 @@ class CacheGroup:
 
     def set(self, group: object, key: object, value: object) -> bool:
         """Store the value, unless its group expired after the `get()` that missed. Returns whether it did."""
-        slot = self._slot(group, key)
+        slot = self._slot_to_set(group, key)
         return self._run(partial(slot.set, misses.take(slot.name), value), False)
 
     def get_or_set(self, group: object, key: object, compute: Callable[[], T]) -> T:
@@ -76,17 +84,18 @@ class CacheGroup:
                 "compute must be a function with no arguments. For an async one, use aget_or_set()."
             )
         slot, patience = self._slot(group, key), Patience(self.lock_timeout)
-        while pause := patience.pause(found := self._run(partial(self._told, slot.get_or_turn), Found())):
+        while pause := _pause(patience, found := self._run(partial(self._told, slot.get_or_turn), Found())):
             sleep(pause)
         turn = found.turn
         try:
             if turn:  # whoever had it may have finished between our miss and our turn
                 found = self._run(slot.get, Found())
             if found.hit:
+                note_read(slot, found)
                 return cast(T, found.value)
-            with _computing(found):
+            with (computation := Computation(slot, found)):
                 value = compute()
-            self._run(partial(slot.set, found.stamp, value), False)
+                self._run(partial(computation.store, value), False)
             return value
         finally:
             if turn:
@@ -117,7 +126,7 @@ class CacheGroup:
         return _value_or(default, slot, await self._arun(partial(self._told, slot.get), Found()))
 
     async def aset(self, group: object, key: object, value: object) -> bool:
-        slot = self._slot(group, key)
+        slot = self._slot_to_set(group, key)
         return await self._arun(partial(slot.set, misses.take(slot.name), value), False)
 
     async def aget_or_set(self, group: object, key: object, compute: Callable[[], Awaitable[T] | T]) -> T:
@@ -125,8 +134,8 @@ class CacheGroup:
         if not callable(compute):
             raise TypeError("compute must be a function with no arguments, async or not.")
         slot, patience = self._slot(group, key), Patience(self.lock_timeout)
-        while pause := patience.pause(
-            found := await self._arun(partial(self._told, slot.get_or_turn), Found())
+        while pause := _pause(
+            patience, found := await self._arun(partial(self._told, slot.get_or_turn), Found())
         ):
             await asyncio.sleep(pause)
         turn = found.turn
@@ -134,10 +143,11 @@ class CacheGroup:
             if turn:
                 found = await self._arun(slot.get, Found())
             if found.hit:
+                note_read(slot, found)
                 return cast(T, found.value)
-            with _computing(found):
+            with (computation := Computation(slot, found)):
                 value = await _computed(compute)
-            await self._arun(partial(slot.set, found.stamp, value), False)
+                await self._arun(partial(computation.store, value), False)
             return cast(T, value)
         finally:
             if turn:
@@ -149,7 +159,22 @@ class CacheGroup:
 
     def _slot(self, group: object, key: object) -> Slot:
         path = parts.path_of(group, self._tracking.fields)
-        return Slot(self._tracking, path, parts.spell(key, typed=True), self.timeout, self.lock_timeout)
+        return Slot(
+            self._tracking,
+            path,
+            parts.spell(key, typed=True),
+            self.timeout,
+            self.lock_timeout,
+            self.follow_reads,
+        )
+
+    def _slot_to_set(self, group: object, key: object) -> Slot:
+        if self.follow_reads:
+            raise TypeError(
+                f"{self!r} follows its reads, so it must see each value computed. "
+                "Use get_or_set() or @cached()."
+            )
+        return self._slot(group, key)
 
     def _told(self, read: Callable[[], Steps[Found]]) -> Steps[Found]:
         return self._telling(read) if signals._group_read.receivers else read()
@@ -191,15 +216,15 @@ class CacheGroup:
 
 
 def _value_or(default: object, slot: Slot, found: Found) -> object:
+    note_read(slot, found)
     if found.hit:
         return found.value
     misses.remember(slot.name, found.stamp)
     return default
 
 
-def _computing(found: Found) -> AbstractContextManager[None]:
-    """A value that will be stored must not come from a mirror or a cache group that still lags."""
-    return lease.from_now_on() if found.stamp else nullcontext()
+def _pause(patience: Patience, found: Found) -> float:
+    return patience.pause(found.busy, found.renewing)
 
 
 async def _computed(compute: Callable[[], Any]) -> object:

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Any
 
-from django.db import DEFAULT_DB_ALIAS, Error, connections
+from django.db import Error, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from django_redis_index._orm import connections as orm
@@ -11,7 +11,8 @@ from django_redis_index._process import owned
 from django_redis_index.capture.writes import writes_of
 from django_redis_index.database.connection import Database
 from django_redis_index.database.vendors import VENDORS, database_of
-from django_redis_index.exceptions import DatabaseUnfit, InTransaction, NotServed, unsupported
+from django_redis_index.exceptions import DatabaseUnfit, InTransaction, NotServed
+from django_redis_index.following.tenants import home
 from django_redis_index.models import Feed
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store.transport import transport
@@ -19,14 +20,6 @@ from django_redis_index.sync.mirror import key_base, locate
 
 #: Never mirrored. Locating any table tells the server's default isolation.
 _ANY_TABLE = Declaration(Feed, {}, group="probe")
-
-
-def home() -> str:
-    """The database whose identity keeps a project's groups apart from those of its tests."""
-    for alias in (DEFAULT_DB_ALIAS, *connections):
-        if connections[alias].vendor in VENDORS:
-            return alias
-    raise unsupported("cache groups without a PostgreSQL, MySQL or SQLite database")
 
 
 def base_of(name: str) -> str:

@@ -54,6 +54,13 @@ class Tracking:
         self._found: dict[int, type[Model]] = {}
         for position, (label, _) in enumerate(self._wanted):
             when_loaded(label, partial(self._track, position))
+        self._labels = tuple(label for label, _ in self._wanted)
+        if self._labels:
+            _with_trackers[name, self._labels] = self
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """For the entry of a value or a page that one of the group's values went into."""
+        return _defined, (self.name, self._labels)
 
     def _track(self, position: int, model: type[Model]) -> None:
         declaration = Declaration(model, {"include": self._wanted[position][1]}, group=self.name)
@@ -106,3 +113,11 @@ class Tracking:
             return [parts.path_of(row[: len(columns)], self.fields) for row in loaded]
         except (ValueError, ImproperlyConfigured):  # expiring too much is always safe
             return [()]
+
+
+_with_trackers: dict[tuple[str, tuple[str, ...]], Tracking] = {}
+
+
+def _defined(name: str, labels: tuple[str, ...]) -> Tracking:
+    """Raises LookupError if the group has trackers, and this process has not defined it."""
+    return _with_trackers[name, labels] if labels else Tracking(name, {})

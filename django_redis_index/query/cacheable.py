@@ -29,10 +29,10 @@ def _names_the_clock(value: object) -> bool:
 class CacheableQuery:
     """A statement whose answer stays the same while its tables do. Raises NotServed for any other."""
 
-    def __init__(self, statement: Statement, own: Mirror) -> None:
+    def __init__(self, statement: Statement, own: Mirror, *, any_size: bool = False) -> None:
         """`own` is the mirror of the statement's model, which the guard has found readable."""
         sql, params = statement.compiled()
-        if statement.chunked:
+        if statement.chunked and not any_size:
             raise _refusal("iterator() may give any number of rows")
         database = database_of(connections[statement.using])
         select, watchers = parsing.parse(database.connection.vendor, sql), registry.watchers()
@@ -63,7 +63,9 @@ class CacheableQuery:
             raise _refusal("it reads a virtual column that can change with no write")
         self.sql = sql
         secrets = set(chain.from_iterable(map(registry.secret_columns, select.tables)))
-        #: It may go to Redis.
+        #: Its parameters may hold a secret.
+        self.compares_secret = bool(params and secrets and ({"*"} | secrets) & select.compared)
+        #: Its answer may go to Redis.
         self.shared = bool(conf.settings().remembered_bytes) and not (
             secrets and ("*" in select.columns or secrets & select.columns)
         )

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from django_redis_index import _context
 from django_redis_index._orm.shapes import Request
 from django_redis_index.exceptions import AboutTheQuery, NoLease
 from django_redis_index.query.execution import executor
@@ -18,6 +19,8 @@ def get(read: Read) -> Steps[Answer | None]:
         return None
     try:
         plan, binding = read.plan(request), Binding(request.values, read.required)
+        if (recording := _context.current().recording) and recording.lacks_versions(plan.mirrors):
+            yield partial(recording.take_versions, plan.mirrors)
         if read.scope:
             return (yield from _in_scope(read, read.scope.versions, request, plan, binding))
         rows = plan.decoded((yield from executor.run(plan, binding, request, read.using)))

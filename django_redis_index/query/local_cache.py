@@ -92,10 +92,10 @@ def get(read: Read) -> Answer | None:
         read.stats.outdated = 0
     rows = pickle.loads(entry.rows) if isinstance(entry.rows, bytes) else entry.rows
     if isinstance(entry.origin, Plan):
-        return Answer("memory", rows, entry.mirrors, None, entry.origin)
+        return Answer("memory", rows, entry.mirrors, versions, entry.origin)
     entry.origin.unused = 0
     read.scope.versions.note_sql(entry.mirrors, just_now=False)
-    return Answer("memory", rows, entry.mirrors)
+    return Answer("memory", rows, entry.mirrors, versions)
 
 
 def _key_of(read: Read) -> tuple[Hashable, ...] | None:
@@ -105,7 +105,7 @@ def _key_of(read: Read) -> tuple[Hashable, ...] | None:
 
 
 def keep(read: Read, found: Answer) -> None:
-    if found.versions and (entry := entry_for(read, found)):
+    if found.versions and found.source != "memory" and (entry := entry_for(read, found)):
         cache().put(read.local_key, entry)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from django.core.exceptions import EmptyResultSet
 
+from django_redis_index import _context
 from django_redis_index._boundary import contained, refusal_for
 from django_redis_index._orm import compilers
 from django_redis_index.exceptions import NoLease, NotServed
@@ -48,6 +49,8 @@ def _without_sql(read: Read) -> Steps[Answer]:
     if read.plain and found is not NO_ROWS:
         local_cache.keep(read, found)
         guard.check_missing_rows(read, found)
+    if (recording := _context.current().recording) and found is not NO_ROWS:
+        recording.note_served(read, found)  # `Statement.by_sql()` notes what SQL answers
     reporting.served(read, found)
     return found
 

@@ -95,6 +95,8 @@ class Leaders:
 class _RankingRead(MarkedRead):
     """Its SQL may take several statements, so the shared cache has nothing for it."""
 
+    is_just_its_request = False
+
     def __init__(
         self,
         leaders: Leaders,

@@ -58,6 +58,8 @@ class Read(ABC):
     plain = False
     #: It raises where SQL would answer.
     required = False
+    #: Its request is all that its plan is made of.
+    is_just_its_request = True
     #: Only a read in a scope uses the caches.
     scope: Scope | None = None
 

@@ -4,11 +4,11 @@ They also keep the scope from the middle of a transaction: once it has read a ta
 reads no other from Redis that lacks it.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import inf
 from time import monotonic
 
@@ -19,6 +19,7 @@ from django_redis_index._process import owned
 from django_redis_index.exceptions import KeptToSQL, NoLease, NotServed
 from django_redis_index.query import visibility
 from django_redis_index.query.execution import leased_reads
+from django_redis_index.query.execution.steps import Steps
 from django_redis_index.query.planning.plan import Binding
 from django_redis_index.store import state
 from django_redis_index.store.state import Version
@@ -74,6 +75,15 @@ class Versions:
         if (self._news or self._by_sql) and not self._are_consistent(mirrors, found):
             found = self._renew_together(mirrors, found)
         return [each.text for each in found]
+
+    def prefetch(self, sample: Mirror) -> Steps[None]:
+        """Look at the tables that such scopes read on this one's database. It can share its round trip."""
+        asked = monotonic()
+        mirrors = list(dict.fromkeys([sample, *self._route_mirrors(sample, asked)]))
+        stores = [each.store for each in mirrors]
+        found = self._hold(mirrors, state.versions_in((yield state.version_calls(stores)), stores), asked)
+        if aging := _aging(found):
+            yield partial(leased_reads.renew, aging, False, asked, aging=True)
 
     def needs_check(self, mirrors: Sequence[Mirror]) -> bool:
         """Notes a read that needs no versions of its own. Returns whether it needs `of()` all the same."""
@@ -146,7 +156,7 @@ class Versions:
         wanted, renewed = list(dict.fromkeys([*needed, *self._route_mirrors(needed[0], now)])), set()
         while True:
             asked = monotonic()
-            found = self._look(wanted, asked)
+            found = self._hold(wanted, state.versions([each.store for each in wanted]), asked)
             if (lapsed := next((each for each in needed if each not in found), None)) is None:
                 break
             refusal = (
@@ -157,9 +167,8 @@ class Versions:
             if refusal:
                 raise self._refuse(lapsed, refusal)
             renewed.add(lapsed)
-        oldest = max(found, key=lambda each: found[each].lease_age)
-        if found[oldest].lease_age > conf.settings().max_lag * 3 / 4 and oldest.lease.take_renewal():
-            leased_reads.renew(oldest, False, asked, aging=True)
+        if aging := _aging(found):
+            leased_reads.renew(aging, False, asked, aging=True)
         return [found[each] for each in needed]
 
     def _refuse(self, mirror: Mirror, refusal: NotServed) -> NotServed:
@@ -167,9 +176,12 @@ class Versions:
         self._refused[mirror] = monotonic() + HELD_SECONDS, copy(refusal)
         return refusal
 
-    def _look(self, mirrors: Sequence[Mirror], asked: float) -> dict[Mirror, Version]:
+    def _hold(
+        self, mirrors: Sequence[Mirror], looked: Sequence[Version], asked: float
+    ) -> dict[Mirror, Version]:
+        """Returns the versions that have a lease."""
         max_lag, found, held, news = conf.settings().max_lag, {}, {}, {}
-        for mirror, version in zip(mirrors, state.versions([each.store for each in mirrors]), strict=True):
+        for mirror, version in zip(mirrors, looked, strict=True):
             mirror.last_reads[mirror] = asked
             if version.lease_age < max_lag:
                 found[mirror] = version
@@ -217,6 +229,13 @@ class Versions:
         if late := self._lagging(mirrors, found):
             raise self._refuse(late, NoLease("Another table that this scope has read keeps getting ahead."))
         return found
+
+
+def _aging(found: Mapping[Mirror, Version]) -> Mirror | None:
+    """The one whose lease is mostly spent, if it is for this caller to renew it."""
+    oldest = max(found, key=lambda each: found[each].lease_age, default=None)
+    spent = oldest and found[oldest].lease_age > conf.settings().max_lag * 3 / 4
+    return oldest if oldest and spent and oldest.lease.take_renewal() else None
 
 
 @lru_cache(maxsize=4096)

@@ -27,10 +27,6 @@ def given() -> Mapping[str, Options | None]:
     return {}
 
 
-def _is_wildcard(pattern: str) -> bool:
-    return bool(set(pattern) & set("*?["))
-
-
 def _matches(pattern: str, model: type[Model]) -> bool:
     return fnmatchcase(model._meta.label_lower, pattern.lower())
 
@@ -41,7 +37,7 @@ def best_for(model: type[Model]) -> str | None:
     matching = [each for each in reversed(list(given())) if _matches(each, model)]
     if owner is not model and (theirs := best_for(owner)) and given()[theirs] is None:
         matching.append(theirs)
-    return max(matching, key=lambda each: (not _is_wildcard(each), len(each.replace("*", ""))), default=None)
+    return max(matching, key=conf.specificity, default=None)
 
 
 def secret_places() -> set[secrets.Place]:
@@ -60,7 +56,9 @@ def declared_by(pattern: str, model: type[Model]) -> Outcome:
     if (options := given()[pattern]) is None:
         return f'REDIS_INDEX["MODELS"]["{pattern}"] is None'
     return (
-        unasked(model, options) if _is_wildcard(pattern) else Declaration(model, options, origin="settings")
+        unasked(model, options)
+        if conf.is_wildcard(pattern)
+        else Declaration(model, options, origin="settings")
     )
 
 
@@ -107,16 +105,16 @@ def faults() -> Iterator[Fault]:
             close = get_close_matches(pattern, known, 1)
             hint = f'Did you mean "{close[0]}"?' if close else "Use an app's label, not its module's name."
             yield Fault("E009", f"{where} matches no installed model.", hint)
-        elif not _is_wildcard(pattern) and matching[0]._meta.proxy:
+        elif not conf.is_wildcard(pattern) and matching[0]._meta.proxy:
             hint = f'Name "{matching[0]._meta.concrete_model._meta.label}", whose mirror it shares.'  # type: ignore[union-attr]
             yield Fault("E009", f"{where} names a proxy model.", hint)
         elif (
-            not _is_wildcard(pattern)
+            not conf.is_wildcard(pattern)
             and options is not None
             and matching[0]._meta.app_label == "django_redis_index"
         ):
             yield Fault("E009", f"{where} names a table of the change log.", "Remove it.")
-        if options and _is_wildcard(pattern):
+        if options and conf.is_wildcard(pattern):
             yield from _option_faults(where, options, matching)
 
 

@@ -14,7 +14,7 @@ from django_redis_index.store.locks import Lock
 from django_redis_index.store.scripts import Call, Script
 
 GET, SET = (Script(name, "_stamping") for name in ("group_get", "group_set"))
-EXPIRE = Script("group_expire")
+EXPIRE, REPLACE = map(Script, ("group_expire", "group_replace"))
 _KEYS_PER_CALL = 500
 
 
@@ -47,6 +47,10 @@ class GroupEntry(NamedTuple):
 
     def set_call(self, salt: bytes, stamp: bytes, value: bytes) -> Call:
         return Call(SET, self.keys, (salt, self.lifetime, stamp, self.timeout, value))
+
+    def replace_call(self, stamp: bytes, start: bytes, value: bytes) -> Call:
+        """It keeps its timeout. `start` is enough of the old value to tell it from any other."""
+        return Call(REPLACE, self.keys[:1], (stamp + start, stamp + value))
 
 
 def expire_calls(generations: Iterable[bytes], hold: float = 0) -> list[Call]:

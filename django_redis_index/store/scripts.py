@@ -26,7 +26,8 @@ class Call(Struct, frozen=True):
 LOOK, RENEW, MARK_BROKEN, EXAMINED = map(Script, ("look", "renew", "mark_broken", "examined"))
 FAILURE, FREE_MEMORY = map(Script, ("failure", "free_memory"))
 NEWS = Script("news")
-VERSIONS, ANSWER_GET, ANSWER_SET, TALLY = map(Script, ("versions", "answer_get", "answer_set", "tally"))
+VERSIONS, ANSWER_GET, TALLY = map(Script, ("versions", "answer_get", "tally"))
+ANSWER_SET = Script("answer_set", "_budget")
 START, SWITCH, DISCARD, RETIRE = (
     Script(name, "_generations") for name in ("start", "switch", "discard", "retire")
 )

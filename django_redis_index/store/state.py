@@ -231,11 +231,18 @@ class Version(NamedTuple):
 
 def versions(stores: Sequence[Store]) -> list[Version]:
     """In one trip."""
+    return versions_in(transport().run(version_calls(stores)), stores)
+
+
+def version_calls(stores: Sequence[Store]) -> list[Call]:
     heads = [(each.head, store.fingerprint) for store in stores for each in store.live]
     groups = [[each] for each in heads] if conf.settings().cluster else [heads]
-    calls = [Call(scripts.VERSIONS, *zip(*each, strict=True)) for each in groups]
-    replies = (each.split(b",") for reply in transport().run(calls) for each in reply)
-    return [_version(store, list(islice(replies, len(store.live)))) for store in stores]
+    return [Call(scripts.VERSIONS, *zip(*each, strict=True)) for each in groups]
+
+
+def versions_in(replies: Sequence[scripts.Reply], stores: Sequence[Store]) -> list[Version]:
+    partitions = (each.split(b",") for reply in replies for each in reply)
+    return [_version(store, list(islice(partitions, len(store.live)))) for store in stores]
 
 
 def _version(store: Store, partitions: list[list[bytes]]) -> Version:

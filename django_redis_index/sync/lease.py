@@ -1,6 +1,5 @@
 """What this process knows of one mirror's lease. The lease itself is in Redis, and every read checks it."""
 
-from contextlib import AbstractContextManager
 from copy import copy
 from math import inf
 from time import monotonic
@@ -14,14 +13,6 @@ from django_redis_index.store.state import Store
 CHECKED_SECONDS = 0.05
 _RENEWAL_INTERVAL = 0.02
 PAUSE_SECONDS = 2.0  # after finding that only an operator can help
-
-
-def from_now_on() -> AbstractContextManager[None]:
-    """Reads in the block show every commit made before it began: they catch up first, or use SQL.
-
-    A value that is cached for an hour cannot rest on rows that lag by a second.
-    """
-    return _context.Override(fresh_since=monotonic())
 
 
 class TimeBudget:

@@ -13,7 +13,7 @@ from django_redis_index.database.connection import Database
 from django_redis_index.database.site import FEED
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.schema import registry
-from django_redis_index.store import cached_answers, housekeeping, tallies
+from django_redis_index.store import cached_answers, cached_pages, housekeeping, tallies
 from django_redis_index.store.locks import rebuild_lock
 from django_redis_index.sync import rebuild
 from django_redis_index.sync.estimate import trial_base
@@ -117,9 +117,12 @@ def _discard(mirror: Mirror) -> int:
 
 def shared() -> list[Removal]:
     """What belongs to no one mirror."""
-    if not (cached_answers.usage()[0] or any(hour.totals for hour in tallies.last_day())):
-        return []
-    return [Removal("the remembered answers and the tally", lambda: cached_answers.erase() + tallies.erase())]
+    found = [Removal("the cached pages", cached_pages.erase)] if cached_pages.usage() else []
+    if cached_answers.usage()[0] or any(hour.totals or hour.routes for hour in tallies.last_day()):
+        found.append(
+            Removal("the remembered answers and the tally", lambda: cached_answers.erase() + tallies.erase())
+        )
+    return found
 
 
 def _drop_spare_triggers(mirror: Mirror) -> int:

@@ -20,7 +20,7 @@ from django_redis_index.exceptions import AboutTheQuery, InTransaction, KeptToSQ
 from django_redis_index.indexes.structures import Structure
 from django_redis_index.schema.declaration import Addition
 from django_redis_index.store import tallies
-from django_redis_index.store.tallies import Listed
+from django_redis_index.store.tallies import Listed, ListedRoute
 from django_redis_index.sync.mirror import Mirror
 
 SOURCES = ("memory", "indexes", "remembered", "sql")
@@ -55,6 +55,7 @@ class Counters:
     def begin(self) -> None:
         self.shapes: dict[object, ShapeCounts] = {}
         self.totals: Counter[str] = Counter()
+        self.pages: Counter[ListedRoute] = Counter()
         self.process, self.statements = os.getpid(), Database.statements[0]
         self.due, self.overdue = perf_counter() + SECONDS, perf_counter() + OVERDUE_SECONDS
 
@@ -99,8 +100,13 @@ def note_write(mirror: Mirror) -> None:
     counters.totals[f"writes {mirror.declaration.label}"] += 1
 
 
+def note_page(route: ListedRoute) -> None:
+    if route in counters.pages or len(counters.pages) < _MAX_SHAPES:
+        counters.pages[route] += 1
+
+
 def after_response(**kwargs: object) -> None:
-    if counters.shapes or counters.totals:
+    if counters.shapes or counters.totals or counters.pages:
         flush_if_due()
 
 
@@ -131,5 +137,16 @@ def flush() -> None:
         if totals[f"reads {label}"]:
             totals.update(f"used {label} {name}" for name in list(names))
     with suppress(NotServed):
+        _flush_pages(taken.pages.copy())
         return tallies.add(totals, sorted(by_listing.items(), key=lambda pair: -pair[1]["microseconds"]))
     counters.totals.update(totals)  # an outage belongs in the chart
+
+
+def _flush_pages(pages: Counter[ListedRoute]) -> None:
+    by_outcome: Counter[str] = Counter()
+    for route, count in pages.items():
+        by_outcome[route.outcome] += count
+    if pages:
+        tallies.add(
+            by_outcome, [(each, {"requests": count}) for each, count in pages.most_common()], of_pages=True
+        )

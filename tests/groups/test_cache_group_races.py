@@ -11,7 +11,8 @@ from django.db import connection, transaction
 from django.test import TestCase
 
 from django_redis_index import CacheGroup
-from django_redis_index.groups import expiry, misses, waiting
+from django_redis_index.following import waiting
+from django_redis_index.groups import expiry, misses
 from django_redis_index.store.locks import Lock
 from tests.apps.boards.models import Therapist
 from tests.apps.store.models import Tag
@@ -110,8 +111,8 @@ def waiters(monkeypatch):
     """The callers that have had to wait for another."""
     found, pause = set(), waiting.Patience.pause
 
-    def spy(self, outcome):
-        if seconds := pause(self, outcome):
+    def spy(self, *outcome):
+        if seconds := pause(self, *outcome):
             found.add(self)
         return seconds
 

@@ -14,7 +14,7 @@ from django.db import connection, transaction
 from django.db.models import F
 
 from django_redis_index import CacheGroup, NotServed, bulk_writes
-from django_redis_index.groups import waiting
+from django_redis_index.following import waiting
 from django_redis_index.schema import registry
 from django_redis_index.store import group_entries, state
 from django_redis_index.sync import catchup

@@ -1,0 +1,127 @@
+"""A read in a form that any process can ask again, and the digest of its answer.
+
+Questions hold SQL and pickles, so one that comes out of Redis is used only if its entry's signature is right.
+"""
+
+import pickle
+from collections.abc import Sequence
+from functools import lru_cache
+from hashlib import blake2b
+from io import BytesIO
+from typing import Any
+
+from django.apps import apps
+from django.core.exceptions import FieldDoesNotExist
+from django.db import connections
+from django.db.models.base import ModelBase
+from django.utils import timezone
+from msgspec import Struct, msgpack
+
+from django_redis_index._orm.shapes import Request, Shape
+from django_redis_index._process import owned
+from django_redis_index.columns.column import Row
+from django_redis_index.exceptions import NotStored
+from django_redis_index.query import visibility
+from django_redis_index.query.execution import executor
+from django_redis_index.query.execution.steps import Steps
+from django_redis_index.query.planning.plan import Binding
+from django_redis_index.query.planning.planner import MAX_PLANS
+
+_UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, RecursionError)
+_encode = msgpack.Encoder(enc_hook=pickle.dumps).encode
+
+
+def digest(data: bytes) -> bytes:
+    return blake2b(data, digest_size=16).digest()
+
+
+def digest_of(rows: Sequence[Row]) -> bytes | None:
+    """None if a value has no form that says all about it. Equal rows may have different digests."""
+    try:
+        return digest(_encode(rows))
+    except (*_UNPICKLABLE, ValueError, OverflowError):
+        return None
+
+
+class ToSQL(Struct, frozen=True, array_like=True, tag="sql"):
+    alias: str
+    sql: str
+    params: bytes
+    single: bool  # only the first row counts
+    width: int | None  # Django drops the columns that it has selected only to order by
+
+    def ask(self) -> bytes | None:
+        with connections[self.alias].cursor() as cursor:
+            cursor.execute(self.sql, unpickled(self.params))
+            rows = cursor.fetchmany(1) if self.single else cursor.fetchall()
+        return digest_of([row[: self.width] for row in rows])
+
+
+class ToIndexes(Struct, frozen=True, array_like=True, tag="indexes"):
+    """The indexes give other columns than SQL, and ties in another order. So they are asked again."""
+
+    alias: str
+    shape: bytes
+    values: bytes
+    start: int
+    stop: int | None
+    zone: bytes  # the time zone that was current
+
+    def ask(self) -> Steps[bytes | None]:
+        request = Request(_loaded(self.shape), unpickled(self.values), self.start, self.stop)
+        plan = visibility.readable_plan(request, self.alias)
+        return digest_of(
+            plan.decoded((yield from executor.run(plan, Binding(request.values), request, self.alias)))
+        )
+
+
+Question = ToSQL | ToIndexes
+
+
+def to_sql(alias: str, sql: str, params: object, single: bool, rows: Sequence[Row]) -> ToSQL | None:
+    try:
+        return ToSQL(alias, sql, pickle.dumps(params), single, len(rows[0]) if rows else None)
+    except _UNPICKLABLE:
+        return None
+
+
+def to_indexes(alias: str, request: Request) -> ToIndexes | None:
+    try:
+        shape = (_pickled.__wrapped__ if request.is_large else _pickled)(request.shape)
+        values, zone = pickle.dumps(request.values), _pickled(timezone.get_current_timezone())
+    except _UNPICKLABLE:
+        return None
+    return ToIndexes(alias, shape, values, request.start, request.stop, zone)
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, given: Any) -> Any:
+        """The model of a many-to-many table has no name in any module."""
+        is_model = issubclass(type(given), ModelBase)
+        return (_model, (given._meta.label,)) if is_model else NotImplemented
+
+
+def _model(label: str) -> type:
+    return apps.get_model(label)
+
+
+@owned
+@lru_cache(maxsize=MAX_PLANS)
+def _pickled(given: object) -> bytes:
+    _Pickler(buffer := BytesIO()).dump(given)
+    return buffer.getvalue()
+
+
+@owned
+@lru_cache(maxsize=MAX_PLANS)
+def _loaded(shape: bytes) -> Shape:
+    found: Shape = unpickled(shape)
+    return found
+
+
+def unpickled(pickled: bytes) -> Any:
+    """Raises NotServed if it names what this code lacks, as after a deploy."""
+    try:
+        return pickle.loads(pickled)
+    except (LookupError, ImportError, AttributeError, FieldDoesNotExist) as error:
+        raise NotStored("changing", "Other code has made the entry.") from error

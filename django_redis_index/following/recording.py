@@ -1,0 +1,238 @@
+"""Notes the reads that make a value or a page, whoever answers them, or else why it cannot be stored."""
+
+import re
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from copy import copy
+from typing import ParamSpec, TypeVar
+
+from django.core.exceptions import EmptyResultSet
+from django.db import connections
+
+from django_redis_index import _context
+from django_redis_index._boundary import log_once, refusal_for
+from django_redis_index._orm.compilers import Statement
+from django_redis_index.capture.effects import Effect
+from django_redis_index.capture.writes import writes_of
+from django_redis_index.columns.column import Row
+from django_redis_index.exceptions import KeptToSQL, NoLease, NotServed, NotStored
+from django_redis_index.following import entries, questions, tenants
+from django_redis_index.following.entries import UNKNOWN, Entry, Followed, Table
+from django_redis_index.following.questions import Question
+from django_redis_index.query import visibility
+from django_redis_index.query.cacheable import CacheableQuery
+from django_redis_index.query.local_cache import MAX_ROWS
+from django_redis_index.query.reads import Answer, Read
+from django_redis_index.query.scope import current_scope
+from django_redis_index.query.versions import Versions
+from django_redis_index.schema.registry import declaration_of
+from django_redis_index.sync.mirror import Mirror, primary
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+#: Further reads are followed by their tables alone, and so is an answer of more than MAX_ROWS.
+MAX_QUESTIONS = 1000
+MAX_NESTED = 200
+_GIVES_ROWS = re.compile(r"[(\s]*SELECT", re.IGNORECASE)
+
+
+class Recording:
+    """The context holds it, so that reads in the threads and tasks which inherit that count too.
+
+    Until `follow()` is called it keeps only the digests of the answers, and needs no read to be repeatable.
+    """
+
+    def __init__(self, *, of_page: bool = False) -> None:
+        #: The first reason why it cannot be stored. From then on nothing is noted.
+        self.refusal: NotServed | None = None
+        self.answers: list[bytes] = []
+        self._of_page, self._open = of_page, True
+        self._versions: Versions | None = None
+        self._sessions: dict[str, bytes] = {}
+        self._tables: dict[Mirror, Table] = {}
+        self._stamps: dict[Mirror, bytes] = {}
+        self._asked: dict[Question, tuple[Sequence[Mirror], bytes]] = {}
+        self._whole: set[Mirror] = set()  # any write to these counts as a change
+        self._nested: dict[bytes, bytes] = {}
+
+    def follow(self, name: Hashable, sessions: dict[str, bytes] | None = None) -> "Recording":
+        """`name` is that of its reads outside a scope. `sessions` are those that will check the entry."""
+        self._versions, self._sessions = Versions(lambda: name), sessions or {}
+        return self
+
+    def __bool__(self) -> bool:
+        return self._open
+
+    def close(self) -> None:
+        self._open = False
+
+    def refuse(self, refusal: NotServed, *, even_if_closed: bool = False) -> None:
+        """A task that outlives the recording can no longer have a say in the value."""
+        if self._open or (even_if_closed and not self.refusal):
+            self.refusal, self._open = copy(refusal), False  # without the frames of its traceback
+
+    def note_statement(self, sql: str, effect: Effect | None) -> None:
+        """One that `run()` has not sent."""
+        if effect == "writes":
+            self.refuse(NotStored("write", "It has written to the database."))
+        elif effect != "" or _GIVES_ROWS.match(sql):
+            self.refuse(NotStored("read", "It has run raw SQL, which cannot be followed."))
+
+    def note_nested(self, slot: bytes, value: bytes) -> None:
+        """A cache group has given a value with this digest."""
+        if not self._versions:
+            self.answers.append(value)
+        elif self._nested.setdefault(slot, value) != value:
+            self.refuse(NotStored("changing", "A cache group has given two values for one key."))
+        elif len(self._nested) > MAX_NESTED:
+            self.refuse(NotStored("size", f"It is made of more than {MAX_NESTED} values of cache groups."))
+
+    def lacks_versions(self, mirrors: Sequence[Mirror]) -> bool:
+        return self._versions is not None and not all(map(self._stamps.__contains__, mirrors))
+
+    def take_versions(self, mirrors: Sequence[Mirror]) -> None:
+        """Call it before the tables are read. If a write comes in between, the first check asks again."""
+        self._guarded(mirrors[0].declaration.label, self._take_versions, mirrors)
+
+    def note_served(self, read: Read, found: Answer) -> None:
+        self._guarded(read.model._meta.label, self._note_served, read, found)
+
+    def run(self, statement: Statement) -> object:
+        """What the statement gives when SQL answers it."""
+        label = statement.query.model._meta.label if statement.query.model else "no model"
+        try:
+            with _context.Override(recording=None):
+                query = self._guarded(label, self._prepare, statement)
+                result = statement.execute()
+        except BaseException:
+            self.refuse(NotStored("read", f"A read of {label} has failed."))
+            raise
+        if self._open:
+            self._guarded(label, self._note_answer, statement, query, result)
+        return result
+
+    def entry(self, value: bytes) -> Entry:
+        """Ends the recording. Raises NotServed if the value cannot be stored."""
+        self.close()
+        if self.refusal:
+            raise copy(self.refusal)
+        mirrors = list(self._tables)
+        places = {mirror: at for at, mirror in enumerate(mirrors)}
+        reads = [Followed((places[mirror],)) for mirror in self._whole.copy()]
+        reads += (
+            Followed(tuple(map(places.__getitem__, own)), question, answer)
+            for question, (own, answer) in self._asked.copy().items()
+        )
+        tables, versions = (
+            tuple(map(self._tables.__getitem__, mirrors)),
+            [self._stamps[each] for each in mirrors],
+        )
+        return Entry(self._sessions, tables, versions, self._nested, entries.pack_reads(reads), value)
+
+    def _guarded(self, label: str, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+        """A failure here must not keep the read from its answer."""
+        try:
+            return work(*args, **kwargs)
+        except EmptyResultSet:  # no database will be asked
+            pass
+        except NotStored as refusal:
+            self.refuse(refusal)
+        except Exception as error:
+            why = refusal_for(error)
+            if (
+                why is not error and work != self._prepare
+            ):  # a query that does not compile is the caller's fault
+                log_once(error, f"A read of {label} could not be followed.")
+            self.refuse(NotStored("read", f"A read of {label} cannot be followed. {why.reason}", why.hint))
+        return None
+
+    def _take_versions(self, mirrors: Sequence[Mirror]) -> None:
+        assert self._versions
+        scope, found = current_scope(), [UNKNOWN] * len(mirrors)
+        with suppress(NoLease, KeptToSQL):
+            found = (scope.versions if scope else self._versions).of(mirrors)
+        for mirror, version in zip(mirrors, found, strict=True):
+            self._stamps.setdefault(mirror, version)
+
+    def _note_served(self, read: Read, found: Answer) -> None:
+        self._require_unchosen()
+        answer = questions.digest_of(found.rows)
+        if not self._versions:
+            return self._keep_answer(answer)
+        if found.source != "indexes":  # an earlier answer, which is as old as its versions
+            for mirror, version in zip(found.mirrors, found.versions or (), strict=True):
+                if self._stamps.setdefault(mirror, version) != version:
+                    self._stamps[mirror] = UNKNOWN
+        question: Question | None = None
+        if found.plan is None:
+            question = _to_sql(read.statement(), read.cacheable, found.rows)
+        elif read.request and read.is_just_its_request:
+            question = questions.to_indexes(read.alias, read.request)
+        return self._keep(found.mirrors, question if len(found.rows) <= MAX_ROWS else None, answer)
+
+    def _prepare(self, statement: Statement) -> CacheableQuery | None:
+        self._require_unchosen()
+        if not statement.compiled()[0] or not self._versions:
+            return None
+        alias, model = primary(statement.using), statement.query.model
+        if model is None:
+            raise NotStored("read", "It has run a query of no model, which cannot be followed.")
+        query = CacheableQuery(statement, visibility.readable(declaration_of(model), alias), any_size=True)
+        require_commits(statement.using)
+        if self.lacks_versions(query.mirrors):
+            self._take_versions(query.mirrors)
+        return query
+
+    def _note_answer(self, statement: Statement, query: CacheableQuery | None, result: object) -> None:
+        rows = None if statement.chunked else statement.rows_in(result)
+        answer = None if rows is None else questions.digest_of(rows)
+        if not self._versions:
+            self._keep_answer(answer)
+        elif query:
+            question = _to_sql(statement, query, rows or ())
+            self._keep(query.mirrors, question if len(rows or ()) <= MAX_ROWS else None, answer)
+
+    def _require_unchosen(self) -> None:
+        if self._of_page and _context.current().sql_only:
+            raise NotStored("sql-only", "It reads under sql_only().")
+
+    def _keep_answer(self, answer: bytes | None) -> None:
+        if answer is None:
+            raise NotStored(
+                "read", "It has read rows that cannot be compared, as those of iterator() cannot."
+            )
+        self.answers.append(answer)
+
+    def _keep(self, mirrors: Sequence[Mirror], question: Question | None, answer: bytes | None) -> None:
+        for alias in {each.alias for each in mirrors}:
+            session = tenants.session_of(alias)
+            if self._sessions.setdefault(alias, session) != session:
+                raise NotStored("tenant", f"It has changed the tenant, the role or a setting of {alias!r}.")
+        for mirror in mirrors:
+            if mirror not in self._tables:
+                model = mirror.declaration.model
+                self._stamps.setdefault(mirror, UNKNOWN)
+                self._tables[mirror] = Table(mirror.alias, model._meta.label, tenants.route_of(model))
+        if question is None or answer is None or len(self._asked) >= MAX_QUESTIONS:
+            self._whole.update(mirrors)
+        elif self._asked.setdefault(question, (mirrors, answer))[1] != answer:
+            raise NotStored("changing", f"One read of {mirrors[0].declaration.label} has given two answers.")
+
+
+def require_commits(using: str) -> None:
+    """Raises NotServed unless SQL on this connection shows all that the versions stand for, and no more."""
+    if using != primary(using):
+        raise KeptToSQL(f"The replica {using!r} has answered it, and may lag.")
+    writes = writes_of(connections[using])
+    if writes.has_effects():
+        raise KeptToSQL("This transaction has written or taken a lock.")
+    if not (writes.database.in_transaction() or writes.database.sees_only_commits()):
+        raise KeptToSQL("This connection may not see every commit, as during an iterator() on SQLite.")
+
+
+def _to_sql(statement: Statement, query: CacheableQuery, rows: Sequence[Row]) -> Question | None:
+    if query.compares_secret:
+        label = query.mirrors[0].declaration.label
+        raise NotStored("secret", f"A read of {label} tests a secret column, and no secret may reach Redis.")
+    return questions.to_sql(query.mirrors[0].alias, *statement.compiled(), statement.single, rows)

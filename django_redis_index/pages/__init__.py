@@ -1,0 +1,1 @@
+"""The page cache: anonymous pages that follow their reads."""

@@ -1,0 +1,51 @@
+"""Tells what the page cache has done with a request: in `Cache-Status`, the tally and a signal."""
+
+from typing import Literal, NamedTuple
+
+from django.http import HttpRequest, HttpResponseBase
+
+from django_redis_index import signals
+from django_redis_index._context import Override
+from django_redis_index.pages.lookup import route_of
+from django_redis_index.store.tallies import ListedRoute
+from django_redis_index.sync import tally
+
+_NAME = "redis-index"
+#: The reasons of these codes may quote a server's error, and with it a value.
+_UNQUOTED = ("redis-away", "redis-error", "database", "not-built", "lease")
+
+
+class Outcome(NamedTuple):
+    kind: Literal["hit", "rechecked", "stored", "not-stored", "bypassed"]
+    code: str = ""
+    reason: str = ""
+    hint: str = ""
+    stale: bool = False  # a stored page no longer held
+    seconds_left: float = 0
+
+    def status(self) -> str:
+        """As RFC 9211 has it. Visitors see it, so it gives only the reason's code."""
+        if self.kind in ("hit", "rechecked"):
+            return f"{_NAME}; hit; ttl={int(self.seconds_left)}" + "; detail=rechecked" * (self.kind != "hit")
+        forward = "bypass" if self.kind == "bypassed" else "stale" if self.stale else "miss"
+        return f"{_NAME}; fwd={forward}; " + ("stored" if self.kind == "stored" else f"detail={self.code}")
+
+
+def tell(request: HttpRequest, response: HttpResponseBase, outcome: Outcome, seconds: float) -> None:
+    response["Cache-Status"] = ", ".join(filter(None, [response.get("Cache-Status"), outcome.status()]))
+    kind, code, reason, hint = outcome[:4]
+    route = route_of(request)
+    if request.resolver_match:
+        tally.note_page(ListedRoute(route, kind, code, *((reason, hint) if code not in _UNQUOTED else ())))
+    if signals.page_answered.receivers:
+        with Override(recording=None, scope_handler=None):
+            signals.page_answered.send_robust(
+                None,
+                request=request,
+                route=route,
+                outcome=kind,
+                code=code,
+                reason=reason,
+                hint=hint,
+                duration=seconds,
+            )

@@ -1,0 +1,193 @@
+"""One GET on its way through the page cache. The two middleware call its steps, in this order.
+
+    begin      the first middleware: from here on, reads and inputs are noted
+    look       the last middleware's `process_view()`: a hit, or else the view runs
+    capture    the last middleware: the view's own response
+    finish     the first middleware: the final response decides whether to store it
+
+No step raises. Whatever goes wrong in one only keeps the page out of the cache.
+"""
+
+from collections.abc import Callable
+from time import perf_counter
+
+from django.core.exceptions import DisallowedHost
+from django.http import HttpHeaders, HttpRequest, HttpResponse, HttpResponseBase
+
+from django_redis_index import _context, conf
+from django_redis_index._boundary import log_once, refusal_for
+from django_redis_index._context import Override
+from django_redis_index.exceptions import NotServed, NotStored
+from django_redis_index.following.checking import Renewing
+from django_redis_index.following.recording import Recording
+from django_redis_index.following.waiting import Patience
+from django_redis_index.pages import reporting, responses, rules
+from django_redis_index.pages.inputs import Inputs
+from django_redis_index.pages.lookup import Lookup, route_of
+from django_redis_index.pages.reporting import Outcome
+from django_redis_index.pages.responses import Captured
+from django_redis_index.store.cached_pages import TURN_SECONDS
+
+_ATTRIBUTE = "_redis_index_visit"
+#: Each cookie that is read is noted. Middleware adds the others for what it does to a hit as well.
+_COVERED = {"cookie"}
+_COVERED_OUTSIDE = {"cookie", "accept-encoding", "accept-language"}
+_IN_EVERY_ADDRESS = {
+    "META HTTP_HOST",
+    "META SERVER_NAME",
+    "META SERVER_PORT",
+    "META QUERY_STRING",
+    "META wsgi.url_scheme",
+    "scope scheme",
+}
+
+
+def begin(request: HttpRequest, seconds: float) -> "Visit | None":
+    """A request that a view makes of its own site counts as part of that view."""
+    wanted = seconds and request.method == "GET" and conf.settings().enabled and conf.settings().page_bytes
+    return Visit(request, seconds) if wanted and not _context.current().recording else None
+
+
+def visit_of(request: HttpRequest) -> "Visit | None":
+    visit: Visit | None = vars(request).get(_ATTRIBUTE)
+    return visit if visit and visit.request is request else None
+
+
+class Visit(Override):
+    """Its block is all that runs inside the first middleware."""
+
+    def __init__(self, request: HttpRequest, seconds: float) -> None:
+        self._recording = Recording(of_page=True)
+        super().__init__(recording=self._recording)
+        self.request, self._seconds = request, seconds
+        self.hit: HttpResponse | None = None
+        self._outcome = Outcome(
+            "bypassed", "no-view", "It has not reached PageCacheMiddleware.process_view()."
+        )
+        self._inputs: Inputs | None = None
+        self._lookup: Lookup | None = None
+        self._captured: Captured | None = None
+        self._patience: Patience | None = None
+        self._duration = 0.0
+        vars(request)[_ATTRIBUTE] = self
+        self._step(self._begin)
+
+    @property
+    def may_hit(self) -> bool:
+        return bool(self._recording) and self._patience is None
+
+    @property
+    def holds_turn(self) -> bool:
+        """If not, `finish()` needs no I/O."""
+        return bool(self._lookup and self._lookup.turn)
+
+    @property
+    def outcome(self) -> Outcome:
+        """So far."""
+        refusal = self._recording.refusal
+        if refusal is None or self.hit:
+            return self._outcome
+        return self._outcome._replace(code=refusal.code, reason=refusal.reason, hint=refusal.hint)
+
+    def look(self) -> float:
+        """Returns how long to wait before looking again, or 0 once there is a `hit` or the view is to run."""
+        pause: list[float] = []
+        if self._recording:
+            with Override(recording=None):
+                self._step(lambda: pause.append(self._look()))
+        return sum(pause)
+
+    def capture(self, response: HttpResponseBase) -> None:
+        if self._recording and self._outcome.kind == "not-stored":
+            self._step(self._capture, response)
+        self._recording.close()
+        if self._inputs:
+            self._inputs.stop()
+
+    def refuse(self, refusal: NotServed) -> None:
+        self._recording.refuse(refusal)
+
+    def finish(self, response: HttpResponseBase | None) -> None:
+        """Call it after the block, also if there is no response."""
+        self._recording.close()
+        if self._lookup and self._lookup.turn:
+            if response is not None and self._captured and not self._recording.refusal:
+                self._step(self._store, response)
+            self._step(self._lookup.give_up)
+        if self._inputs:
+            self._inputs.end()
+        del vars(self.request)[_ATTRIBUTE]
+        if response is not None:
+            reporting.tell(self.request, response, self.outcome, self._duration)
+
+    def _step(self, step: Callable[..., object], *args: object) -> None:
+        started = perf_counter()
+        try:
+            step(*args)
+        except Exception as error:
+            refusal = refusal_for(error)
+            if refusal is not error:
+                log_once(error, "A page was left out of the cache.")
+            self._recording.refuse(refusal, even_if_closed=True)
+        finally:
+            self._duration += perf_counter() - started
+
+    def _begin(self) -> None:
+        rules.check_request(self.request.META, self.request.COOKIES)
+        self._inputs = Inputs(self.request, self._recording.refuse)
+
+    def _look(self) -> float:
+        if self._lookup is None or self._patience is None:
+            self._patience = Patience(TURN_SECONDS)
+            self._lookup = self._new_lookup()
+        assert self._inputs
+        lookup = self._lookup
+        try:
+            hit = lookup.find()
+        except Renewing:  # if nobody waited for the one who catches up, each write would cause a stampede
+            if pause := self._patience.pause(b"", True):
+                return pause
+            raise
+        if hit:
+            self._inputs.stop()
+            self.hit = responses.response_for(self.request, hit.value)
+            self._outcome = Outcome("rechecked" if hit.rechecked else "hit", seconds_left=hit.seconds_left)
+            self._recording.close()
+            return 0
+        assert lookup.turn
+        if pause := self._patience.pause(lookup.turn.ends * lookup.turn.busy, False):
+            return pause
+        self._outcome = Outcome(
+            "not-stored",
+            "rendering",
+            "So far, nothing keeps it from being stored.",
+            stale=bool(lookup.outdated),
+        )
+        self._inputs.names.clear()  # what we have read of the request is in its address
+        self._recording.follow(route_of(self.request), lookup.sessions)
+        return 0
+
+    def _new_lookup(self) -> Lookup:
+        assert self._inputs
+        self._inputs.begin_view()
+        rules.check_request(self._inputs.at_view("META"), self._inputs.at_view("COOKIES"))
+        rules.check_visitor(self.request)
+        try:
+            return Lookup(self.request, self._inputs, self._recording.answers)
+        except DisallowedHost:
+            raise NotStored("inputs", "Its host is not among ALLOWED_HOSTS.") from None
+
+    def _capture(self, response: HttpResponseBase) -> None:
+        assert self._inputs
+        self._captured = Captured(self.request, response, self._inputs.minting)
+
+    def _store(self, final: HttpResponseBase) -> None:
+        assert self._inputs and self._lookup and self._captured
+        captured, inputs = self._captured, self._inputs
+        captured.check_final(self.request, final)
+        vary = (captured.vary - _COVERED) | (rules.varies_by(final) - _COVERED_OUTSIDE)
+        inputs.names.update(f"META {HttpHeaders.to_wsgi_name(each)}" for each in vary)
+        inputs.note_shown([*captured.parts, captured.rest])
+        self._lookup.require_second_miss({*inputs.earlier, *inputs.names} - _IN_EVERY_ADDRESS)
+        self._lookup.store(self._recording.entry(captured.packed()), min(self._seconds, rules.max_age(final)))
+        self._outcome = Outcome("stored", stale=self._outcome.stale)
