@@ -28,7 +28,7 @@ __all__ = ["PageCacheMiddleware", "ReadScopeMiddleware"]
 GetResponse = Callable[[HttpRequest], Any]
 
 
-def _positions_of(kind: type) -> list[int]:
+def positions_of(kind: type) -> list[int]:
     """Where MIDDLEWARE lists it, or a subclass."""
     found = []
     for at, name in enumerate(settings.MIDDLEWARE or ()):
@@ -45,7 +45,7 @@ class ReadScopeMiddleware:
 
     def __init__(self, get_response: GetResponse) -> None:
         self._get_response, self._is_async = get_response, iscoroutinefunction(get_response)
-        self._caches_pages = bool(_positions_of(PageCacheMiddleware))
+        self._caches_pages = bool(positions_of(PageCacheMiddleware))
         # Under ASGI, a hook that is not a coroutine costs each request a trip to a thread.
         self.process_template_response = self._arendering if self._is_async else self._rendering
         if _atomic_aliases():
@@ -104,7 +104,7 @@ class PageCacheMiddleware:
 
     def __init__(self, get_response: GetResponse) -> None:
         self._get_response, self._is_async = get_response, iscoroutinefunction(get_response)
-        self._is_last = _positions_of(PageCacheMiddleware) == [len(settings.MIDDLEWARE) - 1]
+        self._is_last = positions_of(PageCacheMiddleware) == [len(settings.MIDDLEWARE) - 1]
         self.process_view = self._abefore_view if self._is_async else self._before_view
         if self._is_async:
             markcoroutinefunction(self)

@@ -11,6 +11,7 @@ from django.http import HttpRequest
 from django.utils.translation import gettext, gettext_lazy
 
 from django_redis_index import _context, signals
+from django_redis_index.pages.visits import visit_of
 
 __all__ = ["RedisIndexPanel"]
 
@@ -35,6 +36,7 @@ class RedisIndexPanel(Panel):
         self._totals: dict[str, float] = dict.fromkeys(("redis", "memory", "sql", "none", "groups", "ms"), 0)
         self._memory: dict[str, float] = {}
         self._unlisted = 0
+        self._page: dict[str, str] = {}
 
     @property
     def nav_subtitle(self) -> str:
@@ -42,6 +44,7 @@ class RedisIndexPanel(Panel):
         if not stats:
             return ""
         parts = [
+            gettext("page: %(outcome)s") % stats["page"] if stats["page"] else "",
             gettext("%(memory)d memory") if stats["memory"] else "",
             gettext("%(groups)d to cache groups") if stats["groups"] else "",
             gettext("%(redis)d Redis, %(sql)d SQL in %(ms).2fms"),
@@ -54,11 +57,13 @@ class RedisIndexPanel(Panel):
         for signal in _SIGNALS:
             signal.connect(self._note)
         signals._group_read.connect(self._note_group)
+        signals.page_answered.connect(self._note_page)
 
     def disable_instrumentation(self) -> None:
         for signal in _SIGNALS:
             signal.disconnect(self._note)
         signals._group_read.disconnect(self._note_group)
+        signals.page_answered.disconnect(self._note_page)
         _context.update(panel=None)
 
     def _note(self, sender: Any, using: str, duration: float, sql: Callable[[], str], **details: Any) -> None:
@@ -77,6 +82,10 @@ class RedisIndexPanel(Panel):
             self._totals["groups"] += 1
             self._list(duration, str, model=group, using="default", source=outcome, reason=reason)
 
+    def _note_page(self, **details: Any) -> None:
+        if _context.current().panel is self:
+            self._page = {name: details[name] for name in ("outcome", "code", "reason", "hint")}
+
     def _list(self, duration: float, sql: Callable[[], str], **read: str) -> None:
         self._totals["ms"] += duration * 1000
         if len(self._reads) >= _MAX_LISTED:
@@ -86,7 +95,10 @@ class RedisIndexPanel(Panel):
         self._reads.append({"ms": duration * 1000, "sql": _as_text(sql), **origin, **read})
 
     def generate_stats(self, request: HttpRequest, response: object) -> None:
-        self.record_stats({"reads": self._reads, "unlisted": self._unlisted, **self._memory, **self._totals})
+        if visit := visit_of(request):  # the toolbar's middleware comes after ours, which has not decided yet
+            self._page = dict(zip(("outcome", "code", "reason", "hint"), visit.outcome[:4], strict=True))
+        listed = {"reads": self._reads, "unlisted": self._unlisted, "page": self._page}
+        self.record_stats({**listed, **self._memory, **self._totals})
 
     def generate_server_timing(self, request: HttpRequest, response: object) -> None:
         title = "Redis index: {redis} from Redis, {memory} from memory and {sql} from SQL".format(

@@ -27,6 +27,8 @@ def _context(found: Findings) -> dict[str, object]:
         "found": found,
         "peak": peak,
         "total": sum(found.reads.values()),
+        "pages": sum(found.pages.values()),
+        "hits": found.pages["hit"] + found.pages["rechecked"],
         "shares": _parts(found.reads),
         "hours": [{"start": hour.start, "parts": _parts(hour.reads, peak)} for hour in found.hours],
         "costly": [

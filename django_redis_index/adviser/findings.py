@@ -12,6 +12,7 @@ from django.db import Error
 from django_redis_index import conf
 from django_redis_index.adviser import btrees
 from django_redis_index.adviser.boundary import about_one_model
+from django_redis_index.adviser.pages import Unstored, outcomes, unstored
 from django_redis_index.adviser.weighing import added_bytes
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.schema import registry
@@ -80,6 +81,9 @@ class Findings:
     unused: list[Unused]
     busy: list[Busy]
     btrees: list[btrees.BTree]
+    #: The requests that the page cache has seen, by outcome.
+    pages: dict[str, int]
+    unstored: list[Unstored]
 
 
 def _by_source(counts: Mapping[str, int]) -> dict[str, int]:
@@ -115,6 +119,8 @@ def findings(top: int = TOP) -> Findings:
         unused=sorted(unused, key=lambda each: -each.bytes)[:top],
         busy=list(_busy(declared, totals)),
         btrees=list(islice(btrees.missing(shapes, declared), top)),
+        pages=outcomes(hours),
+        unstored=unstored(hours)[:top],
     )
 
 

@@ -22,6 +22,9 @@ from django_redis_index.store.cached_pages import OtherInputs, Stored, Turn
 
 MAX_INPUTS = 100
 _GUESSES = 3
+_IN_EVERY_ADDRESS = {"scope scheme"} | {
+    f"META {name}" for name in ("HTTP_HOST", "SERVER_NAME", "SERVER_PORT", "QUERY_STRING", "wsgi.url_scheme")
+}
 
 
 class Hit(NamedTuple):
@@ -107,7 +110,8 @@ class Lookup:
             self.turn = None
             if outcome == "full":
                 raise _no_room()
-            listed = ", ".join(sorted(inputs))
+            named = sorted({*inputs} - _IN_EVERY_ADDRESS - {f"COOKIES {settings.SESSION_COOKIE_NAME}"})
+            listed = ", ".join("{}[{!r}]".format(*each.split(" ", 1)) for each in named)
             also = f" Besides their address, the two requests must agree in {listed}." if listed else ""
             raise NotStored("first-miss", f"A page is stored at its second miss.{also}")
 

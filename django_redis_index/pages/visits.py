@@ -32,14 +32,6 @@ _ATTRIBUTE = "_redis_index_visit"
 #: Each cookie that is read is noted. Middleware adds the others for what it does to a hit as well.
 _COVERED = {"cookie"}
 _COVERED_OUTSIDE = {"cookie", "accept-encoding", "accept-language"}
-_IN_EVERY_ADDRESS = {
-    "META HTTP_HOST",
-    "META SERVER_NAME",
-    "META SERVER_PORT",
-    "META QUERY_STRING",
-    "META wsgi.url_scheme",
-    "scope scheme",
-}
 
 
 def begin(request: HttpRequest, seconds: float) -> "Visit | None":
@@ -160,7 +152,7 @@ class Visit(Override):
         self._outcome = Outcome(
             "not-stored",
             "rendering",
-            "So far, nothing keeps it from being stored.",
+            "Its view has not finished.",
             stale=bool(lookup.outdated),
         )
         self._inputs.names.clear()  # what we have read of the request is in its address
@@ -188,6 +180,6 @@ class Visit(Override):
         vary = (captured.vary - _COVERED) | (rules.varies_by(final) - _COVERED_OUTSIDE)
         inputs.names.update(f"META {HttpHeaders.to_wsgi_name(each)}" for each in vary)
         inputs.note_shown([*captured.parts, captured.rest])
-        self._lookup.require_second_miss({*inputs.earlier, *inputs.names} - _IN_EVERY_ADDRESS)
+        self._lookup.require_second_miss([*inputs.earlier, *inputs.names])
         self._lookup.store(self._recording.entry(captured.packed()), min(self._seconds, rules.max_age(final)))
         self._outcome = Outcome("stored", stale=self._outcome.stale)

@@ -18,6 +18,7 @@ from django_redis_index import CacheGroup, panels, read_scope, signals
 from example_project.servers import Redis
 from tests.apps.store.models import Product
 from tests.support import build, make_products
+from tests.support.pages import FIRST, LAST
 
 PAGE = "<html><body></body></html>"
 
@@ -181,3 +182,19 @@ def test_a_scope_on_two_databases_and_a_cache_group(visit, long_lease, is_async)
         "CacheGroup('panel') Cache group: hit",
     ]
     assert "Process memory holds" in panel and "1 memory, 2 to cache groups, 2 Redis, 0 SQL" in response.text
+
+
+@pytest.mark.parametrize("position", [0, 1])
+def test_tells_what_the_page_cache_did(visit, settings, configure, position):
+    ours = [FIRST, LAST]
+    ours.insert(position, *settings.MIDDLEWARE)
+    settings.MIDDLEWARE = ours
+    configure(PATHS={"/": {"cache": 60}}, RELEASE="one")
+
+    def view(request):
+        return HttpResponse(PAGE, headers={"Cache-Control": request.GET.get("control", "")})
+
+    panels = [visit(view)[1] for _ in range(3)]
+    assert ("So far nothing" if position else "has stored it") in panels[1]
+    assert "has served this page" in panels[2]
+    assert "Its Cache-Control says private." in visit(view, url="/?control=private")[1]

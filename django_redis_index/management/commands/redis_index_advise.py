@@ -26,7 +26,7 @@ class Command(MirrorCommand):
         found = findings(top)
         if options["json"]:
             self.stdout.write(msgspec.json.format(msgspec.json.encode(found)).decode())
-        elif any(found.reads.values()):
+        elif any(found.reads.values()) or any(found.pages.values()):
             self.say("\n".join([*_overview(found), *_advice(found)]))
         else:
             self.say(
@@ -50,6 +50,10 @@ def _bar(reads: Mapping[str, int]) -> str:
 
 
 def _overview(found: Findings) -> Iterator[str]:
+    if any(found.pages.values()):
+        yield f"{plural(sum(found.pages.values()), 'page')} in the last day: {_shares(found.pages)}."
+    if not any(found.reads.values()):
+        return
     yield f"{plural(sum(found.reads.values()), 'read')} in the last day: {_shares(found.reads)}."
     yield f"Statements saved: {found.saved_statements:,}, net of {found.own_statements:,} of our own."
     yield "\n  UTC    " + "  ".join(f"{mark} {source}" for source, mark in _MARKS.items())
@@ -76,6 +80,17 @@ def _advice(found: Findings) -> Iterator[str]:
         ]
         for each in found.costly
     ]
+    yield from _section(
+        "The busiest routes whose pages were not stored",
+        [
+            [
+                f"/{e.route}: {plural(e.requests, 'request')}, beside {plural(e.hits, 'hit')}",
+                e.reason,
+                *filter(None, [e.advice]),
+            ]
+            for e in found.unstored
+        ],
+    )
     yield from _section("What costs SQL most", costly)
     yield from _section("Those indexes together", [[line] for line in found.together])
     yield from _section(
