@@ -40,7 +40,8 @@ REDIS_INDEX = {
     "MODELS": {
         "branches.*": {},
         "branches.Branch": {"indexes": [GeoIndex("latitude", "longitude")]},
-    }
+    },
+    "PATHS": {"/cached/": {"cache": 3600}},
 }
 
 if redis_url := os.environ.get("EXAMPLE_REDIS_URL"):
@@ -49,14 +50,16 @@ else:
     REDIS_INDEX["ENABLED"] = False
 
 MIDDLEWARE = [
+    "example_project.reads.middleware",
     "django_redis_index.middleware.ReadScopeMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
-    "example_project.reads.middleware",
+    "django_redis_index.middleware.PageCacheMiddleware",
 ]
+SESSION_COOKIE_PATH = "/admin/"  # whoever has logged in there is still anonymous on the cached page
 
 if os.environ.get("EXAMPLE_TOOLBAR"):
     INSTALLED_APPS.append("debug_toolbar")

@@ -12,6 +12,7 @@ urlpatterns = [
     path("", home.index, name="home"),
     path("shop/", shop.listing, name="shop"),
     path("shop/<path:sku>/", shop.product, name="product"),
+    path("cached/", shop.cached, name="cached"),
     path("branches/", branches.listing, name="branches"),
     path("branches/near/", branches.near, name="near"),
     path("forum/", forum.leaders, name="forum"),

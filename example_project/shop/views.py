@@ -1,7 +1,7 @@
 from django import forms
 from django.core.paginator import Paginator
-from django.db.models import Count
-from django.shortcuts import get_object_or_404, render
+from django.db.models import Count, F
+from django.shortcuts import get_object_or_404, redirect, render
 
 from example_project.shop.models import Category, Color, Product
 
@@ -45,3 +45,13 @@ def listing(request):
 def product(request, sku):
     found = get_object_or_404(Product.objects.redis_filter(published=True), sku=sku)
     return render(request, "product.html", {"product": found})
+
+
+def cached(request):
+    """Only the settings speak of its cache."""
+    products = Product.objects.filter(published=True).order_by("pk")
+    if request.method == "POST":
+        chosen = products[:1] if request.POST.get("row") == "own" else products[1:2]
+        Product.objects.filter(pk__in=[each.pk for each in chosen]).update(price=F("price") + 1)
+        return redirect("cached")
+    return render(request, "cached.html", {"product": products.first()})

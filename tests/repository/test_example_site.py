@@ -101,6 +101,21 @@ def test_each_page_is_answered_by_redis_and_says_so(site):
         assert words in site.from_redis(path), path
 
 
+def test_the_cached_page_outlasts_other_rows_changes_and_not_its_own(site):
+    def visit(**form):
+        text = site.visit("cached/", **form)[0]
+        return *re.search(r"£([\d.]+)\. This was rendered at ([\d:.]+)", text).groups(), text
+
+    price, rendered, _ = eventually(lambda: "came from the page cache" in (seen := visit())[2] and seen)
+    *after, text = visit(row="other")
+    assert after == [price, rendered] and "not this page's row" in text
+    assert float(visit(row="own")[0]) == pytest.approx(float(price) + 1)
+    site.sql(
+        "UPDATE shop_product SET price = 7 WHERE id = (SELECT min(id) FROM shop_product WHERE published)"
+    )
+    eventually(lambda: visit()[0] == "7.00")
+
+
 def test_the_shop_counts_as_sql_does_and_keeps_a_ticked_value_that_has_no_rows(site):
     page = site.from_redis("shop/?color__in=red&price__lte=150")
     cheap = "FROM shop_product WHERE price <= 150"
