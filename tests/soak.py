@@ -1,6 +1,6 @@
 """Writers and readers in processes of their own, random faults, and every read held against the commits.
 
-    python -m tests.soak [--seconds 120] [--seed 1]
+    python -m tests.soak [--seconds 120] [--reads 0] [--seed 1]
 
 TEST_DATABASE chooses the database. Exits with 1 if an answer was wrong or a write failed.
 """
@@ -17,14 +17,16 @@ from random import Random
 import django
 
 WRITERS, READERS = 3, 2
-SOURCES = ("memory", "indexes", "remembered")  # each must have answered
+#: Each of these must have answered.
+SOURCES = ("memory", "indexes", "remembered")
+CACHED = ("value hit", "value computed", "page hit", "page rechecked", "page stored")
 CALM = 0.15  # of the run has no faults. There, a write through Django must be visible at once.
 WORKER = """
 import json, logging
+from tests.support.cached_history import CachedHistory
 from tests.support.history import traffic
-from tests.support.site_history import SiteHistory
 logging.getLogger("django_redis_index").setLevel(logging.CRITICAL)
-history = SiteHistory({path!r})
+history = CachedHistory({path!r})
 with traffic(history, writer={writer}, writers={writers}, readers={readers}, pause={pause}):
     for line in sys.stdin:
         print(json.dumps([dict(history.counts), history.wrong, history.stalest]))
@@ -50,6 +52,11 @@ class Fleet:
     def _ask(self, worker):
         print(file=worker.stdin, flush=True)
         return json.loads(worker.stdout.readline())
+
+    def checked(self):
+        return self.counts["checked"] + sum(
+            self._ask(each)[0].get("checked", 0) for each in self.workers.values()
+        )
 
     def kill(self, number):
         with self.workers.pop(number) as worker:
@@ -105,7 +112,7 @@ def is_served(declaration):
         return RedisIndexQuerySet(declaration.model).redis_required().count() >= 0
 
 
-def soak(server, seconds, random):
+def soak(server, seconds, reads, random):
     from django.core.management import call_command
 
     from django_redis_index import check_drift
@@ -122,12 +129,12 @@ def soak(server, seconds, random):
     call_command("reindex", "press", verbosity=0, skip_checks=True)
     history.be_strict(True)
     fleet, happened, deck = Fleet(history.path), Counter(), []
-    end = time.monotonic() + seconds
+    started = time.monotonic()
     try:
         time.sleep(seconds * CALM)
         history.be_strict(False)
         time.sleep(1)
-        while time.monotonic() < end:
+        while time.monotonic() < started + seconds or fleet.checked() < reads:
             if not deck:
                 deck = list(faults(fleet, random))
                 random.shuffle(deck)
@@ -137,6 +144,7 @@ def soak(server, seconds, random):
             time.sleep(random.uniform(0.5, 3))
     finally:
         fleet.close()
+    seconds = round(time.monotonic() - started)
     time.sleep(1)
     eventually(right, 60)
     eventually(lambda: all(map(is_served, registry.select(["press"]))), 60)
@@ -147,15 +155,18 @@ def soak(server, seconds, random):
     print(f"commits: {counts['writes']:,}")
     print(f"reads: {counts['redis'] + counts['sql']:,}, of which SQL answered {counts['sql']:,}")
     print(f"sources: {', '.join(f'{name} {counts[name]:,}' for name in SOURCES)}")
+    print(f"followed: {', '.join(f'{name} {counts[name]:,}' for name in (*CACHED, 'page not stored'))}")
+    print(f"answers checked: {counts['checked']:,}, of which {counts['followed']:,} in values and pages")
     print(f"stalest row read: {fleet.stalest:.3f} s after it was replaced")
     print(f"drift at the end: {' '.join(drifted) or 'none'}")
     print(f"wrong answers and errors: {len(fleet.wrong)}", *fleet.wrong[:20], sep="\n")
-    return not (drifted or fleet.wrong) and all(counts[name] for name in SOURCES)
+    return not (drifted or fleet.wrong) and all(counts[name] for name in (*SOURCES, *CACHED))
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.soak", description=__doc__.partition("\n")[0])
     parser.add_argument("--seconds", type=int, default=120)
+    parser.add_argument("--reads", type=int, default=0, help="go on until so many answers have been checked")
     parser.add_argument("--seed", type=int, default=1, help="orders the faults")
     arguments = parser.parse_args()
     os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
@@ -164,9 +175,9 @@ def main():
 
     from example_project.servers import Redis
 
-    options = {"COOL_DOWN": 1, "MODELS": {"press.*": {}}}
+    options = {"COOL_DOWN": 1, "MODELS": {"press.*": {}}, "PATHS": {"*": {"cache": 3600}}, "RELEASE": "soak"}
     with Redis() as server, override_settings(REDIS_INDEX={"URL": server.url, **options}):
-        return 0 if soak(server, arguments.seconds, Random(arguments.seed)) else 1
+        return 0 if soak(server, arguments.seconds, arguments.reads, Random(arguments.seed)) else 1
 
 
 if __name__ == "__main__":

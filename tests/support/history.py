@@ -129,6 +129,7 @@ class History:
 
     def judge(self, started, test, answer):
         """Note what is wrong with the rows, or the count, that a read gave."""
+        self.counts["checked"] += 1
         pks = range(1, ROWS + 1)
         needed = {pk for pk in pks if not self._may_be(pk, started, lambda row: not test(row))}
         if isinstance(answer, int):

@@ -111,11 +111,15 @@ class SiteHistory(History):
         started = monotonic()
         with read_scope():
             for number in random.choices(range(len(QUESTIONS)), k=4):
-                own, (question, modulus) = random.randint(1, _WRITERS), QUESTIONS[number]
-                seen = question(own)
-                allowed = range(self._due(own, started), int(self._site[(own - 1) * _CELLS]) + 1)
-                if seen not in allowed if modulus is None else all((seen - v) % modulus for v in allowed):
-                    self.wrong.append(f"question {number} saw {seen}, and not one of {allowed}")
+                own = random.randint(1, _WRITERS)
+                self.judge_version(started, number, own, QUESTIONS[number][0](own))
+
+    def judge_version(self, started, number, own, seen, by="a scope"):
+        self.counts["checked"] += 1
+        modulus = QUESTIONS[number][1]
+        allowed = range(self._due(own, started), int(self._site[(own - 1) * _CELLS]) + 1)
+        if seen not in allowed if modulus is None else all((seen - v) % modulus for v in allowed):
+            self.wrong.append(f"in {by}, question {number} saw {seen}, and not one of {allowed}")
 
     def read(self, random):
         super().read(random)
