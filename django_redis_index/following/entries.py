@@ -7,16 +7,20 @@ import zlib
 from functools import lru_cache
 from hashlib import blake2b
 from hmac import compare_digest
+from time import monotonic
+from typing import NamedTuple
 
 from django.conf import settings
 from django.utils.crypto import salted_hmac
 from msgspec import Struct, msgpack
 
 from django_redis_index.following.questions import Question
+from django_redis_index.query import local_cache
 
 #: It changes with these classes, with the questions and with what they pickle. Other entries are then misses.
 FORMAT = 1
 SIGNATURE_BYTES = 32
+_KEPT_OVERHEAD = 2000
 #: In place of a version that could not be taken. It matches none, so the first check asks those reads again.
 UNKNOWN = b""
 
@@ -45,6 +49,8 @@ class Entry(Struct, frozen=True, array_like=True):
     #: A hit does not need them, so they stay packed.
     packed_reads: bytes
     value: bytes
+    #: A read has tested a secret column, so its parameters, or the value, may hold a secret.
+    private: bool
 
     def reads(self) -> list[Followed]:
         return _reads.decode(zlib.decompress(self.packed_reads))
@@ -57,19 +63,35 @@ def pack_reads(reads: list[Followed]) -> bytes:
     return zlib.compress(msgpack.encode(reads), 1)
 
 
-def signed(name: bytes, entry: Entry) -> bytes:
-    """It starts with its signature, and holds only under this name."""
+class _Kept(NamedTuple):
+    entry: Entry
+    expires: float
+    size: int
+
+
+def signed(name: bytes, entry: Entry, seconds: float | None = None) -> bytes:
+    """What to store in Redis. It starts with its signature, and holds only under this name.
+
+    A `private` entry stays in this process for so many seconds, or as long as the one that it renews. Redis
+    then only learns that each process may have its own.
+    """
     packed = msgpack.encode(entry)
+    if entry.private:
+        kept = local_cache.cache().peek((_Kept, name))
+        expires = monotonic() + seconds if seconds else kept.expires if kept else 0
+        local_cache.cache().put((_Kept, name), _Kept(entry, expires, len(packed) + _KEPT_OVERHEAD))
+        packed = b""
     return _signature(name, packed) + packed
 
 
 def verified(name: bytes, stored: bytes) -> Entry | None:
     packed = memoryview(stored)[SIGNATURE_BYTES:]
-    return (
-        _entries.decode(packed)
-        if compare_digest(stored[:SIGNATURE_BYTES], _signature(name, packed))
-        else None
-    )
+    if not compare_digest(stored[:SIGNATURE_BYTES], _signature(name, packed)):
+        return None
+    if packed:
+        return _entries.decode(packed)
+    kept: _Kept | None = local_cache.cache().peek((_Kept, name))
+    return kept.entry if kept and monotonic() < kept.expires else None
 
 
 def keyed_digest(data: bytes) -> bytes:

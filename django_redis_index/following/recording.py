@@ -47,7 +47,7 @@ class Recording:
         #: The first reason why it cannot be stored. From then on nothing is noted.
         self.refusal: NotServed | None = None
         self.answers: list[bytes] = []
-        self._of_page, self._open = of_page, True
+        self._of_page, self._open, self._private = of_page, True, False
         self._versions: Versions | None = None
         self._sessions: dict[str, bytes] = {}
         self._tables: dict[Mirror, Table] = {}
@@ -79,8 +79,9 @@ class Recording:
         elif effect != "" or _GIVES_ROWS.match(sql):
             self.refuse(NotStored("read", "It has run raw SQL, which cannot be followed."))
 
-    def note_nested(self, slot: bytes, value: bytes) -> None:
+    def note_nested(self, slot: bytes, value: bytes, private: bool) -> None:
         """A cache group has given a value with this digest."""
+        self._private |= private
         if not self._versions:
             self.answers.append(value)
         elif self._nested.setdefault(slot, value) != value:
@@ -128,7 +129,9 @@ class Recording:
             tuple(map(self._tables.__getitem__, mirrors)),
             [self._stamps[each] for each in mirrors],
         )
-        return Entry(self._sessions, tables, versions, self._nested, entries.pack_reads(reads), value)
+        return Entry(
+            self._sessions, tables, versions, self._nested, entries.pack_reads(reads), value, self._private
+        )
 
     def _guarded(self, label: str, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
         """A failure here must not keep the read from its answer."""
@@ -166,7 +169,7 @@ class Recording:
                     self._stamps[mirror] = UNKNOWN
         question: Question | None = None
         if found.plan is None:
-            question = _to_sql(read.statement(), read.cacheable, found.rows)
+            question = self._to_sql(read.statement(), read.cacheable, found.rows)
         elif read.request and read.is_just_its_request:
             question = questions.to_indexes(read.alias, read.request)
         return self._keep(found.mirrors, question if len(found.rows) <= MAX_ROWS else None, answer)
@@ -190,8 +193,12 @@ class Recording:
         if not self._versions:
             self._keep_answer(answer)
         elif query:
-            question = _to_sql(statement, query, rows or ())
+            question = self._to_sql(statement, query, rows or ())
             self._keep(query.mirrors, question if len(rows or ()) <= MAX_ROWS else None, answer)
+
+    def _to_sql(self, statement: Statement, query: CacheableQuery, rows: Sequence[Row]) -> Question | None:
+        self._private |= query.compares_secret
+        return questions.to_sql(query.mirrors[0].alias, *statement.compiled(), statement.single, rows)
 
     def _require_unchosen(self) -> None:
         if self._of_page and _context.current().sql_only:
@@ -229,10 +236,3 @@ def require_commits(using: str) -> None:
         raise KeptToSQL("This transaction has written or taken a lock.")
     if not (writes.database.in_transaction() or writes.database.sees_only_commits()):
         raise KeptToSQL("This connection may not see every commit, as during an iterator() on SQLite.")
-
-
-def _to_sql(statement: Statement, query: CacheableQuery, rows: Sequence[Row]) -> Question | None:
-    if query.compares_secret:
-        label = query.mirrors[0].declaration.label
-        raise NotStored("secret", f"A read of {label} tests a secret column, and no secret may reach Redis.")
-    return questions.to_sql(query.mirrors[0].alias, *statement.compiled(), statement.single, rows)

@@ -16,7 +16,7 @@ def note_read(slot: Slot, found: Found) -> None:
     """What is being recorded around a `get()` or a hit depends on its outcome."""
     if recording := _context.current().recording:
         if found.stamp:
-            recording.note_nested(slot.pickled(), found.digest())
+            recording.note_nested(slot.pickled(), found.digest(), found.private)
         else:
             recording.refuse(NotStored("nested", f"CacheGroup({slot.tracking.name!r}) was bypassed."))
 
@@ -48,7 +48,7 @@ class Computation(Override):
             raise
         self._why = None if stored.hit else NotStored("nested", "It has expired meanwhile.")
         if self._around and stored.hit:
-            self._around.note_nested(self._slot.pickled(), stored.digest())
+            self._around.note_nested(self._slot.pickled(), stored.digest(), stored.private)
         return stored.hit
 
     def __exit__(self, *error: object) -> None:

@@ -40,6 +40,7 @@ class Found(NamedTuple):
     turn: Lock | None = None  # held by the caller, who is to compute
     busy: bytes = b""  # someone else has that turn. It differs for each entry that was outdated.
     renewing: bool = False  # a table has no lease yet, but is likely to get one soon
+    private: bool = False  # it stays in this process
     outdated: bytes = b""  # the signature of an entry whose reads may have changed
     unstorable: bool = False  # the last computation was, so nobody waits for the next
 
@@ -145,13 +146,13 @@ class Slot:
             return Found(stamp, True, stored)
         if stored == _NOT_STORED:
             return Found(stamp, unstorable=True)
-        name, signature = entry.keys[0], stored[: entries.SIGNATURE_BYTES]
+        name, signature = entry.keys[0] + stamp, stored[: entries.SIGNATURE_BYTES]
         check = (followed := entries.verified(name, stored)) and checker.begin(followed)
         if not check or (check.has_moved and not ask_again) or not check.holds():
             return Found(stamp, outdated=signature)
         if check.has_moved:
             yield [entry.replace_call(stamp, signature, entries.signed(name, check.renewed()))]
-        return Found(stamp, True, check.entry.value)
+        return Found(stamp, True, check.entry.value, private=check.entry.private)
 
     def _loaded(self, found: Found) -> Found:
         try:
@@ -199,9 +200,14 @@ class Slot:
         entry, trackers = yield from self._open()
         places.require_no_open_cursor()
         stored = dumped = values.dump(value)
+        private = False
         try:
             if recording is not None:
-                stored = entries.signed(entry.keys[0], recording.entry(dumped))
+                followed = recording.entry(dumped)
+                stored, private = (
+                    entries.signed(entry.keys[0] + stamp, followed, self.timeout),
+                    followed.private,
+                )
             if len(stored) > values.MAX_BYTES:
                 name = self.tracking.name
                 report((name, "size"), "CacheGroup(%r) does not store a value of more than 4 MB.", name)
@@ -211,7 +217,8 @@ class Slot:
                 brief = entry._replace(timeout=min(entry.timeout, _NOT_STORED_MILLISECONDS))
                 yield [brief.set_call(_salt(trackers), stamp, _NOT_STORED)]
             raise
-        return Found(stamp, bool((yield [entry.set_call(_salt(trackers), stamp, stored)])[0]), dumped)
+        (done,) = yield [entry.set_call(_salt(trackers), stamp, stored)]
+        return Found(stamp, bool(done), dumped, private=private)
 
 
 def _asker() -> list[str]:

@@ -122,7 +122,7 @@ class Lookup:
         if len(read) > MAX_INPUTS:
             raise NotStored("inputs", f"It reads more than {MAX_INPUTS} headers and cookies.")
         key = self._key(names := "\n".join(sorted(read)).encode())
-        if len(signed := entries.signed(key, entry)) > cached_pages.max_bytes():
+        if len(signed := entries.signed(key, entry, seconds)) > cached_pages.max_bytes():
             reason = f"With its reads, and compressed, it takes more than {cached_pages.max_bytes():,} bytes."
             raise NotStored(
                 "size", reason, 'The limit is 1 MB, or about a 66th of REDIS_INDEX["PAGE_BYTES"].'

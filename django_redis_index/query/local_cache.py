@@ -10,7 +10,7 @@ from decimal import Decimal
 from itertools import chain
 from sys import getsizeof
 from threading import RLock
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from cachetools import LRUCache
@@ -39,13 +39,15 @@ class Entry(NamedTuple):
 
 
 class LocalCache:
+    """It also takes the values and pages that must not leave the process. All that it holds has a `size`."""
+
     def __init__(self) -> None:
         self.limit, self.hits, self.lookups = conf.settings().memory_bytes, 0, 0
         self._lock = RLock()
         self.clear()
 
     def clear(self) -> None:
-        self._entries: LRUCache[Hashable, Entry] = LRUCache(self.limit, lambda entry: entry.size)
+        self._entries: LRUCache[Hashable, Any] = LRUCache(self.limit, lambda entry: entry.size)
 
     @property
     def size(self) -> int:
@@ -60,7 +62,12 @@ class LocalCache:
         with self._lock:
             return self._entries.get(key)
 
-    def put(self, key: Hashable, entry: Entry) -> None:
+    def peek(self, key: Hashable) -> Any:
+        """It does not count towards the hit rate."""
+        with self._lock:
+            return self._entries.get(key)
+
+    def put(self, key: Hashable, entry: Any) -> None:
         if entry.size * _LARGEST_SHARE <= self.limit:
             with self._lock:
                 try:

@@ -1,6 +1,7 @@
 """`follow_reads`: a value expires when a read that made it would answer differently."""
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from contextvars import copy_context
@@ -17,7 +18,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from django_redis_index import CacheGroup, RedisIndexQuerySet, _process, read_scope, signals
-from django_redis_index.following import checking, recording
+from django_redis_index.following import checking, entries, recording
 from django_redis_index.schema import registry
 from tests.apps.press.models import Account, Author, Book, Publisher, Shop, Stock
 from tests.support import expire_lease, outside, redis_client
@@ -300,7 +301,6 @@ def failing():
         ("read", lambda: run(connection, "SELECT 1")),
         ("read", lambda: [each.pk for each in Book.objects.raw("SELECT id FROM press_book")]),
         ("read", failing),
-        ("secret", lambda: Account.objects.get(api_key="hush-1").pk),
     ],
 )
 def test_what_cannot_be_followed_is_computed_each_time_and_says_why(code, compute, refusals):
@@ -315,6 +315,34 @@ def test_a_read_that_only_returns_a_secret_is_followed_and_the_secret_stays_out_
     with redis_client() as client:
         (key,) = client.scan_iter("*:entry:*")
         assert b"hush" not in client.get(key)
+
+
+def secret_key():
+    return Account.objects.get(api_key="hush-1").api_key
+
+
+@pytest.mark.parametrize("compute", [secret_key, lambda: Value(secret_key, name="inner")()])
+def test_a_value_that_has_tested_a_secret_stays_in_its_process(compute):
+    value = Value(compute)
+    value(), Account.objects.filter(pk=2).update(credits=9)
+    assert (value(), value(), value.computed) == ("hush-1", "hush-1", 1)
+    with redis_client() as client:
+        assert {client.strlen(key) for key in client.scan_iter("*:entry:*")} == {
+            40 + 32
+        }  # stamp and signature
+    value.group.expire(), value(), _process.reset(), value()
+    assert value.computed == 3
+    Account.objects.filter(pk=1).delete()
+    with pytest.raises(Account.DoesNotExist):
+        value()
+
+
+def test_such_a_value_keeps_its_own_timeout_when_it_is_checked(monkeypatch):
+    value, started = Value(secret_key), time.monotonic()
+    value(), Account.objects.filter(pk=2).update(credits=9)
+    for later, computed in ((500, 1), (700, 2)):
+        monkeypatch.setattr(entries, "monotonic", lambda later=later: started + later)
+        assert (value(), value.computed) == ("hush-1", computed)
 
 
 def test_a_replicas_answer_is_not_followed(settings, configure, refusals):

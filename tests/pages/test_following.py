@@ -18,7 +18,7 @@ from django_redis_index import CacheGroup, _process, sql_only
 from django_redis_index.following import waiting
 from django_redis_index.store import cached_pages
 from example_project.servers import Redis
-from tests.apps.press.models import Author, Book, Shop
+from tests.apps.press.models import Account, Author, Book, Shop
 from tests.support import eventually, expire_lease, outside, redis_client
 from tests.support.group_cases import closing_connections
 from tests.support.pages import before_view, outcome, title_of_first_book
@@ -124,6 +124,17 @@ def test_another_process_serves_and_rechecks_the_page(site):
     Author.objects.create(pk=99, name="new")
     _process.reset()
     assert shown(site.get()) == ("rechecked", text)
+
+
+def test_a_page_that_has_tested_a_secret_stays_in_its_process(site):
+    site.serve(
+        lambda request: HttpResponse(headers={"X-Key": Account.objects.get(api_key=request.GET["k"]).api_key})
+    )
+    assert site.store("/?k=hush-1")["X-Key"] == "hush-1"
+    with redis_client() as client:
+        assert not any(b"hush" in each for key in page_hashes(client) for each in client.hvals(key))
+    _process.reset()
+    assert [outcome(site.get("/?k=hush-1")) for _ in range(2)] == ["stored", "hit"]
 
 
 def test_the_timeout_ends_a_page(site, configure):
