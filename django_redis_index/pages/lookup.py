@@ -82,14 +82,13 @@ class Lookup:
             if check.holds():
                 return Hit(check.entry.value, found.seconds_left, False)
             check = None
-        self.turn, self.outdated = cached_pages.take_turn(key), key
+        signature = found.entry[: entries.SIGNATURE_BYTES]
+        self.turn, self.outdated = cached_pages.take_turn(key, signature), key
         if self.turn.busy or not (check and check.holds()):
             return None
         turn, self.turn = self.turn, None
         with suppress(NotServed):
-            cached_pages.replace(
-                turn, found.entry[: entries.SIGNATURE_BYTES], entries.signed(key, check.renewed())
-            )
+            cached_pages.replace(turn, signature, entries.signed(key, check.renewed()))
         return Hit(check.entry.value, found.seconds_left, True)
 
     def _fetch(self, checker: Checker) -> tuple[bytes, Stored | Turn]:

@@ -76,8 +76,9 @@ def found_in(reply: list[Any]) -> Stored | OtherInputs | Turn:
     return OtherInputs(reply[1]) if reply[0] == b"inputs" else _turn(reply[1], reply[3], bool(reply[2]))
 
 
-def take_turn(key: bytes) -> Turn:
-    return _turn(key, _run(TURN, key, int(TURN_SECONDS * 1000)))
+def take_turn(key: bytes, start: bytes) -> Turn:
+    """`start` tells the entry that the caller has fetched from any other."""
+    return _turn(key, _run(TURN, key, int(TURN_SECONDS * 1000), start))
 
 
 def _own(turn: Turn) -> bytes:
@@ -100,7 +101,7 @@ def store(turn: Turn, address: bytes, inputs: bytes, key: bytes, entry: bytes, s
 
 
 def replace(turn: Turn, start: bytes, entry: bytes) -> None:
-    """Ends the turn. The page keeps its expiry. `start` tells the old entry from any other."""
+    """Ends the turn. The page keeps its expiry, unless another has taken its place."""
     _set(turn, turn.key, entry, start)
 
 

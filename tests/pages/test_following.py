@@ -23,6 +23,7 @@ from tests.support import eventually, expire_lease, outside, redis_client
 from tests.support.group_cases import closing_connections
 from tests.support.pages import before_view, outcome, title_of_first_book
 from tests.support.press import mirrored
+from tests.support.staging import stopped
 
 
 def shown(response):
@@ -287,6 +288,14 @@ def test_of_many_who_miss_together_one_renders(site, waiters, stale):
         responses = list(pool.map(closing_connections, [site.get] * 6))
     assert sorted(map(shown, responses)) == [("hit", "new")] * 5 + [("stored", "new")]
     assert site.renders == renders + 1
+
+
+def test_a_page_that_was_replaced_before_our_turn_is_not_rendered_again(site):
+    site.serve(title_of_first_book)
+    site.store(), retitle(1, "new")
+    with stopped(site.get, before="page_turn"):
+        site.get()
+    assert site.renders == 3
 
 
 def test_nobody_waits_for_a_page_that_could_not_be_stored(site, waiters):

@@ -9,6 +9,10 @@ local function fetch(field)
   return found and (tonumber(string.sub(found, 1, DIGITS)) or 0) > time and found
 end
 
+local function starts_with(page, start)
+  return string.sub(page, DIGITS + 1, DIGITS + #start) == start
+end
+
 -- The table has a fixed size. A slot holds 24 bits of the last key that fell on it, and that key's state.
 local function slot_of(key)
   local a, b, c, d, e, f = string.byte(key, 2, 7)

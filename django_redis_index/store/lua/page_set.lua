@@ -10,7 +10,7 @@ if not has_room(#page) then
   return 0
 elseif #ARGV == 8 then
   local old = fetch(key)
-  if not old or string.sub(old, DIGITS + 1, DIGITS + #ARGV[8]) ~= ARGV[8] then
+  if not (old and starts_with(old, ARGV[8])) then
     return 0
   end
   put(key, string.sub(old, 1, DIGITS) .. page, share, seconds)
