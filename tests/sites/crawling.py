@@ -9,6 +9,8 @@ from tests.sites.comparing import agrees, difference, in_any_order, is_settled
 
 #: The default MAX_LAG, and a little more.
 LAG = 1.1
+#: Only the timeout bounds what a cached page takes from the clock.
+_CLOCK = re.compile(r"\b(\d+|an?)\s(second|minute)s? ago|\bnow\b|Content-Length: \d+")
 _WRITES = {"INSERT", "UPDATE", "DELETE"}
 
 
@@ -24,6 +26,8 @@ class Tally:
     reasons: Counter = field(default_factory=Counter)
     our_statements: Counter = field(default_factory=Counter)
     plain_statements: Counter = field(default_factory=Counter)
+    #: What the page cache did, or why it did not store a page.
+    pages: Counter = field(default_factory=Counter)
 
 
 class _Frontier:
@@ -115,7 +119,28 @@ class Crawler:
 
     def _count(self, ours, plain):
         self._tally.statuses[plain["status"]] += 1
+        self._tally.pages.update(filter(None, [ours["page"]]))
         self._tally.sources += ours["sources"]
         self._tally.reasons += ours["reasons"]
         self._tally.our_statements.update(ours["statements"])
         self._tally.plain_statements.update(plain["statements"])
+
+
+class PageCrawler(Crawler):
+    """Asks for each anonymous page until the page cache could have served it."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.start = [page for page in self.start if page[0] == "anonymous"]
+
+    def _compare(self, page):
+        for _ in range(3):
+            self._ours.clear_caches()  # what a page takes from Django's own cache is not followed
+            ours, plain, same = super()._compare(page)
+            if not same or not ours["page"] or ours["page"] == "hit" or ": " in ours["page"]:
+                break
+        return ours, plain, same
+
+    def _ask(self, server, page):
+        response = super()._ask(server, page)
+        return response | {"text": _CLOCK.sub("", response["text"])}

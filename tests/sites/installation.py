@@ -27,7 +27,10 @@ def _run(command, **options):
 
 
 class Installation:
-    """A process's `mode` is "ours", "plain", or "leaving": the app is there, without MODELS or middleware."""
+    """A process's `mode` is "plain", "ours", "pages" or "leaving".
+
+    "pages" adds the page cache to "ours". In "leaving" the app is there, without MODELS or middleware.
+    """
 
     def __init__(self, name, environment, folder, database, redis):
         self.name, self.application = name, applications.load(name)

@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from contextlib import contextmanager
 
-from tests.sites.crawling import LAG, Crawler, Tally
+from tests.sites.crawling import LAG, Crawler, PageCrawler, Tally
 from tests.sites.installation import Failure
 
 #: With less served, equal responses would prove little.
@@ -30,7 +30,7 @@ def _listed(counts):
 class Trial:
     def __init__(self, site, pages):
         self.site, self.pages = site, pages
-        self.faults, self.tally = [], Tally()
+        self.faults, self.tally, self.page_tally = [], Tally(), Tally()
 
     def run(self, package):
         with _step(f"install {', '.join(self.site.application.REQUIREMENTS)}"):
@@ -51,15 +51,20 @@ class Trial:
         site = self.site
         with _step("redis_index_reindex"):
             site.manage("ours", "redis_index_reindex")
-        with site.serving("ours") as ours, site.serving("plain") as plain:
+        with site.serving("ours") as ours, site.serving("plain") as plain, site.serving("pages") as pages:
             with _step("start and log in"):
                 plain.log_in()
                 time.sleep(LAG)
                 ours.log_in()
                 ours.open_and_unlist_status_page()
-            crawler = Crawler(site, ours, plain, self.tally)
+                pages.arrive()
+            crawler, cached = (
+                Crawler(site, ours, plain, self.tally),
+                PageCrawler(site, pages, plain, self.page_tally),
+            )
             with _step("crawl"):
                 self._note("At first", crawler.crawl(self.pages))
+                self._note("At first, with the page cache", cached.crawl(self.pages // 6))
             for way, edit in {
                 "the site": ours.edit,
                 "the ORM": lambda text: site.manage("ours", "edit", text),
@@ -67,6 +72,9 @@ class Trial:
             }.items():
                 with _step(f"edit through {way}, and crawl"):
                     edit(text := f"Edited through {way}")
+                    self._note(
+                        f"After an edit through {way}, with the page cache", cached.crawl(self.pages // 6)
+                    )
                     self._note(f"After an edit through {way}", crawler.crawl(self.pages // 3, text))
             with _step("redis_index_check_drift"):
                 site.manage("ours", "redis_index_check_drift")
@@ -137,5 +145,8 @@ class Trial:
         print("The commonest reasons for SQL:")
         for (code, reason), count in tally.reasons.most_common(8):
             print(f"{count:8,}  {code}: {reason[:200]}")
+        print("Anonymous pages, with the page cache:")
+        for outcome, count in self.page_tally.pages.most_common(10):
+            print(f"{count:8,}  {outcome[:200]}")
         if served <= _LEAST_SHARE * max(reads, _selects(plain)):
             self.faults.append(f"At most {_LEAST_SHARE:.0%} of the reads were served.")

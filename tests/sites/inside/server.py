@@ -20,17 +20,25 @@ class Server:
     def __init__(self):
         self._sources, self._reasons = Counter(), Counter()
         csrf._get_new_csrf_string = lambda: CSRF_SECRET
-        if site.mode == "ours":
+        self._page = None
+        if site.mode != "plain":
             from django_redis_index import signals
 
             signals.read_served.connect(self._served)
             signals.read_fell_back.connect(self._fell_back)
+            signals.page_answered.connect(self._answered)
+
+    def _answered(self, outcome, code, reason, **details):
+        self._page = f"{code}: {reason}" if code and code != "first-miss" else code or outcome
 
     def _served(self, source, **details):
         self._sources[source] += 1
 
     def _fell_back(self, code, reason, **details):
         self._reasons[code, str(reason)] += 1
+
+    def arrive(self):
+        self._visitors = {"anonymous": Browser()}
 
     def log_in(self):
         self._visitors = {"anonymous": Browser(), **application.visitors(Browser)}
@@ -57,6 +65,7 @@ class Server:
         self._sources.clear()
         self._reasons.clear()
         response = self._visitors[visitor].get(url)
+        del response["Cache-Status"]
         body = b"".join(response) if response.streaming else response.content
         head = [response.status_code, *(f"{name}: {value}" for name, value in response.items())]
         head += [f"Set-Cookie: {name}" for name in sorted(response.cookies)]
@@ -73,6 +82,7 @@ class Server:
             "text": text,
             "traceback": "".join(traceback.format_exception(*error, limit=-15)) if error else "",
             "links": found,
+            "page": self._page,
             "sources": self._sources,
             "reasons": self._reasons,
         }

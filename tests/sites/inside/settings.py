@@ -6,7 +6,8 @@ from tests.sites.inside import application, site
 
 _folder, _redis = Path(site.folder), f"redis://127.0.0.1:{site.redis}"
 # A cache that both processes shared would give one the other's answers.
-_own = application.settings(_folder, site.database, f"{_redis}/{1 if site.mode == 'plain' else 2}")
+_cache = {"plain": 1, "pages": 3}.get(site.mode, 2)
+_own = application.settings(_folder, site.database, f"{_redis}/{_cache}")
 globals().update({name: value for name, value in _own.items() if name.isupper()})
 
 DEBUG = False
@@ -28,6 +29,9 @@ if site.mode != "plain":
     INSTALLED_APPS = [*_own["INSTALLED_APPS"], "django_redis_index"]
     REDIS_INDEX = {"URL": f"{_redis}/0"}
     _REDIS_INDEX_RAISES = True
-if site.mode == "ours":
+if site.mode in ("ours", "pages"):
     MIDDLEWARE = ["django_redis_index.middleware.ReadScopeMiddleware", *_own["MIDDLEWARE"]]
     REDIS_INDEX["MODELS"] = {"*": {}}
+if site.mode == "pages":
+    MIDDLEWARE.append("django_redis_index.middleware.PageCacheMiddleware")
+    REDIS_INDEX["PATHS"] = {"*": {"cache": 3600}}
