@@ -23,6 +23,7 @@ from benchmarks.sections import (
     growth,
     load,
     memory,
+    pages,
     places,
     plumbing,
     reads,
@@ -56,10 +57,11 @@ SECTIONS = {
     "load": load.load,
     "setbacks": setbacks.setbacks,
     "shop": shop.shop,
+    "pages": pages.pages,
     "places": places.places,
 }
 #: These state their own conditions and targets, so each can be recorded without the others.
-_APART = ("releases", "plumbing", "setbacks")
+_APART = ("releases", "plumbing", "setbacks", "pages")
 _PAGE = "benchmarks.md"
 _FEWEST_ROWS = 1000
 _LONGEST_SCRIPT = 0.005

@@ -70,9 +70,12 @@ class Report:
         if others[best] < ours:
             self.losses.append(f"{work}: {best} is {factor(ours / others[best])} as fast.")
 
-    def show_targets(self, name):
+    def target_table(self):
         rows = [(*each[:3], "met" if each.met else "**missed**") for each in self.targets]
-        self.show(name, table(("Work", "Target", "Measured", "Result"), rows))
+        return table(("Work", "Target", "Measured", "Result"), rows)
+
+    def show_targets(self, name):
+        self.show(name, self.target_table())
 
     def write(self, pages):
         """Replaces what stands between each block's markers. Returns the blocks that have none."""

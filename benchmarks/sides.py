@@ -4,9 +4,13 @@ import cProfile
 import multiprocessing
 import pstats
 import signal
+import subprocess
 import sys
 import traceback
+from contextlib import suppress
 from importlib import import_module
+from multiprocessing.connection import Connection
+from pathlib import Path
 from types import SimpleNamespace
 
 import django
@@ -18,6 +22,7 @@ INDEX, ORM, CACHEOPS, CACHALOT = "redis-index", "ORM", "cacheops", "cachalot"
 PEERS = (CACHEOPS, CACHALOT)
 #: This package is installed and mirrors a model, but the work is on another.
 BYSTANDER = "bystander"
+CHECKOUT = Path(__file__).resolve().parent.parent
 
 _MIRROR = ["django_redis_index", "example_project.flights"]
 _APPS = {INDEX: _MIRROR, BYSTANDER: _MIRROR, ORM: [], CACHEOPS: ["cacheops"], CACHALOT: ["cachalot"]}
@@ -72,10 +77,34 @@ class Side:
         self._process.join()
 
 
+class ForeignSide(Side):
+    """A side in another environment, whose interpreter is `python`. It imports the checkout's package."""
+
+    def __init__(self, python, kind, database, redis_url, **changes):
+        self.kind = kind
+        self._pipe, theirs = multiprocessing.Pipe()
+        code = f"from benchmarks.sides import _serve_at; _serve_at({theirs.fileno()})"
+        self._process = subprocess.Popen([python, "-c", code], cwd=CHECKOUT, pass_fds=[theirs.fileno()])
+        theirs.close()
+        self._pipe.send((kind, database, redis_url, False, None, changes))
+
+    def __exit__(self, error, *details):
+        self._pipe.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(0 if error else 10)
+        self._process.kill()
+        self._process.wait()
+
+
 def timed(function):
     """Marks what `--profile` looks at."""
     function.timed = True
     return function
+
+
+def _serve_at(descriptor):
+    pipe = Connection(descriptor)
+    _serve(pipe, *pipe.recv())
 
 
 def _serve(pipe, kind, database, redis_url, profile, package, changes):
@@ -84,7 +113,7 @@ def _serve(pipe, kind, database, redis_url, profile, package, changes):
         sys.path.insert(0, package)
         if not import_module("django_redis_index").__file__.startswith(package):
             raise Failed(f"The package was imported before {package} could take its place.")
-    _set_up(kind, database, redis_url, changes)
+    set_up(kind, database, redis_url, changes)
     profiler = cProfile.Profile()
     while True:
         try:
@@ -100,7 +129,7 @@ def _serve(pipe, kind, database, redis_url, profile, package, changes):
         pstats.Stats(profiler).strip_dirs().sort_stats("tottime").print_stats(35)
 
 
-def _set_up(kind, database, redis_url, changes):
+def set_up(kind, database, redis_url, changes):
     usual = {
         "INSTALLED_APPS": [*_APPS[kind], "benchmarks.plain"],
         "DATABASES": {"default": database},

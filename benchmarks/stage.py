@@ -142,10 +142,10 @@ def _script_names():
 def _run(function, rows):
     started = perf_counter()
     function(rows)
-    return Run(perf_counter() - started, _peak_bytes())
+    return Run(perf_counter() - started, peak_bytes())
 
 
-def _peak_bytes():
+def peak_bytes():
     if sys.platform == "linux":  # where getrusage() starts from the parent's peak
         return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

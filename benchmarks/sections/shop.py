@@ -20,7 +20,7 @@ from example_project.servers import Redis
 
 PRODUCTS, VISITS, LOCALE = 1300, 20, "en_US.UTF-8"
 KINDS = (ORM, INDEX, *PEERS)
-_WARM_UP, _MAX_LAG = 2, 1.0
+_WARM_UP, MAX_LAG = 2, 1.0
 
 
 class _Shop(ExitStack):
@@ -32,19 +32,9 @@ class _Shop(ExitStack):
 
     def prepare(self):
         postgres = self.stage.postgres
-        template = postgres.settings("unused") | {
-            "NAME": "shop",
-            "ATOMIC_REQUESTS": True,
-            "CONN_MAX_AGE": None,
-        }
+        template = new_database(postgres, "shop") | {"ATOMIC_REQUESTS": True}
         self.redis = {kind: self.enter_context(Redis()) for kind in KINDS}
         with postgres.connect() as server:
-            try:
-                server.execute(f"CREATE DATABASE shop TEMPLATE template0 LOCALE '{LOCALE}'")
-            except psycopg.Error:
-                raise Failed(
-                    f"The shop needs the locale {LOCALE}: localedef -i en_US -f UTF-8 {LOCALE}"
-                ) from None
             url = self.redis[ORM].url
             with Side(ORM, template, url, **settings_for(ORM, self.folder, url)) as side:
                 count = max(100, min(PRODUCTS, self.stage.rows // 10))
@@ -53,7 +43,7 @@ class _Shop(ExitStack):
             for each in self.databases.values():
                 server.execute(f"CREATE DATABASE {each['NAME']} TEMPLATE shop")
         self.sides = self.start(postgres.port, {kind: each.port for kind, each in self.redis.items()})
-        self.sides[INDEX](_install)
+        self.sides[INDEX](install)
         self.meters = {kind: Meter(postgres, each["NAME"]) for kind, each in self.databases.items()}
         return self
 
@@ -129,7 +119,17 @@ class _Shop(ExitStack):
             other.execute("UPDATE partner_stockrecord SET price = 2 WHERE product_id = %s", [pk])
 
 
-def _install():
+def new_database(postgres, name):
+    """Returns its settings. It sorts text as most sites' databases do, and its connections stay open."""
+    with postgres.connect() as server:
+        try:
+            server.execute(f"CREATE DATABASE {name} TEMPLATE template0 LOCALE '{LOCALE}'")
+        except psycopg.Error:
+            raise Failed(f"A site needs the locale {LOCALE}: localedef -i en_US -f UTF-8 {LOCALE}") from None
+    return postgres.settings(f"beside_{name}") | {"NAME": name, "CONN_MAX_AGE": None}
+
+
+def install():
     call_command("migrate", verbosity=0, skip_checks=True)
     call_command("reindex", verbosity=0, skip_checks=True)
 
@@ -182,11 +182,11 @@ def _changes(site, report):
         site.products[1:],
         (
             ("right after update()", lambda kind, pk: site.sides[kind](goods.reprice_by_update, pk), 0),
-            ("MAX_LAG after an outside write", site.reprice_outside, _MAX_LAG),
+            ("MAX_LAG after an outside write", site.reprice_outside, MAX_LAG),
             (
                 "MAX_LAG after a killed writer",
                 lambda kind, pk: site.sides[kind](goods.reprice_and_die, pk),
-                _MAX_LAG,
+                MAX_LAG,
             ),
         ),
         strict=False,

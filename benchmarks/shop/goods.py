@@ -1,12 +1,13 @@
 """Fills the shop, and changes it. Runs in a side's process."""
 
-import os
 from decimal import Decimal
 from random import Random
 
 from django.apps import apps
 from django.core.management import call_command
 from django.db import connection, transaction
+
+from benchmarks.dying import commit_and_die
 
 WORDS = "amber brisk cedar dusk ember fjord grove heath iris jade kelp loam moss north oak pine".split()  # noqa: SIM905
 THINGS = "lamp chair kettle blanket basket mirror clock vase stool rug".split()  # noqa: SIM905
@@ -82,17 +83,9 @@ def reprice_by_update(pk):
 
 
 def reprice_and_die(pk):
-    """A process that is killed right after its commit."""
-    connection.close()
-    if child := os.fork():
-        os.waitpid(child, 0)
-        return
-    try:
-        with transaction.atomic():
-            record = model("partner.StockRecord").objects.get(product=pk)
-            record.price = 3
-            record.save()
-            connection.connection.commit()
-            os._exit(0)
-    finally:
-        os._exit(1)
+    def reprice():
+        record = model("partner.StockRecord").objects.get(product=pk)
+        record.price = 3
+        record.save()
+
+    commit_and_die(reprice)

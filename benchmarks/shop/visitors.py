@@ -46,4 +46,9 @@ def request(address, form=None):
     seconds = perf_counter() - started
     if response.status_code != (200 if form is None else 302):
         raise Failed(f"{address} answered with {response.status_code}.")
-    return Page(_CLOCK.sub("", _TOKEN.sub(r"\1", response.content.decode())), seconds, here.trips)
+    return Page(comparable(response.content), seconds, here.trips)
+
+
+def comparable(content):
+    """The text without what two renders of the same rows may differ in."""
+    return _CLOCK.sub("", _TOKEN.sub(r"\1", content.decode()))
