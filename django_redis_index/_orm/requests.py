@@ -68,6 +68,15 @@ def users_of(request: HttpRequest) -> list[Any]:
     return [each for each in found if each is not None]
 
 
+def look_up_user(request: HttpRequest) -> None:
+    """Without a trace in the session, which would change the response's Vary."""
+    session = vars(request).get("session")
+    accessed = getattr(session, "accessed", None)
+    getattr(vars(request).get("user"), "is_authenticated", None)
+    if session is not None and accessed is False:
+        session.accessed = False
+
+
 def has_new_messages(request: HttpRequest) -> bool:
     return bool(getattr(vars(request).get("_messages"), "added_new", False))
 
@@ -89,8 +98,16 @@ def header_store(headers: Any) -> dict[str, tuple[str, str]]:
 
 
 def added_attributes(response: HttpResponseBase) -> dict[str, object]:
-    """Those that a view or a decorator has given it, for middleware to read."""
-    return {name: value for name, value in vars(response).items() if name not in _OWN_ATTRIBUTES}
+    """Those that a view, a decorator or a subclass has given it, for middleware to read."""
+    inherited = {
+        name: value
+        for kind in reversed(type(response).__mro__)
+        if not kind.__module__.startswith(("django.", "rest_framework."))
+        for name, value in vars(kind).items()
+        if not (name.startswith(("__", "_abc_")) or callable(value) or hasattr(value, "__get__"))
+    }
+    found = inherited | vars(response)
+    return {name: value for name, value in found.items() if name not in _OWN_ATTRIBUTES}
 
 
 def chosen_charset_and_reason(response: HttpResponse) -> tuple[str | None, str | None]:

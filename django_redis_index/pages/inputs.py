@@ -10,11 +10,12 @@ from types import FrameType
 from typing import Any
 from uuid import UUID
 
+from django.db.models import Model
 from django.http import HttpHeaders, HttpRequest
 
 from django_redis_index._orm import requests
 from django_redis_index.exceptions import NotStored
-from django_redis_index.pages.tokens import Minting
+from django_redis_index.pages.tokens import Minting, forms_of
 
 _PLAIN = {str, bytes, int, bool, type(None), UUID}
 _ABSENT = object()
@@ -35,18 +36,27 @@ def _text(value: Any) -> str | None:
     return "absent" if value is _ABSENT else ascii(value) if _PLAIN.issuperset(map(type, parts)) else None
 
 
+def _rows_among(attributes: dict[str, Any]) -> dict[str, str]:
+    """A row on the request, such as its tenant, may have been chosen by middleware that we do not see."""
+    return {
+        f"attribute {name}": ascii((row._meta.label, row._state.db, row.pk))
+        for name, value in attributes.items()
+        if issubclass(type(row := requests.evaluated(value)), Model)
+    }
+
+
 class Inputs:
     """From its creation to `end()`, the request's mappings are ours."""
 
     def __init__(self, request: HttpRequest, refuse: Callable[[NotStored], None]) -> None:
         self._request, self._refuse = request, refuse
         self.minting = Minting(request)
-        #: What middleware has read before the view, with the values.
-        self.earlier: dict[str, str] = {}
+        own = vars(request)
+        #: What middleware has read or chosen before the view, with the values.
+        self.earlier = _rows_among(own)
         #: What has been read since.
         self.names: set[str] = set()
         self._noting, self._at_view = True, dict[str, dict[str, Any]]()
-        own = vars(request)
         self._given = {"META": request.META, "COOKIES": request.COOKIES}
         if type(own.get("scope")) is dict:
             self._given["scope"] = own["scope"]
@@ -60,7 +70,8 @@ class Inputs:
     def note(self, source: str, key: object, value: object, reader: FrameType) -> None:
         if not self._noting or self._is_harmless(reader):
             return
-        name, text = f"{source} {key}", _text(value)
+        plain_key = str.__str__(key) if issubclass(type(key), str) else key  # an enum formats as its name
+        name, text = f"{source} {plain_key}", _text(value)
         if text is None or (source, key) == ("META", requests.CSRF_SECRET) or not name.isprintable():
             self._cannot_compare(f"reads request.{source}[{key!r}]", reader)
         elif self._at_view:
@@ -96,6 +107,9 @@ class Inputs:
         self._at_view["attribute"] = own.copy()
         self._has_headers = "_store" in vars(self._headers)
         self.minting.begin_view()
+        multitenant = sys.modules.get("django_multitenant.utils")  # no connection tells its tenants apart
+        if multitenant and multitenant.get_current_tenant():
+            self.earlier["django-multitenant's tenant"] = ascii(multitenant.get_current_tenant_value())
 
     def at_view(self, source: str) -> dict[str, Any]:
         return self._at_view[source]
@@ -114,15 +128,13 @@ class Inputs:
             return requests.header_store(self._headers).get(name, (name, _ABSENT))[1]
         return self._at_view["META"].get(HttpHeaders.to_wsgi_name(name), _ABSENT)
 
-    def note_shown(self, shown: Iterable[bytes]) -> None:
+    def note_shown(self, shown: list[bytes]) -> None:
         """A middleware may have given the request something of its own, such as an id."""
         for name, value in self._at_view["attribute"].items():
-            text = (
-                str(value)
-                if type(value) in (str, UUID) and name not in ("path", "path_info", "_csp_nonce")
-                else ""
-            )
-            if len(text) >= _SHORTEST_SHOWN and any(text.encode(errors="replace") in each for each in shown):
+            if type(value) not in (str, UUID) or name in ("path", "path_info", "_csp_nonce"):
+                continue
+            forms = forms_of(str(value)) | ({value.hex.encode()} if type(value) is UUID else set())
+            if len(str(value)) >= _SHORTEST_SHOWN and any(form in part for form in forms for part in shown):
                 self.names.add(f"attribute {name}")
 
     def stop(self) -> None:
@@ -183,7 +195,7 @@ class _Noting(dict[str, Any]):
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return dict, (self.copy(),)
 
-    get, pop, setdefault = map(_of_one, (dict.get, dict.pop, dict.setdefault))
+    get, pop, setdefault, __delitem__ = map(_of_one, (dict.get, dict.pop, dict.setdefault, dict.__delitem__))
     keys, values, items, popitem = map(_of_all, (dict.keys, dict.values, dict.items, dict.popitem))
     __iter__, __reversed__, __len__, __repr__ = map(
         _of_all, (dict.__iter__, dict.__reversed__, dict.__len__, dict.__repr__)

@@ -4,6 +4,7 @@ import gzip
 import pickle
 import re
 import zlib
+from http.cookies import Morsel
 from itertools import chain, zip_longest
 from typing import Any
 
@@ -37,6 +38,7 @@ class Page(Struct, frozen=True, array_like=True):
     sets_csrf_cookie: bool
     #: The session was looked at, for which the middleware adds `Vary: Cookie`.
     accessed_session: bool
+    looked_up_user: bool
     language: str | None  # that the view has left active
 
 
@@ -60,9 +62,7 @@ class Captured:
         holes = minting.holes(self.body, self.rest)
         self.parts = parts_of(self.body, holes)
         cookie = response.cookies.get(settings.CSRF_COOKIE_NAME)
-        if cookie and not (
-            minting.wants_cookie and cookie.value == dict.get(request.META, requests.CSRF_SECRET)
-        ):
+        if cookie and not (minting.wants_cookie and _is_as_django_sets_it(cookie, request)):
             raise NotStored("cookie", "It sets the CSRF cookie in a way of its own.")
         accessed = bool(getattr(vars(request).get("session"), "accessed", False))
         self._page = Page(
@@ -74,6 +74,7 @@ class Captured:
             minting.wants_cookie,
             bool(cookie),
             accessed,
+            bool(requests.users_of(request)),
             translation.get_language(),
         )
 
@@ -93,6 +94,14 @@ class Captured:
         return msgpack.encode(replace(self._page, body=zlib.compress(body, 3)))
 
 
+def _is_as_django_sets_it(cookie: Morsel[str], request: HttpRequest) -> bool:
+    usual = {
+        name: getattr(settings, f"CSRF_COOKIE_{name.upper()}") or ""
+        for name in ("domain", "path", "secure", "httponly", "samesite")
+    }
+    return cookie.value == dict.get(request.META, requests.CSRF_SECRET) and usual.items() <= cookie.items()
+
+
 def _pickled(attributes: dict[str, object]) -> bytes:
     try:
         return pickle.dumps(attributes) if attributes else b""
@@ -108,16 +117,16 @@ def _decoded(response: Any) -> bytes:
 
 
 def response_for(request: HttpRequest, packed: bytes) -> HttpResponse:
-    """The page, with this visitor's own token and nonce."""
+    """The page, with this visitor's own token and nonce. Raises NotStored if it is not for them."""
     page = _pages.decode(packed)
+    if page.looked_up_user:  # as the view would. Middleware that we do not see may have left a lazy one.
+        requests.look_up_user(request)
+        rules.check_visitor(request)
+    has_token = page.wants_csrf_cookie or any(hole.kind == "token" for hole in page.holes)
 
     def view(request: HttpRequest) -> HttpResponse:
         body = zlib.decompress(page.body)
-        token = (
-            get_token(request).encode()
-            if page.wants_csrf_cookie or any(hole.kind == "token" for hole in page.holes)
-            else b""
-        )
+        token = get_token(request).encode() if has_token else b""
         if page.holes:
             own = (
                 token if hole.kind == "token" else requests.make_nonce(request).encode()
@@ -127,7 +136,7 @@ def response_for(request: HttpRequest, packed: bytes) -> HttpResponse:
         return HttpResponse(body, reason=page.reason, charset=page.charset, headers=page.headers)
 
     response = (ensure_csrf_cookie(view) if page.sets_csrf_cookie else view)(request)
-    if "Content-Type" not in page.headers and "content-type" not in map(str.lower, page.headers):
+    if "content-type" not in map(str.lower, page.headers):
         del response["Content-Type"]
     if page.attributes:
         vars(response).update(pickle.loads(page.attributes))

@@ -4,13 +4,16 @@ We cut out only what was minted here. Any text that users could write, even a va
 text. Otherwise it could collect other visitors' tokens.
 """
 
+import json
 import re
 from collections.abc import Iterator
 from types import FrameType
 from typing import Literal, NamedTuple
+from urllib.parse import quote
 
 from django.http import HttpRequest
 from django.middleware.csrf import CSRF_TOKEN_LENGTH, rotate_token
+from django.utils.html import escape, escapejs
 
 from django_redis_index._orm import requests
 from django_redis_index.exceptions import NotStored
@@ -72,7 +75,8 @@ class Minting:
             raise NotStored("token", "It has changed the visitor's CSRF secret.")
         found = {*self._tokens(body), *self._nonces(body)}
         own = {each.encode() for minted in self._minted for each in (minted.secret, minted.mask.decode())}
-        own.update(_longest_word(nonce) for nonce in [requests.nonce_if_made(self._request)] if nonce)
+        if nonce := requests.nonce_if_made(self._request):
+            own.update(forms_of(nonce), _long_words(nonce))
         holes = sorted(found)
         if any(each in part for part in (*parts_of(body, holes), rest) for each in own):
             raise NotStored(
@@ -115,7 +119,13 @@ def _places(text: bytes, body: bytes, length: int) -> Iterator[int]:
         start = body.find(text, start + length)
 
 
-def _longest_word(nonce: str) -> bytes:
-    """No escaping changes it. One that is too short to be told from other text is no use."""
-    word = max(re.findall(r"[A-Za-z0-9]*", nonce), key=len)
-    return (word if len(word) >= 8 else nonce).encode()
+def forms_of(text: str) -> set[bytes]:
+    """As it is, and as it would be escaped for HTML, JavaScript, JSON or a URL."""
+    raw = text.encode(errors="replace")
+    escaped = (escape(text), escapejs(text), json.dumps(text)[1:-1], quote(raw), quote(raw, safe=""))
+    return {raw, *(each.encode(errors="replace") for each in escaped)}
+
+
+def _long_words(nonce: str) -> list[bytes]:
+    """No escaping changes them. A shorter one could not be told from other text."""
+    return re.findall(rb"[A-Za-z0-9]{8,}", nonce.encode())

@@ -8,7 +8,8 @@ from tests.settings import INSTALLED_APPS as _USUAL
 _CATALOG = "tests.packages.catalog"
 # The order of imports decides the order in which packages see each new model.
 _first = ["djmoney", _CATALOG] if os.environ.get("MONEY_FIRST") else []
-INSTALLED_APPS = list(dict.fromkeys([*_first, *_USUAL, "djmoney", "pgtrigger", "taggit", _CATALOG]))
+_OTHERS = ["djmoney", "pgtrigger", "rest_framework_api_key", "taggit"]
+INSTALLED_APPS = list(dict.fromkeys([*_first, *_USUAL, *_OTHERS, _CATALOG]))
 PGTRIGGER_MIGRATIONS = False
 PGTRIGGER_INSTALL_ON_MIGRATE = True
 MIGRATION_MODULES = {"contenttypes": None, "auth": None, "admin": None, "taggit": None}

@@ -1,14 +1,16 @@
 """A small site behind the page cache, with Django's usual middleware."""
 
+import re
 from functools import wraps
 from types import ModuleType
 
 import pytest
-from asgiref.sync import iscoroutinefunction
+from asgiref.sync import async_to_sync, iscoroutinefunction
 from django.http import HttpResponse
 from django.template import engines
-from django.test import Client
+from django.test import AsyncClient, Client
 from django.urls import re_path
+from django.utils import timezone, translation
 
 from tests.apps.press.models import Book
 
@@ -70,9 +72,51 @@ class Site:
     def refusal(self, url="/", **options):
         """The one code for which none of three requests is stored. The view must run for each."""
         renders = self.renders
-        (code,) = {outcome(self.get(url, **options)) for _ in range(3)} - {"first-miss"}
-        assert self.renders == renders + 3
-        return code
+        codes = {outcome(self.get(url, **options)) for _ in range(3)} - {"first-miss"}
+        assert (len(codes), self.renders) == (1, renders + 3), codes
+        return codes.pop()
+
+    def plain(self, url="/", **options):
+        """What Django gives without our middleware."""
+        listed = self.settings.MIDDLEWARE
+        self.settings.MIDDLEWARE = [each for each in listed if each not in (FIRST, LAST)]
+        try:
+            return self.get(url, **options)
+        finally:
+            self.settings.MIDDLEWARE = listed
+
+    def faithful_hit(self, url="/", **options):
+        """Like `store()`. The hit must be what Django gives."""
+        hit = self.store(url, **options)
+        assert facts(hit) == facts(self.plain(url, **options))
+        return hit
+
+    def keeps_apart(self, *visitors):
+        """Each is the options of a request. Once the others' pages are stored, it must still get its own."""
+        expected = [facts(self.plain(**each)) for each in visitors]
+        assert len(set(map(repr, expected))) == len(visitors)
+        for each, own in zip(visitors, expected, strict=True):
+            assert facts(self.get(**each)) == own
+            assert facts(self.store(**each)) == own
+        assert [facts(self.get(**each)) for each in visitors] == expected
+
+
+class AsgiSite(Site):
+    def get(self, url="/", cookies=None, **options):
+        client = AsyncClient()
+        client.cookies.load(cookies or {})
+        return async_to_sync(client.get)(url, **options)
+
+
+def facts(response):
+    """All that a visitor gets, apart from the time, our own header and the values of tokens and nonces."""
+    headers = {name.lower(): value for name, value in response.items() if name != "Cache-Status"}
+    cookies = {name: dict(each, expires="") for name, each in response.cookies.items()}
+    text = repr((response.status_code, response.reason_phrase, sorted(headers.items()), cookies))
+    text += repr((response.charset, response.content))
+    for nonce in re.findall(r"'nonce-([^']+)'", headers.get("content-security-policy", "")):
+        text = text.replace(nonce, "NONCE")
+    return re.sub(r"\b[A-Za-z0-9]{64}\b", "TOKEN", text)
 
 
 def outcome(response):
@@ -110,3 +154,15 @@ def site(press, configure, settings, monkeypatch):
     configure(PATHS={"*": {"cache": 600}}, RELEASE="one")
     settings.ALLOWED_HOSTS = ["*"]
     return Site(settings, monkeypatch)
+
+
+@pytest.fixture
+def empty_site(configure, settings, monkeypatch, request):
+    """It has no mirrors, which take most of a test's time. Its parameter may be "asgi"."""
+    configure(PATHS={"*": {"cache": 600}}, RELEASE="one")
+    settings.ALLOWED_HOSTS = ["*"]
+    with translation.override(settings.LANGUAGE_CODE), timezone.override(None):  # requests leave theirs on
+        yield (AsgiSite if getattr(request, "param", "") == "asgi" else Site)(settings, monkeypatch)
+
+
+on_both_servers = pytest.mark.parametrize("site", ["wsgi", "asgi"], indirect=True)
