@@ -11,6 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests import page_rules
+
 ROOT = Path(__file__).parents[1]
 WRITE, RENEW, READING = (f"store/lua/{name}.lua" for name in ("write", "renew", "_reading"))
 ROWS, CATCH_UP, REPLAY, EXAMINE = (
@@ -26,7 +28,7 @@ NO_ORDER = (NEWER, "", "digits(tonumber(latest or 0))", "'0'")
 OVERTAKEN = "ARGV[6] ~= '' and state[4] ~= ARGV[7]"
 BEHIND = "not (state[3] == last or later)"
 
-#: A rule: its test, the file, and pairs of a text and what replaces it.
+#: A rule: its test, which may start with "its file::", the file, and pairs of a text and what replaces it.
 RULES = {
     "a newer ticket wins": ("slow_writer_does_not_overwrite", WRITE, *NO_ORDER),
     "ticket, then read": (
@@ -412,6 +414,7 @@ RULES = {
         "if why := '':",
     ),
     "a copy that was asked for stays": ("named_model_stays", WATCHING, "== ASKED_FOR.encode()", "is None"),
+    **page_rules.RULES,
 }
 
 
@@ -423,18 +426,9 @@ def outcome(copy, test, name, *edits):
             return f"OUT OF DATE: {name} does not have {old!r} once"
         changed = changed.replace(old, new)
     path.write_text(changed)
-    command = [
-        sys.executable,
-        "-B",
-        "-m",
-        "pytest",
-        "tests/protocol",
-        "tests/sync",
-        "-xq",
-        "--tb=line",
-        "-k",
-        test,
-    ]
+    file, _, words = test.rpartition("::")
+    places = [file] if file else ["tests/protocol", "tests/sync"]
+    command = [sys.executable, "-B", "-m", "pytest", *places, "-xq", "--tb=line", "-k", words]
     run = subprocess.run(command, cwd=copy, capture_output=True, text=True)
     path.write_text(source)
     if run.returncode == 0:
