@@ -110,6 +110,12 @@ def test_an_existing_site_goes_quiet(run, tmp_path, own_redis):
     run(block("python manage.py migrate"))
     assert visit("visit.py") == (pages, "0")
 
+    with open(tmp_path / "mysite/settings.py", "a") as file:
+        file.write(block("MIDDLEWARE +="))
+    assert visit("visit.py") == (pages, "0")
+    (tmp_path / "status.py").write_text(SITE["visit.py"].replace(".text for", '["Cache-Status"] for'))
+    assert visit("status.py")[0].count("; hit;") == 6
+
 
 @pytest.mark.slow
 @pytest.mark.only("sqlite")
