@@ -35,19 +35,24 @@ _VISITORS = {
     "nobody at the end": (
         "makes_a_visitor and after",
         RESPONSES,
-        "rules.check_visitor(request)\n        rules.check_response(final)",
-        "rules.check_response(final)",
+        "rules.check_visitor(request)\n        rules.check_response(final, self._page.language)",
+        "rules.check_response(final, self._page.language)",
     ),
     "a hit looks up the user": ("not_watched and lazy", RESPONSES, *_never("page.looked_up_user")),
     "ours comes last": ("the_last_middleware", "middleware.py", *_never("not self._is_last")),
 }
 _RESPONSES = {
     "only a 200": ("not_for_others", CHECKS, *_never("response.status_code != 200")),
-    "no cookie": ("not_for_others", CHECKS, *_never("response.cookies.keys() - {settings.CSRF_COOKIE_NAME}")),
+    "no cookie": ("not_for_others", CHECKS, *_never("response.cookies.keys() - allowed")),
     "nothing private": ("not_for_others", CHECKS, '("private", "no-store", "no-cache")', "()"),
     "no Vary: *": ("not_for_others", CHECKS, *_never('"*" in varies_by(response)')),
     "the view's word counts": ("takes_it_back", RESPONSES, "rules.check_response(response)", "pass"),
-    "the final word counts": ("not_for_others", RESPONSES, "rules.check_response(final)", "pass"),
+    "the final word counts": (
+        "not_for_others",
+        RESPONSES,
+        "rules.check_response(final, self._page.language)",
+        "pass",
+    ),
     "nothing compressed": ("gzip_page", RESPONSES, *_never('"Content-Encoding" in response.headers')),
     "no exception": (
         "an_exception",
@@ -71,7 +76,7 @@ _RESPONSES = {
 }
 _INPUTS = {
     "the scheme": ("address_counts and scheme", LOOKUP, "request.scheme, ", ""),
-    "the host": ("address_counts and host", LOOKUP, "request.get_host(), ", ""),
+    "the host": ("address_counts and host", LOOKUP, ", request.get_host()", ""),
     "the path": ("each_address and wsgi", LOOKUP, ", request.path, request.path_info", ""),
     "the query": ("address_counts and query", LOOKUP, 'meta.get("QUERY_STRING")', "0"),
     "the URLconf": ("each_urlconf", LOOKUP, 'own.get("urlconf")', "0"),

@@ -25,8 +25,7 @@ def home() -> str:
 
 def session_of(alias: str) -> bytes:
     """Raises NotServed unless we know the connection's server, role, schema, time zone and settings."""
-    database = visibility.session(alias).database
-    return digest(ascii((database.session_key(), database.session.settings())).encode())
+    return digest(visibility.session(alias).database.session_name().encode(errors="backslashreplace"))
 
 
 def route_of(model: type[Model]) -> str:

@@ -4,21 +4,21 @@ An input's name is its source and its key, such as "META HTTP_ACCEPT" or "COOKIE
 """
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cached_property
 from types import FrameType
 from typing import Any
 from uuid import UUID
 
 from django.db.models import Model
-from django.http import HttpHeaders, HttpRequest
+from django.http import HttpHeaders, HttpRequest, parse_cookie
 
 from django_redis_index._orm import requests
 from django_redis_index.exceptions import NotStored
 from django_redis_index.pages.tokens import Minting, forms_of
 
 _PLAIN = {str, bytes, int, bool, type(None), UUID}
-_ABSENT = object()
+_ABSENT, _COOKIE = object(), "HTTP_COOKIE"
 #: Before the view, what these read changes nothing in a page, or has its own place in the address.
 _HARMLESS = ("django.middleware.common", "debug_toolbar.")
 _LIST_EARLIER = "If its work changes no page, list that middleware before ReadScopeMiddleware."
@@ -45,6 +45,12 @@ def _rows_among(attributes: dict[str, Any]) -> dict[str, str]:
     }
 
 
+def cookie_names(request: HttpRequest) -> Container[str]:
+    """It leaves the request as it is: middleware may still change the header before Django parses that."""
+    parsed: Container[str] | None = vars(request).get("COOKIES")
+    return parse_cookie(request.META.get(_COOKIE, "")) if parsed is None else parsed
+
+
 class Inputs:
     """From its creation to `end()`, the request's mappings are ours."""
 
@@ -57,6 +63,7 @@ class Inputs:
         #: What has been read since.
         self.names: set[str] = set()
         self._noting, self._at_view = True, dict[str, dict[str, Any]]()
+        self._cookies_are_read = "COOKIES" in own
         self._given = {"META": request.META, "COOKIES": request.COOKIES}
         if type(own.get("scope")) is dict:
             self._given["scope"] = own["scope"]
@@ -68,6 +75,7 @@ class Inputs:
         requests.forget_parsed_headers(request)
 
     def note(self, source: str, key: object, value: object, reader: FrameType) -> None:
+        self._cookies_are_read |= source == "COOKIES"
         if not self._noting or self._is_harmless(reader):
             return
         plain_key = str.__str__(key) if issubclass(type(key), str) else key  # an enum formats as its name
@@ -79,7 +87,17 @@ class Inputs:
         else:
             self.earlier.setdefault(name, text)
 
+    def note_changed(self, source: str, keys: Container[str]) -> None:
+        """Without us, Django would parse the cookies only when they are first read."""
+        own, ours = vars(self._request), self._mappings["COOKIES"]
+        if source == "META" and _COOKIE in keys and not self._cookies_are_read and own.get("COOKIES") is ours:
+            del own["COOKIES"]
+            dict.clear(ours)
+            dict.update(ours, self._request.COOKIES)
+            own["COOKIES"] = ours
+
     def note_all(self, source: str, reader: FrameType) -> None:
+        self._cookies_are_read |= source == "COOKIES"
         if self._noting and not self._is_harmless(reader):
             self._cannot_compare(f"reads all of request.{source}", reader)
 
@@ -156,7 +174,10 @@ class Inputs:
 def _of_one(method: Any) -> Callable[..., Any]:
     def noting(self: "_Noting", key: Any, *rest: object) -> object:
         self.inputs.note(self.source, key, dict.get(self, key, _ABSENT), sys._getframe(1))
-        return method(self, key, *rest)
+        result = method(self, key, *rest)
+        if method is not dict.get:
+            self.inputs.note_changed(self.source, [key])
+        return result
 
     return noting
 
@@ -190,7 +211,12 @@ class _Noting(dict[str, Any]):
     def update(self, *others: Any, **named: Any) -> None:
         if _module(sys._getframe(1)) == "django.middleware.csrf":
             self.inputs.minting.note_new_secret()
-        dict.update(self, *others, **named)
+        dict.update(self, changes := dict(*others, **named))
+        self.inputs.note_changed(self.source, changes)
+
+    def __setitem__(self, key: str, value: object) -> None:
+        dict.__setitem__(self, key, value)
+        self.inputs.note_changed(self.source, [key])
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return dict, (self.copy(),)

@@ -48,12 +48,15 @@ class Lookup:
     """Its methods block, and need the thread of the request's connections."""
 
     def __init__(self, request: HttpRequest, inputs: Inputs, earlier_answers: list[bytes]) -> None:
-        meta, own, home = inputs.at_view("META"), vars(request), tenants.home()
+        # These come first: a router may be the one to evaluate a lazy tenant, and what that reads counts.
+        own, home, origin = vars(request), tenants.home(), (request.scheme, request.get_host())
         self.sessions = {home: tenants.session_of(home)}
         self._inputs, self._name = inputs, (route_of(request), *self.sessions.values(), *tenants.routes())
+        inputs.begin_view()
+        meta = inputs.at_view("META")
         address = (
             *(release(), self._name, own.get("urlconf"), getattr(settings, "SITE_ID", None)),
-            *(request.scheme, request.get_host(), request.path, request.path_info),
+            *(origin, request.path, request.path_info),
             *(meta.get("QUERY_STRING"), meta.get("CONTENT_TYPE") or ""),  # its charset decodes the query
             *(translation.get_language(), own.get("LANGUAGE_CODE"), timezone.get_current_timezone_name()),
             *(sorted(inputs.earlier.items()), earlier_answers),

@@ -1,7 +1,7 @@
 """Which requests may get a stored page, and which responses may be stored. Each check raises NotStored."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from django.conf import settings
@@ -15,7 +15,7 @@ PERSONAL = ("session", "authorization", "user")
 _MAX_AGE = re.compile(r"(?:s-maxage|max-age)=\"?(-?\d{1,12})")
 
 
-def check_request(meta: Mapping[str, Any], cookies: Mapping[str, str]) -> None:
+def check_request(meta: Mapping[str, Any], cookies: Container[str]) -> None:
     if settings.SESSION_COOKIE_NAME in cookies:
         raise NotStored("session", "The request has a session cookie.")
     if "HTTP_AUTHORIZATION" in meta:
@@ -39,14 +39,20 @@ def check_visitor(request: HttpRequest) -> None:
         raise NotStored("inputs", "It has read the request's body.")
 
 
-def check_response(response: HttpResponseBase) -> None:
-    """After the view, and after all middleware."""
+def check_response(response: HttpResponseBase, language: str | None = None) -> None:
+    """After the view, and after all middleware. That may name the page's `language` in a cookie.
+
+    django CMS's does so for each new visitor. It will for a hit too, and the language is in the page's key.
+    """
+    allowed = {settings.CSRF_COOKIE_NAME}
+    if (cookie := response.cookies.get(settings.LANGUAGE_COOKIE_NAME)) and cookie.value == language:
+        allowed.add(settings.LANGUAGE_COOKIE_NAME)
     if response.status_code != 200:
         raise NotStored("status", f"Its status is {response.status_code}.")
     if response.streaming:
         raise NotStored("streamed", "It is streamed.")
-    if "Set-Cookie" in response.headers or response.cookies.keys() - {settings.CSRF_COOKIE_NAME}:
-        raise NotStored("cookie", "It sets a cookie other than the CSRF one.")
+    if "Set-Cookie" in response.headers or response.cookies.keys() - allowed:
+        raise NotStored("cookie", "It sets a cookie.")
     control = response.get("Cache-Control", "").lower()
     if word := next((each for each in ("private", "no-store", "no-cache") if each in control), ""):
         raise NotStored("cache-control", f"Its Cache-Control says {word}.")

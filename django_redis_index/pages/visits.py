@@ -22,7 +22,7 @@ from django_redis_index.following.checking import Renewing
 from django_redis_index.following.recording import Recording
 from django_redis_index.following.waiting import Patience
 from django_redis_index.pages import reporting, responses, rules
-from django_redis_index.pages.inputs import Inputs
+from django_redis_index.pages.inputs import Inputs, cookie_names
 from django_redis_index.pages.lookup import Lookup, route_of
 from django_redis_index.pages.reporting import Outcome
 from django_redis_index.pages.responses import Captured
@@ -85,8 +85,7 @@ class Visit(Override):
         """Returns how long to wait before looking again, or 0 once there is a `hit` or the view is to run."""
         pause: list[float] = []
         if self._recording:
-            with Override(recording=None):
-                self._step(lambda: pause.append(self._look()))
+            self._step(lambda: pause.append(self._look()))
         return sum(pause)
 
     def capture(self, response: HttpResponseBase) -> None:
@@ -125,7 +124,7 @@ class Visit(Override):
             self._duration += perf_counter() - started
 
     def _begin(self) -> None:
-        rules.check_request(self.request.META, self.request.COOKIES)
+        rules.check_request(self.request.META, cookie_names(self.request))
         self._inputs = Inputs(self.request, self._recording.refuse)
 
     def _look(self) -> float:
@@ -134,6 +133,8 @@ class Visit(Override):
             self._lookup = self._new_lookup()
         assert self._inputs
         lookup = self._lookup
+        if not self._recording:  # making the address has read what cannot be followed
+            return 0
         try:
             hit = lookup.find()
         except Renewing:  # if nobody waited for the one who catches up, each write would cause a stampede
@@ -150,24 +151,20 @@ class Visit(Override):
         if pause := self._patience.pause(lookup.turn.ends * lookup.turn.busy, False):
             return pause
         self._outcome = Outcome(
-            "not-stored",
-            "rendering",
-            "Its view has not finished.",
-            stale=bool(lookup.outdated),
+            "not-stored", "rendering", "Its view is running.", stale=bool(lookup.outdated)
         )
-        self._inputs.names.clear()  # what we have read of the request is in its address
-        self._recording.follow(route_of(self.request), lookup.sessions)
         return 0
 
     def _new_lookup(self) -> Lookup:
         assert self._inputs
-        self._inputs.begin_view()
-        rules.check_request(self._inputs.at_view("META"), self._inputs.at_view("COOKIES"))
-        rules.check_visitor(self.request)
         try:
-            return Lookup(self.request, self._inputs, self._recording.answers)
+            lookup = Lookup(self.request, self._inputs, self._recording.answers)
         except DisallowedHost:
             raise NotStored("inputs", "Its host is not among ALLOWED_HOSTS.") from None
+        rules.check_request(self._inputs.at_view("META"), self._inputs.at_view("COOKIES"))
+        rules.check_visitor(self.request)
+        self._recording.follow(route_of(self.request), lookup.sessions)
+        return lookup
 
     def _capture(self, response: HttpResponseBase) -> None:
         assert self._inputs

@@ -21,7 +21,7 @@ from django_redis_index import CacheGroup, RedisIndexQuerySet, _process, read_sc
 from django_redis_index.following import checking, entries, recording
 from django_redis_index.schema import registry
 from tests.apps.press.models import Account, Author, Book, Publisher, Shop, Stock
-from tests.support import expire_lease, outside, redis_client
+from tests.support import child, expire_lease, outside, redis_client
 from tests.support.aliases import ToReplica, alias, run
 from tests.support.group_cases import closing_connections, elsewhere, never, round_trips  # noqa: F401
 from tests.support.press import listening, mirrored
@@ -139,6 +139,15 @@ def test_only_the_reads_of_the_changed_table_are_asked_again_and_only_once():
     with CaptureQueriesContext(connection) as queries:
         value(), _process.reset(), value()
     assert (["press_book" in each["sql"] for each in queries], value.computed) == ([True], 1)
+
+
+def test_another_process_checks_the_value_and_serves_it():
+    Value(READS["links"], read_scope)(), retitle(9)
+    code = """
+        from django_redis_index import CacheGroup
+        print(CacheGroup("menus", follow_reads=True).get((), "key"))
+    """
+    assert child(code) == str(READS["links"]())
 
 
 def test_a_check_keeps_the_timeout():

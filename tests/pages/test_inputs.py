@@ -307,3 +307,55 @@ def test_the_request_gets_its_own_mappings_back_with_what_was_written(site):
     site.get()
     (request,) = seen
     assert (type(request.META), type(request.COOKIES), request.headers["X-New"]) == (dict, dict, "1")
+
+
+def test_a_lazy_tenant_that_a_router_is_the_first_to_ask_for_counts(site, settings):
+    current = []
+
+    class Router:
+        def db_for_write(self, model, **hints):
+            return current[-1]["database"] if current else None
+
+    def choose(request):
+        request.tenant = SimpleLazyObject(lambda: {"name": request.headers["X-Key"], "database": "default"})
+        current.append(request.tenant)
+
+    settings.DATABASE_ROUTERS = [Router()]
+    site.use(before_view(choose))
+    site.serve(lambda request: HttpResponse(request.tenant["name"]))
+    site.keeps_apart({"headers": {"x-key": "a"}}, {"headers": {"x-key": "b"}})
+
+
+def test_middleware_may_change_the_cookie_header_before_it_is_parsed(site):
+    site.use(outer=[before_view(lambda request: request.META.update(HTTP_COOKIE="key=new"))])
+    site.serve(lambda request: HttpResponse(request.COOKIES["key"]))
+    assert site.get(cookies={"key": "old"}).text == site.plain(cookies={"key": "old"}).text == "new"
+
+
+def test_a_row_that_a_router_is_the_first_to_ask_for_counts(site, settings):
+    current = []
+
+    class Router:
+        def db_for_write(self, model, **hints):
+            if current:
+                bool(current.pop())
+
+    def choose(request):
+        request.shop = SimpleLazyObject(lambda: Shop.objects.get(pk=1))
+        current[:] = [request.shop]
+
+    settings.DATABASE_ROUTERS = [Router()]
+    site.use(before_view(choose))
+    site.serve(lambda request: HttpResponse(request.shop.name))
+    Shop.objects.create(pk=1)
+    site.store()
+    Shop.objects.filter(pk=1).update(name="new")
+    assert site.get().text == "new"
+
+
+@pytest.mark.parametrize(("language", "expected"), [("en-us", "hit"), ("de", "cookie")])
+def test_middleware_may_name_the_pages_own_language_in_a_cookie(site, language, expected):
+    site.use(after_view(lambda request, response: response.set_cookie("django_language", language)))
+    site.serve(lambda request: HttpResponse())
+    response = [site.get() for _ in range(3)][-1]
+    assert (outcome(response), response.cookies["django_language"].value) == (expected, language)
