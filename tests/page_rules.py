@@ -104,7 +104,12 @@ _INPUTS = {
     "a row on the request": ("a_row_from", INPUTS, "_rows_among(own)", "{}"),
 }
 _TOKENS = {
-    "a token is replaced": ("visitors_alone", RESPONSES, "if page.holes:", "if False:"),
+    "a token is replaced": (
+        "visitors_alone",
+        RESPONSES,
+        "get_token(request).encode() if has_token",
+        "b'a' * 64 if has_token",
+    ),
     "only this render's": (
         "users_text",
         TOKENS,

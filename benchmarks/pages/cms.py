@@ -22,8 +22,6 @@ _TEXT, _ELSEWHERE = "djangocms_text.Text", "/section-6/page-6/"
 class CMS(Site):
     name, package, goals, refusal = "CMS", "django-cms", (20, 5), "cache-control"
     cookies = "; django_language=en"
-    # Each menu tests this column, whose name suggests a secret. No page that tests a secret is stored.
-    models = {"menus.CacheKey": {"include": ["key"]}}
 
     def prepare(self):
         self._python = _new_environment(self.folder / "environment")

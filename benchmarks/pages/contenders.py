@@ -8,8 +8,8 @@ CONTENDERS = {PLAIN: ORM, SCOPES: INDEX, DJANGO: ORM, PAGES: INDEX}
 TIMEOUT = 60
 
 
-def settings_of(contender, site, redis_url, models):
-    """`site` is the settings of the plain site. `models` is what `MODELS` needs besides the wildcard."""
+def settings_of(contender, site, redis_url):
+    """`site` is the settings of the plain site."""
     middleware = site["MIDDLEWARE"]
     if contender == PLAIN:
         return site
@@ -23,7 +23,7 @@ def settings_of(contender, site, redis_url, models):
             "CACHE_MIDDLEWARE_ALIAS": "pages",
             "CACHE_MIDDLEWARE_SECONDS": TIMEOUT,
         }
-    options = {"URL": redis_url, "MODELS": {"*": {}} | models}
+    options = {"URL": redis_url, "MODELS": {"*": {}}}
     middleware = ["django_redis_index.middleware.ReadScopeMiddleware", *middleware]
     if contender == PAGES:
         options["PATHS"] = {"*": {"cache": TIMEOUT}}

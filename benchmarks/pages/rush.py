@@ -5,6 +5,7 @@ import sys
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
 from http.client import HTTPConnection
 from itertools import accumulate, count
 from random import Random
@@ -25,8 +26,8 @@ _WORKERS, _CLIENTS, _RETURNING, _ONE_OFF = 2, 4, 200, 0.02
 _TURNS = (
     (PLAIN, 2, 8),
     (SCOPES, 5, 8),
-    (DJANGO, TIMEOUT / 2, TIMEOUT),
-    (PAGES, TIMEOUT / 2, TIMEOUT),
+    (DJANGO, 5, TIMEOUT),
+    (PAGES, 5, TIMEOUT),
     (PLAIN, 0, 8),
     (SCOPES, 0, 8),
 )
@@ -85,6 +86,12 @@ def _client(server, requests, start, end):
     return answers, len(answers) / (began - first)
 
 
+def _fill(server, address):
+    """A cache that has been running has met each list. Ours stores one at its second miss."""
+    for _ in range(2):
+        server.get(address, cookies_of(0))
+
+
 def rush(shop, report):
     """Returns its paragraphs."""
     scale, answers, rates = min(1, shop.stage.seconds), defaultdict(list), defaultdict(list)
@@ -93,6 +100,8 @@ def rush(shop, report):
         pool = stack.enter_context(ThreadPoolExecutor(_CLIENTS))
         streams = {each: [_requests(shop.addresses, seed) for seed in range(_CLIENTS)] for each in CONTENDERS}
         for contender, warming, measured in _TURNS:
+            if contender in (DJANGO, PAGES):
+                list(pool.map(partial(_fill, servers[contender]), shop.addresses))
             start, seller = perf_counter() + warming * scale, shop.sides[contender]
             seller.begin(_sell, shop.pks, (warming + measured) * scale)
             clients = [
@@ -129,7 +138,7 @@ def rush(shop, report):
         f"shop's {len(shop.addresses)} lists by Zipf's law, with an exponent of 1, and {_ONE_OFF:.0%} of the "
         "requests have a query string that never comes again. Half come from new visitors, and half from "
         f"{_RETURNING} who return with their cookie. Every second, a random product is sold, which changes "
-        f"a row of two lists. Each cache is warmed up for {TIMEOUT / 2 * scale:g} s and measured for "
+        f"a row of two lists. Each cache is first asked for every list twice, and then measured for "
         f"{TIMEOUT * scale:g} s. The other sides are measured before and after that."
     )
     why = ", ".join(f"{number:,} `{outcome}`" for outcome, number in renders.most_common())

@@ -35,8 +35,6 @@ class Site(ExitStack):
     """
 
     database_options = {}
-    #: What `MODELS` needs besides the wildcard.
-    models = {}
     #: Those that the site gives each visitor, besides the CSRF cookie.
     cookies = ""
 
@@ -63,7 +61,7 @@ class Site(ExitStack):
             with postgres.connect() as server:
                 server.execute(f"CREATE DATABASE {name}_{at} TEMPLATE {name}")
             url = urls[contender]
-            changes = settings_of(contender, self.plain_settings(url), url, self.models)
+            changes = settings_of(contender, self.plain_settings(url), url)
             self.set_ups[contender] = kind, template | {"NAME": f"{name}_{at}"}, url, changes
         self.sides = {each: self.enter_context(self.start(*given)) for each, given in self.set_ups.items()}
         ours = [side for side in self.sides.values() if side.kind == INDEX]

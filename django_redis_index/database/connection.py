@@ -319,9 +319,9 @@ class Database(ABC):
         opened = self.connection.connection is not None and self._connected_to
         return opened or self.configured(), self.scope(), self.session.variant(), self.connection.timezone
 
-    def session_name(self) -> str:
+    def session_name(self) -> Hashable:
         """The same in each process whose connection would get the same answers, and in no other."""
-        return ascii((self.configured(), self.scope(), self.connection.timezone, self.session.settings()))
+        return Database.session_key(self), self.session.settings()
 
     def configured(self) -> Hashable:
         """A project may change these while it runs, to give each tenant a server or a role."""

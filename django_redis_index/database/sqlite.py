@@ -105,8 +105,8 @@ class SQLite(Database):
     def session_key(self) -> Hashable:
         return super().session_key(), os.getpid()  # a fork has a database in memory for itself
 
-    def session_name(self) -> str:
-        return super().session_name() + (self.identity() if self.connection.is_in_memory_db() else "")
+    def session_name(self) -> Hashable:
+        return super().session_name(), self.connection.is_in_memory_db() and self.identity()
 
     def identity(self) -> str:
         name = self.connection.settings_dict["NAME"]

@@ -1,7 +1,8 @@
 """Who is asking. An entry is checked, and its reads are asked again, only by whoever could have made them."""
 
+from collections.abc import Hashable
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 
 from django.db import DEFAULT_DB_ALIAS, connections, router
 from django.db.models import Model
@@ -25,7 +26,12 @@ def home() -> str:
 
 def session_of(alias: str) -> bytes:
     """Raises NotServed unless we know the connection's server, role, schema, time zone and settings."""
-    return digest(visibility.session(alias).database.session_name().encode(errors="backslashreplace"))
+    return _digest_of(visibility.session(alias).database.session_name())
+
+
+@lru_cache(maxsize=1024)
+def _digest_of(session: Hashable) -> bytes:
+    return digest(ascii(session).encode())
 
 
 def route_of(model: type[Model]) -> str:

@@ -135,7 +135,7 @@ class Lookup:
 
     def give_up(self) -> None:
         turn, self.turn = self.turn, None
-        if turn:
+        if turn and (turn.ends or self.outdated):  # otherwise Redis knows already
             with suppress(NotServed):
                 cached_pages.drop(turn, self.outdated)
 

@@ -6,7 +6,7 @@ import re
 import zlib
 from http.cookies import Morsel
 from itertools import chain, zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
@@ -19,7 +19,8 @@ from msgspec.structs import replace
 from django_redis_index._orm import requests
 from django_redis_index.exceptions import NotStored
 from django_redis_index.pages import rules
-from django_redis_index.pages.tokens import Hole, Minting, parts_of
+from django_redis_index.pages.tokens import Minting, parts_of
+from django_redis_index.query import local_cache
 
 MAX_BYTES = 4_000_000  # of a body, before it is compressed
 _NONCES = re.compile(r"'nonce-([^']+)'")
@@ -27,8 +28,8 @@ _POLICIES = ("Content-Security-Policy", "Content-Security-Policy-Report-Only")
 
 
 class Page(Struct, frozen=True, array_like=True):
-    body: bytes  # compressed, and with zeros in its holes
-    holes: list[Hole]
+    parts: bytes  # of its body, compressed
+    holes: list[str]  # what goes between them: "token" or "nonce"
     headers: dict[str, str]
     charset: str | None
     reason: str | None
@@ -67,7 +68,7 @@ class Captured:
         accessed = bool(getattr(vars(request).get("session"), "accessed", False))
         self._page = Page(
             b"",
-            holes,
+            [hole.kind for hole in holes],
             headers,
             *requests.chosen_charset_and_reason(response),
             attributes,
@@ -89,9 +90,7 @@ class Captured:
             raise NotStored("rewritten", "A middleware has changed the body of a response that has `data`.")
 
     def packed(self) -> bytes:
-        blanks = (bytes(hole.stop - hole.start) for hole in self._page.holes)
-        body = b"".join(chain.from_iterable(zip_longest(self.parts, blanks, fillvalue=b"")))
-        return msgpack.encode(replace(self._page, body=zlib.compress(body, 3)))
+        return msgpack.encode(replace(self._page, parts=zlib.compress(msgpack.encode(self.parts), 3)))
 
 
 def _is_as_django_sets_it(cookie: Morsel[str], request: HttpRequest) -> bool:
@@ -116,23 +115,34 @@ def _decoded(response: Any) -> bytes:
     return gzip.decompress(content) if response.get("Content-Encoding") == "gzip" else content
 
 
+class _Parts(NamedTuple):
+    parts: list[bytes]
+    size: int
+
+
+def _decompressed(packed: bytes) -> list[bytes]:
+    """That would take a tenth of each hit's time, so the process keeps them."""
+    if (kept := local_cache.cache().peek(packed)) is None:
+        parts = msgpack.decode(plain := zlib.decompress(packed))
+        local_cache.cache().put(
+            packed, kept := _Parts(parts, len(packed) + len(plain) + 50 * len(parts) + 500)
+        )
+    found: list[bytes] = kept.parts
+    return found
+
+
 def response_for(request: HttpRequest, packed: bytes) -> HttpResponse:
     """The page, with this visitor's own token and nonce. Raises NotStored if it is not for them."""
     page = _pages.decode(packed)
     if page.looked_up_user:  # as the view would. Middleware that we do not see may have left a lazy one.
         requests.look_up_user(request)
         rules.check_visitor(request)
-    has_token = page.wants_csrf_cookie or any(hole.kind == "token" for hole in page.holes)
+    has_token = page.wants_csrf_cookie or "token" in page.holes
 
     def view(request: HttpRequest) -> HttpResponse:
-        body = zlib.decompress(page.body)
         token = get_token(request).encode() if has_token else b""
-        if page.holes:
-            own = (
-                token if hole.kind == "token" else requests.make_nonce(request).encode()
-                for hole in page.holes
-            )
-            body = b"".join(chain.from_iterable(zip_longest(parts_of(body, page.holes), own, fillvalue=b"")))
+        own = [token if kind == "token" else requests.make_nonce(request).encode() for kind in page.holes]
+        body = b"".join(chain.from_iterable(zip_longest(_decompressed(page.parts), own, fillvalue=b"")))
         return HttpResponse(body, reason=page.reason, charset=page.charset, headers=page.headers)
 
     response = (ensure_csrf_cookie(view) if page.sets_csrf_cookie else view)(request)
