@@ -159,8 +159,14 @@ _VALUES = {
         RECORDING,
         *_never('effect != "" or _GIVES_ROWS.match(sql)'),
     ),
-    "no two answers": ("cannot_be_followed and changing", RECORDING, "[1] != answer:", "[1] is None:"),
+    "no two answers": ("cannot_be_followed and changing", RECORDING, "[1] != answer for", "[1] is None for"),
     "a secret stays in its process": ("stays_in_its_process", RECORDING, *_never("query.compares_secret")),
+    "a read of the current time is asked with a later one": (
+        "published_now",
+        "following/questions.py",
+        "if places else",
+        "if False else",
+    ),
     "no replica": ("replicas_answer", RECORDING, *_never("using != primary(using)")),
     "an entry is signed": (
         "has_not_signed",

@@ -5,6 +5,7 @@ Questions hold SQL and pickles, so one that comes out of Redis is used only if i
 
 import pickle
 from collections.abc import Sequence
+from datetime import datetime
 from functools import lru_cache
 from hashlib import blake2b
 from io import BytesIO
@@ -16,11 +17,13 @@ from django.db import connections
 from django.db.models.base import ModelBase
 from django.utils import timezone
 from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
 from django_redis_index._orm.shapes import Request, Shape
 from django_redis_index._process import owned
 from django_redis_index.columns.column import Row
 from django_redis_index.exceptions import NotStored
+from django_redis_index.following import clock
 from django_redis_index.query import visibility
 from django_redis_index.query.execution import executor
 from django_redis_index.query.execution.steps import Steps
@@ -49,10 +52,11 @@ class ToSQL(Struct, frozen=True, array_like=True, tag="sql"):
     params: bytes
     single: bool  # only the first row counts
     width: int | None  # Django drops the columns that it has selected only to order by
+    now: tuple[int, ...] = ()  # the parameters that get the time at which it is asked
 
     def ask(self) -> bytes | None:
         with connections[self.alias].cursor() as cursor:
-            cursor.execute(self.sql, unpickled(self.params))
+            cursor.execute(self.sql, clock.with_now(unpickled(self.params), self.now, _adapter(self.alias)))
             rows = cursor.fetchmany(1) if self.single else cursor.fetchall()
         return digest_of([row[: self.width] for row in rows])
 
@@ -66,9 +70,11 @@ class ToIndexes(Struct, frozen=True, array_like=True, tag="indexes"):
     start: int
     stop: int | None
     zone: bytes  # the time zone that was current
+    now: tuple[int, ...] = ()
 
     def ask(self) -> Steps[bytes | None]:
-        request = Request(_loaded(self.shape), unpickled(self.values), self.start, self.stop)
+        values = clock.with_now(unpickled(self.values), self.now, clock.unchanged)
+        request = Request(_loaded(self.shape), values, self.start, self.stop)
         plan = visibility.readable_plan(request, self.alias)
         return digest_of(
             plan.decoded((yield from executor.run(plan, Binding(request.values), request, self.alias)))
@@ -78,20 +84,33 @@ class ToIndexes(Struct, frozen=True, array_like=True, tag="indexes"):
 Question = ToSQL | ToIndexes
 
 
-def to_sql(alias: str, sql: str, params: object, single: bool, rows: Sequence[Row]) -> ToSQL | None:
+def to_sql(
+    alias: str, sql: str, params: Sequence[object], single: bool, rows: Sequence[Row], since: datetime
+) -> list[Question]:
+    """Each must give the read's answer. There is none if it cannot be stored. See `clock.py` for `since`."""
     try:
-        return ToSQL(alias, sql, pickle.dumps(params), single, len(rows[0]) if rows else None)
+        question = ToSQL(alias, sql, pickle.dumps(params), single, len(rows[0]) if rows else None)
     except _UNPICKLABLE:
-        return None
+        return []
+    return _also_now(question, clock.places_of_now(params, since, _adapter(alias)))
 
 
-def to_indexes(alias: str, request: Request) -> ToIndexes | None:
+def to_indexes(alias: str, request: Request, since: datetime) -> list[Question]:
     try:
         shape = (_pickled.__wrapped__ if request.is_large else _pickled)(request.shape)
         values, zone = pickle.dumps(request.values), _pickled(timezone.get_current_timezone())
     except _UNPICKLABLE:
-        return None
-    return ToIndexes(alias, shape, values, request.start, request.stop, zone)
+        return []
+    question = ToIndexes(alias, shape, values, request.start, request.stop, zone)
+    return _also_now(question, clock.places_of_now(request.values, since, clock.unchanged))
+
+
+def _also_now(question: Question, places: tuple[int, ...]) -> list[Question]:
+    return [question, replace(question, now=places)] if places else [question]
+
+
+def _adapter(alias: str) -> clock.Adapt:
+    return connections[alias].ops.adapt_datetimefield_value
 
 
 class _Pickler(pickle.Pickler):

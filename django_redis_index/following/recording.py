@@ -8,6 +8,7 @@ from typing import ParamSpec, TypeVar
 
 from django.core.exceptions import EmptyResultSet
 from django.db import connections
+from django.utils import timezone
 
 from django_redis_index import _context
 from django_redis_index._boundary import log_once, refusal_for
@@ -48,6 +49,7 @@ class Recording:
         self.refusal: NotServed | None = None
         self.answers: list[bytes] = []
         self._of_page, self._open, self._private = of_page, True, False
+        self._began = timezone.now()
         self._versions: Versions | None = None
         self._sessions: dict[str, bytes] = {}
         self._tables: dict[Mirror, Table] = {}
@@ -125,10 +127,8 @@ class Recording:
             Followed(tuple(map(places.__getitem__, own)), question, answer)
             for question, (own, answer) in self._asked.copy().items()
         )
-        tables, versions = (
-            tuple(map(self._tables.__getitem__, mirrors)),
-            [self._stamps[each] for each in mirrors],
-        )
+        tables = tuple(self._tables[each] for each in mirrors)
+        versions = [self._stamps[each] for each in mirrors]
         return Entry(
             self._sessions, tables, versions, self._nested, entries.pack_reads(reads), value, self._private
         )
@@ -167,12 +167,12 @@ class Recording:
             for mirror, version in zip(found.mirrors, found.versions or (), strict=True):
                 if self._stamps.setdefault(mirror, version) != version:
                     self._stamps[mirror] = UNKNOWN
-        question: Question | None = None
+        asked: list[Question] = []
         if found.plan is None:
-            question = self._to_sql(read.statement(), read.cacheable, found.rows)
+            asked = self._to_sql(read.statement(), read.cacheable, found.rows)
         elif read.request and read.is_just_its_request:
-            question = questions.to_indexes(read.alias, read.request)
-        return self._keep(found.mirrors, question if len(found.rows) <= MAX_ROWS else None, answer)
+            asked = questions.to_indexes(read.alias, read.request, self._began)
+        return self._keep(found.mirrors, asked if len(found.rows) <= MAX_ROWS else [], answer)
 
     def _prepare(self, statement: Statement) -> CacheableQuery | None:
         self._require_unchosen()
@@ -193,12 +193,14 @@ class Recording:
         if not self._versions:
             self._keep_answer(answer)
         elif query:
-            question = self._to_sql(statement, query, rows or ())
-            self._keep(query.mirrors, question if len(rows or ()) <= MAX_ROWS else None, answer)
+            asked = self._to_sql(statement, query, rows or ())
+            self._keep(query.mirrors, asked if len(rows or ()) <= MAX_ROWS else [], answer)
 
-    def _to_sql(self, statement: Statement, query: CacheableQuery, rows: Sequence[Row]) -> Question | None:
+    def _to_sql(self, statement: Statement, query: CacheableQuery, rows: Sequence[Row]) -> list[Question]:
         self._private |= query.compares_secret
-        return questions.to_sql(query.mirrors[0].alias, *statement.compiled(), statement.single, rows)
+        return questions.to_sql(
+            query.mirrors[0].alias, *statement.compiled(), statement.single, rows, self._began
+        )
 
     def _require_unchosen(self) -> None:
         if self._of_page and _context.current().sql_only:
@@ -211,7 +213,7 @@ class Recording:
             )
         self.answers.append(answer)
 
-    def _keep(self, mirrors: Sequence[Mirror], question: Question | None, answer: bytes | None) -> None:
+    def _keep(self, mirrors: Sequence[Mirror], asked: list[Question], answer: bytes | None) -> None:
         for alias in {each.alias for each in mirrors}:
             session = tenants.session_of(alias)
             if self._sessions.setdefault(alias, session) != session:
@@ -221,9 +223,9 @@ class Recording:
                 model = mirror.declaration.model
                 self._stamps.setdefault(mirror, UNKNOWN)
                 self._tables[mirror] = Table(mirror.alias, model._meta.label, tenants.route_of(model))
-        if question is None or answer is None or len(self._asked) >= MAX_QUESTIONS:
+        if not asked or answer is None or len(self._asked) >= MAX_QUESTIONS:
             self._whole.update(mirrors)
-        elif self._asked.setdefault(question, (mirrors, answer))[1] != answer:
+        elif any(self._asked.setdefault(each, (mirrors, answer))[1] != answer for each in asked):
             raise NotStored("changing", f"One read of {mirrors[0].declaration.label} has given two answers.")
 
 

@@ -219,6 +219,28 @@ def test_a_table_without_a_lease_is_checked_at_the_first_hit():
     assert value() == "newer"
 
 
+@in_and_outside_a_scope
+@pytest.mark.small_tables
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_a_row_that_is_published_now_shows_at_once(scope, settings, use_tz):
+    settings.USE_TZ = use_tz
+    value = Value(lambda: Book.objects.filter(published__lte=timezone.now()).count(), scope)
+    with mirrored():
+        before = value()
+        retitle(2)
+        assert (value(), value.computed) == (before, 1)
+        Book.objects.create(pk=99, publisher_id=1, published=timezone.now())
+        assert value() == before + 1
+
+
+def test_a_recent_time_that_is_not_the_current_one_is_still_asked_for():
+    Book.objects.filter(pk=1).update(published=(recent := timezone.now()))
+    value = Value(lambda: Book.objects.filter(published__lte=recent).count())
+    before = value()
+    Book.objects.filter(pk=1).update(published=timezone.now())
+    assert value() == before - 1
+
+
 def test_a_read_is_asked_again_in_its_own_time_zone(configure):
     def read():
         with timezone.override("Asia/Tokyo"):
