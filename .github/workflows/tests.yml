@@ -44,8 +44,8 @@ jobs:
           - { job: packages, python: "3.13" }
           - { job: django-suite, python: "3.13" }
           - { job: django-suite-sqlite, python: "3.13" }
-          - { job: benchmarks, python: "3.11" }
-          - { job: rules, python: "3.13" }
+          - { job: benchmarks, python: "3.11", minutes: 45 }
+          - { job: rules, python: "3.13", minutes: 45 }
           - { job: mutation, python: "3.13", minutes: 90 }
           - { job: sites, python: "3.13", site: cms }
           - { job: sites, python: "3.13", site: helpdesk }

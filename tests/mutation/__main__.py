@@ -24,6 +24,7 @@ TESTS = """
     tests/database/test_databases.py tests/database/test_places.py tests/database/test_sessions.py
     tests/database/test_visibility.py tests/protocol/test_held_versions.py
     tests/protocol/test_middle_of_a_transaction.py tests/protocol/test_version_races.py
+    tests/groups/test_follow_reads.py tests/pages/test_following.py
 """.split()  # noqa: SIM905
 #: These take seconds each, or start processes, in which the code has no mutant.
 LEFT_OUT = "test_parity or test_leaderboard_histories or in_memory_has_mirrors"
