@@ -9,7 +9,9 @@ from typing import ParamSpec
 
 from django.conf import settings
 from django.core.exceptions import SynchronousOnlyOperation
+from django.dispatch import Signal
 
+from django_redis_index._context import Override
 from django_redis_index._logging import logger
 from django_redis_index._process import owned
 from django_redis_index.exceptions import Failed, NotServed
@@ -48,6 +50,15 @@ def contained(function: Callable[P, object], consequence: str) -> Callable[P, No
             contain(error, consequence)
 
     return call
+
+
+def send(signal: Signal, sender: object, **details: object) -> None:
+    """A receiver's error is only logged. Its own queries are neither served nor recorded, nor announced."""
+    with Override(scope_handler=None, recording=None):
+        outcomes = signal.send_robust(sender, **details)
+    for _, outcome in outcomes:
+        if isinstance(outcome, Exception) and is_interruption(outcome):
+            raise outcome
 
 
 def refusal_for(error: Exception) -> NotServed:

@@ -11,7 +11,7 @@ from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_asy
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections
-from django.http import HttpRequest, HttpResponseBase
+from django.http import Http404, HttpRequest, HttpResponseBase
 from django.utils.module_loading import import_string
 
 from django_redis_index._boundary import contained
@@ -26,6 +26,7 @@ from django_redis_index.query.scope_blocks import opened
 __all__ = ["PageCacheMiddleware", "ReadScopeMiddleware"]
 
 GetResponse = Callable[[HttpRequest], Any]
+_FALLBACK = "If a middleware then finds a page, as that of flatpages does, give such pages a URL pattern."
 
 
 def positions_of(kind: type) -> list[int]:
@@ -122,7 +123,8 @@ class PageCacheMiddleware:
     def process_exception(self, request: HttpRequest, exception: Exception) -> None:
         """Another middleware may answer it with a 200."""
         if visit := visit_of(request):
-            visit.refuse(NotStored("status", f"Its view has raised {type(exception).__name__}."))
+            hint = _FALLBACK if isinstance(exception, Http404) else ""
+            visit.refuse(NotStored("status", f"Its view has raised {type(exception).__name__}.", hint))
 
     def _visit(self, request: HttpRequest) -> Visit | None:
         if (visit := visit_of(request)) and not self._is_last:

@@ -35,14 +35,14 @@ _VISITORS = {
     "nobody at the end": (
         "makes_a_visitor and after",
         RESPONSES,
-        "rules.check_visitor(request)\n        rules.check_response(final, self._page.language)",
-        "rules.check_response(final, self._page.language)",
+        "rules.check_visitor(request)\n        rules.check_response(final, self._page.language, final=True)",
+        "rules.check_response(final, self._page.language, final=True)",
     ),
     "a hit looks up the user": ("not_watched and lazy", RESPONSES, *_never("page.looked_up_user")),
     "ours comes last": ("the_last_middleware", "middleware.py", *_never("not self._is_last")),
 }
 _RESPONSES = {
-    "only a 200": ("not_for_others", CHECKS, *_never("response.status_code != 200")),
+    "only a 200": ("not_for_others", CHECKS, "response.status_code != 200", "False"),
     "no cookie": ("not_for_others", CHECKS, *_never("response.cookies.keys() - allowed")),
     "nothing private": ("not_for_others", CHECKS, '("private", "no-store", "no-cache")', "()"),
     "no Vary: *": ("not_for_others", CHECKS, *_never('"*" in varies_by(response)')),
@@ -50,7 +50,7 @@ _RESPONSES = {
     "the final word counts": (
         "not_for_others",
         RESPONSES,
-        "rules.check_response(final, self._page.language)",
+        "rules.check_response(final, self._page.language, final=True)",
         "pass",
     ),
     "nothing compressed": ("gzip_page", RESPONSES, *_never('"Content-Encoding" in response.headers')),

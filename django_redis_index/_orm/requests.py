@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from io import SEEK_END
 from types import FrameType
 from typing import Any
 
@@ -81,8 +82,14 @@ def has_new_messages(request: HttpRequest) -> bool:
     return bool(getattr(vars(request).get("_messages"), "added_new", False))
 
 
-def has_read_body(request: HttpRequest) -> bool:
-    return bool(vars(request).get("_read_started"))
+def has_body(request: HttpRequest) -> bool:
+    """Under ASGI, it may have one that no header announces."""
+    stream: Any = vars(request).get("_stream")
+    if stream is None or stream.closed or not stream.seekable():
+        return bool(vars(request).get("_body"))
+    position, size = stream.tell(), stream.seek(0, SEEK_END)
+    stream.seek(position)
+    return bool(size or vars(request).get("_body"))
 
 
 def forget_parsed_headers(request: HttpRequest) -> None:

@@ -9,6 +9,8 @@ from django_redis_index.store.tallies import Hour, ListedRoute
 OUTCOMES = ("hit", "rechecked", "stored", "not-stored", "bypassed")
 #: The requests of these codes are somebody's own. There is nothing to be done about them.
 _PERSONAL = ("session", "authorization", "user")
+#: A page that goes on to be served begins with these too.
+_AT_FIRST = ("first-miss", "in-process")
 _UNHEALTHY = "Redis or a mirror was not ready.", "See `manage.py redis_index_status`."
 
 
@@ -46,5 +48,5 @@ def unstored(hours: Sequence[Hour]) -> list[Unstored]:
             *((each.reason, each.hint) if each.reason else _UNHEALTHY),
         )
         for each, count in rendered.most_common()
-        if each.code != "first-miss" or count > hits[each.route]  # every page begins with one
+        if each.code not in _AT_FIRST or count > hits[each.route]
     ]

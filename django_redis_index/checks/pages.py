@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from django.apps import apps
 from django.conf import settings
 from django.core.checks import CheckMessage, Error
 from django.urls import Resolver404, resolve
@@ -48,14 +49,46 @@ def _about_middleware() -> Iterator[CheckMessage]:
         yield _error("PageCacheMiddleware needs ReadScopeMiddleware.", f"List {_FIRST} first in MIDDLEWARE.")
     if last != [len(listed) - 1]:
         message = f"A cached page would skip {listed[last[0] + 1]}, so no page is cached."
-        yield _error(message, "List PageCacheMiddleware once, at the end of MIDDLEWARE.")
+        yield _error(
+            message, "List PageCacheMiddleware once, at the end, also after any that asks to be last."
+        )
     if not cached:
         hint = 'Add "PATHS": {"*": {"cache": 60}} to REDIS_INDEX.'
         yield warning(22, "PageCacheMiddleware caches nothing, because no path asks for it.", hint)
+    for app, fix in _apps_that_cache() if cached else ():
+        message = (
+            f"{app} keeps rows in Django's cache, so a cached page may show an edit only after its timeout."
+        )
+        yield warning(25, message, f"{fix} Or silence this check, if that delay is fine.")
     for name in listed[: first[0]] if first else ():
         if name in _INSIDE:
             message = f"The page cache cannot see what {name} does to a response."
             yield warning(23, message, "List ReadScopeMiddleware before it.")
+
+
+def _apps_that_cache() -> Iterator[tuple[str, str]]:
+    """Those that we know to clear their caches at an edit. Without the page cache, it would show at once."""
+
+    def caches(alias: str = "default") -> bool:
+        return not settings.CACHES.get(alias, {}).get("BACKEND", "").endswith(".DummyCache")
+
+    def is_on(name: str) -> bool:
+        return caches() and bool(getattr(settings, name, True))
+
+    if apps.is_installed("parler") and is_on("PARLER_ENABLE_CACHING"):
+        yield "django-parler", "Set PARLER_ENABLE_CACHING to False."
+    if apps.is_installed("waffle") and caches(getattr(settings, "WAFFLE_CACHE_NAME", "default")):
+        yield "django-waffle", "Set WAFFLE_CACHE_NAME to the alias of a DummyCache."
+    if apps.is_installed("cms") and (
+        is_on("CMS_PAGE_CACHE")
+        or is_on("CMS_PLACEHOLDER_CACHE")
+        or caches(getattr(settings, "CMS_MENU_CACHE_BACKEND", "default"))
+    ):
+        yield (
+            "django CMS",
+            "Set CMS_PAGE_CACHE and CMS_PLACEHOLDER_CACHE to False, "
+            "and CMS_MENU_CACHE_BACKEND to the alias of a DummyCache.",
+        )
 
 
 def _error(message: str, hint: str) -> Error:

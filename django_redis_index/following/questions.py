@@ -5,6 +5,7 @@ Questions hold SQL and pickles, so one that comes out of Redis is used only if i
 
 import pickle
 from collections.abc import Sequence
+from contextlib import nullcontext
 from datetime import datetime
 from functools import lru_cache
 from hashlib import blake2b
@@ -13,7 +14,7 @@ from typing import Any
 
 from django.apps import apps
 from django.core.exceptions import FieldDoesNotExist
-from django.db import connections
+from django.db import connections, transaction
 from django.db.models.base import ModelBase
 from django.utils import timezone
 from msgspec import Struct, msgpack
@@ -55,7 +56,10 @@ class ToSQL(Struct, frozen=True, array_like=True, tag="sql"):
     now: tuple[int, ...] = ()  # the parameters that get the time at which it is asked
 
     def ask(self) -> bytes | None:
-        with connections[self.alias].cursor() as cursor:
+        connection = connections[self.alias]
+        # The computation may be ready for a failure, so that must not end the caller's transaction.
+        guard = nullcontext() if connection.get_autocommit() else transaction.atomic(self.alias)
+        with guard, connection.cursor() as cursor:
             cursor.execute(self.sql, clock.with_now(unpickled(self.params), self.now, _adapter(self.alias)))
             rows = cursor.fetchmany(1) if self.single else cursor.fetchall()
         return digest_of([row[: self.width] for row in rows])

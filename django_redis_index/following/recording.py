@@ -48,7 +48,9 @@ class Recording:
         #: The first reason why it cannot be stored. From then on nothing is noted.
         self.refusal: NotServed | None = None
         self.answers: list[bytes] = []
-        self._of_page, self._open, self._private = of_page, True, False
+        #: What has tested a secret column, if anything has. The entry then stays in this process.
+        self.private_because = ""
+        self._of_page, self._open = of_page, True
         self._began = timezone.now()
         self._versions: Versions | None = None
         self._sessions: dict[str, bytes] = {}
@@ -83,7 +85,8 @@ class Recording:
 
     def note_nested(self, slot: bytes, value: bytes, private: bool) -> None:
         """A cache group has given a value with this digest."""
-        self._private |= private
+        if private:
+            self.private_because = "a cache group's value"
         if not self._versions:
             self.answers.append(value)
         elif self._nested.setdefault(slot, value) != value:
@@ -130,7 +133,13 @@ class Recording:
         tables = tuple(self._tables[each] for each in mirrors)
         versions = [self._stamps[each] for each in mirrors]
         return Entry(
-            self._sessions, tables, versions, self._nested, entries.pack_reads(reads), value, self._private
+            self._sessions,
+            tables,
+            versions,
+            self._nested,
+            entries.pack_reads(reads),
+            value,
+            bool(self.private_because),
         )
 
     def _guarded(self, label: str, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
@@ -197,7 +206,8 @@ class Recording:
             self._keep(query.mirrors, asked if len(rows or ()) <= MAX_ROWS else [], answer)
 
     def _to_sql(self, statement: Statement, query: CacheableQuery, rows: Sequence[Row]) -> list[Question]:
-        self._private |= query.compares_secret
+        if query.compares_secret:
+            self.private_because = f"a read of {query.mirrors[0].declaration.label}"
         return questions.to_sql(
             query.mirrors[0].alias, *statement.compiled(), statement.single, rows, self._began
         )

@@ -3,7 +3,7 @@
 import logging
 from time import monotonic
 
-from django_redis_index import _context, signals
+from django_redis_index import _boundary, _context, signals
 from django_redis_index._context import Override
 from django_redis_index._logging import report
 from django_redis_index.exceptions import NotServed, NotStored
@@ -63,5 +63,4 @@ class Computation(Override):
 def _tell(name: str, refusal: NotServed) -> None:
     code, reason, hint = refusal.args
     report((name, reason), "CacheGroup(%r) did not store a value. %s", name, refusal, level=logging.INFO)
-    with Override(recording=None, scope_handler=None):
-        signals.value_not_stored.send_robust(None, group=name, code=code, reason=reason, hint=hint)
+    _boundary.send(signals.value_not_stored, None, group=name, code=code, reason=reason, hint=hint)

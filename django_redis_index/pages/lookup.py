@@ -68,6 +68,7 @@ class Lookup:
         self.turn: Turn | None = None
         #: The key of the stored page that no longer holds.
         self.outdated = b""
+        self.was_stale = False  # or else that page is not for this process
 
     def _key(self, names: bytes) -> bytes:
         values = self._inputs.values(names.decode(errors="replace").splitlines())
@@ -75,12 +76,13 @@ class Lookup:
 
     def find(self) -> Hit | None:
         """After a miss, `turn` says whether to render it or to wait. Raises NotServed to bypass the cache."""
-        self.turn, self.outdated, checker = None, b"", Checker(self._name)
+        self.turn, self.outdated, self.was_stale, checker = None, b"", False, Checker(self._name)
         key, found = self._fetch(checker)
         if isinstance(found, Turn):
             self.turn, self._names = found, self._names * found.inputs_known
             return None
         check = (entry := entries.verified(key, found.entry)) and checker.begin(entry)
+        self.was_stale = bool(check)
         if check and not check.has_moved:
             if check.holds():
                 return Hit(check.entry.value, found.seconds_left, False)

@@ -4,8 +4,7 @@ from typing import Literal, NamedTuple
 
 from django.http import HttpRequest, HttpResponseBase
 
-from django_redis_index import signals
-from django_redis_index._context import Override
+from django_redis_index import _boundary, signals
 from django_redis_index.pages.lookup import route_of
 from django_redis_index.store.tallies import ListedRoute
 from django_redis_index.sync import tally
@@ -38,14 +37,5 @@ def tell(request: HttpRequest, response: HttpResponseBase, outcome: Outcome, sec
     if request.resolver_match:
         tally.note_page(ListedRoute(route, kind, code, *((reason, hint) if code not in _UNQUOTED else ())))
     if signals.page_answered.receivers:
-        with Override(recording=None, scope_handler=None):
-            signals.page_answered.send_robust(
-                None,
-                request=request,
-                route=route,
-                outcome=kind,
-                code=code,
-                reason=reason,
-                hint=hint,
-                duration=seconds,
-            )
+        told = {"outcome": kind, "code": code, "reason": reason, "hint": hint, "duration": seconds}
+        _boundary.send(signals.page_answered, None, request=request, route=route, **told)

@@ -82,7 +82,7 @@ class Captured:
     def check_final(self, request: HttpRequest, final: HttpResponseBase) -> None:
         """Raises NotStored unless the middleware would do the same for a hit."""
         rules.check_visitor(request)
-        rules.check_response(final, self._page.language)
+        rules.check_response(final, self._page.language, final=True)
         for nonce in _NONCES.findall(" ".join(final.get(each, "") for each in _POLICIES)):
             if any(nonce.encode() in each for each in (*self.parts, self.rest)):
                 raise NotStored("token", "It has a CSP nonce that neither Django nor django-csp has made.")

@@ -1,7 +1,7 @@
 """Which requests may get a stored page, and which responses may be stored. Each check raises NotStored."""
 
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from django.conf import settings
@@ -10,8 +10,8 @@ from django.http import HttpRequest, HttpResponseBase
 from django_redis_index._orm import requests
 from django_redis_index.exceptions import NotStored
 
-#: The codes of requests that are somebody's own. There is nothing to be done about those.
-PERSONAL = ("session", "authorization", "user")
+_TRACING = ("HTTP_SENTRY_TRACE", "HTTP_TRACEPARENT", "HTTP_BAGGAGE")
+_TRACE_WORDS = re.compile(rb"[0-9a-f]{32}|sentry-\w+=")
 _MAX_AGE = re.compile(r"(?:s-maxage|max-age)=\"?(-?\d{1,12})")
 
 
@@ -35,19 +35,20 @@ def check_visitor(request: HttpRequest) -> None:
         raise NotStored("new-session", "It has given the visitor a session.")
     if requests.has_new_messages(request):
         raise NotStored("messages", "It has added a message for the visitor.")
-    if requests.has_read_body(request):
-        raise NotStored("inputs", "It has read the request's body.")
+    if requests.has_body(request):
+        raise NotStored("inputs", "The request has a body.")
 
 
-def check_response(response: HttpResponseBase, language: str | None = None) -> None:
+def check_response(response: HttpResponseBase, language: str | None = None, *, final: bool = False) -> None:
     """After the view, and after all middleware. That may name the page's `language` in a cookie.
 
     django CMS's does so for each new visitor. It will for a hit too, and the language is in the page's key.
+    Middleware may also answer with a 304, which keeps the headers and cookies that count here.
     """
     allowed = {settings.CSRF_COOKIE_NAME}
     if (cookie := response.cookies.get(settings.LANGUAGE_COOKIE_NAME)) and cookie.value == language:
         allowed.add(settings.LANGUAGE_COOKIE_NAME)
-    if response.status_code != 200:
+    if response.status_code != 200 and not (final and response.status_code == 304):
         raise NotStored("status", f"Its status is {response.status_code}.")
     if response.streaming:
         raise NotStored("streamed", "It is streamed.")
@@ -60,6 +61,13 @@ def check_response(response: HttpResponseBase, language: str | None = None) -> N
         raise NotStored("cache-control", "Its Cache-Control gives it an age of 0.")
     if "*" in varies_by(response):
         raise NotStored("cache-control", "Its Vary is *.")
+
+
+def check_tracing(meta: Mapping[str, Any], shown: Sequence[bytes]) -> None:
+    """A tracer such as Sentry's reads its headers outside all middleware, and may put them into a page."""
+    given = " ".join(str(meta.get(each, "")) for each in _TRACING).encode(errors="replace")
+    if any(word in part for word in _TRACE_WORDS.findall(given)[:100] for part in shown):
+        raise NotStored("inputs", "It shows the trace that the request belongs to.")
 
 
 def max_age(response: HttpResponseBase) -> float:

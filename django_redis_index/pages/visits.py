@@ -150,9 +150,7 @@ class Visit(Override):
         assert lookup.turn
         if pause := self._patience.pause(lookup.turn.ends * lookup.turn.busy, False):
             return pause
-        self._outcome = Outcome(
-            "not-stored", "rendering", "Its view is running.", stale=bool(lookup.outdated)
-        )
+        self._outcome = Outcome("not-stored", "rendering", "Its view is running.", stale=lookup.was_stale)
         return 0
 
     def _new_lookup(self) -> Lookup:
@@ -176,7 +174,12 @@ class Visit(Override):
         captured.check_final(self.request, final)
         vary = (captured.vary - _COVERED) | (rules.varies_by(final) - _COVERED_OUTSIDE)
         inputs.names.update(f"META {HttpHeaders.to_wsgi_name(each)}" for each in vary)
-        inputs.note_shown([*captured.parts, captured.rest])
+        rules.check_tracing(inputs.at_view("META"), shown := [*captured.parts, captured.rest])
+        inputs.note_shown(shown)
         self._lookup.require_second_miss([*inputs.earlier, *inputs.names])
         self._lookup.store(self._recording.entry(captured.packed()), min(self._seconds, rules.max_age(final)))
         self._outcome = Outcome("stored", stale=self._outcome.stale)
+        if reader := self._recording.private_because:
+            reason = f"Each process must render and keep it for itself, since {reader} tests a secret column."
+            hint = "If the column is no secret, name it in that model's option `include`."
+            self._outcome = self._outcome._replace(code="in-process", reason=reason, hint=hint)

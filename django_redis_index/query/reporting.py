@@ -7,7 +7,6 @@ from django.dispatch import Signal
 
 from django_redis_index import _boundary, signals
 from django_redis_index._logging import report
-from django_redis_index._orm import compilers
 from django_redis_index.exceptions import AboutTheQuery, Disabled, Failed, InTestCase, NotServed
 from django_redis_index.query import local_cache
 from django_redis_index.query.reads import NO_ROWS, Answer, Read
@@ -81,8 +80,4 @@ def _send(signal: Signal, read: Read, using: str, **details: object) -> None:
         "queryset": read.for_signals(),
         "sql": read.sql_text,
     }
-    with compilers.outside_scope():  # or a receiver's own query would be announced too, without end
-        outcomes = signal.send_robust(read.model, using=using, **details)
-    for _, outcome in outcomes:
-        if isinstance(outcome, Exception) and _boundary.is_interruption(outcome):
-            raise outcome
+    _boundary.send(signal, read.model, using=using, **details)

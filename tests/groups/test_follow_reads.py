@@ -11,9 +11,9 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.contrib.auth.models import Group
 from django.core.management import call_command
-from django.db import connection, transaction
-from django.db.models import F, Max
-from django.db.models.functions import Now, Upper
+from django.db import DataError, connection, transaction
+from django.db.models import F, IntegerField, Max
+from django.db.models.functions import Cast, Now, Upper
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
@@ -374,6 +374,18 @@ def test_such_a_value_keeps_its_own_timeout_when_it_is_checked(monkeypatch):
     for later, computed in ((500, 1), (700, 2)):
         monkeypatch.setattr(entries, "monotonic", lambda later=later: started + later)
         assert (value(), value.computed) == ("hush-1", computed)
+
+
+@pytest.mark.only("postgresql")
+def test_a_read_that_fails_when_it_is_asked_again_leaves_the_transaction_usable():
+    def number():
+        with suppress(DataError), transaction.atomic():
+            return Book.objects.filter(pk=1).values_list(Cast("title", IntegerField())).get()
+
+    value = Value(number)
+    retitle(1, "5"), value(), retitle(1, "x")
+    with transaction.atomic():
+        assert (value(), Book.objects.count()) == (None, 20)
 
 
 def test_a_replicas_answer_is_not_followed(settings, configure, refusals):

@@ -81,10 +81,14 @@ def test_a_new_message_shows(visit):
     assert requests.has_new_messages(visit)
 
 
-def test_a_read_of_the_body_shows(visit):
-    for request in (visit, ASGIRequest({"path": "/", "method": "GET"}, BytesIO())):
-        assert (requests.has_read_body(request), request.body) == (False, b"")
-        assert requests.has_read_body(request)
+@pytest.mark.parametrize("body", [b"", b"unannounced"])
+def test_a_body_shows_before_and_after_it_is_read(body):
+    request = ASGIRequest({"path": "/", "method": "GET"}, BytesIO(body))
+    assert (requests.has_body(request), request.body, requests.has_body(request)) == (
+        bool(body),
+        body,
+        bool(body),
+    )
 
 
 @pytest.mark.parametrize("kind", [WSGIRequest, ASGIRequest])

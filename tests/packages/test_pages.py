@@ -3,8 +3,10 @@
 # ruff: noqa: F811
 
 import pytest
+import sentry_sdk
 from csp.constants import NONCE, SELF
 from csp.decorators import csp_exempt, csp_update
+from django.core import checks
 from django.core.management import call_command
 from django.http import HttpResponse
 from django_multitenant.utils import set_current_tenant, unset_current_tenant
@@ -171,3 +173,36 @@ for name in NAMES:
 @pytest.mark.parametrize("project", ["tenants", "schemas"])
 def test_each_schema_has_its_own_page_however_it_was_chosen(scratch, tmp_path, project):
     run_project(scratch, tmp_path, project, STORY % {"tenants": TENANTS, "schemas": SCHEMAS}[project])
+
+
+def test_a_page_that_shows_sentrys_trace_is_not_stored(site):
+    """Sentry takes the trace from the request before any middleware runs."""
+
+    def traced(get_response):
+        def middleware(request):
+            with sentry_sdk.isolation_scope():
+                sentry_sdk.continue_trace({name.lower(): each for name, each in request.headers.items()})
+                return get_response(request)
+
+        return middleware
+
+    site.use(before=[traced])
+    site.serve(lambda request: HttpResponse(sentry_sdk.get_current_scope().trace_propagation_meta()))
+    headers = {"sentry-trace": f"{'ab' * 16}-{'cd' * 8}-1", "baggage": "sentry-user_id=ruth"}
+    assert "ab" * 16 in site.get(headers=headers).text
+    assert site.refusal(headers=headers) == "inputs"
+    site.serve(lambda request: HttpResponse())
+    site.store(headers=headers)
+
+
+def test_a_check_tells_of_a_package_that_keeps_rows_in_djangos_cache(site, settings):
+    def warned():
+        return [
+            each.msg.split()[0] for each in checks.run_checks(tags=["caches"]) if each.id.endswith("W025")
+        ]
+
+    settings.INSTALLED_APPS = [*settings.INSTALLED_APPS, "parler", "waffle"]
+    assert warned() == ["django-parler", "django-waffle"]
+    settings.CACHES = settings.CACHES | {"none": {"BACKEND": "django.core.cache.backends.dummy.DummyCache"}}
+    settings.PARLER_ENABLE_CACHING, settings.WAFFLE_CACHE_NAME = False, "none"
+    assert warned() == []

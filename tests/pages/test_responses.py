@@ -161,7 +161,6 @@ def test_conditional_get_middleware_answers_a_hit_with_304(site):
     site.use(outer=["django.middleware.http.ConditionalGetMiddleware"])
     site.serve(long)
     again = {"if-none-match": site.plain()["ETag"]}
-    assert site.refusal(headers=again) == "status"
     site.faithful_hit()
     response = site.get(headers=again)
     assert (outcome(response), facts(response)) == ("hit", facts(site.plain(headers=again)))
@@ -186,3 +185,10 @@ def test_a_fault_of_ours_only_keeps_the_page_out(site, boundary, monkeypatch, ki
     site.serve(long)
     assert [facts(site.get()) for _ in range(3)] == [facts(site.plain())] * 3
     assert site.renders == 4
+
+
+def test_a_page_that_middleware_answers_with_304_is_stored(site):
+    site.use(outer=["django.middleware.http.ConditionalGetMiddleware"])
+    site.serve(lambda request: HttpResponse("page", headers={"ETag": '"one"'}))
+    assert site.store(headers={"if-none-match": '"one"'}).status_code == 304
+    assert (outcome(response := site.get()), response.text) == ("hit", "page")

@@ -5,8 +5,9 @@ from django.core import checks
 from django.http import HttpResponse
 from django.urls import path
 
-from django_redis_index import signals
+from django_redis_index import _process, signals
 from django_redis_index.sync import removal, tally
+from tests.apps.press.models import Account
 from tests.support import redis_client
 from tests.support.admin_site import STATUS, open_site, staff, text
 from tests.support.operating import run
@@ -58,6 +59,19 @@ def test_the_signal_gives_the_outcome_and_the_reason(site):
     ]
 
 
+def test_a_receiver_that_raises_harms_no_page(site, caplog):
+    def broken(**details):
+        raise RuntimeError("broken receiver")
+
+    site.serve(title_of_first_book)
+    signals.page_answered.connect(broken)
+    try:
+        assert site.store().text == "book 1"
+    finally:
+        signals.page_answered.disconnect(broken)
+    assert "broken receiver" in caplog.text
+
+
 def test_cache_status_keeps_what_another_cache_has_said(site):
     site.serve(lambda request: HttpResponse(headers={"Cache-Status": "origin; hit"}))
     assert site.store()["Cache-Status"] == "origin; hit, redis-index; hit; ttl=599"
@@ -85,6 +99,18 @@ def test_the_adviser_names_what_keeps_requests_from_meeting(site):
         "must agree in headers['x-request-id']."
         in run("redis_index_advise", "--json").json()["unstored"][0]["reason"]
     )
+
+
+def test_the_adviser_tells_of_a_page_that_stays_in_its_process(site):
+    site.serve(lambda request: HttpResponse(Account.objects.get(api_key="hush-1").pk))
+    site.get(), _process.reset()
+    assert site.get()["Cache-Status"] == "redis-index; fwd=miss; stored"
+    tally.flush(), _process.reset()
+    assert site.get()["Cache-Status"] == "redis-index; fwd=miss; stored"
+    reasons = {
+        each["code"]: each["reason"] for each in run("redis_index_advise", "--json").json()["unstored"]
+    }
+    assert "a read of press.Account tests a secret" in reasons["in-process"]
 
 
 def test_the_admin_lists_them_too(traffic, settings):

@@ -2,11 +2,14 @@
 
 # ruff: noqa: F811
 
+from io import BytesIO
 from types import SimpleNamespace
 
 import pytest
 from django.contrib import messages
 from django.contrib.auth.models import AnonymousUser, User
+from django.core.handlers.asgi import ASGIRequest
+from django.core.handlers.wsgi import WSGIHandler
 from django.http import HttpResponse
 from django.test import Client
 from django.utils.functional import SimpleLazyObject
@@ -103,9 +106,8 @@ def test_a_remote_user_gets_no_stored_page(site, settings):
         ("user", lambda request: setattr(request, "auth", "a token")),
         ("new-session", lambda request: request.session.update({"basket": 1})),
         ("messages", lambda request: messages.info(request, "Welcome")),
-        ("inputs", lambda request: request.body and None),
     ],
-    ids=["user", "auth", "session", "message", "body"],
+    ids=["user", "auth", "session", "message"],
 )
 def test_what_makes_a_visitor_somebody_keeps_the_page_out(site, settings, code, work, where):
     settings.SESSION_ENGINE = "django.contrib.sessions.backends.signed_cookies"
@@ -181,3 +183,15 @@ def test_a_setting_switches_it_off(site, configure, options):
     site.store()
     configure(**options)
     assert "Cache-Status" not in site.get()
+
+
+def test_reading_an_empty_body_keeps_no_page_out_and_an_unannounced_one_gets_none(site):
+    site.serve(lambda request: HttpResponse(request.body))
+
+    def get(body):
+        scope = {"path": "/", "method": "GET", "headers": [(b"host", b"testserver")]}
+        response = WSGIHandler().get_response(ASGIRequest(scope, BytesIO(body)))
+        return outcome(response), response.content
+
+    assert [get(b"") for _ in range(3)][-1] == ("hit", b"")
+    assert [get(b"mine") for _ in range(3)] == [("inputs", b"mine")] * 3

@@ -15,7 +15,10 @@ from tests.apps.store.models import Product
 from tests.support import ROOT, build, make_products, mirror_of, outside
 from tests.support.judge import same
 
-SIGNALS = {name: getattr(signals, name) for name in signals.__all__}
+#: The tests of pages and of cache groups have the others.
+SIGNALS = {
+    name: getattr(signals, name) for name in signals.__all__ if name.startswith(("read", "rebuild", "rows"))
+}
 MANUAL = (ROOT / "docs/monitoring.md").read_text("utf-8")
 
 
