@@ -19,7 +19,7 @@ from django_redis_index.following import waiting
 from django_redis_index.store import cached_pages
 from example_project.servers import Redis
 from tests.apps.press.models import Account, Author, Book, Shop
-from tests.support import eventually, expire_lease, outside, redis_client
+from tests.support import eventually, expire_lease, mirror_of, outside, redis_client
 from tests.support.group_cases import closing_connections
 from tests.support.pages import before_view, outcome, title_of_first_book
 from tests.support.press import mirrored
@@ -93,6 +93,17 @@ def test_hits_alone_keep_the_leases_fresh(site):
     outside("UPDATE press_book SET title = 'new' WHERE id = 1")
     time.sleep(0.3)
     assert site.get().text == "new"
+
+
+@pytest.mark.redis_index(MAX_LAG=2)
+def test_a_hit_renews_a_lease_that_is_mostly_spent(site):
+    def age():
+        return mirror_of(Book).store.look()[0].lease_age
+
+    site.serve(title_of_first_book)
+    expire_lease(Book), site.store()
+    time.sleep(max(0, 1.55 - age()))
+    assert (outcome(site.get()), age() < 1.5) == ("hit", True)
 
 
 def test_a_write_to_another_row_needs_no_render_and_keeps_the_timeout(site):
