@@ -16,6 +16,7 @@ from django.views.decorators.csrf import ensure_csrf_cookie
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
+from django_redis_index._boundary import is_interruption
 from django_redis_index._orm import requests
 from django_redis_index.exceptions import NotStored
 from django_redis_index.pages import rules
@@ -104,7 +105,9 @@ def _is_as_django_sets_it(cookie: Morsel[str], request: HttpRequest) -> bool:
 def _pickled(attributes: dict[str, object]) -> bytes:
     try:
         return pickle.dumps(attributes) if attributes else b""
-    except (pickle.PicklingError, TypeError, AttributeError):
+    except Exception as error:  # it runs the application's code, such as a queryset's on an event loop
+        if is_interruption(error):
+            raise
         raise NotStored(
             "attributes", f"One of its attributes cannot be pickled: {', '.join(attributes)}."
         ) from None

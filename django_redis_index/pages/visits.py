@@ -5,7 +5,7 @@
     capture    the last middleware: the view's own response
     finish     the first middleware: the final response decides whether to store it
 
-No step raises. Whatever goes wrong in one only keeps the page out of the cache.
+An error of ours in a step only keeps the page out of the cache.
 """
 
 from collections.abc import Callable
@@ -107,7 +107,7 @@ class Visit(Override):
             self._step(self._lookup.give_up)
         if self._inputs:
             self._inputs.end()
-        del vars(self.request)[_ATTRIBUTE]
+        vars(self.request).pop(_ATTRIBUTE, None)
         if response is not None:
             reporting.tell(self.request, response, self.outcome, self._duration)
 
@@ -161,6 +161,8 @@ class Visit(Override):
             raise NotStored("inputs", "Its host is not among ALLOWED_HOSTS.") from None
         rules.check_request(self._inputs.at_view("META"), self._inputs.at_view("COOKIES"))
         rules.check_visitor(self.request)
+        if _context.current().sql_only:
+            raise NotStored("sql-only", "It runs under sql_only().")
         self._recording.follow(route_of(self.request), lookup.sessions)
         return lookup
 

@@ -239,6 +239,13 @@ def test_a_write_or_raw_sql_before_the_view_bypasses_the_cache_unless_it_comes_b
     site.store()
 
 
+def test_a_request_under_sql_only_gets_no_stored_page(site):
+    site.serve(title_of_first_book)
+    site.store()
+    with sql_only():
+        assert (outcome(site.get()), site.renders) == ("sql-only", 3)
+
+
 def test_a_request_that_a_view_makes_of_its_own_site_counts_as_part_of_it(site):
     site.serve(
         lambda request: (
@@ -264,6 +271,16 @@ def test_under_asgi(site):
     assert get() == ("rechecked", "book 1")
     retitle(1, "new")
     assert get() == ("stored", "new")
+
+
+def test_under_asgi_a_queryset_on_the_response_only_keeps_it_out(site):
+    @site.serve
+    async def view(request):
+        response = HttpResponse("page")
+        response.books = Book.objects.all()
+        return response
+
+    assert shown(async_to_sync(AsyncClient().get)("/")) == ("attributes", "page")
 
 
 @pytest.fixture
