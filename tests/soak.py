@@ -20,6 +20,7 @@ WRITERS, READERS = 3, 2
 #: Each of these must have answered.
 SOURCES = ("memory", "indexes", "remembered")
 CACHED = ("value hit", "value computed", "page hit", "page rechecked", "page stored")
+TORN_AMONG = 50_000  # answers, of which one may fall between two links. See `site_history.py`.
 CALM = 0.15  # of the run has no faults. There, a write through Django must be visible at once.
 WORKER = """
 import json, logging
@@ -157,10 +158,12 @@ def soak(server, seconds, reads, random):
     print(f"sources: {', '.join(f'{name} {counts[name]:,}' for name in SOURCES)}")
     print(f"followed: {', '.join(f'{name} {counts[name]:,}' for name in (*CACHED, 'page not stored'))}")
     print(f"answers checked: {counts['checked']:,}, of which {counts['followed']:,} in values and pages")
+    print(f"answers between two links: {counts['between two links']:,}")
     print(f"stalest row read: {fleet.stalest:.3f} s after it was replaced")
     print(f"drift at the end: {' '.join(drifted) or 'none'}")
     print(f"wrong answers and errors: {len(fleet.wrong)}", *fleet.wrong[:20], sep="\n")
-    return not (drifted or fleet.wrong) and all(counts[name] for name in (*SOURCES, *CACHED))
+    often_torn = counts["between two links"] > 1 + counts["checked"] / TORN_AMONG
+    return not (drifted or fleet.wrong or often_torn) and all(counts[name] for name in (*SOURCES, *CACHED))
 
 
 def main():

@@ -280,7 +280,7 @@ def test_under_asgi_a_queryset_on_the_response_only_keeps_it_out(site):
         response.books = Book.objects.all()
         return response
 
-    assert shown(async_to_sync(AsyncClient().get)("/")) == ("attributes", "page")
+    assert shown(async_to_sync(AsyncClient().get)("/")) == ("read", "page")
 
 
 @pytest.fixture

@@ -42,10 +42,20 @@ def _swapped(own):
     return row.rank if row.pk == 2 * own + row.rank % 2 else -1
 
 
+def _only(authors):
+    """None for no author. Each commit replaces the link that the last has made.
+
+    If that link is copied only once it is gone again, the mirror has neither for a moment. The manual lists
+    that among the ways to see part of a transaction.
+    """
+    (found,) = [each.pk for each in authors] or [None]
+    return found
+
+
 def _subquery(own):
     linked = Book.authors.through.objects.filter(author=OuterRef("pk"), book=own)
-    return (
-        Author.objects.filter(Exists(linked), pk__range=(own * AUTHORS, own * AUTHORS + AUTHORS - 1)).get().pk
+    return _only(
+        Author.objects.filter(Exists(linked), pk__range=(own * AUTHORS, own * AUTHORS + AUTHORS - 1))
     )
 
 
@@ -57,8 +67,8 @@ QUESTIONS = [
     (lambda own: Book.objects.filter(pk=own).aggregate(most=Max(F("pages") + 0))["most"], None),
     (lambda own: Book.objects.get(title__contains=f"of <{own}>").pages, None),
     (lambda own: int(RedisIndexQuerySet(Shop).redis_near(5, 40 * own, km=1000).get().name), None),
-    (lambda own: Book(pk=own).authors.get().pk, AUTHORS),
-    (lambda own: Book.objects.prefetch_related("authors").get(pk=own).authors.all()[0].pk, AUTHORS),
+    (lambda own: _only(Book(pk=own).authors.all()), AUTHORS),
+    (lambda own: _only(Book.objects.prefetch_related("authors").get(pk=own).authors.all()), AUTHORS),
     (_subquery, AUTHORS),
 ]
 
@@ -118,7 +128,11 @@ class SiteHistory(History):
         self.counts["checked"] += 1
         modulus = QUESTIONS[number][1]
         allowed = range(self._due(own, started), int(self._site[(own - 1) * _CELLS]) + 1)
-        if seen not in allowed if modulus is None else all((seen - v) % modulus for v in allowed):
+        if seen is None and len(allowed) > 1:
+            self.counts["between two links"] += 1
+        elif seen is None:
+            self.wrong.append(f"in {by}, question {number} saw no row")
+        elif seen not in allowed if modulus is None else all((seen - v) % modulus for v in allowed):
             self.wrong.append(f"in {by}, question {number} saw {seen}, and not one of {allowed}")
 
     def read(self, random):
