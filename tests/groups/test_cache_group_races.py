@@ -11,7 +11,6 @@ from django.db import connection, transaction
 from django.test import TestCase
 
 from django_redis_index import CacheGroup
-from django_redis_index.following import waiting
 from django_redis_index.groups import expiry, misses
 from django_redis_index.store.locks import Lock
 from tests.apps.boards.models import Therapist
@@ -19,7 +18,7 @@ from tests.apps.store.models import Tag
 from tests.support import child, eventually, group_cases
 from tests.support.group_cases import MISS, closing_connections, elsewhere, never, peek
 
-group = group_cases.group
+group, waiters = group_cases.group, group_cases.waiters
 
 
 def generations(redis):
@@ -104,20 +103,6 @@ def test_a_flush_during_the_computation_hides_no_expiry(group, shared_redis):
     group.get_or_set(1, "key", compute)
     assert peek(group, 1) == MISS
     assert group.get_or_set(1, "key", lambda: "new") == peek(group, 1) == "new"
-
-
-@pytest.fixture
-def waiters(monkeypatch):
-    """The callers that have had to wait for another."""
-    found, pause = set(), waiting.Patience.pause
-
-    def spy(self, *outcome):
-        if seconds := pause(self, *outcome):
-            found.add(self)
-        return seconds
-
-    monkeypatch.setattr(waiting.Patience, "pause", spy)
-    return found
 
 
 def test_callers_that_miss_together_compute_once(waiters):

@@ -15,7 +15,6 @@ from django.test import AsyncClient
 from django.test.utils import CaptureQueriesContext
 
 from django_redis_index import CacheGroup, _process, sql_only
-from django_redis_index.following import waiting
 from django_redis_index.store import cached_pages
 from example_project.servers import Redis
 from tests.apps.press.models import Account, Author, Book, Shop
@@ -284,17 +283,10 @@ def test_under_asgi_a_queryset_on_the_response_only_keeps_it_out(site):
 
 
 @pytest.fixture
-def waiters(monkeypatch):
-    found, pause = set(), waiting.Patience.pause
-
-    def spy(self, *state):
-        if seconds := pause(self, *state):
-            found.add(self)
-        return seconds
-
-    monkeypatch.setattr(waiting.Patience, "pause", spy)
+def waiters(waiters, monkeypatch):
+    """No turn runs out during the test."""
     monkeypatch.setattr(cached_pages, "TURN_SECONDS", 60)
-    return found
+    return waiters
 
 
 @pytest.mark.parametrize("stale", [False, True])

@@ -6,6 +6,7 @@ import pytest
 from django.db import connections
 
 from django_redis_index import CacheGroup
+from django_redis_index.following import waiting
 from django_redis_index.groups import expiry, misses
 from django_redis_index.store.transport import Transport
 
@@ -34,6 +35,20 @@ def round_trips(monkeypatch):
     for name in ("run", "arun"):
         monkeypatch.setattr(Transport, name, spy(getattr(Transport, name)))
     return trips
+
+
+@pytest.fixture
+def waiters(monkeypatch):
+    """The callers that have had to wait for another."""
+    found, pause = set(), waiting.Patience.pause
+
+    def spy(self, *outcome):
+        if seconds := pause(self, *outcome):
+            found.add(self)
+        return seconds
+
+    monkeypatch.setattr(waiting.Patience, "pause", spy)
+    return found
 
 
 def peek(cache, group, key="key"):
