@@ -99,6 +99,21 @@ class Failed(Refusal):
 class NotStored(NotServed):
     """Why a page or a value that follows its reads is not cached. The manual lists the codes."""
 
+    may_quote = False
+
+    @classmethod
+    def because_of(cls, inner: NotServed, code: str, lead: str) -> "NotStored":
+        refusal = cls(code, f"{lead} {inner.reason}", inner.hint)
+        refusal.may_quote = may_quote_a_value(inner)
+        return refusal
+
+
+def may_quote_a_value(refusal: NotServed) -> bool:
+    """Whether its reason may hold a server's error, and with it a value. The tally keeps no such reason."""
+    if isinstance(refusal, NotStored):
+        return refusal.may_quote
+    return not isinstance(refusal, (AboutTheQuery, InTransaction, KeptToSQL, Failed))
+
 
 def unsupported(what: str, hint: str = "") -> Unsupported:
     return Unsupported(f"Redis does not serve {what}.", hint)

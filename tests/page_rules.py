@@ -136,6 +136,10 @@ _PAGES = {
     "middleware's reads of rows": ("middleware_has_read", LOOKUP, ", earlier_answers),", ", 0),"),
     "the release": ("each_release", LOOKUP, "release(), ", ""),
 }
+_TALLY = {
+    "no error in the tally": ("may_quote and read", "pages/reporting.py", *_never("outcome.may_quote")),
+    "nor a wrapped one": ("may_quote and nested", "exceptions.py", *_never("may_quote_a_value(inner)")),
+}
 _VALUES = {
     "a moved version is checked": ("lasts_until", CHECKING, "versions != entry.versions", "False"),
     "SQL is asked again": ("lasts_until", CHECKING, "and self._sql_agrees(due)", ""),
@@ -193,5 +197,6 @@ RULES = {
         },
     ),
     **_named("pages", "pages/test_following", _PAGES),
+    **_named("pages", "pages/test_telling_why", _TALLY),
     **_named("following", "groups/test_follow_reads", _VALUES),
 }

@@ -156,7 +156,7 @@ class Recording:
                 why is not error and work != self._prepare
             ):  # a query that does not compile is the caller's fault
                 log_once(error, f"A read of {label} could not be followed.")
-            self.refuse(NotStored("read", f"A read of {label} cannot be followed. {why.reason}", why.hint))
+            self.refuse(NotStored.because_of(why, "read", f"A read of {label} cannot be followed."))
         return None
 
     def _take_versions(self, mirrors: Sequence[Mirror]) -> None:

@@ -1,6 +1,7 @@
 """The computation of one value: what its reads must show, and what the value or page around it learns."""
 
 import logging
+from copy import copy
 from time import monotonic
 
 from django_redis_index import _boundary, _context, signals
@@ -42,7 +43,7 @@ class Computation(Override):
         try:
             stored = yield from self._slot.store(self._stamp, value, self._recording)
         except NotServed as refusal:
-            self._why = NotStored(*refusal.args)
+            self._why = copy(refusal)  # without the frames of its traceback
             if self._recording is not None:
                 _tell(self._slot.tracking.name, refusal)
             raise
@@ -56,8 +57,8 @@ class Computation(Override):
         if self._recording:
             self._recording.close()
         if self._around and self._why:
-            reason = f"A value of CacheGroup({self._slot.tracking.name!r}) was not stored. {self._why.reason}"
-            self._around.refuse(NotStored("nested", reason, self._why.hint))
+            lead = f"A value of CacheGroup({self._slot.tracking.name!r}) was not stored."
+            self._around.refuse(NotStored.because_of(self._why, "nested", lead))
 
 
 def _tell(name: str, refusal: NotServed) -> None:

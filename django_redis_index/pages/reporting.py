@@ -5,13 +5,12 @@ from typing import Literal, NamedTuple
 from django.http import HttpRequest, HttpResponseBase
 
 from django_redis_index import _boundary, signals
+from django_redis_index.exceptions import NotServed, may_quote_a_value
 from django_redis_index.pages.lookup import route_of
 from django_redis_index.store.tallies import ListedRoute
 from django_redis_index.sync import tally
 
 _NAME = "redis-index"
-#: The reasons of these codes may quote a server's error, and with it a value.
-_UNQUOTED = ("redis-away", "redis-error", "database", "not-built", "lease")
 
 
 class Outcome(NamedTuple):
@@ -21,6 +20,12 @@ class Outcome(NamedTuple):
     hint: str = ""
     stale: bool = False  # a stored page no longer held
     seconds_left: float = 0
+    may_quote: bool = False  # the reason may hold a value
+
+    def refused(self, why: NotServed) -> "Outcome":
+        return self._replace(
+            code=why.code, reason=why.reason, hint=why.hint, may_quote=may_quote_a_value(why)
+        )
 
     def status(self) -> str:
         """As RFC 9211 has it. Visitors see it, so it gives only the reason's code."""
@@ -35,7 +40,7 @@ def tell(request: HttpRequest, response: HttpResponseBase, outcome: Outcome, sec
     kind, code, reason, hint = outcome[:4]
     route = route_of(request)
     if request.resolver_match:
-        tally.note_page(ListedRoute(route, kind, code, *((reason, hint) if code not in _UNQUOTED else ())))
+        tally.note_page(ListedRoute(route, kind, code, *(() if outcome.may_quote else (reason, hint))))
     if signals.page_answered.receivers:
         told = {"outcome": kind, "code": code, "reason": reason, "hint": hint, "duration": seconds}
         _boundary.send(signals.page_answered, None, request=request, route=route, **told)

@@ -77,9 +77,7 @@ class Visit(Override):
     def outcome(self) -> Outcome:
         """So far."""
         refusal = self._recording.refusal
-        if refusal is None or self.hit:
-            return self._outcome
-        return self._outcome._replace(code=refusal.code, reason=refusal.reason, hint=refusal.hint)
+        return self._outcome if refusal is None or self.hit else self._outcome.refused(refusal)
 
     def look(self) -> float:
         """Returns how long to wait before looking again, or 0 once there is a `hit` or the view is to run."""

@@ -16,7 +16,7 @@ from django_redis_index._orm import describing
 from django_redis_index._orm.shapes import Shape
 from django_redis_index._process import owned
 from django_redis_index.database.connection import Database
-from django_redis_index.exceptions import AboutTheQuery, InTransaction, KeptToSQL, NotServed
+from django_redis_index.exceptions import NotServed, may_quote_a_value
 from django_redis_index.indexes.structures import Structure
 from django_redis_index.schema.declaration import Addition
 from django_redis_index.store import tallies
@@ -29,8 +29,6 @@ MEMORY, INDEXES, REMEMBERED, SQL, MICROSECONDS = range(5)
 SECONDS, OVERDUE_SECONDS = 5.0, 60.0
 _MAX_SHAPES = 2000
 _MAX_TEXT = 400
-#: Other reasons may quote a server's error, and with it a value.
-_QUOTED = (AboutTheQuery, InTransaction, KeptToSQL)
 
 
 @dataclass(slots=True)
@@ -85,7 +83,7 @@ def _listed(label: str, shape: Shape | None, refusal: NotServed | None) -> Liste
     if refusal is None:
         fields, tested = describing.btree(shape) if shape else ((), 0)
         return Listed(label, query, btree=fields, tested=tested)
-    if not isinstance(refusal, _QUOTED):
+    if may_quote_a_value(refusal):
         return Listed(label, query, refusal.code)
     hint = refusal.hint
     adds = (hint.label, hint.indexes) if isinstance(hint, Addition) else ("", ())

@@ -2,12 +2,13 @@
 
 import pytest
 from django.core import checks
+from django.db import connection
 from django.http import HttpResponse
 from django.urls import path
 
-from django_redis_index import _process, signals
+from django_redis_index import CacheGroup, _process, signals
 from django_redis_index.sync import removal, tally
-from tests.apps.press.models import Account
+from tests.apps.press.models import Account, Book
 from tests.support import redis_client
 from tests.support.admin_site import STATUS, open_site, staff, text
 from tests.support.operating import run
@@ -111,6 +112,33 @@ def test_the_adviser_tells_of_a_page_that_stays_in_its_process(site):
         each["code"]: each["reason"] for each in run("redis_index_advise", "--json").json()["unstored"]
     }
     assert "a read of press.Account tests a secret" in reasons["in-process"]
+
+
+@pytest.mark.parametrize("code", ["read", "nested"])
+@pytest.mark.parametrize("of_the_database", [False, True])
+def test_the_tally_keeps_no_reason_that_may_quote_a_server(site, monkeypatch, code, of_the_database):
+    def read():
+        if not of_the_database:
+            return Book.objects.filter(pk=1).order_by("?").first().title
+        with monkeypatch.context() as patched:
+            patched.setitem(connection.settings_dict, "HOST", "elsewhere")
+            return Book.objects.get(pk=1).title
+
+    def note(reason, **details):
+        told.append(reason)
+
+    told, group = [], CacheGroup("part", follow_reads=True)
+    site.serve(lambda request: HttpResponse(read() if code == "read" else group.get_or_set((), "key", read)))
+    tally.counters.clear()
+    signals.page_answered.connect(note)
+    try:
+        assert outcome(site.get()) == code
+    finally:
+        signals.page_answered.disconnect(note)
+    tally.flush()
+    (listed,) = run("redis_index_advise", "--json").json()["unstored"]
+    assert ("have changed since it connected" in told[0]) == of_the_database
+    assert listed["reason"] == ("Redis or a mirror was not ready." if of_the_database else told[0])
 
 
 def test_the_admin_lists_them_too(traffic, settings):
