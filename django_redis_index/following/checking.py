@@ -3,23 +3,23 @@
 from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 from itertools import groupby
-from threading import Lock
+from typing import NamedTuple
 
-from cachetools import LRUCache
 from django.apps import apps
 from django.db import Error
 from django.db.models import Model
 from django.utils import timezone
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from django_redis_index import _context
-from django_redis_index._process import one_per_process, owned
+from django_redis_index._process import owned
 from django_redis_index.exceptions import NoLease, NotServed
 from django_redis_index.following import tenants
 from django_redis_index.following.entries import Entry, Followed, Table
 from django_redis_index.following.questions import ToIndexes, ToSQL, unpickled
 from django_redis_index.following.recording import require_commits
-from django_redis_index.query import visibility
+from django_redis_index.query import local_cache, visibility
 from django_redis_index.query.execution.steps import Steps, drive, together
 from django_redis_index.query.scope import current_scope
 from django_redis_index.query.versions import Versions
@@ -29,7 +29,7 @@ from django_redis_index.sync.mirror import Mirror
 
 #: Values that are nested deeper count as changed. It also ends a circle of values that have read each other.
 MAX_DEPTH = 8
-_MAX_ANSWERS, _LONGEST_KEPT = 2048, 4000
+_OVERHEAD = 800  # bytes of a known answer besides its key's text
 
 
 class Renewing(NoLease):
@@ -146,22 +146,18 @@ class Check:
 
     def _index_agrees(self, question: ToIndexes, read: Followed) -> Steps[bool]:
         key = self._key(question, read)
-        return (_answers().get(key) or _answers().put(key, (yield from question.ask()))) == read.answer
+        return (_known(key) or _remember(key, (yield from question.ask()))) == read.answer
 
     def _sql_agrees(self, due: list[Followed]) -> bool:
         for read in due:
             if isinstance(question := read.question, ToSQL):
-                key = (
-                    self._key(question, read)
-                    if len(question.sql) + len(question.params) < _LONGEST_KEPT
-                    else None
-                )
+                key = self._key(question, read)
                 require_commits(question.alias)
-                if (_answers().get(key) or _answers().put(key, question.ask())) != read.answer:
+                if (_known(key) or _remember(key, question.ask())) != read.answer:
                     return False
         return True
 
-    def _key(self, question: ToIndexes | ToSQL, read: Followed) -> Hashable:
+    def _key(self, question: ToIndexes | ToSQL, read: Followed) -> tuple[Hashable, ...]:
         return question, self.entry.sessions[question.alias], *(self._versions[at] for at in read.tables)
 
     def _nested_agree(self) -> bool:
@@ -176,22 +172,19 @@ class Check:
             checker.depth -= 1
 
 
-class _Answers:
-    """The digests that checks have found lately. Many pages share a read, such as that of their menu."""
+class _Known(NamedTuple):
+    """What a check has found lately. Many pages share a read, such as that of their menu."""
 
-    def __init__(self) -> None:
-        self._digests: LRUCache[Hashable, bytes] = LRUCache(_MAX_ANSWERS)
-        self._lock = Lock()
-
-    def get(self, key: Hashable) -> bytes | None:
-        with self._lock:
-            return self._digests.get(key)
-
-    def put(self, key: Hashable, answer: bytes | None) -> bytes | None:
-        if key and answer:
-            with self._lock:
-                self._digests[key] = answer
-        return answer
+    answer: bytes
+    size: int
 
 
-_answers = one_per_process(_Answers)
+def _known(key: Hashable) -> bytes | None:
+    found: _Known | None = local_cache.cache().peek(key)
+    return found.answer if found else None
+
+
+def _remember(key: tuple[Hashable, ...], answer: bytes | None) -> bytes | None:
+    if answer:
+        local_cache.cache().put(key, _Known(answer, _OVERHEAD + len(msgpack.encode(key))))
+    return answer

@@ -42,9 +42,9 @@ def route_of(model: type[Model]) -> str:
     return ""
 
 
-def routes() -> list[str]:
-    """Those of some models. They keep most tenants' entries under different keys, so each can have one."""
-    return list(map(route_of, _one_model_per_app())) if router.routers else []
+def asker() -> tuple[bytes, tuple[str, ...]]:
+    """The session at `home()`, and some models' routes. They give most tenants entries of their own."""
+    return session_of(home()), tuple(map(route_of, _one_model_per_app())) if router.routers else ()
 
 
 @owned

@@ -112,7 +112,7 @@ class Slot:
         trackers = [visibility.readable(each, write_alias(each.model)) for each in self.tracking.declarations]
         tenant = [values.version(), str(database.scope()), *(each.store.base for each in trackers)]
         tenant += places.origin_of(database)
-        tenant += ["follows", *_asker()] if self.follows else []
+        tenant += ["follows", ascii(tenants.asker())] if self.follows else []
         keys = [group_entries.entry_key(base, [tenant, self.path, self.key])]
         keys += (
             group_entries.generation_key(base, self.path[:length]) for length in range(len(self.path) + 1)
@@ -135,7 +135,7 @@ class Slot:
         """It does not load the value. `checker` is that of the entry in which this one is nested."""
         reading = _under_leases(entry, trackers)
         if self.follows and not checker:
-            checker = Checker((self.tracking.name, *_asker()))
+            checker = Checker((self.tracking.name, tenants.asker()))
             reply, _ = yield from together([reading, checker.look()])
         else:
             reply = yield from reading
@@ -219,7 +219,3 @@ class Slot:
             raise
         (done,) = yield [entry.set_call(_salt(trackers), stamp, stored)]
         return Found(stamp, bool(done), dumped, private=private)
-
-
-def _asker() -> list[str]:
-    return [tenants.session_of(tenants.home()).hex(), *tenants.routes()]

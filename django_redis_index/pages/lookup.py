@@ -49,9 +49,9 @@ class Lookup:
 
     def __init__(self, request: HttpRequest, inputs: Inputs, earlier_answers: list[bytes]) -> None:
         # These come first: a router may be the one to evaluate a lazy tenant, and what that reads counts.
-        own, home, origin = vars(request), tenants.home(), (request.scheme, request.get_host())
-        self.sessions = {home: tenants.session_of(home)}
-        self._inputs, self._name = inputs, (route_of(request), *self.sessions.values(), *tenants.routes())
+        own, origin, (session, routes) = vars(request), (request.scheme, request.get_host()), tenants.asker()
+        self.sessions = {tenants.home(): session}
+        self._inputs, self._name = inputs, (route_of(request), session, *routes)
         inputs.begin_view()
         meta = inputs.at_view("META")
         address = (

@@ -39,7 +39,7 @@ class Entry(NamedTuple):
 
 
 class LocalCache:
-    """It also takes pages' bodies, and entries that must not leave the process. Each item has a `size`."""
+    """It also takes what pages and followed values keep in the process. Each item has a `size`."""
 
     def __init__(self) -> None:
         self.limit, self.hits, self.lookups = conf.settings().memory_bytes, 0, 0
