@@ -10,7 +10,7 @@ from tests.sites.comparing import agrees, difference, in_any_order, is_settled
 #: The default MAX_LAG, and a little more.
 LAG = 1.1
 #: Only the timeout bounds what a cached page takes from the clock.
-_CLOCK = re.compile(r"\b(\d+|an?)\s(second|minute)s? ago|\bnow\b|Content-Length: \d+")
+_CLOCK = r"\b(\d+|an?)\s(second|minute)s? ago|\bnow\b|DTSTAMP:\w+|Expires: .*|Content-Length: \d+"
 _WRITES = {"INSERT", "UPDATE", "DELETE"}
 
 
@@ -129,8 +129,9 @@ class Crawler:
 class PageCrawler(Crawler):
     """Asks for each anonymous page until the page cache could have served it."""
 
-    def __init__(self, *arguments):
-        super().__init__(*arguments)
+    def __init__(self, site, *others):
+        super().__init__(site, *others)
+        self._clock = re.compile("|".join([_CLOCK, *getattr(site.application, "CLOCKS", [])]))
         self.start = [page for page in self.start if page[0] == "anonymous"]
 
     def _compare(self, page):
@@ -143,4 +144,4 @@ class PageCrawler(Crawler):
 
     def _ask(self, server, page):
         response = super()._ask(server, page)
-        return response | {"text": _CLOCK.sub("", response["text"])}
+        return response | {"text": self._clock.sub("", response["text"])}

@@ -5,6 +5,7 @@ PAGES, START              the size of the first crawl, and each visitor's start 
 OUTSIDE_EDIT              SQL that puts {text} on a start page, as each other edit must too
 OPEN_ORDERS               if any: patterns of URLs whose SQL leaves an order open, each with the cause
 AVOIDED                   if any: patterns of URLs that have no one right answer, each with a comment on why
+CLOCKS                    if any: patterns of what its pages take from the clock, which a cached page keeps
 URLS                      for `project()`: the modules to include, by prefix
 settings(folder, database, cache_url)
 fill()                    makes the data

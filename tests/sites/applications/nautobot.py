@@ -18,6 +18,7 @@ START = {
     ],
 }
 OUTSIDE_EDIT = "UPDATE tenancy_tenant SET description = '{text}'"
+CLOCKS = [r'(?<=text-center">)\s+[\d-]{10} \d\d:\d\d']  # in the footer
 _TOKEN = "0123456789" * 4
 
 

@@ -42,6 +42,7 @@ START = {
 OUTSIDE_EDIT = (
     "UPDATE pretixbase_item SET name = '{text}', default_price = default_price + 1 WHERE id % 3 = 0"
 )
+CLOCKS = [r'data-="[\d.]+"', r"(?<=theme\.css\?version=)[\w-]+"]
 _TOKEN = "0123456789abcdef" * 4
 
 
