@@ -242,6 +242,9 @@ def test_a_recent_time_that_is_not_the_current_one_is_still_asked_for():
 
 
 def test_a_read_is_asked_again_in_its_own_time_zone(configure):
+    if not connection.features.has_zoneinfo_database:
+        pytest.skip("The database has no time zones")
+
     def read():
         with timezone.override("Asia/Tokyo"):
             return Book.objects.filter(published__date=date(2024, 1, 3), listed__in=[True, False]).get().pk
