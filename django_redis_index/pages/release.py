@@ -16,6 +16,7 @@ from django.dispatch import receiver
 from django.utils.autoreload import file_changed
 
 from django_redis_index import conf
+from django_redis_index._orm import requests
 from django_redis_index._process import owned
 
 _CODE = (".py", ".mo")
@@ -45,7 +46,8 @@ def _edited(**details: object) -> None:
 
 
 def _settings() -> Iterator[object]:
-    yield from ((name, _plain(getattr(settings, name))) for name in dir(settings) if name.isupper())
+    own = requests.evaluated(settings)  # `settings` itself would warn of each deprecated one
+    yield from ((name, _plain(getattr(own, name))) for name in dir(own) if name.isupper())
     if apps.is_installed("django.contrib.staticfiles") and "staticfiles" in settings.STORAGES:
         yield getattr(staticfiles_storage, "manifest_hash", "")
 

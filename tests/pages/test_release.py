@@ -10,8 +10,6 @@ from django_redis_index.middleware import PageCacheMiddleware
 from django_redis_index.pages.release import release
 from tests.support import child, child_environment
 
-pytestmark = [pytest.mark.only("sqlite"), pytest.mark.single_redis]  # it needs no server
-
 
 @pytest.fixture
 def project(tmp_path, settings, monkeypatch):
