@@ -11,6 +11,7 @@ from django.db.models import Model
 from django_redis_index import conf
 from django_redis_index._logging import FAULTS
 from django_redis_index._process import owned
+from django_redis_index.database import inspecting
 from django_redis_index.database.connection import Database
 from django_redis_index.database.log import Log
 from django_redis_index.database.site import FEED, Site
@@ -129,7 +130,7 @@ def locate(declaration: Declaration, database: Database, *, afresh: bool = False
     site, (due, wait) = None, _retry_at.get(key, (0.0, _RETRY_SECONDS))
     # Without triggers, a write that took the tables for missing would never be logged.
     if afresh or monotonic() >= due or conf.settings().capture == "signals":
-        site = database.inspect(declaration)
+        site = inspecting.site_of(database, declaration, afresh=afresh or bool(known or due))
         if site and (unknown := database.backend_refusal()):
             site = replace(site, refusal=" ".join(unknown))
         _retry_at[key] = (
@@ -162,6 +163,7 @@ def invalidate() -> None:
     _known.clear()
     _read.clear()
     _retry_at.clear()
+    inspecting.forget()
 
 
 def write_alias(model: type[Model], using: str | None = None, hints: dict[str, Model] | None = None) -> str:
