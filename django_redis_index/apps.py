@@ -20,12 +20,13 @@ class RedisIndexConfig(AppConfig):
         from django_redis_index._orm.compilers import hook_every_connection
         from django_redis_index._orm.connections import receive_first
         from django_redis_index.capture import inserts, migrating
-        from django_redis_index.sync import tally, upkeep
+        from django_redis_index.sync import reviewing, tally, upkeep
 
         checks.install()
         _process.reset()  # a query may have run before every model was there
         # First, before Django closes the connections.
         receive_first(request_finished, contained(upkeep.after_response, "Upkeep was left undone."), None)
+        receive_first(request_finished, contained(reviewing.if_due, "No table was reviewed."), None)
         request_finished.connect(contained(tally.after_response, "Some reads were not counted."), weak=False)
         hook_every_connection(inserts.run)
         # First: we must see a project's own receiver set the search path or the isolation level.

@@ -35,6 +35,7 @@ class Settings:
     paths: dict[str, dict[str, Any] | None] = field(default_factory=dict)
     page_bytes: int = 64_000_000
     release: str = ""
+    mirror_bytes: int | None = None
 
 
 _LONGEST_PAGE = 366 * 24 * 3600
@@ -45,7 +46,9 @@ def _fault(name: str, value: object) -> str | None:
     if name not in _DEFAULTS:
         close = get_close_matches(str(name).upper(), _DEFAULTS, 1)
         return "is unknown. " + (f"Did you mean {close[0]!r}?" if close else f"Use: {', '.join(_DEFAULTS)}.")
-    kind = type(_DEFAULTS[name])
+    if value is None and _DEFAULTS[name] is None:
+        return None
+    kind = int if name == "MIRROR_BYTES" else type(_DEFAULTS[name])
     if kind is float:
         return None if _is_positive(value) else "must be a number of seconds above zero."
     if kind is int:

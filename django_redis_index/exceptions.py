@@ -54,6 +54,10 @@ class PastLimit(AboutTheQuery):
         super().__init__(reason, hint or "No index lifts this limit. Narrow the query, or leave it to SQL.")
 
 
+class Resting(AboutTheQuery):
+    code = "resting"
+
+
 class NoLease(Refusal):
     code = "lease"
 

@@ -19,6 +19,7 @@ from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store import measuring, tallies
 from django_redis_index.store.tallies import Listed
+from django_redis_index.sync import stepping
 from django_redis_index.sync.mirror import database_for, locate
 from django_redis_index.sync.tally import SOURCES
 
@@ -67,6 +68,14 @@ class Busy:
 
 
 @dataclass
+class SteppedBack:
+    model: str
+    state: str
+    since: datetime
+    why: str
+
+
+@dataclass
 class Findings:
     hours: list[HourOfReads]
     reads: dict[str, int]
@@ -84,6 +93,7 @@ class Findings:
     #: The requests that the page cache has seen, by outcome.
     pages: dict[str, int]
     unstored: list[Unstored]
+    stepped_back: list[SteppedBack]
 
 
 def _by_source(counts: Mapping[str, int]) -> dict[str, int]:
@@ -103,8 +113,11 @@ def findings(top: int = TOP) -> Findings:
     declared = {each.label: each for each in registry.everything() if not (each.group or each.faults)}
     reads = _by_source(totals)
     dearest = sorted((each for each in shapes if each.code), key=lambda each: -shapes[each]["microseconds"])
+    stepped = [each for one in declared.values() for each in _stepped_back(one)]
+    resting = {each.model for each in stepped if each.state == "resting"}
+    awake = {label: each for label, each in declared.items() if label not in resting}
     served = sum(reads.values()) - reads["sql"]
-    unused = [each for one in declared.values() if served for each in _unused(one, totals, shapes)]
+    unused = [each for one in awake.values() if served for each in _unused(one, totals, shapes)]
     return Findings(
         hours=[
             HourOfReads(datetime.fromtimestamp(hour.start, UTC), _by_source(hour.totals)) for hour in hours
@@ -117,10 +130,11 @@ def findings(top: int = TOP) -> Findings:
         costly=[_costly(each, shapes, declared) for each in dearest[:top]],
         together=list(_together(dearest[:top], declared)),
         unused=sorted(unused, key=lambda each: -each.bytes)[:top],
-        busy=list(_busy(declared, totals)),
+        busy=list(_busy(awake, totals)),
         btrees=list(islice(btrees.missing(shapes, declared), top)),
         pages=outcomes(hours),
         unstored=unstored(hours)[:top],
+        stepped_back=stepped,
     )
 
 
@@ -166,6 +180,17 @@ def _memory(declaration: Declaration) -> dict[str, int]:
         mirror = locate(declaration, database_for(declaration.model))
         return measuring.memory(view.live for view in mirror.store.look() if view.live)
     return {}
+
+
+def _stepped_back(declaration: Declaration) -> Iterator[SteppedBack]:
+    with about_one_model(declaration.label), suppress(NotServed, Error):
+        mirror = (
+            locate(declaration, database_for(declaration.model)) if declaration.origin == "wildcard" else None
+        )
+        if mirror and mirror.store.look() and (found := stepping.record_of(mirror)):
+            yield SteppedBack(
+                declaration.label, found.state, datetime.fromtimestamp(found.since, UTC), found.why
+            )
 
 
 def _how_to_drop(declaration: Declaration) -> str:

@@ -10,7 +10,7 @@ from django_redis_index.capture.targets import Written
 from django_redis_index.database.table import UniqueValue
 from django_redis_index.exceptions import NotServed
 from django_redis_index.store import news
-from django_redis_index.sync import tally, trimming
+from django_redis_index.sync import reviewing, tally, trimming
 from django_redis_index.sync.mirror import Mirror
 from django_redis_index.sync.syncing import sync
 
@@ -39,7 +39,7 @@ def deliver_all(
     if (
         len(stores) > 1
         and _context.current().postponed is None
-        and any(each is not None for each in written.values())
+        and any(own is not None or each.store.watches for each, own in written.items())
     ):
         with suppress(NotServed):
             notes = news.announce(stores)
@@ -52,7 +52,11 @@ def deliver_all(
 
 def deliver(mirror: Mirror, written: Collection[Written] | None, rows: int, holder: str = "") -> None:
     """Sync the rows if they are known, or else void the lease."""
-    if mirror.declaration.watched:  # which rows is no matter
+    if written is None:
+        mirror.usage.blind_writes += 1
+    elif written:
+        mirror.usage.named_writes += 1
+    if mirror.declaration.watched or mirror.store.watches:  # which rows is no matter
         written = ()
     if (waiting := _context.current().postponed) is not None:
         waiting.add(mirror)
@@ -67,6 +71,7 @@ def deliver(mirror: Mirror, written: Collection[Written] | None, rows: int, hold
 def trim(mirror: Mirror) -> None:
     """A writer's upkeep of the log."""
     trimming.after_write(mirror, replay=_context.current().postponed is None)
+    reviewing.if_overdue()
 
 
 def _sync(mirror: Mirror, written: Collection[Written]) -> bool:
@@ -77,7 +82,7 @@ def _sync(mirror: Mirror, written: Collection[Written]) -> bool:
         claims = sync(mirror, mirror.store.live, pks, writer=True, values=values) if written else []
         # Taking a ticket does the same, but only in its own partition.
         if len(mirror.store.live) > 1 or not claims or claims[0].others > 1:
-            mirror.store.move_version()
+            mirror.store.void(others_only=True, if_copied=mirror.store.watches and not claims)
     except NotServed:
         return False
     except FAULTS as error:  # the commit has happened, and the writer must hear nothing else

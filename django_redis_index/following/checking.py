@@ -77,6 +77,7 @@ class Checker:
             if tenants.route_of(declaration.model) != table.routed_to:
                 return None
             mirrors.append(visibility.readable(declaration, table.alias))
+            mirrors[-1].usage.followed += 1
         if mirrors and not self.depth:
             self._sample[:] = mirrors[:1]
         return Check(self, entry, self._versions_of(mirrors))

@@ -1,16 +1,20 @@
 """The first step of a read: it goes no further where the code around it may rely on SQL."""
 
+from collections.abc import Sequence
 from types import FrameType
 
 from django.db import connections
 
 from django_redis_index import _context
 from django_redis_index.capture.writes import Writes, writes_of
-from django_redis_index.exceptions import KeptToSQL
+from django_redis_index.exceptions import KeptToSQL, Resting
 from django_redis_index.query import visibility
 from django_redis_index.query.reads import Answer, Read
 from django_redis_index.query.scope import Scope
 from django_redis_index.schema.registry import declaration_of
+from django_redis_index.sync.mirror import Mirror
+
+STEPS_UP = "Nothing to do: it comes back by itself once reads want it."
 
 #: Whatever a function of such a name reads, it reads in order to write or to validate. So overrides count.
 _WRITERS = frozenset(
@@ -41,6 +45,17 @@ def check(read: Read) -> None:
         read.parse()
     if not read.refusal or read.scope:
         read.mirrors = (visibility.readable_by(writes, declaration_of(read.model), read.using),)
+        if read.mirrors[0].state:
+            check_awake(read, read.mirrors)
+
+
+def check_awake(read: Read, mirrors: Sequence[Mirror]) -> None:
+    """Raises Resting if one of the tables rests. It is still watched for those who insist, as pages do."""
+    for mirror in mirrors:
+        if mirror.state == "resting" and read.plain and not _context.current().recording:
+            read.mirrors = mirrors
+            reason = f"{mirror.declaration.label} is resting, as Redis has lately saved less than it cost."
+            raise Resting(reason, STEPS_UP)
 
 
 def check_scope(read: Read, writes: Writes, frame: FrameType | None) -> None:

@@ -4,21 +4,27 @@ from functools import partial
 
 from django_redis_index import _context
 from django_redis_index._orm.shapes import Request
-from django_redis_index.exceptions import AboutTheQuery, NoLease
+from django_redis_index.exceptions import AboutTheQuery, NoLease, Unsupported
+from django_redis_index.query import guard
 from django_redis_index.query.execution import executor
 from django_redis_index.query.execution.steps import Steps
 from django_redis_index.query.planning import advice
 from django_redis_index.query.planning.plan import Binding, Plan
 from django_redis_index.query.reads import Answer, Read
 from django_redis_index.query.versions import Versions
+from django_redis_index.sync import stepping
 
 
 def get(read: Read) -> Steps[Answer | None]:
     """None if the fault lies with the query, which `read.refusal` then explains."""
     if (request := read.request) is None or read.refusal:
         return None
+    plan = None
     try:
         plan, binding = read.plan(request), Binding(request.values, read.required)
+        if not read.plain:
+            for mirror in plan.mirrors:
+                mirror.usage.asked += 1
         if (recording := _context.current().recording) and recording.lacks_versions(plan.mirrors):
             yield partial(recording.take_versions, plan.mirrors)
         if read.scope:
@@ -26,8 +32,25 @@ def get(read: Read) -> Steps[Answer | None]:
         rows = plan.decoded((yield from executor.run(plan, binding, request, read.using)))
     except AboutTheQuery as refusal:
         read.refusal = refusal
+        if plan and not (read.plain and plan.defers):
+            return (yield from _without_rows(read, plan))
         return None
     return Answer("indexes", rows, plan.mirrors, None, plan, binding)
+
+
+def _without_rows(read: Read, plan: Plan) -> Steps[Answer | None]:
+    """If the plan lacked only the rows of tables that have stepped back, a required read brings them back."""
+    read.uncopied = [each for each in plan.mirrors if each.store.watches]
+    for mirror in read.uncopied:
+        if read.required:
+            yield partial(stepping.come_back_now, mirror)
+        if mirror.state == "watched":
+            reason = f"{mirror.declaration.label} has stepped back, so Redis has none of its rows."
+            read.refusal = Unsupported(reason, guard.STEPS_UP)
+    if read.required and read.uncopied and not any(each.store.watches for each in read.uncopied):
+        read.refusal = None
+        return (yield from get(read))
+    return None
 
 
 def _in_scope(
@@ -36,6 +59,7 @@ def _in_scope(
     """The plan's tables, and those that the scope has read before, must be of one moment."""
     mirrors, joined, before = plan.mirrors, len(plan.mirrors) > 1, None
     if read.plain:
+        guard.check_awake(read, mirrors)
         if plan.defers:
             raise advice.not_stored(plan.defers[0].layout, plan.defers[1])
         if read.local_key or mirrors[0].store.watches:

@@ -18,7 +18,7 @@ from cachetools import LRUCache
 from django_redis_index import conf
 from django_redis_index._process import one_per_process
 from django_redis_index.columns.column import Row
-from django_redis_index.query import admission, cache_keys
+from django_redis_index.query import admission, cache_keys, guard
 from django_redis_index.query.admission import SQLStats
 from django_redis_index.query.planning.plan import Plan
 from django_redis_index.query.reads import Answer, Read
@@ -90,6 +90,7 @@ def get(read: Read) -> Answer | None:
     read.local_key = key = _key_of(read) if kept.limit else None
     if key is None or (entry := kept.get(key)) is None:
         return None
+    guard.check_awake(read, entry.mirrors)
     if entry.versions != (versions := read.scope.versions.of(entry.mirrors)):
         if read.stats:
             read.stats.note_outdated(versions)

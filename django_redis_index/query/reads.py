@@ -71,6 +71,8 @@ class Read(ABC):
     mirrors: Sequence[Mirror] = ()
     #: Why the indexes do not answer, and in the end why SQL does.
     refusal: NotServed | None = None
+    #: The watched tables whose rows the indexes would have needed.
+    uncopied: Sequence[Mirror] = ()
     stats: ShapeStats | None = None
     local_key: tuple[Hashable, ...] | None = None
     #: The versions under which SQL's answer is to be cached.

@@ -7,11 +7,11 @@ from django.dispatch import Signal
 
 from django_redis_index import _boundary, signals
 from django_redis_index._logging import report
-from django_redis_index.exceptions import AboutTheQuery, Disabled, Failed, InTestCase, NotServed
+from django_redis_index.exceptions import AboutTheQuery, Disabled, Failed, InTestCase, NoLease, NotServed
 from django_redis_index.query import local_cache
 from django_redis_index.query.reads import NO_ROWS, Answer, Read
 from django_redis_index.schema import registry
-from django_redis_index.sync import tally, trimming
+from django_redis_index.sync import reviewing, tally, trimming
 from django_redis_index.sync.tally import MICROSECONDS, SOURCES, SQL, counters
 
 _COLUMNS = {source: at for at, source in enumerate(SOURCES)}
@@ -44,8 +44,19 @@ def count_served(read: Read, found: Answer) -> None:
     key = found.plan.root if found.plan and shape else (read.stats or shape or read.model, *found.mirrors)
     counted = counters.shapes.get(key) or tally.add_shape(key, read.model, shape, found.mirrors)
     counted.counts[_COLUMNS[found.source]] += 1
+    for mirror in found.mirrors:
+        if found.source == "indexes":
+            mirror.usage.indexed += 1
+        else:
+            mirror.usage.cached += 1
     if read.started > counters.overdue:
-        tally.flush_if_due()
+        _hand_in()
+
+
+def _hand_in() -> None:
+    """Where no response ends, as in a task."""
+    tally.flush_if_due()
+    reviewing.if_overdue()
 
 
 def fell_back(read: Read, seconds: float) -> None:
@@ -70,8 +81,12 @@ def _count_sql(read: Read, refusal: NotServed, seconds: float) -> None:
     counted = counters.shapes.get(key) or tally.add_shape(key, read.model, read.shape, refusal=refusal)
     counted.counts[SQL] += 1
     counted.counts[MICROSECONDS] += int(seconds * 1e6)
+    for mirror in read.mirrors if isinstance(refusal, AboutTheQuery | NoLease) else ():
+        mirror.usage.note_miss(seconds)
+    for mirror in read.uncopied:
+        mirror.usage.wanted += 1
     if read.started > counters.overdue:
-        tally.flush_if_due()
+        _hand_in()
 
 
 def _send(signal: Signal, read: Read, using: str, **details: object) -> None:

@@ -216,6 +216,8 @@ class Versions:
         return self._lagging(mirrors, versions) is None
 
     def _has_outside_writes(self, mirror: Mirror) -> bool:
+        if mirror.state == "resting":  # nobody polls its log, so it may have
+            return True
         return mirror in self._news and self._news[mirror].outside_write_age < OUTSIDE_WRITE_SECONDS
 
     def _renew_together(self, mirrors: Sequence[Mirror], versions: Sequence[Version]) -> list[Version]:

@@ -1,10 +1,12 @@
-"""Finding and removing a mirror's keys. It scans, so it is for commands and not for requests."""
+"""Finding and removing a mirror's keys. Most of it scans, and so is for commands and not for requests."""
 
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterator
+from itertools import count, takewhile
 
 from django_redis_index.store import scripts
+from django_redis_index.store.auditing import chunks
 from django_redis_index.store.keys import head_prefix
 from django_redis_index.store.scripts import Call
 from django_redis_index.store.transport import transport
@@ -64,6 +66,34 @@ def retire(base: str, keep: Container[bytes] = ()) -> int:
             if key.rpartition(b":")[2] not in keep:
                 client.unlink(key)
     return sweep(base)
+
+
+def head_fields(base: str) -> dict[bytes, bytes]:
+    with transport().client() as client:
+        return dict(client.hgetall(head_prefix(base, 0) + b"head"))
+
+
+def retire_one(base: str, fingerprint: bytes, partitions: int) -> None:
+    """Remove one fingerprint, whatever its layout. It finds the keys by their names, and so does not scan."""
+    for partition in reversed(range(partitions)):
+        prefix = head_prefix(base, partition)
+        with transport().client() as client:
+            ids = client.hmget(prefix + b"head", [role + fingerprint for role in (b"live:", b"next:")])
+        transport().run([Call(scripts.RETIRE, (prefix + b"head", prefix + b"holds"), (fingerprint,))])
+        for id in filter(None, ids):
+            _unlink_generation(prefix + id + b":")
+    forget_check(base, fingerprint)
+
+
+def _unlink_generation(prefix: bytes) -> None:
+    with transport().client() as client:
+        client.unlink(*(prefix + name for name in (b"rows", b"tombstones", b"used", b"numbers", b"cuts")))
+        for kind in (b"sorted", b"set", b"board"):
+            for index in takewhile(client.exists, (b"%b%b:%d" % (prefix, kind, at) for at in count())):
+                values = client.hscan_iter(index, count=500) if kind == b"set" else ()
+                for chunk in chunks((b"%b:%b" % (index, value.hex().encode()) for value, _ in values), 500):
+                    client.unlink(*chunk)
+                client.unlink(index, index + b":totals")
 
 
 def erase(base: str) -> int:

@@ -82,6 +82,7 @@ def servers() -> list[dict[str, Any]]:
 class Limit(NamedTuple):
     free: int  # the bytes that Redis has left below `maxmemory`
     spare: int  # the part of those that a wildcard's copies may take
+    total: int  # `maxmemory` itself
 
 
 def limit() -> Limit | None:
@@ -90,4 +91,5 @@ def limit() -> Limit | None:
     if not found or not all(each.get("maxmemory") for each in found):
         return None
     free = sum(max(0, each["maxmemory"] - each["used_memory"]) for each in found)
-    return Limit(free, free - sum(reserve(each["maxmemory"]) for each in found))
+    limits = [each["maxmemory"] for each in found]
+    return Limit(free, free - sum(map(reserve, limits)), sum(limits))

@@ -27,6 +27,7 @@ LOOK, RENEW, MARK_BROKEN, EXAMINED = map(Script, ("look", "renew", "mark_broken"
 FAILURE, FREE_MEMORY = map(Script, ("failure", "free_memory"))
 NEWS = Script("news")
 VERSIONS, ANSWER_GET, TALLY = map(Script, ("versions", "answer_get", "tally"))
+LEDGER_ADD, LEDGER_SET = map(Script, ("ledger_add", "ledger_set"))
 ANSWER_SET = Script("answer_set", "_budget")
 START, SWITCH, DISCARD, RETIRE = (
     Script(name, "_generations") for name in ("start", "switch", "discard", "retire")

@@ -100,9 +100,15 @@ class Store:
             heads.append(Head(int(time), server, fields, self.fingerprint, *generations))
         return heads if free else []
 
-    def void(self, *, others_only: bool = False, holder: str = "", seconds: float = 0) -> int:
-        """Void the leases of the model's mirrors. Returns the most partitions that one has, or 0."""
-        args = (self.fingerprint, self.fingerprint if others_only else b"", holder, int(seconds * 1000))
+    def void(
+        self, *, others_only: bool = False, if_copied: bool = False, holder: str = "", seconds: float = 0
+    ) -> int:
+        """Void the leases of the model's mirrors. Returns the most partitions that one has, or 0.
+
+        With `if_copied`, our own stays if its generation only watches: the new version is all that it needs.
+        """
+        spared = self.fingerprint if others_only or if_copied else b""
+        args = (self.fingerprint, spared, holder, int(seconds * 1000), int(if_copied))
 
         def send(partitions: Iterable[int]) -> list[int]:
             prefixes = (head_prefix(self.base, partition) for partition in partitions)

@@ -1,6 +1,7 @@
 """Which of a wildcard's tables `reindex` leaves out, so that the other mirrors fit below `maxmemory`."""
 
 from collections.abc import Collection, Sequence
+from math import inf
 from typing import Generic, NamedTuple, TypeVar
 
 K = TypeVar("K")
@@ -20,13 +21,15 @@ class Fit(NamedTuple, Generic[K]):
     least: int
 
 
-def fit(sizes: Sequence[Size[K]], spare: int) -> Fit[K]:
-    """Gives up the largest optional copies until the rest need at most `spare` bytes."""
+def fit(sizes: Sequence[Size[K]], spare: float, budget: float = inf) -> Fit[K]:
+    """Gives up the largest optional copies until the rest add at most `spare` bytes, and fit the `budget`."""
     optional = sorted((each for each in sizes if each.optional and each.wanted), key=lambda each: each.wanted)
     # Should an estimate be too low, it is the largest of a wildcard's that finds no room.
     ordered = [*(each for each in sizes if not (each.optional and each.wanted)), *optional]
     least, watched = _peak(ordered, {each.key for each in optional}), set[K]()
-    while optional and _peak(ordered, watched) > max(spare, least):
+    total = sum(each.wanted for each in sizes)
+    while optional and (_peak(ordered, watched) > max(spare, least) or total > budget):
+        total -= optional[-1].wanted
         watched.add(optional.pop().key)
     return Fit(sorted((each.key for each in ordered), key=lambda key: key not in watched), watched, least)
 

@@ -1,6 +1,7 @@
 """A mirror: one declaration on one database. This module finds it and keeps it."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from math import inf
 from time import monotonic
@@ -24,6 +25,7 @@ from django_redis_index.schema.layout import Layout, digest
 from django_redis_index.store.failures import Failure
 from django_redis_index.store.state import Store
 from django_redis_index.sync.lease import Lease
+from django_redis_index.sync.usage import Usage
 
 _RETRY_SECONDS, _LONGEST_RETRY = 2.0, 120.0
 #: Shorter, since this process does not deliver its writes to a table that it takes for missing.
@@ -77,6 +79,10 @@ class Mirror:
         self.unfinished_because: NotServed | None = None
         #: The unfinished generations that this process has found to be within a reader's budget.
         self.approved_rebuild: bytes | None = None
+        #: What this process has not handed in to the ledger yet.
+        self.usage = Usage()
+        #: "watched" or "resting", where the ledger has last said that the table has stepped back.
+        self.state = ""
 
     def __str__(self) -> str:
         return self.log.feed + ("" if self.alias == "default" else f" on {self.alias!r}")
@@ -108,6 +114,8 @@ class Mirror:
 
 _known: dict[tuple[Declaration, str, Hashable], Mirror] = owned({})
 _read: dict[str, dict[Mirror, float]] = owned({})
+#: Per place, the declarations that have a mirror there, and until when that list is good.
+_beside: dict[str, tuple[float, Sequence[Declaration]]] = owned({})
 #: Tables that are missing: when they are looked for again, and how long the wait after that is.
 _retry_at: dict[tuple[Declaration, str, Hashable], tuple[float, float]] = owned({})
 
@@ -153,15 +161,44 @@ def locate(declaration: Declaration, database: Database, *, afresh: bool = False
     return mirror
 
 
+def located() -> list[Mirror]:
+    """The mirrors that this process has used."""
+    return list(_known.values())
+
+
 def located_on(alias: str) -> list[Mirror]:
-    """The mirrors that this process has used there."""
-    return [each for each in list(_known.values()) if each.alias == alias]
+    return [each for each in located() if each.alias == alias]
+
+
+def known_among(mirrors: Iterable[Mirror], database: Database) -> Mirror | None:
+    """One of these that this connection would find as it is now."""
+    alias, session = database.connection.alias, database.session_key()
+    return next((each for each in mirrors if _known.get((each.declaration, alias, session)) is each), None)
+
+
+def all_beside(sample: Mirror) -> list[Mirror]:
+    """Every mirror that one statement can poll along with this one, which the connection has just found."""
+    database, now = sample.database, monotonic()
+    until, declarations = _beside.get(sample.place, (0, ()))
+    if now > until:
+        until = now + _LONGEST_RETRY
+        declarations = [
+            each for each in registry.everything() if router.allow_migrate_model(sample.alias, each.model)
+        ]
+    found = []
+    for declaration in declarations:
+        with suppress(NotServed):
+            if (mirror := locate(declaration, database)).place == sample.place and not mirror.site.refusal:
+                found.append(mirror)
+    _beside[sample.place] = until, [each.declaration for each in found]
+    return found
 
 
 def invalidate() -> None:
     """Have every mirror located anew, as after a migration."""
     _known.clear()
     _read.clear()
+    _beside.clear()
     _retry_at.clear()
     inspecting.forget()
 

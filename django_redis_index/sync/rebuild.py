@@ -23,7 +23,7 @@ from django_redis_index.exceptions import (
     RedisIndexError,
 )
 from django_redis_index.schema.declaration import Declaration
-from django_redis_index.store import housekeeping
+from django_redis_index.store import housekeeping, ledger
 from django_redis_index.store.free_memory import NoRoom, require_room
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.locks import Lock, rebuild_lock
@@ -188,6 +188,9 @@ def reindex(
             if waiting := backoff.rebuild_failed(mirror, error, seconds=monotonic() - started, has_lock=True):
                 raise error if asked else waiting from error.__cause__
         housekeeping.sweep(mirror.store.base)
+        if asked and mirror.declaration.origin == "wildcard":
+            ledger.save(mirror.place, {mirror.log.feed: None})
+            mirror.state = ""
     finally:
         lock.release()
     mirror.lease.pause(None)

@@ -20,7 +20,7 @@ from django_redis_index.store import auditing, housekeeping, measuring
 from django_redis_index.store.failures import Failure
 from django_redis_index.store.locks import rebuild_lock
 from django_redis_index.store.state import Head
-from django_redis_index.sync import backoff, examining, rebuild, replaying, watching
+from django_redis_index.sync import backoff, examining, rebuild, replaying, stepping, watching
 from django_redis_index.sync.mirror import Mirror, locate
 
 #: A mirror is behind once this many changes wait, and nobody has caught up for this long.
@@ -63,6 +63,8 @@ class Status:
     last_check: LastCheck | None = None
     #: Mirrors of other declarations of this model, left by earlier code.
     other_fingerprints: int = 0
+    #: copied, watched or resting. Empty where the mirror is not healthy.
+    keeps: str = ""
 
 
 def refused(name: str, refusal: NotServed) -> Status:
@@ -135,7 +137,7 @@ def _status(mirror: Mirror, memory: bool) -> Status:
     if unfinished and rebuild_lock(store.base).held():
         if found.lag is None:
             found = replace(found, state="building", detail="Reads use SQL until the rebuild has ended.")
-    elif unfinished and found.healthy:
+    elif unfinished and found.healthy and watching.why_watched(heads[0]) != watching.STEPPED_BACK:
         found = replace(
             found, detail=f"A rebuild was interrupted. {_fix(mirror)} It resumes where it stopped."
         )
@@ -209,6 +211,9 @@ def _following(mirror: Mirror, heads: list[Head], ready: Status) -> Status:
     watched = "Only watched: answers are remembered, and no row is in Redis." * mirror.store.watches
     if why := watching.why_watched(heads[0]):
         watched += f" That is because {why}"
+    if stepped := stepping.record_of(mirror):
+        return replace(ready, keeps=stepped.state, detail=stepping.explain(stepped))
+    ready = replace(ready, keeps="watched" if watched else "copied")
     return replace(ready, detail=watched or _too_large(mirror, heads))
 
 

@@ -15,7 +15,7 @@ from django_redis_index._process import owned
 from django_redis_index.database import log
 from django_redis_index.database.log import SEAL_ROWS, Sealing
 from django_redis_index.database.vendors import database_of
-from django_redis_index.exceptions import Disabled, NotBuilt, NotServed, RedisAway, RedisRefused
+from django_redis_index.exceptions import Disabled, NotBuilt, NotServed, RedisAway, RedisRefused, Resting
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store.locks import trimming_turn
 from django_redis_index.sync import backoff, replaying, watching
@@ -28,7 +28,7 @@ TRIM_SECONDS, TRIM_ROWS = 60.0, 1000
 KEPT_BATCHES = 20_000
 _SEALS = 2  # per reader or writer
 #: The reasons for reading from SQL that leave the log unattended.
-_UNATTENDED = (NotBuilt, Disabled, RedisAway, RedisRefused, backoff.Stalled)
+_UNATTENDED = (NotBuilt, Disabled, RedisAway, RedisRefused, Resting, backoff.Stalled)
 
 
 def seal(mirror: Mirror) -> Sealing | None:
@@ -39,6 +39,8 @@ def seal(mirror: Mirror) -> Sealing | None:
         if sealing and sealing.overdue is not None:
             mirror.log.prune(database, sealing.overdue, _no_longer_needed(mirror, sealing.last.number))
         if sealing and sealing.changes:
+            mirror.usage.changes += len(sealing.changes)
+            mirror.usage.rows += log.rows_in(sealing.changes)
             watching.after_sealing(mirror, sealing.last.number)
     except OperationalError as error:
         if not database.is_lock_timeout(error):
@@ -54,7 +56,8 @@ def _no_longer_needed(mirror: Mirror, last: int) -> int:
     except NotServed:
         return last - KEPT_BATCHES
     sound = [(head, each) for head in heads for each in (head.live, head.next) if each and head.sound(each)]
-    replayed = min((replaying.position_of(*each).cursor.number for each in sound), default=last)
+    cursors = (replaying.position_of(head, each).cursor for head, each in sound if not each.watches)
+    replayed = min((each.number for each in cursors), default=last)
     return max(replayed, last - KEPT_BATCHES)
 
 
@@ -99,7 +102,7 @@ def after_write(mirror: Mirror, *, replay: bool) -> None:
     rows, turn.rows, turn.due = turn.rows, 0, monotonic() + TRIM_SECONDS
     try:
         shorten(mirror, _SEALS + rows // SEAL_ROWS)  # it must keep pace with what we write
-        if replay:
+        if replay and not mirror.store.watches:
             _replay_some(mirror)
     except NotServed:
         pass

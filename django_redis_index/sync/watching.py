@@ -10,6 +10,7 @@ from django_redis_index._boundary import contain
 from django_redis_index._logging import logger
 from django_redis_index.database.log import BATCH_ROWS
 from django_redis_index.exceptions import NotServed, RedisIndexError
+from django_redis_index.store import ledger
 from django_redis_index.store.free_memory import is_lack_of_room
 from django_redis_index.store.locks import rebuild_lock
 from django_redis_index.store.state import Head
@@ -20,7 +21,8 @@ UNASKED_ROWS = 100_000
 #: Fewer batches than this are simply replayed, which shows the table's size for nothing.
 _UNCOUNTED_BATCHES = 15
 _TOO_LARGE = "it has more than"
-NO_ROOM = "Redis has no room for its rows. Raise maxmemory, and run `manage.py redis_index_reindex`."
+NO_ROOM = "Redis has no room for its rows. Raise maxmemory, or MIRROR_BYTES if that is set."
+STEPPED_BACK = "it has stepped back by itself. It is copied again once that pays."
 #: Noted for a copy that the user asked for. During a deploy, the other release may reach it by a wildcard.
 ASKED_FOR = "asked for"
 _MAX_TEXT = 600
@@ -49,6 +51,9 @@ def why_watched(head: Head) -> str:
 def why_still_watched(mirror: Mirror, head: Head) -> str:
     """What could not be copied is left to `reindex`. Only the size is judged anew at each rebuild."""
     why = "" if head.sound(head.next) else why_watched(head)  # a copy on its way is that of a `reindex`
+    if not (head.live or head.next) and is_ours_to_choose(mirror):  # as after a change of its columns
+        record = ledger.record(mirror.place, mirror.log.feed)
+        why = STEPPED_BACK if record and record.cause else ""
     return why if is_ours_to_choose(mirror) and not why.startswith(_TOO_LARGE) else ""
 
 
@@ -85,7 +90,8 @@ def watch_instead(mirror: Mirror, why: str, *, has_lock: bool = False) -> bool:
     if not (new and store.switch(new)):
         return False
     store.moved(0, new.id)
-    logger.warning("%s is now only watched, as %s", mirror, why)
+    if why != STEPPED_BACK:  # which is no fault, and is logged with its figures
+        logger.warning("%s is now only watched, as %s", mirror, why)
     if head.next:
         signals.rebuild_finished.send_robust(mirror.declaration.model, using=mirror.alias, rows=0)
     return True

@@ -24,7 +24,18 @@ from django_redis_index.exceptions import (
 )
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store.locks import rebuild_lock
-from django_redis_index.sync import backoff, catchup, rebuild, tally, trimming, upkeep, watching
+from django_redis_index.sync import (
+    backoff,
+    catchup,
+    examining,
+    rebuild,
+    reviewing,
+    stepping,
+    tally,
+    trimming,
+    upkeep,
+    watching,
+)
 from django_redis_index.sync.mirror import Mirror, locate
 from django_redis_index.sync.rebuild import AlreadyRunning, reindex, require_autocommit
 
@@ -76,10 +87,14 @@ class Worker:
         self._once = once
         with suppress(_Stopped):
             self._round()
+            if once:
+                reviewing.hand_in(even_unused=True, at_once=True)
+                stepping.finish()
             while self._tracked and not once:
                 sleep(min(self._interval, max(0.0, min(each.due for each in self._tracked) - monotonic())))
                 self._round()
                 tally.flush_if_due()
+                reviewing.if_due(even_unused=True)
 
     def _round(self) -> None:
         if self.stopping:
@@ -119,10 +134,16 @@ class Worker:
     def _renew_together(self, due: list[_TrackedMirror]) -> list[_TrackedMirror]:
         """Returns those that need more than that."""
         places: dict[str, dict[Mirror, _TrackedMirror]] = defaultdict(dict)
+        resting = set()
         for tracked in due:
             try:
                 mirror = locate(tracked.declaration, tracked.database)
-                places[mirror.place][mirror] = tracked
+                if mirror.state == "resting":
+                    resting.add(tracked)
+                    self._unattended.add(mirror)
+                    self._tell(tracked, "resting")
+                elif not _lacks_its_rows(mirror):
+                    places[mirror.place][mirror] = tracked
             except Exception as error:  # `_attend` meets the same fault, and tells of it
                 _contain(tracked, error)
         renewed = set()
@@ -137,7 +158,7 @@ class Worker:
             renewed |= {tracked for mirror, tracked in of_place.items() if mirror not in left}
         for tracked in filter(renewed.__contains__, due):
             self._tell(tracked, "following the log")
-        return [tracked for tracked in due if tracked not in renewed]
+        return [tracked for tracked in due if tracked not in renewed and tracked not in resting]
 
     def _tell(self, tracked: _TrackedMirror, message: str, topic: str = "") -> None:
         if tracked.last_said != (topic or message):
@@ -152,6 +173,8 @@ class Worker:
                 backoff.check_catch_up(mirror, mirror.store.look())
                 catchup.follow(mirror)
             catchup.catch_up(mirror, _BATCHES, take_turn=True)
+            if _lacks_its_rows(mirror):
+                raise examining.not_built(mirror, "a wildcard had only watched it")
         except (NoLease, InTransaction) as refusal:  # a backlog, or another process is at it
             if isinstance(refusal, NoLease):
                 tracked.due = monotonic() + (0 if isinstance(refusal, catchup.CatchingUp) else 0.02)
@@ -221,6 +244,12 @@ class Worker:
             longest = _LONGEST_REST if unfit else 0
         tracked.pause = max(PAUSE_SECONDS, min(longest, 4 * tracked.pause))
         tracked.due = monotonic() + tracked.pause
+
+
+def _lacks_its_rows(mirror: Mirror) -> bool:
+    """Whether the user has named a model since a wildcard left its rows out."""
+    declaration = mirror.declaration
+    return mirror.store.watches and not declaration.watched and declaration.origin != "wildcard"
 
 
 def _contain(tracked: _TrackedMirror, error: Exception) -> None:

@@ -98,6 +98,13 @@ def _advice(found: Findings) -> Iterator[str]:
         [[f"{e.model}: {e.index or 'its mirror'}, {size(e.bytes)}", e.advice] for e in found.unused],
     )
     yield from _section(
+        "Stepped back, until reads want them again",
+        [
+            [f"{e.model}: {e.state} since {e.since:%Y-%m-%d %H:%M} UTC, as {e.why}."]
+            for e in found.stepped_back
+        ],
+    )
+    yield from _section(
         "Written too often to gain",
         [
             [f"{e.model}: {e.writes:,} writes for {plural(e.reads, 'read')} served", e.advice]

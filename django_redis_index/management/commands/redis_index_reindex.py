@@ -2,6 +2,7 @@ from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
+from math import inf
 from time import monotonic
 from typing import Any
 
@@ -14,7 +15,7 @@ from django_redis_index.management.column_listing import column_lines, left_alon
 from django_redis_index.management.mirror_command import MirrorCommand, memory_lines, plural, size, told
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store import free_memory, measuring
-from django_redis_index.sync import backoff, estimate, fitting, watching
+from django_redis_index.sync import backoff, budget, estimate, fitting, watching
 from django_redis_index.sync.mirror import Mirror, locate
 from django_redis_index.sync.rebuild import PAGE_ROWS, AlreadyRunning, NeedsAutocommit, prepare, reindex
 
@@ -101,15 +102,20 @@ class Command(MirrorCommand):
     def _room(self) -> measuring.Limit | None:
         return measuring.limit()
 
+    @cached_property
+    def _budget(self) -> int | None:
+        return budget.total(self._room)
+
     def _build_all(self, chosen: Sequence[Chosen], force: bool) -> None:
         sizes = {each: self._expect(*each) for each in chosen}
         order, watched = list(chosen), set[Chosen]()
         free = f", and Redis has {size(self._room.free)} free" if self._room else ""
         if total := sum(each.wanted for each in sizes.values()):
             self.say(f"Expecting about {size(total)}{free}.")
-        if total and self._room and not force:
-            order, watched, least = fitting.fit(list(sizes.values()), self._room.spare)
-            if least > self._room.free:
+        if total and self._budget is not None and not force:
+            spare = self._room.spare if self._room else inf
+            order, watched, least = fitting.fit(list(sizes.values()), spare, self._budget)
+            if self._room and least > self._room.free:
                 largest = max(
                     (each for each in sizes.values() if not each.optional), key=lambda each: each.wanted
                 )
@@ -129,7 +135,7 @@ class Command(MirrorCommand):
             if self._room:
                 live = [view.live for view in locate(declaration, source).store.look() if view.live]
                 held = sum(measuring.memory(live).values())
-            if self.verbosity or self._room:
+            if self.verbosity or self._budget is not None:
                 wanted = sum(estimate.estimate(declaration, source, PAGE_ROWS).memory.values())
         except Exception as error:  # the build meets the same fault, and reports it
             told(declaration, source, error)
@@ -138,7 +144,7 @@ class Command(MirrorCommand):
     def _build(self, mirror: Mirror, watch: str, wanted: int, force: bool) -> None:
         started, optional = monotonic(), watching.is_ours_to_choose(mirror)
         sparing = optional and not force
-        if sparing and self._room and (watch or wanted >= free_memory.room_for(mirror.store).spare):
+        if sparing and (watch or (self._room and wanted >= free_memory.room_for(mirror.store).spare)):
             watching.watch_instead(mirror, watch or _MAKING_ROOM)
         try:
             with self.progress(str(mirror), partial(mirror.table.count, mirror.database)) as progress:

@@ -40,7 +40,10 @@ def _lines(found: Status) -> Iterator[str]:
         yield f"The rebuild has {plural(found.building, 'row')} so far."
     if found.other_fingerprints:
         older = plural(found.other_fingerprints, "other declaration")
-        yield f"Redis also holds {older} of it. After a deploy, run `manage.py redis_index_remove --old`."
+        yield (
+            f"Redis also holds {older} of it, until a day after the last use or "
+            "`manage.py redis_index_remove --old`."
+        )
     if check := found.last_check:
         outcome = "clean" if check.clean else "repaired" if check.repaired else "DRIFT"
         yield f"Last drift check: {outcome}, {check.time:%Y-%m-%d %H:%M} UTC."
