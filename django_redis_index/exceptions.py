@@ -54,7 +54,7 @@ class PastLimit(AboutTheQuery):
         super().__init__(reason, hint or "No index lifts this limit. Narrow the query, or leave it to SQL.")
 
 
-class Resting(AboutTheQuery):
+class Resting(Refusal):
     code = "resting"
 
 
@@ -116,7 +116,7 @@ def may_quote_a_value(refusal: NotServed) -> bool:
     """Whether its reason may hold a server's error, and with it a value. The tally keeps no such reason."""
     if isinstance(refusal, NotStored):
         return refusal.may_quote
-    return not isinstance(refusal, (AboutTheQuery, InTransaction, KeptToSQL, Failed))
+    return not isinstance(refusal, (AboutTheQuery, InTransaction, KeptToSQL, Resting, Failed))
 
 
 def unsupported(what: str, hint: str = "") -> Unsupported:

@@ -1,35 +1,22 @@
 """What following a hint would cost in Redis."""
 
-import ast
 from collections.abc import Sequence
 from contextlib import suppress
 from threading import Lock
-from typing import Any
 
 from cachetools import TTLCache, cached
 from django.apps import apps
-from django.db.models.functions import Upper
 
 from django_redis_index._logging import FAULTS
 from django_redis_index._process import owned
 from django_redis_index.adviser.boundary import about_one_model
-from django_redis_index.indexes import KINDS, Index, UniqueIndex
+from django_redis_index.indexes import Index
+from django_redis_index.indexes.parsing import parse
 from django_redis_index.schema import registry, secrets
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.sync.estimate import estimate
 from django_redis_index.sync.mirror import database_for
 from django_redis_index.sync.rebuild import PAGE_ROWS
-
-_CALLABLE: dict[str, Any] = {each.__name__: each for each in KINDS}
-_CALLABLE |= {"UniqueIndex": UniqueIndex, "Upper": Upper}
-
-
-def _built(node: ast.expr) -> Any:
-    """The text comes from Redis, so it is never run."""
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-        named = {str(each.arg): _built(each.value) for each in node.keywords}
-        return _CALLABLE[node.func.id](*map(_built, node.args), **named)
-    return ast.literal_eval(node)
 
 
 def _with(label: str, added: Sequence[Index]) -> Declaration | None:
@@ -50,8 +37,8 @@ def _with(label: str, added: Sequence[Index]) -> Declaration | None:
 @cached(TTLCache(maxsize=256, ttl=600), lock=Lock())
 def added_bytes(label: str, indexes: tuple[str, ...]) -> int | None:
     """Of these indexes, or with none of the whole mirror. None if a trial copy cannot be made just now."""
-    with about_one_model(label), suppress(SyntaxError, *FAULTS):
-        declaration = _with(label, [_built(ast.parse(each, mode="eval").body) for each in indexes])
+    with about_one_model(label), suppress(*FAULTS):
+        declaration = _with(label, list(map(parse, indexes)))
         if declaration and not declaration.faults:
             database = database_for(declaration.model)
             memory = estimate(declaration, database, PAGE_ROWS).memory

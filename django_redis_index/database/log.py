@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from secrets import token_hex
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from django_redis_index.schema.layout import digest
 BATCH_ROWS = 100
 SEAL_ROWS = 2000  # of the log
 _PRUNE_BATCHES = 500
-_POLLED_FEEDS = 400  # per statement. SQLite takes 500 terms in a UNION.
+_POLLED_FEEDS = 400  # per statement, where arrays cannot name them. SQLite takes 500 terms in a UNION.
 _UNSEALED_BYTES = 2000
 
 #: A row of the log: its id, and the keys of some rows as JSON arrays with commas between. None: any row.
@@ -81,14 +81,18 @@ def rows_in(changes: Iterable[Change]) -> int:
     return sum(count_keys(keys) for _, keys in changes)
 
 
+_short = lru_cache(maxsize=4096)(digest)
+
+
 def poll(database: Database, logs: Sequence["Log"]) -> dict[str, Poll]:
     """By feed, for feeds of one log. One that was never set up is left out."""
     found = {}
-    for start in range(0, len(logs), _POLLED_FEEDS):
-        asked = {each.feed: (each.site, each.declaration) for each in logs[start : start + _POLLED_FEEDS]}
+    step = max(1, len(logs)) if database.has_arrays else _POLLED_FEEDS
+    for start in range(0, len(logs), step):
+        asked = {each.feed: (each.site, each.declaration) for each in logs[start : start + step]}
         name = token_hex(4).encode()
         for feed, (number, token, paused, catalogue, changes) in database.poll(asked, BATCH_ROWS + 1).items():
-            found[feed] = Poll(Cursor(number, token), paused, digest(catalogue), changes, name)
+            found[feed] = Poll(Cursor(number, token), paused, _short(catalogue), changes, name)
     return found
 
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from django_redis_index import _context
 from django_redis_index._orm.shapes import Request
-from django_redis_index.exceptions import AboutTheQuery, NoLease, Unsupported
+from django_redis_index.exceptions import AboutTheQuery, NoIndex, NoLease, Unsupported
 from django_redis_index.query import guard
 from django_redis_index.query.execution import executor
 from django_redis_index.query.execution.steps import Steps
@@ -12,7 +12,7 @@ from django_redis_index.query.planning import advice
 from django_redis_index.query.planning.plan import Binding, Plan
 from django_redis_index.query.reads import Answer, Read
 from django_redis_index.query.versions import Versions
-from django_redis_index.sync import stepping
+from django_redis_index.sync import earlier, stepping
 
 
 def get(read: Read) -> Steps[Answer | None]:
@@ -32,23 +32,29 @@ def get(read: Read) -> Steps[Answer | None]:
         rows = plan.decoded((yield from executor.run(plan, binding, request, read.using)))
     except AboutTheQuery as refusal:
         read.refusal = refusal
-        if plan and not (read.plain and plan.defers):
-            return (yield from _without_rows(read, plan))
-        return None
+        return (yield from _after_refusal(read, plan))
     return Answer("indexes", rows, plan.mirrors, None, plan, binding)
 
 
-def _without_rows(read: Read, plan: Plan) -> Steps[Answer | None]:
-    """If the plan lacked only the rows of tables that have stepped back, a required read brings them back."""
-    read.uncopied = [each for each in plan.mirrors if each.store.watches]
+def _after_refusal(read: Read, plan: Plan | None) -> Steps[Answer | None]:
+    """The query may only lack rows that have stepped back, or a new index. A required read waits for them."""
+    if plan and not (read.plain and plan.defers):
+        read.uncopied = [each for each in plan.mirrors if each.store.watches]
+    if read.mirrors[0].is_earlier and isinstance(read.refusal, NoIndex):
+        reason = f"The copy of {read.mirrors[0].declaration.label} with its new indexes is not built yet."
+        read.refusal = NoIndex(
+            f"{read.refusal.reason} {reason}", "Run `manage.py redis_index_worker --once`."
+        )
     for mirror in read.uncopied:
         if read.required:
             yield partial(stepping.come_back_now, mirror)
         if mirror.state == "watched":
             reason = f"{mirror.declaration.label} has stepped back, so Redis has none of its rows."
             read.refusal = Unsupported(reason, guard.STEPS_UP)
-    if read.required and read.uncopied and not any(each.store.watches for each in read.uncopied):
+    has_returned = read.uncopied and not any(each.store.watches for each in read.uncopied)
+    if read.required and (has_returned or (earlier.waiting() and (yield earlier.build_now))):
         read.refusal = None
+        guard.check(read)
         return (yield from get(read))
     return None
 

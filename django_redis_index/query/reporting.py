@@ -7,7 +7,15 @@ from django.dispatch import Signal
 
 from django_redis_index import _boundary, signals
 from django_redis_index._logging import report
-from django_redis_index.exceptions import AboutTheQuery, Disabled, Failed, InTestCase, NoLease, NotServed
+from django_redis_index.exceptions import (
+    AboutTheQuery,
+    Disabled,
+    Failed,
+    InTestCase,
+    NoLease,
+    NotServed,
+    Resting,
+)
 from django_redis_index.query import local_cache
 from django_redis_index.query.reads import NO_ROWS, Answer, Read
 from django_redis_index.schema import registry
@@ -81,7 +89,7 @@ def _count_sql(read: Read, refusal: NotServed, seconds: float) -> None:
     counted = counters.shapes.get(key) or tally.add_shape(key, read.model, read.shape, refusal=refusal)
     counted.counts[SQL] += 1
     counted.counts[MICROSECONDS] += int(seconds * 1e6)
-    for mirror in read.mirrors if isinstance(refusal, AboutTheQuery | NoLease) else ():
+    for mirror in read.mirrors if isinstance(refusal, AboutTheQuery | NoLease | Resting) else ():
         mirror.usage.note_miss(seconds)
     for mirror in read.uncopied:
         mirror.usage.wanted += 1

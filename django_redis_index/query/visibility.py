@@ -2,11 +2,12 @@
 
 import asyncio
 from dataclasses import replace
+from math import inf
 
 from django.core.exceptions import SynchronousOnlyOperation
 from django.db import connections
 
-from django_redis_index import conf
+from django_redis_index import _context, conf
 from django_redis_index._orm import connections as orm
 from django_redis_index._orm.shapes import Request
 from django_redis_index.capture.writes import Writes, transaction_in_context, writes_of
@@ -22,6 +23,7 @@ from django_redis_index.query.planning.planner import new_plan, plan_for
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.schema.registry import declaration_of
 from django_redis_index.store.transport import transport
+from django_redis_index.sync import earlier
 from django_redis_index.sync.mirror import Mirror, locate
 from django_redis_index.sync.rebuild import refuse_unfit
 
@@ -70,7 +72,16 @@ def readable_by(writes: Writes, declaration: Declaration, using: str) -> Mirror:
         _refuse_snapshot(database, mirror.site)
     if using and using != mirror.alias:
         _require_same_view(mirror, session(using))
-    return mirror
+    return mirror if mirror.settled_until == inf else _serving(mirror)
+
+
+def _serving(mirror: Mirror) -> Mirror:
+    if earlier.is_unsettled(mirror):
+        if not asyncio._get_running_loop():
+            earlier.settle(mirror)
+        elif _context.current().replay:
+            raise SynchronousOnlyOperation
+    return mirror.earlier or mirror
 
 
 def _refuse_snapshot(database: Database, site: Site | None) -> None:

@@ -252,6 +252,11 @@ class Declaration:
         return self.own_sources + [Source(link.model._meta.db_table, (link.column,)) for link in links]
 
     @cached_property
+    def followed_tables(self) -> set[str]:
+        """The sources whose writes this process delivers."""
+        return {each.table for each in self.sources}
+
+    @cached_property
     def cascading_tables(self) -> set[str]:
         """Those where a deletion changes one of the sources."""
         models = [self.model, *(field.remote_field.through for field in self.many_fields)]
@@ -270,6 +275,12 @@ class Declaration:
         except Exception as error:
             return [leave_to_sql(self.model, error)]
         return found
+
+    def with_indexes(self, indexes: list[Index]) -> "Declaration":
+        """The same declaration with just these, whatever the table's own are now."""
+        other = Declaration(self.model, self.options | {"indexes": indexes}, self.group, self.origin)
+        other.indexes, other.followed_tables = indexes, {each.table for each in self.sources}
+        return other
 
     def renewed(self) -> "Declaration":
         """The same declaration, not yet examined."""

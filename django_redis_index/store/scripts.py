@@ -25,7 +25,7 @@ class Call(Struct, frozen=True):
 
 LOOK, RENEW, MARK_BROKEN, EXAMINED = map(Script, ("look", "renew", "mark_broken", "examined"))
 FAILURE, FREE_MEMORY = map(Script, ("failure", "free_memory"))
-NEWS = Script("news")
+NEWS, AGING, EXTEND = map(Script, ("news", "aging", "extend"))
 VERSIONS, ANSWER_GET, TALLY = map(Script, ("versions", "answer_get", "tally"))
 LEDGER_ADD, LEDGER_SET = map(Script, ("ledger_add", "ledger_set"))
 ANSWER_SET = Script("answer_set", "_budget")

@@ -125,6 +125,11 @@ class Store:
         self.void(others_only=True)
 
     @property
+    def was_live(self) -> bool:
+        """Whether this process has seen a live generation of it."""
+        return self.live[0].id != b"-"
+
+    @property
     def watches(self) -> bool:
         return any(each.watches for each in self.live)
 
@@ -132,7 +137,8 @@ class Store:
         _run_script(scripts.MARK_BROKEN, (generation.head,), *generation.args, why)
 
     def note_examined(self, generation: Generation, catalogue: str, home: str) -> None:
-        _run_script(scripts.EXAMINED, (generation.head,), *generation.args, catalogue, home)
+        listed = "\n".join(["indexes", *map(repr, self.layout.declaration.indexes)])
+        _run_script(scripts.EXAMINED, (generation.head,), *generation.args, catalogue, home, listed)
 
     def end_turn(self) -> None:
         with transport().client() as client:
@@ -198,7 +204,7 @@ def look(stores: Sequence[Store], turn: float = 0) -> list[list[Head]]:
         for at, store in enumerate(stores)
         for each in store.live
     ]
-    replies = iter(transport().run(calls))
+    replies = iter(transport().run(calls) if calls else ())
     return [store._heads(replies) for store in stores]
 
 

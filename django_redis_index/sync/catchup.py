@@ -3,7 +3,7 @@
 One look, one poll and one renewal serve all the mirrors of a log.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from math import inf
@@ -21,7 +21,9 @@ from django_redis_index.store.keys import Generation
 from django_redis_index.store.state import Head
 from django_redis_index.sync import backoff, examining, replaying, trimming
 from django_redis_index.sync.examining import not_built, sound_live
+from django_redis_index.sync.extending import Extension
 from django_redis_index.sync.mirror import Mirror
+from django_redis_index.sync.peers import NO_PEERS, Peers
 from django_redis_index.sync.replaying import SYNC_BATCHES, Position, position_of
 from django_redis_index.sync.syncing import Refused
 
@@ -47,13 +49,13 @@ def catch_up(
     take_turn: bool = False,
     all_or_nothing: bool = False,
     unless_fresh: bool = False,
-    peers: Sequence[Mirror] = (),
+    peers: Peers = NO_PEERS,
 ) -> None:
     """One attempt at the lease, syncing at most `budget` batches. Raises NotServed unless it was granted.
 
     Those of `peers` that need little work are renewed along with it.
     """
-    heads, *others = state.look([each.store for each in (mirror, *peers)], _TURN_SECONDS * take_turn)
+    heads, *others = state.look([each.store for each in (mirror, *peers.busy)], _TURN_SECONDS * take_turn)
     if not heads:
         raise NoLease("Another process is catching up.")
     try:
@@ -65,8 +67,9 @@ def catch_up(
         if take_turn:
             backoff.check_catch_up(mirror, heads)
         mirror.lease.lags = False
-        due = _due(dict(zip(peers, others, strict=True)))
-        polls = log.poll(mirror.database, [each.log for each in (mirror, *due)])
+        due, extension = _due(dict(zip(peers.busy, others, strict=True))), Extension(peers.quiet)
+        polls = log.poll(mirror.database, [each.log for each in (mirror, *due, *extension.due)])
+        extension.finish(polls)
         goal = _bring_up(mirror, heads, polls.get(mirror.log.feed), budget, all_or_nothing)
         goals = {mirror: goal, **_ready(due, polls, PEER_SECONDS)}
         outcomes = _renew({mirror: heads, **due}, goals, polls)[mirror]
@@ -84,21 +87,24 @@ def catch_up(
         raise NoLease("The mirror was written again while it caught up.")
 
 
-def keep_fresh(mirrors: Sequence[Mirror], seconds: float = PEER_SECONDS) -> list[Mirror]:
+def keep_fresh(mirrors: Peers, seconds: float = PEER_SECONDS) -> list[Mirror]:
     """Renew those mirrors of one log that need little work, and return the rest.
 
     In a transaction it only renews what needs none: a row copied there might be rolled back.
     """
-    database = mirrors[0].database
-    looks = dict(zip(mirrors, state.look([each.store for each in mirrors]), strict=True))
+    database, extension = (mirrors.busy or mirrors.quiet)[0].database, Extension(mirrors.quiet)
+    busy = [*mirrors.busy, *extension.left]
+    looks = dict(zip(busy, state.look([each.store for each in busy]), strict=True))
     left = [each for each, heads in looks.items() if each.lease.lags or not _is_fresh(heads)]
-    if not (due := _due(looks)):
+    if not ((due := _due(looks)) or extension.due):
         return left
-    poll = partial(log.poll, database, [each.log for each in due])
+    poll = partial(log.poll, database, [each.log for each in (*due, *extension.due)])
     outside = database.sees_only_commits()
     polls = poll() if outside else database.briefly(poll)
+    extension.finish(polls)
     outcomes = _renew(due, _ready(due, polls, seconds if outside else 0), polls)
-    return [each for each in left if outcomes.get(each) != {b"ok"}]
+    unextended = [each for each in extension.left if each not in looks]
+    return [each for each in left if outcomes.get(each) != {b"ok"}] + unextended
 
 
 def _is_whole(heads: list[Head]) -> bool:
@@ -164,7 +170,7 @@ def _bring_up(
     if (
         poll is None
         or poll.paused
-        or examining.unexamined_for(heads, poll.catalogue) > examining.EXAMINE_SECONDS
+        or examining.unexamined_for(heads, poll.catalogue) > examining.seconds_trusted(mirror)
     ):
         examine = partial(examining.examine, mirror, heads)
         mirror.database.briefly(examine) if brief else examine()
@@ -173,6 +179,8 @@ def _bring_up(
         for each in sound_live(heads):
             mirror.store.note_examined(each, poll.catalogue, mirror.home)
     live, goal, name = sound_live(heads), replaying.end_of(poll), poll.name
+    if poll.unsealed:
+        mirror.lease.note_change()
     if all_or_nothing and _is_backlog(heads, poll, budget):
         raise CatchingUp
     late = _may_commit_late(mirror, heads)

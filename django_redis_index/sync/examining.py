@@ -11,13 +11,18 @@ from django_redis_index.store.state import Head
 from django_redis_index.sync.mirror import Mirror
 
 #: The catalogue is read in full this often, and whenever the short look at it in each poll shows a change.
-EXAMINE_SECONDS = 300.0
+#: Only MySQL's short look is known to miss some.
+EXAMINE_SECONDS = {"mysql": 300.0, "postgresql": 6 * 3600.0, "sqlite": 6 * 3600.0}
 
 NOT_IN_REDIS = "it is not in Redis"
 CHANGED = "its table, its triggers or the database server changed"
 LEFT_BEHIND = "the log no longer continues from where the mirror stands"
 REWRITTEN = "its table was emptied, migrated or written unseen"
 MIGRATING = "a migration is changing its tables"
+
+
+def seconds_trusted(mirror: Mirror) -> float:
+    return EXAMINE_SECONDS[mirror.site.dialect.vendor]
 
 
 def not_built(mirror: Mirror, why: str) -> NotBuilt:

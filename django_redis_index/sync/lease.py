@@ -12,6 +12,7 @@ from django_redis_index.store.state import Store
 #: For this long after Redis has accepted a lease, reads skip the checks of its age and of Redis's `run_id`.
 CHECKED_SECONDS = 0.05
 _RENEWAL_INTERVAL = 0.02
+_BUSY_SECONDS = 15.0
 PAUSE_SECONDS = 2.0  # after finding that only an operator can help
 
 
@@ -39,6 +40,8 @@ class Lease:
         self.looked = -inf  # when this process last saw whether it needs renewing
         #: A scope has found it behind another table. The next renewal takes it along, however fresh it is.
         self.lags = False
+        #: Until this time its table is taken to change often, so that its lease cannot just be extended.
+        self.busy_until = 0.0
         self.budget = TimeBudget()
         self._unsealed_since = inf
         self._checked: dict[int, tuple[float, Generation, bytes]] = {}
@@ -69,6 +72,9 @@ class Lease:
             return False
         self._next_renewal = monotonic() + _RENEWAL_INTERVAL
         return True
+
+    def note_change(self) -> None:
+        self.busy_until = monotonic() + _BUSY_SECONDS
 
     def unsealed_for(self, any_left: bool) -> float:
         """For how long this process has seen changes that wait to be sealed."""

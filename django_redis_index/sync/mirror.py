@@ -30,8 +30,6 @@ from django_redis_index.sync.usage import Usage
 _RETRY_SECONDS, _LONGEST_RETRY = 2.0, 120.0
 #: Shorter, since this process does not deliver its writes to a table that it takes for missing.
 _LONGEST_MISSING = 16.0
-#: A renewal takes along the mirrors that this process has read within this time.
-READ_LATELY = 60.0
 
 
 def key_base(name: str, database: Database, schema: str, origin: str | None) -> str:
@@ -83,6 +81,10 @@ class Mirror:
         self.usage = Usage()
         #: "watched" or "resting", where the ledger has last said that the table has stepped back.
         self.state = ""
+        #: The copy with the model's earlier indexes, while it serves in this one's place, and until when that
+        #: choice holds. Such a copy is never rebuilt.
+        self.earlier: Mirror | None = None
+        self.settled_until, self.is_earlier = 0.0, False
 
     def __str__(self) -> str:
         return self.log.feed + ("" if self.alias == "default" else f" on {self.alias!r}")
@@ -92,16 +94,6 @@ class Mirror:
             (each.store.base, each.store.fingerprint, each.log.triggers) for each in (self, other)
         )
         return mine == theirs
-
-    def peers(self) -> list["Mirror"]:
-        """The mirrors that are worth renewing along with this one."""
-        now, found = monotonic(), []
-        for each, read in self.last_reads.copy().items():
-            if now - read > READ_LATELY:
-                self.last_reads.pop(each, None)
-            elif now - each.lease.looked > conf.settings().max_lag / 4 and not each.lease.paused():
-                found.append(each)
-        return [each for each in found if each.log.feed != self.log.feed]
 
     def recheck_soon(self) -> None:
         """Something has failed that may mean that its tables are not what they were."""

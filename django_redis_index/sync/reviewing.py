@@ -32,7 +32,7 @@ SWEEP_SECONDS = 300.0
 #: A table stays copied for this long after `redis_filter()` has read it.
 _ASKED_SECONDS = 35 * 24 * 3600.0
 _UNUSED = Usage()
-_SEALS = 2
+_SEALS = 50  # per table and review
 
 
 class Clock:
@@ -123,7 +123,8 @@ class Review:
         usages = self._usages()
         due = [each for each in usages if payoff.is_due(self._records[each], usages[each], self._now)]
         # Only the log tells what other programs have written to a table that nobody polls.
-        if resting := [each for each in due if self._records[each].state == "resting"]:
+        visited = self._mirrors if self._sweeping else due
+        if resting := [each for each in visited if self._records[each].state == "resting"]:
             trimming.shorten_all(resting, _SEALS)
             _add(resting, {})
             usages = self._usages()

@@ -20,13 +20,14 @@ from django_redis_index.store import auditing, housekeeping, measuring
 from django_redis_index.store.failures import Failure
 from django_redis_index.store.locks import rebuild_lock
 from django_redis_index.store.state import Head
-from django_redis_index.sync import backoff, examining, rebuild, replaying, stepping, watching
+from django_redis_index.sync import backoff, earlier, examining, rebuild, replaying, stepping, watching
 from django_redis_index.sync.mirror import Mirror, locate
 
 #: A mirror is behind once this many changes wait, and nobody has caught up for this long.
 BEHIND_CHANGES, BEHIND_SECONDS = 10_000, 60
 UNFINISHED = "the unfinished rebuild"
 LEFT_ALONE = "left-alone"
+_EARLIER = "The copy with its earlier indexes serves until the new one is built."
 _REINDEX = "Run `manage.py redis_index_reindex {}`."
 
 
@@ -134,9 +135,13 @@ def _status(mirror: Mirror, memory: bool) -> Status:
             found = replace(found, detail=_after_failure(heads, noted))
     else:
         found = _following(mirror, heads, found)
+    serving = not live and log_head and not log_head.paused and earlier.find(mirror, heads[0])
     if unfinished and rebuild_lock(store.base).held():
         if found.lag is None:
-            found = replace(found, state="building", detail="Reads use SQL until the rebuild has ended.")
+            detail = _EARLIER if serving else "Reads use SQL until the rebuild has ended."
+            found = replace(found, state="building", detail=detail)
+    elif serving:
+        found = replace(found, detail=f"{_EARLIER} Run `manage.py redis_index_worker --once`.")
     elif unfinished and found.healthy and watching.why_watched(heads[0]) != watching.STEPPED_BACK:
         found = replace(
             found, detail=f"A rebuild was interrupted. {_fix(mirror)} It resumes where it stopped."

@@ -15,7 +15,7 @@ from django_redis_index._process import owned
 from django_redis_index.database import log
 from django_redis_index.database.log import SEAL_ROWS, Sealing
 from django_redis_index.database.vendors import database_of
-from django_redis_index.exceptions import Disabled, NotBuilt, NotServed, RedisAway, RedisRefused, Resting
+from django_redis_index.exceptions import Disabled, NotBuilt, NotServed, RedisAway, RedisRefused
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store.locks import trimming_turn
 from django_redis_index.sync import backoff, replaying, watching
@@ -28,7 +28,7 @@ TRIM_SECONDS, TRIM_ROWS = 60.0, 1000
 KEPT_BATCHES = 20_000
 _SEALS = 2  # per reader or writer
 #: The reasons for reading from SQL that leave the log unattended.
-_UNATTENDED = (NotBuilt, Disabled, RedisAway, RedisRefused, Resting, backoff.Stalled)
+_UNATTENDED = (NotBuilt, Disabled, RedisAway, RedisRefused, backoff.Stalled)
 
 
 def seal(mirror: Mirror) -> Sealing | None:

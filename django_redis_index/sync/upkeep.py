@@ -20,7 +20,7 @@ from django_redis_index._process import owned
 from django_redis_index.exceptions import NoLease, NotBuilt, NotServed, RedisIndexError, RedisRefused
 from django_redis_index.store.locks import rebuild_lock, renewal_turn
 from django_redis_index.store.state import Head
-from django_redis_index.sync import backoff, catchup, examining, rebuild, trimming, watching
+from django_redis_index.sync import backoff, catchup, examining, peers, rebuild, trimming, watching
 from django_redis_index.sync.catchup import CatchingUp
 from django_redis_index.sync.mirror import Mirror, locate
 from django_redis_index.sync.replaying import SYNC_BATCHES
@@ -86,7 +86,9 @@ def _in_transaction(mirror: Mirror) -> None:
     known = orm.has_hook(connection, _AfterCommit(mirror)) or mirror.lease.paused()
     if not known and database.in_transaction() and database.sees_every_commit(mirror.site):
         with suppress(Error):
-            left = catchup.keep_fresh([mirror, *mirror.peers()])
+            busy, quiet = peers.of(mirror)
+            left = catchup.keep_fresh(peers.Peers([mirror, *busy], quiet))
+            left = [each for each in left if each is mirror or each in mirror.last_reads]
     for each in left if connection.in_atomic_block else ():
         if not orm.has_hook(connection, _AfterCommit(each)):
             connection.on_commit(_AfterCommit(each))
@@ -104,8 +106,8 @@ def _catch_up_in_budget(mirror: Mirror, unless_fresh: bool) -> None:
         attempt = partial(catchup.catch_up, mirror, _SMALL_BATCHES, take_turn=True)
     else:
         options = {"take_turn": True, "all_or_nothing": True, "unless_fresh": unless_fresh}
-        peers = [] if lease.was_paused() else mirror.peers()  # it is likely to fail again
-        attempt = partial(catchup.catch_up, mirror, SYNC_BATCHES, peers=peers, **options)
+        others = peers.NO_PEERS if lease.was_paused() else peers.of(mirror)  # it is likely to fail again
+        attempt = partial(catchup.catch_up, mirror, SYNC_BATCHES, peers=others, **options)
     try:
         _guarded(mirror, partial(_catch_up_or_rebuild, mirror, attempt, int(overdue)))
     finally:
@@ -162,7 +164,8 @@ def _examine_failure(mirror: Mirror, error: Exception) -> None:
 
 
 def _pause(mirror: Mirror, reason: NotServed) -> NotServed:
-    report((mirror.log.feed, reason.code), "%s Reads use SQL. %s", reason.reason, reason.hint)
+    meanwhile = "The copy with its earlier indexes serves." if mirror.earlier else "Reads use SQL."
+    report((mirror.log.feed, reason.code), "%s %s %s", reason.reason, meanwhile, reason.hint)
     mirror.lease.pause(reason)
     return reason
 
@@ -171,6 +174,8 @@ def _catch_up_or_rebuild(mirror: Mirror, attempt: Callable[[], None], pages: int
     try:
         attempt()
     except NotBuilt as refusal:
+        if mirror.is_earlier:
+            raise
         if not _rebuild_some(mirror, refusal, pages):
             raise _Rebuilding(f"The mirror of {mirror} was lost, and is being rebuilt.") from None
         attempt()

@@ -28,6 +28,7 @@ from django_redis_index.sync import (
     backoff,
     catchup,
     examining,
+    peers,
     rebuild,
     reviewing,
     stepping,
@@ -149,7 +150,8 @@ class Worker:
         renewed = set()
         for of_place in places.values():
             try:
-                left = catchup.keep_fresh(list(of_place), max(catchup.PEER_SECONDS, self._interval / 4))
+                seconds = max(catchup.PEER_SECONDS, self._interval / 4)
+                left = catchup.keep_fresh(peers.split(list(of_place)), seconds)
             except Exception as error:
                 _contain(next(iter(of_place.values())), error)
                 left = list(of_place)

@@ -163,7 +163,7 @@ def test_a_restored_dump_hides_no_change_by_its_transaction_ids(pk):
 def test_the_catalogue_is_read_in_full_only_now_and_then(pk, statements, monkeypatch):
     drain()
     usual = len(statements)
-    monkeypatch.setattr(examining, "EXAMINE_SECONDS", -1)
+    monkeypatch.setitem(examining.EXAMINE_SECONDS, VENDOR, -1)
     drain()
     assert (usual, len(statements)) == (1, 4)
 

@@ -3,6 +3,7 @@
 from django.db import transaction
 
 from django_redis_index.sync import catchup
+from django_redis_index.sync.peers import Peers
 from tests.apps.press.models import Shop, Stock
 from tests.support import mirror_of, outside
 
@@ -24,4 +25,4 @@ def catch_up(*models):
     first, *others = map(mirror_of, models)
     for each in others:
         each.lease.lags = True
-    catchup.catch_up(first, 100, peers=others)
+    catchup.catch_up(first, 100, peers=Peers(others, []))

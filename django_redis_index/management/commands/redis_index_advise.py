@@ -26,7 +26,7 @@ class Command(MirrorCommand):
         found = findings(top)
         if options["json"]:
             self.stdout.write(msgspec.json.format(msgspec.json.encode(found)).decode())
-        elif any(found.reads.values()) or any(found.pages.values()):
+        elif any(found.reads.values()) or any(found.pages.values()) or found.stepped_back:
             self.say("\n".join([*_overview(found), *_advice(found)]))
         else:
             self.say(

@@ -92,7 +92,7 @@ class Translator:
         if not path:
             return self.layout.column(field)
         column = self.layout.many.get((path[0].far, field)) if len(path) == 1 else None
-        if column is not None:
+        if column is not None and field.model._meta.db_table in self.layout.declaration.followed_tables:
             return column
         model = self.layout.declaration.model
         for many in model._meta.many_to_many:

@@ -124,7 +124,8 @@ class _Planner:
         return Either(tuple(ways)) if ways[1:] else ways[0]
 
     def other(self, model: type[Model]) -> Mirror:
-        self.others.append(locate(declaration_of(model), database_of(connections[self.mirror.alias])))
+        found = locate(declaration_of(model), database_of(connections[self.mirror.alias]))
+        self.others.append(found.earlier or found)
         _require_rows(self.others[-1])
         return self.others[-1]
 

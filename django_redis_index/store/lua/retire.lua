@@ -3,7 +3,7 @@
 for _, id in ipairs(call('HMGET', head, 'live:' .. fingerprint, 'next:' .. fingerprint)) do
   forget(id or '')
 end
-for _, field in ipairs({'live:', 'next:', 'lease:', 'void:', 'turn:', 'seen:'}) do
+for _, field in ipairs({'live:', 'next:', 'lease:', 'void:', 'turn:', 'seen:', 'indexes:'}) do
   call('HDEL', head, field .. fingerprint)
 end
 local others = string.gsub(call('HGET', head, 'mirrors') or '', ' ' .. fingerprint .. '/%d+', '')
