@@ -18,7 +18,9 @@ from django.core.exceptions import ImproperlyConfigured
 from benchmarks import chart, estimates, history, queries
 from benchmarks.report import Report, duration, table
 from benchmarks.sections import (
+    breakeven,
     commands,
+    crowds,
     groups,
     growth,
     load,
@@ -56,12 +58,14 @@ SECTIONS = {
     "groups": groups.groups,
     "load": load.load,
     "setbacks": setbacks.setbacks,
+    "breakeven": breakeven.breakeven,
+    "crowds": crowds.crowds,
     "shop": shop.shop,
     "pages": pages.pages,
     "places": places.places,
 }
 #: These state their own conditions and targets, so each can be recorded without the others.
-_APART = ("releases", "plumbing", "setbacks", "pages")
+_APART = ("releases", "plumbing", "setbacks", "breakeven", "crowds", "pages")
 _PAGE = "benchmarks.md"
 _FEWEST_ROWS = 1000
 _LONGEST_SCRIPT = 0.005
@@ -221,7 +225,7 @@ def main(arguments=None):
         if report.chart:
             (options.write / "benchmarks.svg").write_text(chart.draw(report.chart), "utf-8")
             report.blocks["chart"] = "![The median time of each read, for each side](benchmarks.svg)"
-        if homeless := report.write([options.write / _PAGE]):
+        if homeless := report.write(sorted(options.write.glob("*.md"))):
             sys.exit(
                 f"No page has a place for {homeless[0]}. Add <!-- measured: {homeless[0]} --><!-- end -->."
             )

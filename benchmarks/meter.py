@@ -1,5 +1,6 @@
 """What one database costs PostgreSQL: its statements by `pg_stat_statements`, and its backends' CPU."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +32,31 @@ class Meter:
             statements, selects = server.execute(_STATEMENTS, [self._name]).fetchone()
             listed = "SELECT pid FROM pg_stat_activity WHERE datname = %s AND backend_type = 'client backend'"
             pids = server.execute(listed, [self._name]).fetchall()
-        cpu = sum(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) for (pid,) in pids) / 1e9
+        cpu = _seconds_of(pids)
         before, self._before = self._before, Load(int(statements), int(selects), cpu)
         return Load(*(now - then for now, then in zip(self._before, before, strict=True)))
+
+
+class MySQLMeter:
+    """The CPU of one database's connections, as `Meter` takes it. It counts no statements."""
+
+    def __init__(self, server, name):
+        self._server, self._name, self._before = server, name, 0.0
+        self.take()
+
+    def take(self):
+        listed = (
+            "SELECT tid FROM information_schema.processlist WHERE db = %s"
+            if self._server.mariadb
+            else "SELECT thread_os_id FROM performance_schema.threads WHERE processlist_db = %s"
+        )
+        with closing(self._server.connect()) as connection:
+            cursor = connection.cursor()
+            cursor.execute(listed, [self._name])
+            cpu = _seconds_of(cursor.fetchall())
+        before, self._before = self._before, cpu
+        return Load(0, 0, cpu - before)
+
+
+def _seconds_of(tasks):
+    return sum(int(Path(f"/proc/{task}/schedstat").read_text().split()[0]) for (task,) in tasks) / 1e9

@@ -30,7 +30,7 @@ def commands(stage, report):
         rows.append((f"`{name}`", len(each), duration(seconds[name]), rate, factor(ratio), megabytes(peak)))
         if name != "iterator()":
             report.at_most(f"`{name}`, against `iterator()`", ratio, 4)
-    report.at_most("Redis memory", stage.bytes_per_row, 600, " bytes a row")
+    report.at_most("Redis memory", stage.bytes_per_row, 550, " bytes a row")
     head = ("Whole table", "Runs", "Median", "Rows a second", "Against `iterator()`", "Peak of the process")
     report.show("commands", table(head, rows))
 

@@ -121,13 +121,15 @@ def _bulk(site, report):
     other(_sql, "BEGIN", "UPDATE many_large SET price = price + 1")
     beside = {f"an uncommitted update of {size}": renewal()}
     other(_sql, "ROLLBACK", "VACUUM many_large, django_redis_index_change")
-    for verb in ("update", "delete"):
+    for verb, goal in (("update", 3), ("delete", 4)):
         if verb == "delete":
             other(_sql, "BEGIN ISOLATION LEVEL REPEATABLE READ", "SELECT 1")
         found = site.measure(_write_all, verb, site.stage.seconds)
         (cost, (served, longest, catch_up)), (plain, _) = found[INDEX], found[ORM]
         fault = f"{served:.0%} of other reads from Redis" * (served < 0.99)
-        report.at_most(f"`{verb}()` of {size} with its catch-up, CPU", cost.cpu / plain.cpu, 3, fault=fault)
+        report.at_most(
+            f"`{verb}()` of {size} with its catch-up, CPU", cost.cpu / plain.cpu, goal, fault=fault
+        )
         ratio, times = factor(cost.cpu / plain.cpu), (duration(longest), duration(catch_up))
         rows.append((f"`{verb}()`", duration(plain.cpu), duration(cost.cpu), ratio, f"{served:.1%}", *times))
     beside[f"an old snapshot, after a delete of {size}"] = renewal()

@@ -40,7 +40,7 @@ def writes(stage, report):
         catch_ups.append(sides[INDEX](_require_mirrored, list(range(first, first + size, size // 200))))
 
     rows = []
-    for title, times, goal in (("`save()`", saves, 2.5), (f"`update()` of {size:,} rows", updates, 2)):
+    for title, times, goal in (("`save()`", saves, 2.3), (f"`update()` of {size:,} rows", updates, 2)):
         ours, plain = times[INDEX], times[ORM]
         report.at_most(f"{title}, against a plain one", ours.median / plain.median, goal)
         report.compare(title, ours.median, {ORM: plain.median})

@@ -121,7 +121,8 @@ class Versions:
         with suppress(NotServed):
             for mirror in self._route_mirrors(visibility.readable(sample.declaration, alias), monotonic()):
                 with suppress(NoLease):
-                    if not (mirror.lease.paused() or self._current([mirror], monotonic())):
+                    is_left_alone = mirror.lease.paused() or mirror.state == "resting"
+                    if not (is_left_alone or self._current([mirror], monotonic())):
                         self._fetch([mirror], monotonic())
 
     def _current(self, mirrors: Sequence[Mirror], now: float) -> list[Version] | None:

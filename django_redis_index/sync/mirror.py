@@ -1,15 +1,15 @@
 """A mirror: one declaration on one database. This module finds it and keeps it."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from math import inf
 from time import monotonic
 
-from django.db import DEFAULT_DB_ALIAS, connections, router
+from django.db import DEFAULT_DB_ALIAS, Error, connections, router
 from django.db.models import Model
 
 from django_redis_index import conf
+from django_redis_index._boundary import contain
 from django_redis_index._logging import FAULTS
 from django_redis_index._process import owned
 from django_redis_index.database import inspecting
@@ -30,6 +30,9 @@ from django_redis_index.sync.usage import Usage
 _RETRY_SECONDS, _LONGEST_RETRY = 2.0, 120.0
 #: Shorter, since this process does not deliver its writes to a table that it takes for missing.
 _LONGEST_MISSING = 16.0
+_LOCATE_ALL_SECONDS = 3600.0
+#: A process that has so many, as with many tenants, makes no more ahead of their use.
+_MANY_MIRRORS = 2000
 
 
 def key_base(name: str, database: Database, schema: str, origin: str | None) -> str:
@@ -106,8 +109,8 @@ class Mirror:
 
 _known: dict[tuple[Declaration, str, Hashable], Mirror] = owned({})
 _read: dict[str, dict[Mirror, float]] = owned({})
-#: Per place, the declarations that have a mirror there, and until when that list is good.
-_beside: dict[str, tuple[float, Sequence[Declaration]]] = owned({})
+#: Per place, when the declarations that nobody has used are looked for again.
+_all_located: dict[str, float] = owned({})
 #: Tables that are missing: when they are looked for again, and how long the wait after that is.
 _retry_at: dict[tuple[Declaration, str, Hashable], tuple[float, float]] = owned({})
 
@@ -171,26 +174,28 @@ def known_among(mirrors: Iterable[Mirror], database: Database) -> Mirror | None:
 def all_beside(sample: Mirror) -> list[Mirror]:
     """Every mirror that one statement can poll along with this one, which the connection has just found."""
     database, now = sample.database, monotonic()
-    until, declarations = _beside.get(sample.place, (0, ()))
-    if now > until:
-        until = now + _LONGEST_RETRY
-        declarations = [
-            each for each in registry.everything() if router.allow_migrate_model(sample.alias, each.model)
-        ]
-    found = []
-    for declaration in declarations:
-        with suppress(NotServed):
-            if (mirror := locate(declaration, database)).place == sample.place and not mirror.site.refusal:
-                found.append(mirror)
-    _beside[sample.place] = until, [each.declaration for each in found]
-    return found
+    if now > _all_located.get(sample.place, 0) and len(_known) < _MANY_MIRRORS:
+        _all_located[sample.place] = now + _LOCATE_ALL_SECONDS
+        for declaration in registry.everything():
+            try:
+                if write_alias(declaration.model) == sample.alias:
+                    locate(declaration, database)
+            except NotServed:
+                continue
+            except Error:
+                raise
+            except Exception as error:
+                contain(error, f"The tables of {declaration.label} were not examined.", any_class=True)
+    session = database.session_key()
+    found = (_known.get((each, sample.alias, session)) for each in registry.everything())
+    return [each for each in found if each and each.place == sample.place and not each.site.refusal]
 
 
 def invalidate() -> None:
     """Have every mirror located anew, as after a migration."""
     _known.clear()
     _read.clear()
-    _beside.clear()
+    _all_located.clear()
     _retry_at.clear()
     inspecting.forget()
 

@@ -2,9 +2,12 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import NamedTuple
+
+from django.db import Error
 
 from django_redis_index import conf
 from django_redis_index._process import owned
@@ -46,7 +49,9 @@ def of(mirror: Mirror) -> Peers:
         place.surprises.append(now)
         many = len(place.surprises) == _SURPRISES and now - place.surprises[0] < max_lag
         if many and now > place.everything_until and known_among([mirror], mirror.database):
-            place.everything, place.everything_until = all_beside(mirror), now + READ_LATELY
+            place.everything_until = now + READ_LATELY
+            with suppress(Error):  # the poll meets the same fault
+                place.everything = all_beside(mirror)
     unread = [each for each in place.everything if each not in lately] if now < place.everything_until else []
     place.covered = {mirror, *lately, *unread}
 

@@ -5,10 +5,11 @@ The ledger has the outcome, and every process learns it when it next hands in.
 
 from asyncio import _get_running_loop
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from time import monotonic
 
+from django.db import connections
 from msgspec.structs import asdict
 
 from django_redis_index import conf
@@ -46,10 +47,10 @@ class Clock:
 clock = owned(Clock())
 
 
-def if_due(*, even_unused: bool = False, **kwargs: object) -> None:
+def if_due(*, as_worker: bool = False, **kwargs: object) -> None:
     """For a moment at which nobody waits, as after a response."""
     if monotonic() - clock.handed_in >= HAND_IN_SECONDS:
-        hand_in(even_unused=even_unused)
+        hand_in(as_worker=as_worker)
     stepping.go_on()
 
 
@@ -58,28 +59,38 @@ def if_overdue() -> None:
         if_due()
 
 
-def hand_in(*, even_unused: bool = False, at_once: bool = False) -> None:
-    """With `even_unused`, also where this process has nothing to hand in. `at_once` waits for no turn."""
+def hand_in(*, as_worker: bool = False, at_once: bool = False) -> None:
+    """The worker does so even where it has used nothing. `at_once` waits for no turn."""
     clock.handed_in = now = monotonic()
     places: dict[str, list[Mirror]] = defaultdict(list)
     for mirror in mirrors.located():
-        places[mirror.place].append(mirror)
+        if mirror.alias in connections.settings:  # a tenant's may come and go
+            places[mirror.place].append(mirror)
     # A process that is about to end, as most commands are, leaves the review to others.
     turns = {"review": payoff.WINDOW_SECONDS, "sweep": SWEEP_SECONDS} if not at_once else {"sweep": 0.0}
     settled = at_once or now - clock.started >= payoff.WINDOW_SECONDS
-    for place, own in places.items() if conf.settings().enabled else ():
-        if not even_unused and all(each.usage == _UNUSED for each in own):
+    reviews = settled and (as_worker or conf.settings().auto_rebuild_rows > 0)
+    for own in places.values() if conf.settings().enabled else ():
+        if not as_worker and all(each.usage == _UNUSED for each in own):
             continue
-        try:
-            with suppress(NotServed):
-                sample = _current(own) if settled else None
-                receipt = _add(own, turns if sample else {})
-                if sample and receipt.turns:
-                    Review(sample, receipt).run()
-                    _add(own, {})
-        except FAULTS as error:
-            own[0].database.recover()
-            report((place, "review"), "Could not review which tables are worth copying: %r", error)
+        with _on_its_own(own[0]):
+            sample = _current(own) if reviews else None
+            receipt = _add(own, turns if sample else {})
+            if sample and receipt.turns:
+                Review(sample, receipt).run()
+                _add(own, {})
+
+
+@contextmanager
+def _on_its_own(mirror: Mirror) -> Iterator[None]:
+    """A fault with one table or one database must not keep the others from their review."""
+    try:
+        yield
+    except NotServed:
+        pass
+    except FAULTS as error:
+        mirror.database.recover()
+        report((mirror.place, "review"), "Could not review whether %s is worth copying: %r", mirror, error)
 
 
 def _current(own: Sequence[Mirror]) -> Mirror | None:
@@ -137,7 +148,7 @@ class Review:
         try:
             looks = dict(zip(looked_at, state.look([each.store for each in looked_at]), strict=True))
             for mirror, heads in looks.items():
-                with suppress(NotServed):
+                with _on_its_own(mirror):
                     self._review(mirror, heads[0], judged.get(mirror), usages.get(mirror, _UNUSED))
             if self._sweeping:
                 retiring.retire_unused(looks)
@@ -200,10 +211,10 @@ class Review:
         admitted, evicted = budget.spend(self._records, chosen, self._wishes, self._now, 3 * SWEEP_SECONDS)
         self._changed.update(self._mirrors if self._sweeping else ())
         for mirror in evicted:
-            with suppress(NotServed):
+            with _on_its_own(mirror):
                 self._take(mirror, Step("watched", "memory", "other tables save more for the memory"))
         for mirror in admitted:
-            with suppress(NotServed):
+            with _on_its_own(mirror):
                 self._take(mirror, Step("copied"))
 
     def _take(self, mirror: Mirror, step: Step) -> None:

@@ -198,7 +198,10 @@ def _problem(heads: list[Head], log_head: LogHead | None) -> str:
 
 def _following(mirror: Mirror, heads: list[Head], ready: Status) -> Status:
     cursor, noted = min(replaying.position_of(head, head.live) for head in heads if head.live)
-    changes, replayable = feeds.backlog(mirror.database, mirror.log, cursor)
+    # A generation that only watches replays nothing.
+    changes, replayable = (
+        (0, True) if mirror.store.watches else feeds.backlog(mirror.database, mirror.log, cursor)
+    )
     changes = max(0, changes - rows_in(noted))
     if not replayable:
         return _unusable(mirror, "broken", "the log cannot bring it up to date")

@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from time import monotonic
 
+from django_redis_index import conf
 from django_redis_index._logging import FAULTS, logger
 from django_redis_index._process import owned
 from django_redis_index.schema import registry
@@ -95,7 +96,8 @@ def _advance(mirror: Mirror, pages: int) -> None:
 def come_back_now(mirror: Mirror) -> None:
     """For a read that must not use SQL. The table is then copied, if it had only stepped back."""
     (head, *_) = heads = mirror.store.look()
-    if watching.why_watched(head) == watching.STEPPED_BACK and mirror.database.sees_only_commits():
+    may_build = conf.settings().auto_rebuild_rows > 0 and mirror.database.sees_only_commits()
+    if may_build and watching.why_watched(head) == watching.STEPPED_BACK:
         now = head.time / 1e6
         ledger.save(mirror.place, {mirror.log.feed: Record(now, now, asked=now)})
         mirror.state = ""

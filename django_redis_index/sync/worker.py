@@ -89,13 +89,13 @@ class Worker:
         with suppress(_Stopped):
             self._round()
             if once:
-                reviewing.hand_in(even_unused=True, at_once=True)
+                reviewing.hand_in(as_worker=True, at_once=True)
                 stepping.finish()
             while self._tracked and not once:
                 sleep(min(self._interval, max(0.0, min(each.due for each in self._tracked) - monotonic())))
                 self._round()
                 tally.flush_if_due()
-                reviewing.if_due(even_unused=True)
+                reviewing.if_due(as_worker=True)
 
     def _round(self) -> None:
         if self.stopping:

@@ -131,7 +131,7 @@ def test_a_copy_that_nobody_has_used_for_a_day_goes(built, partitions, reads):
     for seconds, stays in ((payoff.UNREAD_SECONDS - 60, True), (payoff.UNREAD_SECONDS + 60, False)):
         unused_for(old, seconds)
         unused_for(mirror_of(Product).store, 2 * payoff.UNREAD_SECONDS)
-        reviewing.hand_in(even_unused=True, at_once=True)
+        reviewing.hand_in(as_worker=True, at_once=True)
         assert bool(keys(old)) == stays == bool(old.look()[0].live)
     assert agrees(sku="A-1") and reads == ["redis"]
 

@@ -9,7 +9,7 @@ from django.db.models import Count, F
 
 from django_redis_index import CacheGroup, RedisIndexQuerySet, check_drift, read_scope
 from django_redis_index.store import ledger
-from django_redis_index.sync import payoff, reviewing, usage
+from django_redis_index.sync import payoff, reviewing, trimming, usage
 from tests.apps.press.models import Author, Book, Publisher, Shop, Stock
 from tests.support import build, child, expire_lease, mirror_of, outside
 from tests.support.failures import rows_in_redis, settles
@@ -59,6 +59,25 @@ def test_a_table_that_is_only_written_rests_and_its_writers_send_no_sql(statemen
     statements.clear()
     rename()
     assert (in_scope(first_shop), statements) == ({"resting"}, [])
+
+
+def test_it_stays_healthy_however_long_it_rests(configure):
+    rest()
+    configure(LOG_RETENTION=0.001)
+    for _ in range(2):
+        rename(1)
+        outside("UPDATE django_redis_index_batch SET sealed = 0")
+        trimming.seal(mirror_of(Shop))
+    assert (log_size(Shop)[1], keeps(Shop)) == (1, "resting")
+    assert windows(5, read)[-1] == "copied"
+
+
+def test_where_readers_rebuild_nothing_only_the_worker_reviews(configure):
+    configure(AUTO_REBUILD_ROWS=0)
+    assert set(windows(3, rename)) == {"copied"}
+    assert not ledger.records(mirror_of(Shop).place)
+    run("redis_index_worker", "press.Shop", "--once")
+    assert ledger.records(mirror_of(Shop).place)
 
 
 def test_one_burst_of_writes_changes_nothing():
