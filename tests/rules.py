@@ -195,8 +195,8 @@ RULES = {
     "sealing deletes by id": (
         "commits_after_a_later_one",
         "database/log.py",
-        "WHERE id IN ({ids})",
-        "WHERE id <= {changes[-1][0]}",
+        "[id for id, _ in changes]",
+        "range(changes[-1][0] + 1)",
     ),
     "a failed catch-up gives its turn back": (
         "gives_the_turn_back",

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from django_redis_index import conf
 from django_redis_index.database.connection import Database
+from django_redis_index.database.key_matching import in_unique_column
 from django_redis_index.database.site import BATCH, CHANGE, FEED, Site
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.schema.layout import digest
@@ -154,29 +155,29 @@ class Log:
         sql, oldest = database.unsealed, f"FROM {self.batches} WHERE feed = name ORDER BY number LIMIT 1"
         locked = database.execute(
             f"SELECT last_batch, token, (SELECT number {oldest}), "
-            f"(SELECT {database.now_sql} - sealed {oldest}), {sql.values} "
+            f"(SELECT sealed {oldest}), {database.now_sql}, {sql.values} "
             f"FROM {self.feeds} WHERE name = %s{database.lock_sql}",
             [self.feed],
         )
         if not locked:
             return None
-        number, token, first, age, *values = locked[0]
+        number, token, first, first_sealed, now, *values = locked[0]
         among = f"FROM {self.changes} WHERE feed = %s {sql.among.format(*values)}"
         changes = database.execute(f"SELECT id, row_key {among} LIMIT {SEAL_ROWS}", [self.feed])
         before = last = Cursor(number, token)
         whole = len(changes) < SEAL_ROWS
         if changes:
-            last = self._append(database, last, list(dict.fromkeys(keys for _, keys in changes)))
+            last = self._append(database, last, list(dict.fromkeys(keys for _, keys in changes)), now)
             note = (sql.all_sealed if whole else sql.some_sealed).format(*values)
             update = f"UPDATE {self.feeds} SET last_batch = %s, token = %s{note} WHERE name = %s"
             database.execute(update, [*last, self.feed])
             # By id, not by range: a lower id may still be uncommitted.
-            ids = ",".join([str(id) for id, _ in changes])
-            database.execute(f"{database.delete_changes_sql(self.site.tables[CHANGE])} WHERE id IN ({ids})")
-        overdue = (age or 0) > 1.1 * conf.settings().log_retention
+            ids = in_unique_column(database, "id", "integer", [id for id, _ in changes], by_index=False)
+            database.execute(f"{database.delete_changes_sql(self.changes)} WHERE {ids.sql}", ids.params)
+        overdue = first is not None and now - first_sealed > 1.1 * conf.settings().log_retention
         return Sealing(before, changes, last, whole, first if overdue else None)
 
-    def _append(self, database: Database, last: Cursor, keys: list[str]) -> Cursor:
+    def _append(self, database: Database, last: Cursor, keys: list[str], now: int) -> Cursor:
         # There are some only if the feed was set back, as by loading a dump. Mirrors past it are rebuilt.
         database.execute(
             f"DELETE FROM {self.batches} WHERE feed = %s AND number > %s", [self.feed, last.number]
@@ -184,9 +185,9 @@ class Log:
         rows: list[tuple[object, ...]] = []
         for content in [None] if None in keys else _batched(keys):
             before, last = last, Cursor(last.number + 1, token_hex(8))
-            rows.append((last.number, before.token, last.token, content))
+            rows.append((last.number, before.token, last.token, content, now))
         target = f"{self.batches} (feed, number, previous, token, row_keys, sealed)"
-        self._insert(database, target, f"%s, %s, %s, %s, %s, {database.now_sql}", rows)
+        self._insert(database, target, "%s, %s, %s, %s, %s, %s", rows)
         return last
 
     def prune(self, database: Database, oldest: int, up_to: int) -> None:
@@ -199,10 +200,11 @@ class Log:
             )
 
     def after(self, database: Database, cursor: Cursor, limit: int) -> list[Sealed]:
+        # Not by LIMIT: without fresh statistics, PostgreSQL would sort the whole backlog each time.
         rows = database.execute(
             f"SELECT number, previous, token, row_keys FROM {self.batches} "
-            f"WHERE feed = %s AND number > %s ORDER BY number LIMIT {limit}",
-            [self.feed, cursor.number],
+            "WHERE feed = %s AND number > %s AND number <= %s ORDER BY number",
+            [self.feed, cursor.number, cursor.number + limit],
         )
         return [Sealed(Cursor(n - 1, previous), Cursor(n, token), keys) for n, previous, token, keys in rows]
 

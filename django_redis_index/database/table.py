@@ -12,6 +12,7 @@ from django.db.models.functions import Upper
 from django_redis_index._orm import sql_queries
 from django_redis_index.columns.column import Column, Row
 from django_redis_index.database.connection import Database
+from django_redis_index.database.key_matching import Match, any_of, in_unique_column, listed
 from django_redis_index.database.site import Site
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.schema.layout import Key, Layout
@@ -32,11 +33,6 @@ def param(database: Database, column: Column, value: Any) -> Any:
     if column.codec.kind == "time":
         return connection.ops.adapt_timefield_value(value)
     return column.codec.param(value)
-
-
-def _is_among(columns: str, width: int, count: int) -> str:
-    mark = f"({', '.join(['%s'] * width)})" if width > 1 else "%s"
-    return f"({columns}) IN ({', '.join([mark] * count)})"
 
 
 class Table:
@@ -69,7 +65,7 @@ class Table:
         models = [declaration.model, *declaration.model._meta.get_parent_list()]
         #: As in a partitioned table, whose real key has a further column.
         self._may_repeat = not all(layout.dialect.is_unique(*each._meta.pk_fields) for each in models)
-        self._one = self._whole + self._among(1)
+        self._one = f"{self._whole}{self.glue}({self.key}) = ({self.marks})"
 
     def _selected(self, column: Column) -> Func | str:
         if column.upper:
@@ -125,14 +121,21 @@ class Table:
             column.codec.param(value) for pk in pks for column, value in zip(self.layout.pk, pk, strict=True)
         ]
 
-    def _among(self, count: int) -> str:
-        return self.glue + _is_among(self.key, len(self.layout.pk), count)
+    def _has_pk(self, database: Database, pks: Sequence[Key]) -> Match:
+        return self._match(database, self.key, self.layout.pk, self._params(pks))
+
+    def _match(self, database: Database, names: str, key: Sequence[Column], params: list[Any]) -> Match:
+        dialect, first = self.layout.dialect, key[0]
+        kind = first.codec.kind
+        if len(key) == 1 and dialect.is_unique(first.field) and kind in dialect.facts(first.field).kinds:
+            return in_unique_column(database, names, kind, params)
+        return listed(names, len(key), params)
 
     def fetch(self, database: Database, pks: Sequence[Key]) -> list[Row]:
         """The rows that exist and meet the condition."""
         if len(pks) == 1:
             return self._stored(database, database.lookup(self._one, [*self.select[1], *self._params(pks)]))
-        return self._read(database, self._among(len(pks)), pks) if pks else []
+        return self.holding(database, (), pks) if pks else []
 
     def holding(
         self, database: Database, values: Collection[UniqueValue], pks: Sequence[Key] = ()
@@ -141,29 +144,26 @@ class Table:
         by_key = defaultdict(list)
         for key, value in values:
             by_key[key].append(value)
-        tests, params = [_is_among(self.key, len(self.layout.pk), len(pks))] * bool(pks), self._params(pks)
+        matches = [self._has_pk(database, pks)] if pks else []
         for key, wanted in by_key.items():
             names = (
                 f"{self._name(c.field.model._meta.db_table)}.{database.quote(c.field.column)}" for c in key
             )
-            tests.append(_is_among(", ".join(names), len(key), len(wanted)))
-            params += (param(database, *pair) for value in wanted for pair in zip(key, value, strict=True))
-        found = database.execute(
-            f"{self._whole}{self.glue}({' OR '.join(tests)})", [*self.select[1], *params]
-        )
-        return self._stored(database, found)
+            params = [param(database, *pair) for value in wanted for pair in zip(key, value, strict=True)]
+            matches.append(self._match(database, ", ".join(names), key, params))
+        match = any_of(matches)
+        return self._read(database, self.glue + match.sql, match.params)
 
     def page(self, database: Database, after: Key | None, size: int) -> list[Row]:
         where = f"{self.glue}({self.key}) > ({self.marks})" if after else ""
         limit = size + self._may_repeat  # or the next page would begin after a repeated pk
-        return self._read(database, f"{where} ORDER BY {self.key} LIMIT {limit}", [after] if after else [])[
-            :size
-        ]
+        params = self._params([after] if after else [])
+        return self._read(database, f"{where} ORDER BY {self.key} LIMIT {limit}", params)[:size]
 
     def existing(self, database: Database, pks: Sequence[Key]) -> list[Row]:
         """Those of the pks that `fetch` would find."""
-        sql, params = self.select_keys
-        found = database.execute(sql + self._among(len(pks)), [*params, *self._params(pks)]) if pks else []
+        (sql, params), match = self.select_keys, self._has_pk(database, pks)
+        found = database.execute(sql + self.glue + match.sql, [*params, *match.params]) if pks else []
         return self.layout.from_driver(self.layout.pk, found)
 
     def count(self, database: Database, limit: int | None = None) -> int:
@@ -171,8 +171,8 @@ class Table:
         bound = "" if limit is None else f" LIMIT {limit}"
         return int(database.execute(f"SELECT count(*), %s FROM ({sql}{bound}) counted", [0, *params])[0][0])
 
-    def _read(self, database: Database, rest: str, pks: Sequence[Key]) -> list[Row]:
-        found = database.execute(self._whole + rest, [*self.select[1], *self._params(pks)])
+    def _read(self, database: Database, rest: str, params: Sequence[object]) -> list[Row]:
+        found = database.execute(self._whole + rest, [*self.select[1], *params])
         return self._stored(database, found)
 
     def _stored(self, database: Database, found: list[Row]) -> list[Row]:
