@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from django_redis_index.capture import parameters
 from django_redis_index.capture.parameters import NAME, Places
+from django_redis_index.columns.dialect import plain_name
 
 Keys = list[Sequence[object]] | None
 
@@ -50,6 +51,8 @@ class ParsedWrite(NamedTuple):
     columns: tuple[str, ...] = ()  # all that an UPDATE sets, where that is known
 
     def assigns(self, key: tuple[str, ...]) -> bool:
+        if self.columns:
+            return _overlap(key, self.columns)
         return self.verb == "update" and bool(_assignment(key).search(self.body))
 
     def keys(self, key: tuple[str, ...], params: object) -> Keys:
@@ -65,6 +68,11 @@ class ParsedWrite(NamedTuple):
             return keys if len(key) == 1 or len(columns[0]) == 1 else None
         # Given NULL, or on MySQL 0, the database chooses the pk.
         return None if any(value is None or value == 0 for row in keys or () for value in row) else keys
+
+
+@lru_cache(maxsize=1024)
+def _overlap(key: tuple[str, ...], columns: tuple[str, ...]) -> bool:
+    return not set(map(plain_name, key)).isdisjoint(map(plain_name, columns))
 
 
 @lru_cache(maxsize=1024)
