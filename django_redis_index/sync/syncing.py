@@ -22,6 +22,8 @@ from django_redis_index.sync.mirror import Mirror
 
 _ATTEMPTS = 8
 _ROUNDS = 5
+#: Past so many dropped unique values, a void costs less than asking who has them now.
+_FEW_VALUES = 100
 NO_STEP = Step()
 
 
@@ -138,6 +140,7 @@ def sync(
     writer: bool = False,
     values: Collection[UniqueValue] = (),
     brief: bool = False,
+    may_void: bool = False,
     hide: Callable[[], object] | None = None,
     announce: Callable[[], object] | None = None,
 ) -> list[Claim]:
@@ -145,12 +148,10 @@ def sync(
 
     `values` name further rows by a unique key. With `brief`, no lock on the tables is waited for. `hide` is
     called before writes whose middle readers must not see. It voids the lease. `announce` is called before
-    writes that change a row.
+    writes that change a row. With `may_void`, the caller does not mind if it must catch up once more.
     """
-    started, job = (
-        perf_counter(),
-        _Sync(mirror, pks, set(values), step, writer, brief, hide or mirror.store.void, announce),
-    )
+    started, hide = perf_counter(), hide or mirror.store.void
+    job = _Sync(mirror, pks, set(values), step, writer, brief, may_void, hide, announce)
     try:
         for rounds_left in reversed(range(_ROUNDS)):
             if job.attempt(generations, last=not rounds_left):
@@ -179,6 +180,7 @@ class _Sync:
     step: Step
     writer: bool
     brief: bool
+    may_void: bool
     hide: Callable[[], object]
     announce: Callable[[], object] | None
 
@@ -196,7 +198,7 @@ class _Sync:
         self._read(generations)
         left = self._left_by_their_rows()
         dropped = left and left - self._holders(self.rows.items()).keys() - self.followed
-        if taken := dropped and self._select(partial(mirror.table.holding, mirror.database, dropped)):
+        if taken := dropped and self._are_taken(dropped):
             self.followed |= dropped
             if not last:
                 return False
@@ -222,6 +224,15 @@ class _Sync:
         if self.values and not self._kept_their_values():
             self.hide()  # the row that was written may be another
         return True
+
+    def _are_taken(self, values: set[UniqueValue]) -> bool:
+        """Whether rows that have these values now must be taken along."""
+        if self.may_void and len(values) > _FEW_VALUES:
+            # Unlike `hide`, this also refuses the caller's own lease. So the next lease follows a poll that
+            # came after our read, and has every row that had one of the values then.
+            self.mirror.store.void()
+            return False
+        return bool(self._select(partial(self.mirror.table.holding, self.mirror.database, values)))
 
     def _select(self, query: Callable[[], list[Row]]) -> list[Row]:
         return self.mirror.database.briefly(query) if self.brief else query()
