@@ -136,6 +136,12 @@ RULES = {
         "if reached != goal:",
         "if False:",
     ),
+    "dropped values that nobody asks after void the lease": (
+        "moves_during_a_long_catch_up",
+        ROWS,
+        "self.mirror.store.void()",
+        "pass",
+    ),
     "a catch-up counts its own void": ("its_own_void", REPLAY, "head.count_void()", "pass"),
     "only what has every change is renewed unsynced": (
         "renewed_over_its_changes",

@@ -124,7 +124,8 @@ def replay(
             if reached != goal:  # one transaction's rows may go on in the next batch
                 hide()
             step = Step(b"cursor", bytes(position), bytes(reached))
-            sync(mirror, group, pks, step, brief=brief, hide=hide, announce=announce)
+            may_void = reached != goal and any(each == heads[each.partition].live for each in group)
+            sync(mirror, group, pks, step, brief=brief, may_void=may_void, hide=hide, announce=announce)
             _move(heads, group, reached)
             position, budget = reached, budget - len(batches)
     return True
