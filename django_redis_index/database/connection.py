@@ -129,7 +129,7 @@ class Database(ABC):
             with self.connection.wrap_database_errors:
                 cursor.execute(sql, params or None)
                 # In psycopg's pipeline mode, a result is described only once it is fetched.
-                has_rows = cursor.description or sql.lstrip().startswith("SELECT")
+                has_rows = sql.lstrip().startswith("SELECT") or cursor.description
                 return list(cursor.fetchall()) if has_rows else []
         except Error:
             raise
