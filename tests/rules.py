@@ -21,7 +21,7 @@ ROWS, CATCH_UP, REPLAY, EXAMINE = (
 TARGETS, PG_LOG = "capture/targets.py", "database/postgresql_log.py"
 PIPELINE, INDEXES, VERSIONS = (f"query/{name}.py" for name in ("pipeline", "index_reads", "versions"))
 BACKOFF, WATCHING = "sync/backoff.py", "sync/watching.py"
-DELIVERY = "capture/delivery.py"
+DELIVERY, EXTEND, EXTENDING = "capture/delivery.py", "store/lua/extend.lua", "sync/extending.py"
 FETCH = "found = self._select(partial(mirror.table.fetch, mirror.database, pks)) if pks else []"
 NEWER = " or (latest and tonumber(latest) > tonumber(ticket))"
 NO_ORDER = (NEWER, "", "digits(tonumber(latest or 0))", "'0'")
@@ -420,6 +420,52 @@ RULES = {
         "if why := '':",
     ),
     "a copy that was asked for stays": ("named_model_stays", WATCHING, "== ASKED_FOR.encode()", "is None"),
+    "a writer voids a copy that it took for watched": (
+        "takes_the_table_for_watched",
+        "store/lua/void.lua",
+        "has_rows and '' or ARGV[2]",
+        "ARGV[2]",
+    ),
+    "only a cursor at the log's end is extended": (
+        "has_changed_is_not",
+        EXTEND,
+        "state[1] == cursor and ",
+        "",
+    ),
+    "and only with no change waiting": ("has_changed_is_not", EXTENDING, " or poll.unsealed", ""),
+    "nor while its feed is paused": ("feed_that_is_paused", EXTENDING, "poll.paused or ", ""),
+    "nor after a change in the catalogue": ("change_in_the_catalogue", EXTEND, "seen == catalogue and ", ""),
+    "nor another server's lease": ("lease_of_another_servers", EXTEND, "granter == this and", "granter and"),
+    "an extension is dated from before the poll": (
+        "dated_from_before_the_poll",
+        EXTEND,
+        "prefix = since ..",
+        "prefix = digits(time) ..",
+    ),
+    "a poll stands only until a transaction ends": (
+        "has_changed_is_not",
+        PG_LOG,
+        "moment == last.moment and ",
+        "",
+    ),
+    "the catalogue's texts stand only while its digest does": (
+        "change_in_the_catalogue",
+        PG_LOG,
+        "look is None or look.whole != last.whole:",
+        "look is not None and setattr(look, 'whole', last.whole) or look is None:",
+    ),
+    "an earlier copy's removed links are not served": (
+        "links_whose_index_was_removed",
+        "query/planning/conditions.py",
+        "in self.layout.declaration.followed_tables",
+        "",
+    ),
+    "an earlier copy has no column that is now withheld": (
+        "what_is_now_withheld",
+        "sync/earlier.py",
+        " or own.withheld_fields.keys() & set(earlier.stored_fields)",
+        "",
+    ),
     **page_rules.RULES,
 }
 

@@ -56,11 +56,9 @@ def deliver(mirror: Mirror, written: Collection[Written] | None, rows: int, hold
         mirror.usage.blind_writes += 1
     elif written:
         mirror.usage.named_writes += 1
-    if mirror.declaration.watched or mirror.store.watches:  # which rows is no matter
-        written = ()
     if (waiting := _context.current().postponed) is not None:
         waiting.add(mirror)
-    elif written is None or holder or not (mirror.database.sees_only_commits() and _sync(mirror, written)):
+    elif holder or not (mirror.database.sees_only_commits() and _bring_in(mirror, written)):
         void(mirror, holder=holder)
     if rows:
         tally.note_write(mirror)
@@ -74,6 +72,16 @@ def trim(mirror: Mirror) -> None:
     reviewing.if_overdue()
 
 
+def _bring_in(mirror: Mirror, written: Collection[Written] | None) -> bool:
+    """Returns whether the lease may stay."""
+    if mirror.declaration.watched or mirror.store.watches:  # which rows is no matter
+        with suppress(NotServed):
+            mirror.store.void(if_copied=True)
+            return True
+        return False
+    return written is not None and _sync(mirror, written)
+
+
 def _sync(mirror: Mirror, written: Collection[Written]) -> bool:
     """Returns whether it succeeded."""
     values = [each for each in written if isinstance(each, UniqueValue)]
@@ -82,7 +90,7 @@ def _sync(mirror: Mirror, written: Collection[Written]) -> bool:
         claims = sync(mirror, mirror.store.live, pks, writer=True, values=values) if written else []
         # Taking a ticket does the same, but only in its own partition.
         if len(mirror.store.live) > 1 or not claims or claims[0].others > 1:
-            mirror.store.void(others_only=True, if_copied=mirror.store.watches and not claims)
+            mirror.store.move_version()
     except NotServed:
         return False
     except FAULTS as error:  # the commit has happened, and the writer must hear nothing else

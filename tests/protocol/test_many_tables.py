@@ -49,6 +49,7 @@ def quiet(press, monkeypatch):
     monkeypatch.setattr(postgresql_log, "_BYTES_PER_FEED", 10**9)
     for each in MODELS:
         elsewhere(each.objects.count)
+        catchup.catch_up(mirror_of(each), 100)  # on SQLite, a later table's triggers change every catalogue
     for _ in range(2):
         let_time_pass()
         renew()
