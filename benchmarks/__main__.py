@@ -64,8 +64,8 @@ SECTIONS = {
     "pages": pages.pages,
     "places": places.places,
 }
-#: These state their own conditions and targets, so each can be recorded without the others.
-_APART = ("releases", "plumbing", "setbacks", "breakeven", "crowds", "pages")
+#: These state when they were measured, so each can be recorded without the others.
+_APART = ("releases", "plumbing", "writes", "load", "setbacks", "breakeven", "crowds", "pages")
 _PAGE = "benchmarks.md"
 _FEWEST_ROWS = 1000
 _LONGEST_SCRIPT = 0.005
@@ -219,9 +219,10 @@ def main(arguments=None):
         sys.exit(str(error))
     except KeyboardInterrupt:
         sys.exit(130)
+    met = f"{sum(each.met for each in report.targets)} of {len(report.targets)} targets met"
     if options.write:
         if options.sections:
-            report.blocks = {name: report.blocks[name] for name in options.sections}
+            report.keep_only(options.sections, options.write / _PAGE)
         if report.chart:
             (options.write / "benchmarks.svg").write_text(chart.draw(report.chart), "utf-8")
             report.blocks["chart"] = "![The median time of each read, for each side](benchmarks.svg)"
@@ -229,7 +230,7 @@ def main(arguments=None):
             sys.exit(
                 f"No page has a place for {homeless[0]}. Add <!-- measured: {homeless[0]} --><!-- end -->."
             )
-    announce(f"{sum(each.met for each in report.targets)} of {len(report.targets)} targets met")
+    announce(met)
 
 
 if __name__ == "__main__":

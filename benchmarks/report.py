@@ -77,6 +77,24 @@ class Report:
     def show_targets(self, name):
         self.show(name, self.target_table())
 
+    def keep_only(self, names, page):
+        """For a run of some sections. It also renews their lines among the targets and the losses."""
+        written = {
+            match["name"]: match[0].splitlines() for match in _MARKERS.finditer(page.read_text("utf-8"))
+        }
+        self.blocks = {name: self.blocks[name] for name in names}
+        own, losses = (
+            {each.work: each for each in self.targets},
+            {each.split(": ")[0]: each for each in self.losses},
+        )
+        rows = [
+            [cell.strip() for cell in line.split("|")[1:-1]] for line in written["targets"] if line[:1] == "|"
+        ]
+        self.targets = [own.get(row[0]) or Target(*row[:3], row[3] == "met") for row in rows[2:]]
+        listed = [line.removeprefix("- ") for line in written["losses"] if line.startswith("- ")]
+        self.blocks["targets"] = self.target_table()
+        self.blocks["losses"] = "\n".join(f"- {losses.get(each.split(': ')[0], each)}" for each in listed)
+
     def write(self, pages):
         """Replaces what stands between each block's markers. Returns the blocks that have none."""
         homeless = set(self.blocks)

@@ -2,6 +2,7 @@
 
 import random
 from contextlib import ExitStack, nullcontext
+from datetime import date
 from threading import Timer
 from time import perf_counter, sleep
 
@@ -56,7 +57,8 @@ def load(stage, report):
             ("100 idle models", "Statements a second", "PostgreSQL's CPU"), _idle(site, report, seconds)
         )
         head = ("Pattern", "From Redis", "Statements, plain", "Ours", "CPU, plain", "Ours", "Ratio")
-        report.show("load", idle, table(head, _patterns(site, report, seconds)), *_bulk(site, report))
+        when = f"Measured on {date.today()}, by `python run.py bench load`."
+        report.show("load", idle, table(head, _patterns(site, report, seconds)), *_bulk(site, report), when)
 
 
 def _idle(site, report, seconds):

@@ -1,6 +1,7 @@
 """What a write costs with the mirror, and what the package costs a model that has none."""
 
 from contextlib import ExitStack
+from datetime import date
 from functools import partial
 from itertools import count
 from random import Random
@@ -53,6 +54,7 @@ def writes(stage, report):
         "The limit: a plain `save()`, two `GET`s on a bare socket and a `SELECT` of the row, with no trigger "
         f"and no other work, takes {duration(saves['floor'].median)}, "
         f"or {factor(saves['floor'].median / saves[ORM].median)} a plain one.",
+        f"Measured on {date.today()}, by `python run.py bench writes`.",
     )
     for side in sides.values():
         side(tables.vacuum)

@@ -58,3 +58,22 @@ def test_the_chart_is_logarithmic():
     drawn = chart.draw({"a < b": {INDEX: 1e-4, CACHEOPS: 1e-3, CACHALOT: 1e-3, ORM: 1e-2}})
     ours, cache, _, orm = (int(dot.get("cx")) for dot in ElementTree.fromstring(drawn).findall("{*}circle"))
     assert cache - ours == orm - cache > 0
+
+
+def test_a_section_that_is_recorded_alone_renews_only_its_own_lines(tmp_path):
+    page, whole, part = tmp_path / "page.md", Report(), Report()
+    page.write_text(
+        "".join(f"<!-- measured: {name} --><!-- end -->\n" for name in ("targets", "losses", "writes"))
+    )
+    for report, ratios in ((whole, {"get": 3, "save": 3}), (part, {"save": 1.5, "other": 9})):
+        for work, ratio in ratios.items():
+            report.at_most(work, ratio, 2)
+            report.compare(work, ratio, {"ORM": 1})
+        report.blocks = {"writes": str(ratios), "targets": report.target_table()}
+        report.blocks["losses"] = "\n".join(f"- {each}" for each in report.losses)
+    whole.write([page])
+    part.keep_only(["writes"], page)
+    part.write([page])
+    text = " ".join(page.read_text().split())
+    assert "| get | at most 2x | 3.00x | **missed** | | save | at most 2x | 1.50x | met | <!--" in text
+    assert "- get: ORM is 3.00x as fast. - save: ORM is 1.50x as fast. <!--" in text
