@@ -75,6 +75,14 @@ class Unsealed(NamedTuple):
     some_sealed: str = ""
 
 
+class Catalogue(ABC):
+    """One look at the tables of some declarations. It holds no connection, so threads can share it."""
+
+    @abstractmethod
+    def site_of(self, database: "Database", declaration: Declaration) -> Site | None:
+        """None if one of its tables was missing. Whatever may fail for one model only is done here."""
+
+
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
@@ -98,6 +106,8 @@ class Database(ABC):
 
     #: How many statements of its own the package has sent from this process.
     statements: ClassVar[list[int]] = [0]
+    #: How many of the application's statements in this process may have changed the catalogue.
+    definitions: ClassVar[list[int]] = [0]
     _side_effects: ClassVar[dict[tuple[str, str], SideEffects]] = owned({})
     #: For `functions.py`, per database: when to ask again, and each name's `Risk`.
     function_risks: ClassVar[dict[Hashable, tuple[float, dict[str, Any]]]] = owned({})
@@ -107,6 +117,7 @@ class Database(ABC):
         self.quote = connection.ops.quote_name
         self._asked_for_snapshots = False
         self._shadowed = ""
+        self._has_defined = False
         self._connected_to: Hashable = None
         self._backend: tuple[object, tuple[str, str] | None] = None, None  # with the settings that it is for
 
@@ -225,6 +236,11 @@ class Database(ABC):
         """Why the names of mirrored tables mean other tables on this connection, if they do."""
         return self._shadowed and f"A temporary table of this connection hides {self._shadowed}."
 
+    def has_own_catalogue(self) -> bool:
+        """Whether it may see tables as no other connection does, as after DDL that is not yet committed."""
+        self._has_defined = self._has_defined and self.in_transaction()
+        return self._has_defined or bool(self.why_other_tables())
+
     def keeps_snapshot(self, site: Site | None) -> bool:
         """Whether a transaction may not see others' commits, which Redis would show."""
         return self._asked_for_snapshots or bool(site and site.snapshots)
@@ -238,6 +254,8 @@ class Database(ABC):
         if _ISOLATES.search(sql):
             self._asked_for_snapshots = True
         if _DEFINES.search(sql):
+            self.definitions[0] += 1
+            self._has_defined = True
             self._side_effects.clear()
             self.function_risks.clear()
         for name in map("".join, _TEMPORARY.findall(sql) if "temp" in sql.lower() else ()):
@@ -403,8 +421,8 @@ class Database(ABC):
         """Whether a transaction was begun by raw SQL."""
 
     @abstractmethod
-    def inspect(self, declaration: Declaration) -> Site | None:
-        """None while one of the tables is missing. Never fails inside a caller's transaction."""
+    def inspect(self, declarations: Sequence[Declaration]) -> Catalogue:
+        """A few statements, however many there are. Never fails inside a caller's transaction."""
 
     @abstractmethod
     def index_names(self, feed_table: str) -> list[str]: ...

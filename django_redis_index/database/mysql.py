@@ -1,30 +1,17 @@
 """MySQL and MariaDB."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from datetime import date, datetime, time
-from decimal import Decimal
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from math import ceil
 
-from django.conf import settings
 from django.db import Error, OperationalError
 
-from django_redis_index.columns.dialect import ColumnFacts, Dialect, TextRules, plain_name
-from django_redis_index.database import origin, virtual_columns
-from django_redis_index.database.connection import Database, Enclosure, T, Watch, literal
+from django_redis_index.database.connection import Catalogue, Database, Enclosure, T, Watch, literal
+from django_redis_index.database.mysql_catalogue import BYTEWISE, MySQLCatalogue, cascades_into, where_named
 from django_redis_index.database.session import MySQLSession
 from django_redis_index.database.side_effects import Link
-from django_redis_index.database.site import (
-    CHANGE,
-    FEED,
-    REPLICA,
-    Site,
-    by_column_type,
-    key_refusal,
-    unique_keys,
-    wanted_tables,
-)
+from django_redis_index.database.site import CHANGE, FEED, Site
 from django_redis_index.exceptions import DatabaseUnfit, RedisIndexError
 from django_redis_index.schema.declaration import Declaration, Source
 from django_redis_index.schema.layout import inputs_of
@@ -36,30 +23,7 @@ _SEVERAL_RESULTS = re.compile(r";\s*\S|^\s*CALL\b", re.IGNORECASE)
 _USES = re.compile(r"(?:^|;)\s*USE\s*(?:`([^`]+)`|\b(\w+))", re.IGNORECASE)
 _LOCKS = re.compile(r"\s*(UN)?LOCK\s+TABLES?\b", re.IGNORECASE)
 _NO_SAVEPOINT, _NO_TABLE, _WAITED_TOO_LONG = 1305, 1146, 1205
-_COMPUTED = re.compile(r"\bGENERATED|\bon update", re.IGNORECASE)
-_BYTEWISE = ("utf8mb4_0900_bin", "utf8mb4_nopad_bin")  # the other _bin collations ignore trailing spaces
 _NOT_ALLOWED = (1142, 1227, 1419)
-_KINDS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(
-        ("tinyint", "smallint", "mediumint", "int", "bigint"), ("integer", "boolean", "duration")
-    ),
-    **dict.fromkeys(("char", "varchar", "tinytext", "text", "mediumtext", "longtext"), ("text", "address")),
-    **dict.fromkeys(("varbinary", "tinyblob", "blob", "mediumblob", "longblob"), ("binary",)),
-    **{name: (name,) for name in ("decimal", "date", "time", "datetime")},
-    "double": ("float",),
-}
-_RETURNS = by_column_type(
-    {
-        int: "tinyint smallint mediumint int bigint year",
-        float: "float double",
-        Decimal: "decimal",
-        str: "char varchar tinytext text mediumtext longtext enum set json uuid",
-        bytes: "binary varbinary tinyblob blob mediumblob longblob bit",
-        date: "date",
-        time: "time",
-        datetime: "datetime timestamp",
-    }
-)
 # A routine that this user may not read could write anything.
 _PROGRAMS = """
 SELECT event_object_table, action_statement FROM information_schema.triggers
@@ -69,16 +33,6 @@ WHERE routine_schema = DATABASE()
 UNION ALL SELECT table_name, concat('UPDATE ', coalesce(nullif(view_definition, ''), 'EXECUTE'))
 FROM information_schema.views WHERE table_schema = DATABASE()
 """
-
-
-def _within(tables: Iterable[str], schema: str = "table_schema") -> str:
-    return f"WHERE {schema} = DATABASE() AND table_name IN ({', '.join(map(literal, tables))})"
-
-
-def _cascades_into(declaration: Declaration) -> str:
-    within = _within((source.table for source in declaration.sources), "constraint_schema")
-    acting = " OR ".join(f"{event}_rule IN ('CASCADE', 'SET NULL')" for event in ("delete", "update"))
-    return f"FROM information_schema.referential_constraints {within} AND ({acting})"
 
 
 def _triggers(sources: Iterable[Source], names: Iterable[str]) -> str:
@@ -107,7 +61,7 @@ class MySQL(Database):
 
     @property
     def binary_collation(self) -> str:  # type: ignore[override]
-        return _BYTEWISE[self.connection.mysql_is_mariadb]
+        return BYTEWISE[self.connection.mysql_is_mariadb]
 
     def _driver_busy(self) -> bool:
         # The driver does not tell, and `commit()` or a deadlock ends a transaction without a statement.
@@ -154,11 +108,9 @@ class MySQL(Database):
         ]
         # ALTER TABLE sets `create_time`, which counts in seconds. So a recent one does not rule out another.
         recent = "IF(create_time BETWEEN now() - INTERVAL 1 SECOND AND now(), now(6), NULL)"
-        parts += (
-            f"(SELECT concat_ws(' ', create_time, {recent}) FROM information_schema.tables {_within([t])})"
-            for t in tables
-        )
-        parts.append(f"(SELECT create_time FROM information_schema.tables {_within([CHANGE])})")
+        created = f"SELECT concat_ws(' ', create_time, {recent}) FROM information_schema.tables"
+        parts += (f"({created} {where_named([table])})" for table in tables)
+        parts.append(f"(SELECT create_time FROM information_schema.tables {where_named([CHANGE])})")
         return f"concat_ws(' ', {site.timeline_sql}, {', '.join(parts)})".replace("%", "%%")
 
     def why_other_tables(self) -> str:
@@ -183,61 +135,13 @@ class MySQL(Database):
         # A scan would wait for the log rows of open transactions.
         return f"DELETE {table} FROM {table} FORCE INDEX (PRIMARY)"
 
-    def inspect(self, declaration: Declaration) -> Site | None:
+    def inspect(self, declarations: Sequence[Declaration]) -> Catalogue:
         if reason := self.why_other_tables():
             raise DatabaseUnfit(reason)
-        wanted = wanted_tables(declaration)
-        spelled, within = {table.lower(): table for table in wanted}, _within(wanted)
-        listed = self.execute(f"SELECT table_name, engine FROM information_schema.tables {within}")
-        engines = {table.lower(): engine for table, engine in listed}
-        if not engines.keys() >= spelled.keys():
-            return None
-        dialect = self._dialect(spelled)
-        refusal = self._refusal(declaration, engines) or key_refusal(declaration, dialect)
-        timeline = "@@server_id" if self.connection.mysql_is_mariadb else "@@server_uuid"
-        tables = {table: self.quote(table) for table in wanted}
-        return Site(dialect, "", tables, origin.read(self, FEED), refusal, timeline_sql=timeline)
-
-    def _dialect(self, spelled: dict[str, str]) -> Dialect:
-        within, native_uuid = _within(spelled.values()), self.connection.features.has_native_uuid_field
-        columns = {}
-        described = self.execute(
-            "SELECT table_name, column_name, data_type, is_nullable, collation_name, extra, "
-            f"generation_expression FROM information_schema.columns {within}"
-        )
-        virtual = {(row[0], row[1]): row[6] for row in described if "VIRTUAL" in row[5].upper()}
-        # MySQL allows only deterministic expressions.
-        changing = virtual_columns.unrepeatable(virtual) if self.connection.mysql_is_mariadb else set()
-        for table, column, type, nullable, collation, extra, _ in described:
-            kinds, bytewise = _KINDS.get(type, ()), collation in _BYTEWISE
-            kinds += ("uuid",) * (type in (("uuid",) if native_uuid else ("char", "varchar")))
-            rules = TextRules(bytewise, bytewise, str(collation).startswith("utf8mb4"))
-            facts = ColumnFacts(kinds, nullable == "YES", rules, bool(_COMPUTED.search(extra)))
-            columns[spelled[table.lower()], plain_name(column)] = facts._replace(
-                returns=_RETURNS.get(type), repeatable=(table, column) not in changing
-            )
-        indexes = self.execute(
-            "SELECT table_name, index_name, column_name "
-            f"FROM information_schema.statistics {within} AND NOT non_unique"
-        )
-        unique = unique_keys((spelled[table.lower()], index, column) for table, index, column in indexes)
-        zone = self.connection.timezone if settings.USE_TZ else None
-        return Dialect("mysql", zone, native_uuid, False, columns, unique)
-
-    def _refusal(self, declaration: Declaration, engines: dict[str, str]) -> str:
-        if odd := [table for table, engine in engines.items() if engine != "InnoDB"]:
-            return f"{odd[0]} is not an InnoDB table, so its changes and the log would not commit together."
-        if self.execute(f"SELECT 1 {_cascades_into(declaration)}"):
-            return (
-                "MySQL fires no trigger for a foreign key that cascades or sets NULL, such as one with "
-                "DB_CASCADE or DB_SET_NULL. Use Django's CASCADE or SET_NULL."
-            )
-        if self.connection.isolation_level == "read uncommitted":
-            return 'The connection sees uncommitted rows. Set OPTIONS["isolation_level"] to a higher level.'
-        return REPLICA if str(self.execute("SELECT @@read_only")[0][0]) not in ("0", "OFF") else ""
+        return MySQLCatalogue(self, declarations)
 
     def index_names(self, feed_table: str) -> list[str]:
-        listing = f"SELECT index_name FROM information_schema.statistics {_within([FEED])}"
+        listing = f"SELECT index_name FROM information_schema.statistics {where_named([FEED])}"
         return [name for (name,) in self.execute(listing)]
 
     def links(self) -> list[Link]:
@@ -248,19 +152,20 @@ class MySQL(Database):
         )
 
     def watch(self, site: Site, declaration: Declaration, names: Mapping[str, Source]) -> Watch:
-        ours, within = _triggers(declaration.sources, names), _within(s.table for s in declaration.sources)
+        tables = [source.table for source in declaration.sources]
+        ours, within = _triggers(declaration.sources, names), where_named(tables)
         columns = ", ".join(literal(field.column) for field in inputs_of(declaration))
         stored = f"FROM information_schema.columns {within} AND column_name IN ({columns})"
         return Watch(
             f"(SELECT count(*) {ours})",
             f"""concat_ws(' ', {site.timeline_sql}, (SELECT sum(crc32(concat(trigger_name, created))) {ours}),
                 (SELECT sum(crc32(concat_ws(' ', column_name, column_type, collation_name))) {stored}),
-                (SELECT count(*) {_cascades_into(declaration)}),
+                (SELECT count(*) {cascades_into(tables)}),
                 (SELECT sum(crc32(concat(column_name, is_nullable))) {stored}),
                 (SELECT sum(crc32(column_name)) FROM information_schema.statistics {within}
                  AND NOT non_unique),
                 (SELECT sum(crc32(engine)) FROM information_schema.tables {within}),
-                (SELECT create_time FROM information_schema.tables {_within([CHANGE])}))""",
+                (SELECT create_time FROM information_schema.tables {where_named([CHANGE])}))""",
         )
 
     def other_definers(self, site: Site, feed: str, source: Source) -> list[str]:

@@ -13,12 +13,11 @@ from django_redis_index._process import owned
 from django_redis_index.database import postgresql_catalogue as catalogue
 from django_redis_index.database import postgresql_log as log
 from django_redis_index.database import postgresql_triggers as triggers
-from django_redis_index.database.connection import Database, Enclosure, Polled, T, Watch
+from django_redis_index.database.connection import Catalogue, Database, Enclosure, Polled, T, Watch
 from django_redis_index.database.postgresql_session import PostgreSQLSession
 from django_redis_index.database.side_effects import Link
-from django_redis_index.database.site import Site, wanted_tables
+from django_redis_index.database.site import Site
 from django_redis_index.schema.declaration import Declaration, Source
-from django_redis_index.schema.layout import digest
 
 _IDLE = 0
 # Only inside the savepoint: going back to one that is not there would abort the caller's transaction.
@@ -165,21 +164,19 @@ class PostgreSQL(Database):
         return bool(self.execute("SELECT 1 FROM pg_namespace WHERE nspname = %s", [schema]))
 
     def server(self) -> str:
-        ((allowed,),) = self.execute("SELECT has_function_privilege('pg_control_system()', 'EXECUTE')")
-        return digest(self.execute("SELECT system_identifier FROM pg_control_system()")) if allowed else ""
+        ((allowed,),) = self.execute(f"SELECT {catalogue.MAY_NAME_SERVER}")
+        return catalogue.server_name(self) if allowed else ""
 
     def try_log(self, table: str, record: Callable[[], None]) -> bool:
         # Asked first, because an error would end the application's transaction.
         ((allowed,),) = self.execute("SELECT has_table_privilege(to_regclass(%s), 'INSERT')", [table])
         return bool(allowed) and super().try_log(table, record)
 
-    def inspect(self, declaration: Declaration) -> Site | None:
-        names = [self.quote(table) for table in wanted_tables(declaration)]
-        found = self.session.run(catalogue.FIND_TABLES, [len(declaration.sources), names[0], names])
-        site = catalogue.site_of(self, declaration, [oid or 0 for (oid,) in found])
-        if site and site.snapshots:
+    def inspect(self, declarations: Sequence[Declaration]) -> Catalogue:
+        found = catalogue.PostgreSQLCatalogue(self.session, declarations)
+        if found.server.snapshots:
             self._isolated.add(self.connection.alias)
-        return site
+        return found
 
     def index_names(self, feed_table: str) -> list[str]:
         listing = (

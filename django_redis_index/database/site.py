@@ -1,7 +1,7 @@
 """Where a declaration's tables are and what they really are, as the catalogue tells it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,6 +48,18 @@ def trigger_prefix(feed: str) -> str:
 
 def wanted_tables(declaration: Declaration) -> list[str]:
     return [*(source.table for source in declaration.sources), FEED, CHANGE, BATCH]
+
+
+def all_tables(declarations: Iterable[Declaration]) -> list[str]:
+    return list(dict.fromkeys(table for each in declarations for table in wanted_tables(each)))
+
+
+def grouped(rows: Iterable[Sequence[Any]]) -> dict[Any, list[Sequence[Any]]]:
+    """By their first value, and without it."""
+    found = defaultdict(list)
+    for row in rows:
+        found[row[0]].append(row[1:])
+    return dict(found)
 
 
 def unique_keys(rows: Iterable[tuple[Any, ...]]) -> dict[str, UniqueKeys]:

@@ -3,45 +3,25 @@
 import os
 import re
 import sqlite3
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from secrets import token_hex
 
-from django.conf import settings
 from django.db import Error, OperationalError
 
 from django_redis_index._orm import connections as orm
-from django_redis_index.columns.dialect import ColumnFacts, Dialect, TextRules, plain_name
-from django_redis_index.database import origin
-from django_redis_index.database.connection import Database, Enclosure, T, Watch, literal
+from django_redis_index.database.connection import Catalogue, Database, Enclosure, T, Watch, literal
 from django_redis_index.database.side_effects import Link
-from django_redis_index.database.site import CHANGE, FEED, Site, key_refusal, unique_keys, wanted_tables
+from django_redis_index.database.site import CHANGE, FEED, Site
+from django_redis_index.database.sqlite_catalogue import SQLiteCatalogue
 from django_redis_index.schema.declaration import Declaration, Source
 
 _THIS_RUN = token_hex(4)
 _BEGIN = re.compile(r"\bBEGIN\b", re.IGNORECASE)
-_COLUMNS = 'SELECT name, type, "notnull", pk, hidden FROM pragma_table_xinfo(%s)'
-_UNIQUE = """
-SELECT list.name, info.name FROM pragma_index_list(%s) list, pragma_index_info(list.name) info
-WHERE "unique" AND NOT partial UNION ALL SELECT '', name FROM pragma_table_xinfo(%s) WHERE pk
-"""
 _CASCADES = """
 SELECT "table", name FROM sqlite_master, pragma_foreign_key_list(name)
 WHERE type = 'table' AND on_delete IN ('CASCADE', 'SET NULL', 'SET DEFAULT')
 """
-_DATES = ("date", "time", "datetime")  # text that looks like no number, so no affinity converts it
-
-
-def _kinds(declared: str) -> tuple[str, ...]:
-    """By the column's affinity, which converts what it is compared with."""
-    if "INT" not in (declared := declared.upper()):
-        if re.search("CHAR|CLOB|TEXT", declared):
-            return ("text", "address", "uuid", "binary", *_DATES)
-        if "BLOB" in declared or not declared:
-            return ("text", "address", "uuid", "binary", "integer", "boolean", "float", "duration", *_DATES)
-        if re.search("REAL|FLOA|DOUB", declared):
-            return ("float", "decimal", *_DATES)
-    return ("integer", "boolean", "duration", "decimal", "float", *_DATES)
 
 
 class SQLite(Database):
@@ -116,46 +96,8 @@ class SQLite(Database):
             else os.path.realpath(name)
         )
 
-    def inspect(self, declaration: Declaration) -> Site | None:
-        catalogue = self.execute(
-            "SELECT lower(name), type, upper(sql) FROM sqlite_master WHERE type <> 'trigger'"
-        )
-        found = {name: (kind, sql) for name, kind, sql in catalogue}
-        tables = wanted_tables(declaration)
-        if not all(table.lower() in found for table in tables):
-            return None
-        # The ICU extension and a pragma each change what LIKE does.
-        ((plain_like,),) = self.execute("SELECT 'a' LIKE 'A' AND NOT 'é' LIKE 'É' AND upper('é') = 'é'")
-        columns = {}
-        for table in (source.table for source in declaration.sources):
-            described = self.execute(_COLUMNS, [table])
-            alone = sum(bool(row[3]) for row in described) == 1
-            collations = self._collations(table, found[table.lower()][1])
-            for name, type, required, in_key, hidden in described:
-                binary = collations is not None and collations.get(name, "BINARY").upper() == "BINARY"
-                row_id = alone and in_key and type.upper() == "INTEGER"
-                rules = TextRules(binary, binary, upper=bool(plain_like))
-                columns[table, plain_name(name)] = ColumnFacts(
-                    _kinds(type), not (required or row_id), rules, bool(hidden)
-                )
-        unique = unique_keys(
-            (source.table, *row)
-            for source in declaration.sources
-            for row in self.execute(_UNIQUE, [source.table] * 2)
-        )
-        dialect = Dialect(
-            "sqlite", self.connection.timezone if settings.USE_TZ else None, False, False, columns, unique
-        )
-        views = [table for table in tables if not found[table.lower()][1].startswith("CREATE TABLE")]
-        refusal = f"{views[0]} is not a plain table, so triggers cannot see its changes." if views else ""
-        return Site(
-            dialect,
-            "",
-            {table: self.quote(table) for table in tables},
-            origin.read(self, FEED),
-            refusal or key_refusal(declaration, dialect),
-            shapes={each.table: sorted(self._unique_indexes(each.table)) for each in declaration.sources},
-        )
+    def inspect(self, declarations: Sequence[Declaration]) -> Catalogue:
+        return SQLiteCatalogue(self, declarations)
 
     def index_names(self, feed_table: str) -> list[str]:
         return [name for (name,) in self.execute("SELECT name FROM pragma_index_list(%s)", [FEED])]
@@ -176,17 +118,6 @@ class SQLite(Database):
 
     def _lacks_log(self, error: Error) -> bool:
         return str(error).startswith("no such table") and CHANGE in str(error)
-
-    def _collations(self, table: str, definition: str) -> dict[str, str] | None:
-        """By column. None unless Django understands them all, as it does in a table that it has made."""
-        if not (named := definition.count("COLLATE")):
-            return {}
-        if re.search(",(?! )", definition):
-            return None
-        with closing(orm.driver_cursor(self.connection)) as cursor:
-            columns = self.connection.introspection.get_table_description(cursor, table)
-        found = {each.name: each.collation for each in columns if each.collation}
-        return found if len(found) == named else None
 
     def watch(self, site: Site, declaration: Declaration, names: Mapping[str, Source]) -> Watch:
         ours = " OR ".join(f"name GLOB '{name}_?'" for name in names) or "0"
@@ -227,14 +158,6 @@ class SQLite(Database):
             ("s", "BEFORE UPDATE", log_displaced(f" AND {key(table)} <> {key('OLD')}")),
         ):
             self.execute(f"CREATE TRIGGER {name}_{suffix} {event} ON {table} BEGIN {body} END")
-
-    def _unique_indexes(self, table: str) -> Iterator[list[tuple[str, str]]]:
-        for (index,) in self.execute(
-            'SELECT name FROM pragma_index_list(%s) WHERE "unique" AND NOT partial', [table]
-        ):
-            columns = self.execute("SELECT name, coll FROM pragma_index_xinfo(%s) WHERE key", [index])
-            if all(column for column, _ in columns):
-                yield [(self.quote(column), self.quote(collation)) for column, collation in columns]
 
     def drop_triggers(self, prefix: str) -> None:
         for (name,) in self.execute(

@@ -487,15 +487,16 @@ def test_an_error_about_one_model_stops_neither_migrate_nor_the_others(boundary,
     build(Product, Seller)
     for model in (Product, Seller):
         feeds.pause(database(), mirror_of(model).log.feed)
-    inspect = type(database()).inspect
+    catalogue = type(database().inspect([registry.find(Product)]))
+    site_of = catalogue.site_of
 
-    def failing(self, declaration):
+    def failing(self, database, declaration):
         if declaration.model is Product:
             raise Surprise
-        return inspect(self, declaration)
+        return site_of(self, database, declaration)
 
     with monkeypatch.context() as patched:
-        patched.setattr(type(database()), "inspect", failing)
+        patched.setattr(catalogue, "site_of", failing)
         for _ in range(2):
             found = checks.run_checks(databases=["default"], tags=["database"])
             call_command("migrate", "django_redis_index", verbosity=0, skip_checks=True)

@@ -1,0 +1,140 @@
+"""What the catalogue of MySQL or MariaDB says of the declarations' tables."""
+
+import re
+from collections.abc import Iterable, Sequence
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any
+
+from django.conf import settings
+
+from django_redis_index.columns.dialect import ColumnFacts, Dialect, TextRules, plain_name
+from django_redis_index.database import origin, virtual_columns
+from django_redis_index.database.connection import Catalogue, Database, literal
+from django_redis_index.database.site import (
+    FEED,
+    REPLICA,
+    Site,
+    all_tables,
+    by_column_type,
+    grouped,
+    key_refusal,
+    unique_keys,
+    wanted_tables,
+)
+from django_redis_index.schema.declaration import Declaration
+
+_COMPUTED = re.compile(r"\bGENERATED|\bon update", re.IGNORECASE)
+BYTEWISE = ("utf8mb4_0900_bin", "utf8mb4_nopad_bin")  # the other _bin collations ignore trailing spaces
+_KINDS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(
+        ("tinyint", "smallint", "mediumint", "int", "bigint"), ("integer", "boolean", "duration")
+    ),
+    **dict.fromkeys(("char", "varchar", "tinytext", "text", "mediumtext", "longtext"), ("text", "address")),
+    **dict.fromkeys(("varbinary", "tinyblob", "blob", "mediumblob", "longblob"), ("binary",)),
+    **{name: (name,) for name in ("decimal", "date", "time", "datetime")},
+    "double": ("float",),
+}
+_RETURNS = by_column_type(
+    {
+        int: "tinyint smallint mediumint int bigint year",
+        float: "float double",
+        Decimal: "decimal",
+        str: "char varchar tinytext text mediumtext longtext enum set json uuid",
+        bytes: "binary varbinary tinyblob blob mediumblob longblob bit",
+        date: "date",
+        time: "time",
+        datetime: "datetime timestamp",
+    }
+)
+_COLUMNS = """
+SELECT table_name, column_name, data_type, is_nullable, collation_name, extra, generation_expression
+FROM information_schema.columns
+"""
+_INDEXES = "SELECT table_name, index_name, column_name, non_unique FROM information_schema.statistics"
+
+
+def where_named(tables: Iterable[str], schema: str = "table_schema") -> str:
+    return f"WHERE {schema} = DATABASE() AND table_name IN ({', '.join(map(literal, tables))})"
+
+
+def cascades_into(tables: Iterable[str]) -> str:
+    within = where_named(tables, "constraint_schema")
+    acting = " OR ".join(f"{event}_rule IN ('CASCADE', 'SET NULL')" for event in ("delete", "update"))
+    return f"FROM information_schema.referential_constraints {within} AND ({acting})"
+
+
+def _by_table(database: Database, sql: str) -> dict[str, list[Sequence[Any]]]:
+    """In lower case, since a server may keep the names so."""
+    return grouped((table.lower(), *rest) for table, *rest in database.execute(sql))
+
+
+class MySQLCatalogue(Catalogue):
+    def __init__(self, database: Database, declarations: Sequence[Declaration]) -> None:
+        listing = "SELECT table_name, engine, @@read_only FROM information_schema.tables"
+        listed = database.execute(f"{listing} {where_named(all_tables(declarations))}")
+        names = {table.lower() for table, _, _ in listed}
+        self._found = {each for each in declarations if names >= set(map(str.lower, wanted_tables(each)))}
+        if not (tables := all_tables(self._found)):
+            return
+        self._not_innodb = [table.lower() for table, engine, _ in listed if engine != "InnoDB"]
+        self._read_only = str(listed[0][2]) not in ("0", "OFF")
+        self._columns = _by_table(database, f"{_COLUMNS} {where_named(tables)}")
+        self._indexes = _by_table(database, f"{_INDEXES} {where_named(tables)}")
+        self._cascaded = _by_table(database, f"SELECT table_name {cascades_into(tables)}")
+
+    def site_of(self, database: Database, declaration: Declaration) -> Site | None:
+        if declaration not in self._found:
+            return None
+        wanted = wanted_tables(declaration)
+        dialect = self._dialect(database, {table.lower(): table for table in wanted})
+        return Site(
+            dialect,
+            "",
+            {table: database.quote(table) for table in wanted},
+            origin.among((index for index, _, _ in self._indexes.get(FEED, ())), ""),
+            self._refusal(database, declaration) or key_refusal(declaration, dialect),
+            timeline_sql="@@server_id" if database.connection.mysql_is_mariadb else "@@server_uuid",
+        )
+
+    def _dialect(self, database: Database, spelled: dict[str, str]) -> Dialect:
+        connection, columns = database.connection, {}
+        native_uuid = connection.features.has_native_uuid_field
+        described = [
+            (table, *row) for lower, table in spelled.items() for row in self._columns.get(lower, ())
+        ]
+        virtual = {(row[0], row[1]): row[6] for row in described if "VIRTUAL" in row[5].upper()}
+        # MySQL allows only deterministic expressions.
+        changing = virtual_columns.unrepeatable(virtual) if connection.mysql_is_mariadb else set()
+        for table, column, type, nullable, collation, extra, _ in described:
+            kinds, bytewise = _KINDS.get(type, ()), collation in BYTEWISE
+            kinds += ("uuid",) * (type in (("uuid",) if native_uuid else ("char", "varchar")))
+            columns[table, plain_name(column)] = ColumnFacts(
+                kinds,
+                nullable == "YES",
+                TextRules(bytewise, bytewise, str(collation).startswith("utf8mb4")),
+                bool(_COMPUTED.search(extra)),
+                returns=_RETURNS.get(type),
+                repeatable=(table, column) not in changing,
+            )
+        unique = unique_keys(
+            (table, index, column)
+            for lower, table in spelled.items()
+            for index, column, non_unique in self._indexes.get(lower, ())
+            if not non_unique
+        )
+        zone = connection.timezone if settings.USE_TZ else None
+        return Dialect("mysql", zone, native_uuid, False, columns, unique)
+
+    def _refusal(self, database: Database, declaration: Declaration) -> str:
+        wanted = {table.lower() for table in wanted_tables(declaration)}
+        if odd := [table for table in self._not_innodb if table in wanted]:
+            return f"{odd[0]} is not an InnoDB table, so its changes and the log would not commit together."
+        if any(source.table.lower() in self._cascaded for source in declaration.sources):
+            return (
+                "MySQL fires no trigger for a foreign key that cascades or sets NULL, such as one with "
+                "DB_CASCADE or DB_SET_NULL. Use Django's CASCADE or SET_NULL."
+            )
+        if database.connection.isolation_level == "read uncommitted":
+            return 'The connection sees uncommitted rows. Set OPTIONS["isolation_level"] to a higher level.'
+        return REPLICA if self._read_only else ""
