@@ -6,11 +6,11 @@ harmless, or shows in the catalogue's signature as another program's would.
 """
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from django.db import Error, connections, router
+from django.db import DataError, Error, connections, router
 from django.db.migrations import Migration
 
 from django_redis_index._boundary import contain
@@ -18,13 +18,13 @@ from django_redis_index._logging import logger
 from django_redis_index.capture import delivery, statements
 from django_redis_index.capture.writes import writes_of
 from django_redis_index.columns.dialect import plain_name
-from django_redis_index.database import ddl, feeds, leftovers, origin
+from django_redis_index.database import ddl, feeds, inspecting, leftovers, origin
 from django_redis_index.database.connection import DDL_PATIENCE, Database
 from django_redis_index.database.vendors import VENDORS
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
-from django_redis_index.sync import backoff, examining
+from django_redis_index.sync import adopting, backoff, examining
 from django_redis_index.sync import mirror as mirrors
 from django_redis_index.sync.mirror import Mirror
 
@@ -155,25 +155,67 @@ def after_migrate(using: str, **kwargs: object) -> None:
     with suppress(ValueError):
         connection.execute_wrappers.remove(_around_statement)
     new_log, writes.log_is_new, writes.log_unavailable = writes.log_is_new, False, False
-    paused: set[str] = set()
-    with _boundary(database, f"The change log of {using!r} could not be brought up to date."):
+    with _boundary(database, _outdated(database)):
         origin.mark(database, new_log=new_log)
         feeds.stop_orphaned(database)
-        paused = feeds.paused(database)
-    for declaration in _declarations(database):
-        # NotServed: a table is not migrated yet, or a system check reports the declaration.
-        with _boundary(database, _on_sql(declaration)), suppress(NotServed):
-            if router.allow_migrate_model(using, declaration.model):
-                mirror = mirrors.locate(declaration, database, afresh=True)
-                _install(mirror, database, DDL_PATIENCE if mirror.log.feed in paused else _BRIEFLY)
+    located = _migrated_here(database)
+    new = _install_all(database, list(filter(_can_have_triggers, located)))
+    with _boundary(database, "The newly mirrored models wait for `manage.py redis_index_reindex`."):
+        adopting.adopt(database, new, located)
+
+
+def _outdated(database: Database) -> str:
+    return f"The change log of {database.connection.alias!r} could not be brought up to date."
+
+
+def _migrated_here(database: Database) -> list[Mirror]:
+    found, declarations = [], _declarations(database)
+    with ExitStack() as stack:
+        with _boundary(database, _outdated(database)):
+            stack.enter_context(inspecting.one_look(database, declarations))
+        for declaration in declarations:
+            # NotServed: a table is not migrated yet, or a system check reports the declaration.
+            with _boundary(database, _on_sql(declaration)), suppress(NotServed):
+                if router.allow_migrate_model(database.connection.alias, declaration.model):
+                    found.append(mirrors.locate(declaration, database, afresh=True))
+    return found
+
+
+def _can_have_triggers(mirror: Mirror) -> bool:
+    # Migrated only part of the way, a table may lack a column that a trigger names, and writes would fail.
+    keys = {(each.table, plain_name(column)) for each in mirror.declaration.sources for column in each.key}
+    return not mirror.site.refusal and keys <= mirror.site.dialect.columns.keys()
+
+
+def _install_all(database: Database, fit: list[Mirror]) -> list[Mirror]:
+    """Returns those whose feed is new. Only a mirror whose triggers need work costs statements of its own."""
+    logs, states = [mirror.log for mirror in fit], {}
+    with _boundary(database, _outdated(database)):
+        states = feeds.states(database, logs)
+        feeds.prepare(database, logs)
+    for mirror in fit:
+        state = states.get(mirror.log.feed)
+        if not (state and state.working and state.current):
+            with _boundary(database, _on_sql(mirror.declaration)), suppress(NotServed):
+                _install(mirror, database, DDL_PATIENCE if state and state.paused else _BRIEFLY)
+    # Also where the triggers could not be installed: whoever builds the mirror tries that again.
+    new = [mirror for mirror in fit if states and not states[mirror.log.feed].exists]
+    with _boundary(database, _outdated(database)):
+        _add_feeds(database, new)
+    return new
 
 
 def _install(mirror: Mirror, database: Database, patience: float) -> None:
-    # Migrated only part of the way, a table may lack a column that a trigger names, and writes would fail.
-    keys = {(each.table, plain_name(column)) for each in mirror.declaration.sources for column in each.key}
-    if mirror.site.refusal or not keys <= mirror.site.dialect.columns.keys():
-        return
     gaps = [mirror.log.install(database, patience), mirror.log.update_triggers(database, patience)]
     if any(gaps):
         delivery.void(mirror)  # the code that paused the feed may not have known this mirror
         backoff.reset(mirror)  # readers have waited ever longer while it was paused
+
+
+def _add_feeds(database: Database, new: list[Mirror]) -> None:
+    try:
+        feeds.add(database, [mirror.log for mirror in new], _BRIEFLY)
+    except DataError:  # such as one name that is too long
+        for mirror in new:
+            with _boundary(database, _on_sql(mirror.declaration)):
+                feeds.add(database, [mirror.log], _BRIEFLY)

@@ -1,6 +1,7 @@
 """Checks that connect: `migrate` and `check --database` run them. All warn, so none blocks its own fix."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from django.core.checks import CheckMessage
 from django.db import Error, connections, router
@@ -8,11 +9,12 @@ from django.db import Error, connections, router
 from django_redis_index import conf
 from django_redis_index._boundary import contain
 from django_redis_index.checks.project import AppConfigs, declarations, warning
-from django_redis_index.database import privileges
+from django_redis_index.database import feeds, inspecting, privileges
 from django_redis_index.database.connection import Database
-from django_redis_index.database.mysql import MySQL
+from django_redis_index.database.feeds import FeedState
 from django_redis_index.database.vendors import VENDORS, database_of
 from django_redis_index.exceptions import NotServed
+from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store import measuring
 from django_redis_index.sync import removal
 from django_redis_index.sync.mirror import Mirror, locate, primary
@@ -37,25 +39,41 @@ def check_databases(
     return found
 
 
+@contextmanager
+def _boundary(declaration: Declaration) -> Iterator[None]:
+    try:
+        yield
+    except NotServed:  # not migrated yet, or another check reports the declaration
+        pass
+    except Error:
+        raise
+    except Exception as error:
+        contain(error, f"The mirror of {declaration.label} could not be checked.", any_class=True)
+
+
+def _located(database: Database, declared: Sequence[Declaration]) -> list[Mirror]:
+    found = []
+    with inspecting.one_look(database, declared):
+        for declaration in declared:
+            with _boundary(declaration):
+                if router.allow_migrate_model(database.connection.alias, declaration.model):
+                    found.append(locate(declaration, database, afresh=True))
+    return found
+
+
 def _about_database(database: Database, app_configs: AppConfigs) -> Iterator[CheckMessage]:
     alias = database.connection.alias
+    located = _located(database, declarations(app_configs))
+    for site in {mirror.log.feeds: mirror.site for mirror in located}.values():
+        if lacking := privileges.lacking_for_log(database, site):
+            message = f"The user of {alias!r} may not keep the change log, so reads use SQL."
+            yield warning(8, message, f"Grant it {'; '.join(lacking)}.")
+            return
+    states = feeds.states(database, [mirror.log for mirror in located if not mirror.site.refusal])
     about: list[CheckMessage] = []
-    for declaration in declarations(app_configs):
-        try:
-            if not router.allow_migrate_model(alias, declaration.model):
-                continue
-            mirror = locate(declaration, database, afresh=True)
-            if lacking := privileges.lacking_for_log(database, mirror.site):
-                message = f"The user of {alias!r} may not keep the change log, so reads use SQL."
-                yield warning(8, message, f"Grant it {'; '.join(lacking)}.")
-                return
-            about += _about_mirror(mirror)
-        except NotServed:  # not migrated yet, or another check reports the declaration
-            continue
-        except Error:
-            raise
-        except Exception as error:
-            contain(error, f"The mirror of {declaration.label} could not be checked.", any_class=True)
+    for mirror in located:
+        with _boundary(mirror.declaration):
+            about += _about_mirror(mirror, states)
     yield from _shortened(about)
     if not app_configs and (left := removal.unclaimed(database)):
         message = f"{alias!r} still has a change log for {', '.join(left)}, which this code does not mirror."
@@ -71,7 +89,7 @@ def _shortened(messages: list[CheckMessage]) -> Iterator[CheckMessage]:
         yield from [first, *alike]
 
 
-def _about_mirror(mirror: Mirror) -> Iterator[CheckMessage]:
+def _about_mirror(mirror: Mirror, states: Mapping[str, FeedState]) -> Iterator[CheckMessage]:
     database, model, alias = mirror.database, mirror.declaration.model, mirror.alias
     if mirror.site.refusal and mirror.declaration.origin == "wildcard":
         return
@@ -79,9 +97,9 @@ def _about_mirror(mirror: Mirror) -> Iterator[CheckMessage]:
         hint = "Change that, or stop mirroring the model."
         yield warning(6, f"Reads from {alias!r} use SQL. {mirror.site.refusal}", hint, model)
         return
-    head = mirror.log.head(database)
-    if head and head.complete and not head.paused:
-        yield from _about_definers(mirror)
+    state = states[mirror.log.feed]
+    if state.exists and state.working:
+        yield from _about_definers(mirror, state)
         return
     if mirror.log.triggers and (
         lacking := privileges.lacking_for_triggers(database, mirror.site, mirror.declaration)
@@ -96,12 +114,9 @@ def _about_mirror(mirror: Mirror) -> Iterator[CheckMessage]:
         yield warning(7, f"The triggers of {mirror} are missing, so its reads use SQL.", hint, model)
 
 
-def _about_definers(mirror: Mirror) -> Iterator[CheckMessage]:
-    database, log = mirror.database, mirror.log
-    if not isinstance(database, MySQL):
-        return
-    for source in log.triggers.values():
-        for user in database.other_definers(mirror.site, log.feed, source):
+def _about_definers(mirror: Mirror, state: FeedState) -> Iterator[CheckMessage]:
+    for source, triggers in state.triggers.items():
+        for user in triggers.other_definers:
             message = (
                 f"The triggers of {mirror} run as {user}. Without that user, writes to {source.table} fail."
             )

@@ -56,6 +56,20 @@ class Watch(NamedTuple):
     signature: str
 
 
+class Triggers(NamedTuple):
+    """Those that one feed should have on one table."""
+
+    site: Site
+    feed: str
+    source: Source
+
+
+class TriggerState(NamedTuple):
+    working: bool = False  # as `Watch.working` counts them
+    current: bool = True  # `update_triggers()` would leave them as they are
+    other_definers: tuple[str, ...] = ()  # on MySQL, the other users whose rights they run with
+
+
 class Polled(NamedTuple):
     """What one statement has found out about a feed."""
 
@@ -83,6 +97,10 @@ class Catalogue(ABC):
         """None if one of its tables was missing. Whatever may fail for one model only is done here."""
 
 
+def _ddl_committed() -> None:
+    """A commit hook that marks a transaction as having run DDL. Django drops it when that ends."""
+
+
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
@@ -93,6 +111,7 @@ class Database(ABC):
     poll_hint = ""
     lock_sql = " FOR UPDATE SKIP LOCKED"
     for_update_sql = " FOR UPDATE"
+    keep_feed_sql = " ON CONFLICT DO NOTHING"
     binary_collation: str
     triggers_per_table = 3
     has_arrays = False
@@ -117,7 +136,6 @@ class Database(ABC):
         self.quote = connection.ops.quote_name
         self._asked_for_snapshots = False
         self._shadowed = ""
-        self._has_defined = False
         self._connected_to: Hashable = None
         self._backend: tuple[object, tuple[str, str] | None] = None, None  # with the settings that it is for
 
@@ -238,8 +256,7 @@ class Database(ABC):
 
     def has_own_catalogue(self) -> bool:
         """Whether it may see tables as no other connection does, as after DDL that is not yet committed."""
-        self._has_defined = self._has_defined and self.in_transaction()
-        return self._has_defined or bool(self.why_other_tables())
+        return orm.has_hook(self.connection, _ddl_committed) or bool(self.why_other_tables())
 
     def keeps_snapshot(self, site: Site | None) -> bool:
         """Whether a transaction may not see others' commits, which Redis would show."""
@@ -255,7 +272,9 @@ class Database(ABC):
             self._asked_for_snapshots = True
         if _DEFINES.search(sql):
             self.definitions[0] += 1
-            self._has_defined = True
+            own = orm.in_own_atomic_block(self.connection) and not orm.in_test_case(self.connection)
+            if own and not orm.has_hook(self.connection, _ddl_committed):
+                orm.hook_first(self.connection, _ddl_committed)
             self._side_effects.clear()
             self.function_risks.clear()
         for name in map("".join, _TEMPORARY.findall(sql) if "temp" in sql.lower() else ()):
@@ -433,6 +452,10 @@ class Database(ABC):
 
     @abstractmethod
     def watch(self, site: Site, declaration: Declaration, names: Mapping[str, Source]) -> Watch: ...
+
+    @abstractmethod
+    def trigger_states(self, wanted: Mapping[str, Triggers]) -> dict[str, TriggerState]:
+        """By what their names start with. One statement or two, and no table is locked."""
 
     @abstractmethod
     def create_triggers(self, site: Site, feed: str, source: Source) -> None: ...

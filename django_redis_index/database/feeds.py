@@ -2,14 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from functools import partial
+from secrets import token_hex
 from typing import NamedTuple
 
-from django_redis_index.database.connection import DDL_PATIENCE, Database
+from django_redis_index.database.connection import DDL_PATIENCE, Database, Triggers, TriggerState
 from django_redis_index.database.ddl import Loss
 from django_redis_index.database.log import Cursor, Log
 from django_redis_index.database.site import BATCH, CHANGE, FEED, trigger_prefix
+from django_redis_index.schema.declaration import Source
 
 _NAME = re.compile(r"(?:(.+?)\.)??(\w+\.\w+(?::.*)?)", re.DOTALL)
 _TRIGGERS = {
@@ -29,6 +32,21 @@ _PROGRAMS = {
 class Backlog(NamedTuple):
     changes: int
     replayable: bool  # false if only a rebuild can bring the cursor up to date
+
+
+class FeedState(NamedTuple):
+    exists: bool
+    paused: bool
+    triggers: dict[Source, TriggerState]
+
+    @property
+    def working(self) -> bool:
+        """Whether its triggers are all there, and may be relied on."""
+        return not self.paused and all(each.working for each in self.triggers.values())
+
+    @property
+    def current(self) -> bool:
+        return all(each.current for each in self.triggers.values())
 
 
 def split_name(feed: str) -> tuple[str, str]:
@@ -83,9 +101,64 @@ def blocking(database: Database, among: Iterable[str], loss: Loss) -> set[str]:
     return {feed for feed in among if any(name.startswith(trigger_prefix(feed)) for name in names)}
 
 
-def paused(database: Database) -> set[str]:
-    listing = f"SELECT name FROM {database.quote(FEED)} WHERE paused"
-    return {name for (name,) in database.execute(listing)} if database.has_log() else set()
+def _marks(count: int) -> str:
+    return ", ".join(["%s"] * count)
+
+
+def _by_table_of_feeds(logs: Iterable[Log]) -> dict[str, list[Log]]:
+    """A tenant may have a log of its own for some models, and use a shared one for the rest."""
+    found = defaultdict(list)
+    for log in logs:
+        found[log.feeds].append(log)
+    return found
+
+
+def states(database: Database, logs: Sequence[Log]) -> dict[str, FeedState]:
+    """By feed. The number of statements does not grow with the feeds."""
+    paused: dict[str, bool] = {}
+    for table, group in _by_table_of_feeds(logs).items():
+        listing = f"SELECT name, paused FROM {table} WHERE name IN ({_marks(len(group))})"
+        paused.update(database.execute(listing, [log.feed for log in group]))
+    wanted = {name: Triggers(log.site, log.feed, each) for log in logs for name, each in log.triggers.items()}
+    triggers = database.trigger_states(wanted) if wanted else {}
+    return {
+        log.feed: FeedState(
+            log.feed in paused,
+            bool(paused.get(log.feed)),
+            {source: triggers[name] for name, source in log.triggers.items()},
+        )
+        for log in logs
+    }
+
+
+def prepare(database: Database, logs: Iterable[Log]) -> None:
+    for first, *_ in _by_table_of_feeds(logs).values():
+        database.prepare_log(first.site)
+
+
+def add(database: Database, logs: Iterable[Log], patience: float) -> None:
+    """Give each a row, unless it has one. Nobody reads a mirror whose triggers are missing all the same."""
+    for table, group in _by_table_of_feeds(logs).items():
+        rows = ", ".join(["(%s, %s, 0, %s, FALSE, FALSE)"] * len(group))
+        insert = f"INSERT INTO {table} (name, tables, last_batch, token, wanted, paused) VALUES {rows}"
+        params: list[str] = []
+        for log in group:
+            tables = sorted({source.table for source in log.declaration.sources})
+            params += log.feed, json.dumps(tables), token_hex(8)
+        database.change_schema(partial(database.execute, insert + database.keep_feed_sql, params), patience)
+
+
+def wanted_beside(database: Database, log: Log) -> set[str]:
+    """The wanted feeds of the same log and schema."""
+    listed = database.execute(f"SELECT name FROM {log.feeds} WHERE wanted = %s", [True])
+    return {name for (name,) in listed if split_name(name)[0] == log.site.schema}
+
+
+def want(database: Database, logs: Iterable[Log], patience: float) -> None:
+    """Allow rebuilds unasked, for feeds that are too new to have a backlog."""
+    for table, group in _by_table_of_feeds(logs).items():
+        update = f"UPDATE {table} SET wanted = TRUE WHERE name IN ({_marks(len(group))})"
+        database.change_schema(partial(database.execute, update, [log.feed for log in group]), patience)
 
 
 def pause(

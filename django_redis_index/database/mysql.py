@@ -7,11 +7,20 @@ from math import ceil
 
 from django.db import Error, OperationalError
 
-from django_redis_index.database.connection import Catalogue, Database, Enclosure, T, Watch, literal
+from django_redis_index.database.connection import (
+    Catalogue,
+    Database,
+    Enclosure,
+    T,
+    Triggers,
+    TriggerState,
+    Watch,
+    literal,
+)
 from django_redis_index.database.mysql_catalogue import BYTEWISE, MySQLCatalogue, cascades_into, where_named
 from django_redis_index.database.session import MySQLSession
 from django_redis_index.database.side_effects import Link
-from django_redis_index.database.site import CHANGE, FEED, Site
+from django_redis_index.database.site import CHANGE, FEED, Site, grouped
 from django_redis_index.exceptions import DatabaseUnfit, RedisIndexError
 from django_redis_index.schema.declaration import Declaration, Source
 from django_redis_index.schema.layout import inputs_of
@@ -46,6 +55,7 @@ def _triggers(sources: Iterable[Source], names: Iterable[str]) -> str:
 
 class MySQL(Database):
     now_sql = "UNIX_TIMESTAMP()"
+    keep_feed_sql = " ON DUPLICATE KEY UPDATE name = name"
     # MySQL's LOCK TABLES also locks the log, which the triggers write. To MariaDB this is a comment.
     poll_hint = "/*+ SET_VAR(lock_wait_timeout = 1) */ "
     # The driver loads a date that has a zero in it as None.
@@ -168,19 +178,22 @@ class MySQL(Database):
                 (SELECT create_time FROM information_schema.tables {where_named([CHANGE])}))""",
         )
 
-    def other_definers(self, site: Site, feed: str, source: Source) -> list[str]:
-        """The users other than this one whose rights the triggers run with."""
-        ours = _triggers([source], [site.trigger(feed, source)])
-        return [
-            name for (name,) in self.execute(f"SELECT DISTINCT definer {ours} AND definer <> CURRENT_USER()")
-        ]
+    def trigger_states(self, wanted: Mapping[str, Triggers]) -> dict[str, TriggerState]:
+        ours = _triggers((each.source for each in wanted.values()), wanted)
+        listed = self.execute(
+            "SELECT left(trigger_name, length(trigger_name) - 2), definer, definer <> CURRENT_USER(), "
+            f"locate('HANDLER', action_statement) {ours}"
+        )
+        found = dict.fromkeys(wanted, TriggerState())
+        for name, rows in grouped(listed).items():
+            others = tuple(dict.fromkeys(definer for definer, is_other, _ in rows if is_other))
+            current = not others and all(has_handler for _, _, has_handler in rows)
+            found[name] = TriggerState(len(rows) == self.triggers_per_table, current, others)
+        return found
 
     def update_triggers(self, site: Site, feed: str, source: Source) -> bool:
         name = site.trigger(feed, source)
-        old = self.execute(
-            f"SELECT 1 {_triggers([source], [name])} AND NOT locate('HANDLER', action_statement)"
-        )
-        if outdated := bool(old or self.other_definers(site, feed, source)):
+        if outdated := not self.trigger_states({name: Triggers(site, feed, source)})[name].current:
             self.drop_triggers(name)
             self.create_triggers(site, feed, source)
         return outdated

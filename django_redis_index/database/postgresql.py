@@ -13,7 +13,16 @@ from django_redis_index._process import owned
 from django_redis_index.database import postgresql_catalogue as catalogue
 from django_redis_index.database import postgresql_log as log
 from django_redis_index.database import postgresql_triggers as triggers
-from django_redis_index.database.connection import Catalogue, Database, Enclosure, Polled, T, Watch
+from django_redis_index.database.connection import (
+    Catalogue,
+    Database,
+    Enclosure,
+    Polled,
+    T,
+    Triggers,
+    TriggerState,
+    Watch,
+)
 from django_redis_index.database.postgresql_session import PostgreSQLSession
 from django_redis_index.database.side_effects import Link
 from django_redis_index.database.site import Site
@@ -189,6 +198,9 @@ class PostgreSQL(Database):
 
     def watch(self, site: Site, declaration: Declaration, names: Mapping[str, Source]) -> Watch:
         return triggers.watch(site, declaration, names)
+
+    def trigger_states(self, wanted: Mapping[str, Triggers]) -> dict[str, TriggerState]:
+        return triggers.states(self, wanted)
 
     def create_triggers(self, site: Site, feed: str, source: Source) -> None:
         triggers.create(self, site, feed, source)

@@ -5,13 +5,35 @@ from dataclasses import replace
 from itertools import starmap
 
 from django_redis_index.database import postgresql_function
-from django_redis_index.database.connection import Database, Watch, literal
+from django_redis_index.database.connection import Database, Triggers, TriggerState, Watch, literal
+from django_redis_index.database.postgresql_catalogue import TREE
 from django_redis_index.database.site import CHANGE, Site, trigger_prefix
 from django_redis_index.schema.declaration import Declaration, Source
 from django_redis_index.schema.layout import inputs_of
 
 _ROWS = {"INSERT": "NEW TABLE new_rows", "DELETE": "OLD TABLE old_rows"}
 _ROWS["UPDATE"] = " ".join(_ROWS.values())
+# The body of a function that the table's owner may attach.
+_BODY = """(SELECT prosrc FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
+    WHERE proname = {} AND nspname = schema AND pronargs = 0
+    AND has_function_privilege(c.relowner, p.oid, 'EXECUTE'))"""
+_OWN = "FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid WHERE tgrelid = c.oid"
+_STATES = f"""
+SELECT name, c.oid, to_regclass(log)::oid, EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid),
+       ARRAY(SELECT concat(tgname, ' ', tgenabled) {_OWN}
+             AND has_table_privilege(proowner, to_regclass(log), 'INSERT')),
+       EXISTS (SELECT {_OWN} AND starts_with(proname, prefix) AND strpos(prosrc, to_log) = 0),
+       {_BODY.format("name")},
+       (SELECT true FROM pg_proc WHERE proname = earlier LIMIT 1), {_BODY.format("earlier")}
+FROM unnest(%s::name[], %s::name[], %s::name[], %s::text[], %s::text[], %s::text[], %s::text[])
+     AS wanted (name, earlier, schema, relation, log, prefix, to_log)
+JOIN pg_class c ON c.oid = to_regclass(relation)
+"""
+# The triggers that are enabled otherwise on some partition.
+_UNEVEN = f"""{TREE}
+SELECT tgname FROM tree JOIN pg_trigger ON tgrelid = relation
+GROUP BY root, tgname HAVING count(DISTINCT tgenabled::text) > 1
+"""
 
 
 def _define(database: Database, site: Site, feed: str, source: Source, name: str) -> str:
@@ -61,17 +83,56 @@ def create(database: Database, site: Site, feed: str, source: Source) -> None:
             database.execute(f"ALTER TABLE {table} ENABLE {mode} TRIGGER {name}_{suffix}")
 
 
+def _earlier_name(site: Site, feed: str, source: Source) -> str:
+    """Format 1 goes on using its own triggers during a deploy. Their function can make writes fail."""
+    return replace(site, shapes={}).trigger(feed, source)
+
+
+def _to_log(site: Site) -> str:
+    """What the body of a function contains if it writes this site's log."""
+    return f"INTO {site.tables[CHANGE]} "
+
+
+def states(database: Database, wanted: Mapping[str, Triggers]) -> dict[str, TriggerState]:
+    asked = [
+        (
+            name,
+            _earlier_name(site, feed, source),
+            site.schema,
+            site.tables[source.table],
+            site.tables[CHANGE],
+            trigger_prefix(feed),
+            _to_log(site),
+        )
+        for name, (site, feed, source) in wanted.items()
+    ]
+    rows = database.execute(_STATES, list(map(list, zip(*asked, strict=True))))
+    shapes = {name: site.shapes[source.table] for name, (site, _, source) in wanted.items()}
+    roots = [oid for name, oid, *_ in rows if shapes[name] == "partitioned"]
+    uneven = {name[:-2] for (name,) in database.execute(_UNEVEN, [roots])} if roots else set()
+    found = dict.fromkeys(wanted, TriggerState())
+    for name, _, log_oid, inherits, enabled, to_other_logs, body, has_earlier, earlier_body in rows:
+        site, feed, source = wanted[name]
+        needed = {f"{name}_{suffix} {mode[:1] or 'O'}" for suffix, mode in _modes(site, source).items()}
+        reached = inherits and shapes[name] == "alone"
+        right = postgresql_function.body(database, site, feed, source, log_oid)
+        found[name] = TriggerState(
+            working=needed <= set(enabled) and not reached and name not in uneven,
+            current=body == right and (not has_earlier or earlier_body == right) and not to_other_logs,
+        )
+    return found
+
+
 def update(database: Database, site: Site, feed: str, source: Source) -> None:
     """The triggers themselves stay, so no change is missed and the mirror needs no rebuild."""
     _define(database, site, feed, source, site.trigger(feed, source))
-    # Format 1 goes on using its own triggers during a deploy. Their function can make writes fail.
-    earlier = replace(site, shapes={}).trigger(feed, source)
+    earlier = _earlier_name(site, feed, source)
     if database.execute("SELECT 1 FROM pg_proc WHERE proname = %s", [earlier]):
         _define(database, site, feed, source, earlier)
     to_other_logs = database.execute(
         "SELECT DISTINCT proname FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid "
         "WHERE tgrelid = to_regclass(%s) AND starts_with(proname, %s) AND strpos(prosrc, %s) = 0",
-        [site.tables[source.table], trigger_prefix(feed), f"INTO {site.tables[CHANGE]} "],
+        [site.tables[source.table], trigger_prefix(feed), _to_log(site)],
     )
     for (name,) in to_other_logs:
         drop(database, name)

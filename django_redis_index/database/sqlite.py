@@ -3,6 +3,7 @@
 import os
 import re
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from secrets import token_hex
@@ -10,7 +11,16 @@ from secrets import token_hex
 from django.db import Error, OperationalError
 
 from django_redis_index._orm import connections as orm
-from django_redis_index.database.connection import Catalogue, Database, Enclosure, T, Watch, literal
+from django_redis_index.database.connection import (
+    Catalogue,
+    Database,
+    Enclosure,
+    T,
+    Triggers,
+    TriggerState,
+    Watch,
+    literal,
+)
 from django_redis_index.database.side_effects import Link
 from django_redis_index.database.site import CHANGE, FEED, Site
 from django_redis_index.database.sqlite_catalogue import SQLiteCatalogue
@@ -129,6 +139,11 @@ class SQLite(Database):
             f"(SELECT group_concat(sql) FROM "
             f"(SELECT sql FROM sqlite_master WHERE {definitions} ORDER BY name))",
         )
+
+    def trigger_states(self, wanted: Mapping[str, Triggers]) -> dict[str, TriggerState]:
+        listed = self.execute("SELECT name FROM sqlite_master WHERE type = 'trigger' AND name GLOB 'dri_*_?'")
+        counts = Counter(name[:-2] for (name,) in listed)
+        return {name: TriggerState(counts[name] == self.triggers_per_table) for name in wanted}
 
     def create_triggers(self, site: Site, feed: str, source: Source) -> None:
         name, table = site.trigger(feed, source), site.tables[source.table]
