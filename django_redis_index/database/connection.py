@@ -431,6 +431,10 @@ class Database(ABC):
                 found[name].changes.append((number, row_keys))
         return found
 
+    def glance(self, declarations: Sequence[Declaration]) -> Catalogue:
+        """Like `inspect`, but it waits for no table's lock. Such a table may seem missing or unfit."""
+        return self.inspect(declarations)
+
     def catalogue_sql(self, site: Site, declaration: Declaration) -> str:
         """An expression for `Polled.catalogue`."""
         raise NotImplementedError

@@ -6,7 +6,7 @@ a mirror that was located at the time: fingerprint and signature guard both, and
 
 import re
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import NamedTuple
@@ -60,7 +60,7 @@ def site_of(database: Database, declaration: Declaration, *, afresh: bool) -> Si
 def one_look(database: Database, declarations: Sequence[Declaration]) -> Iterator[None]:
     """Read the catalogue now. Within the block, that counts as a fresh look at each of these."""
     try:
-        _held[database] = _look_at(database, declarations)
+        _held[database] = _look_at(database, declarations, database.inspect)
         yield
     finally:
         _held.pop(database, None)
@@ -81,15 +81,19 @@ def _recent_look(database: Database, declaration: Declaration) -> _Look | None:
     key = (database.connection.alias, database.session_key())
     found = _recent.get(key)
     if found is None and len(_recent) < MAX_KEPT and declaration in (declarations := registry.everything()):
-        found = _recent[key] = _look_at(database, declarations)
+        found = _recent[key] = _look_at(database, declarations, database.glance)
     return found if found and found.definitions == database.definitions[0] else None
 
 
-def _look_at(database: Database, declarations: Sequence[Declaration]) -> _Look:
+def _look_at(
+    database: Database,
+    declarations: Sequence[Declaration],
+    read: Callable[[Sequence[Declaration]], Catalogue],
+) -> _Look:
     nothing = _Look(monotonic() + KEPT_SECONDS, database.definitions[0], (), None)
     if covered := _ordinary(database, [each for each in declarations if not each.faults]):
         with suppress(Error, NotServed):  # the look at a single declaration will say what is wrong
-            return nothing._replace(covered=set(covered), catalogue=database.inspect(covered))
+            return nothing._replace(covered=set(covered), catalogue=read(covered))
     return nothing
 
 

@@ -21,7 +21,7 @@ from django_redis_index.database.mysql_catalogue import BYTEWISE, MySQLCatalogue
 from django_redis_index.database.session import MySQLSession
 from django_redis_index.database.side_effects import Link
 from django_redis_index.database.site import CHANGE, FEED, Site, grouped
-from django_redis_index.exceptions import DatabaseUnfit, RedisIndexError
+from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.schema.declaration import Declaration, Source
 from django_redis_index.schema.layout import inputs_of
 
@@ -146,9 +146,10 @@ class MySQL(Database):
         return f"DELETE {table} FROM {table} FORCE INDEX (PRIMARY)"
 
     def inspect(self, declarations: Sequence[Declaration]) -> Catalogue:
-        if reason := self.why_other_tables():
-            raise DatabaseUnfit(reason)
-        return MySQLCatalogue(self, declarations)
+        return MySQLCatalogue(self, declarations, waits=True)
+
+    def glance(self, declarations: Sequence[Declaration]) -> Catalogue:
+        return MySQLCatalogue(self, declarations, waits=False)
 
     def index_names(self, feed_table: str) -> list[str]:
         listing = f"SELECT index_name FROM information_schema.statistics {where_named([FEED])}"

@@ -1,7 +1,7 @@
 """What the catalogue of MySQL or MariaDB says of the declarations' tables."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
@@ -22,6 +22,7 @@ from django_redis_index.database.site import (
     unique_keys,
     wanted_tables,
 )
+from django_redis_index.exceptions import DatabaseUnfit
 from django_redis_index.schema.declaration import Declaration
 
 _COMPUTED = re.compile(r"\bGENERATED|\bon update", re.IGNORECASE)
@@ -47,6 +48,7 @@ _RETURNS = by_column_type(
         datetime: "datetime timestamp",
     }
 )
+_TABLES = "SELECT table_name, engine, @@read_only FROM information_schema.tables"
 _COLUMNS = """
 SELECT table_name, column_name, data_type, is_nullable, collation_name, extra, generation_expression
 FROM information_schema.columns
@@ -64,24 +66,35 @@ def cascades_into(tables: Iterable[str]) -> str:
     return f"FROM information_schema.referential_constraints {within} AND ({acting})"
 
 
-def _by_table(database: Database, sql: str) -> dict[str, list[Sequence[Any]]]:
-    """In lower case, since a server may keep the names so."""
-    return grouped((table.lower(), *rest) for table, *rest in database.execute(sql))
+def _among(declarations: Iterable[Declaration], tables: Container[str]) -> set[Declaration]:
+    return {each for each in declarations if all(table.lower() in tables for table in wanted_tables(each))}
 
 
 class MySQLCatalogue(Catalogue):
-    def __init__(self, database: Database, declarations: Sequence[Declaration]) -> None:
-        listing = "SELECT table_name, engine, @@read_only FROM information_schema.tables"
-        listed = database.execute(f"{listing} {where_named(all_tables(declarations))}")
-        names = {table.lower() for table, _, _ in listed}
-        self._found = {each for each in declarations if names >= set(map(str.lower, wanted_tables(each)))}
+    def __init__(self, database: Database, declarations: Sequence[Declaration], *, waits: bool) -> None:
+        if reason := database.why_other_tables():
+            raise DatabaseUnfit(reason)
+        # MariaDB opens each table to describe it, and leaves out one whose lock it does not get.
+        skips = database.connection.mysql_is_mariadb and not waits
+        start = "SET STATEMENT lock_wait_timeout = 0 FOR " * skips
+
+        def by_table(sql: str) -> dict[str, list[Sequence[Any]]]:
+            """In lower case, since a server may keep the names so."""
+            return grouped((table.lower(), *rest) for table, *rest in database.execute(start + sql))
+
+        listed = by_table(f"{_TABLES} {where_named(all_tables(declarations))}")
+        self._found = _among(declarations, listed)
         if not (tables := all_tables(self._found)):
             return
-        self._not_innodb = [table.lower() for table, engine, _ in listed if engine != "InnoDB"]
-        self._read_only = str(listed[0][2]) not in ("0", "OFF")
-        self._columns = _by_table(database, f"{_COLUMNS} {where_named(tables)}")
-        self._indexes = _by_table(database, f"{_INDEXES} {where_named(tables)}")
-        self._cascaded = _by_table(database, f"SELECT table_name {cascades_into(tables)}")
+        self._not_innodb = [
+            table for table, rows in listed.items() if any(row[0] != "InnoDB" for row in rows)
+        ]
+        self._read_only = str(listed[FEED][0][1]) not in ("0", "OFF")
+        self._columns = by_table(f"{_COLUMNS} {where_named(tables)}")
+        self._indexes = by_table(f"{_INDEXES} {where_named(tables)}")
+        self._cascaded = by_table(f"SELECT table_name {cascades_into(tables)}")
+        if skips:
+            self._found = _among(self._found, self._columns.keys() & self._indexes.keys())
 
     def site_of(self, database: Database, declaration: Declaration) -> Site | None:
         if declaration not in self._found:

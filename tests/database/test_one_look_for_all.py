@@ -1,5 +1,6 @@
 """The catalogue is read for all models at once, and tells of each what a look at it alone does."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 
 import pytest
@@ -12,7 +13,7 @@ from django_redis_index.schema import registry
 from django_redis_index.sync.mirror import invalidate, locate
 from tests.apps.press.models import Shop
 from tests.apps.store.models import Category, Product
-from tests.support import VENDOR, mirror_of, outside
+from tests.support import VENDOR, eventually, mirror_of, outside
 from tests.support.aliases import alias, run
 from tests.support.judge import same
 
@@ -111,6 +112,20 @@ def test_a_lock_on_another_table_is_not_waited_for(scratch, statements):
         found = [mirror_of(model, "hasty").site for model in (Product, Category, Shop)]
     assert len(statements) <= FEW
     assert found == [mirror_of(model).site for model in (Product, Category, Shop)]
+
+
+@pytest.mark.only("mysql")
+def test_nor_is_ddl_that_holds_one_table_and_waits_for_another(scratch, statements):
+    for name in ("scratch_held", "scratch_used"):
+        scratch.table(name, "(id bigint PRIMARY KEY)")
+    scratch.register(scratch.model("Held"))
+    waiting = "SELECT 1 FROM information_schema.processlist WHERE state = 'Waiting for table metadata lock'"
+    with ThreadPoolExecutor() as pool, locked("scratch_used"):
+        dropping = pool.submit(outside, "DROP TABLE scratch_held, scratch_used")
+        eventually(lambda: outside(waiting))
+        with alias("hasty", {"read_timeout": 10}):
+            assert mirror_of(Product, "hasty").site.refusal == mirror_of(Shop, "hasty").site.refusal == ""
+        assert len(statements) <= FEW and not dropping.done()
 
 
 @pytest.mark.only("postgresql")
