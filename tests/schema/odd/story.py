@@ -2,6 +2,7 @@
 
 import json
 import logging
+import time
 from contextlib import suppress
 from io import StringIO
 from logging.handlers import BufferingHandler
@@ -47,6 +48,9 @@ def tell():
     noted = [each for each in apps.get_models() if issubclass(each, Noted)]
     for model in noted:
         model.objects.create()
+    if connection.vendor == "mysql":
+        # It dates a table in whole seconds, so the answers about one that was just made are dropped once.
+        time.sleep(2)
     failure = ""
     try:
         run("redis_index_reindex")
