@@ -30,7 +30,7 @@ class Feed(_LogTable):
     tables = models.TextField()  # JSON: the tables that have its triggers
     last_batch = models.BigIntegerField()
     token = models.CharField(max_length=32)  # of the last batch
-    wanted = models.BooleanField()  # `reindex` has run, so a lost mirror may be rebuilt unasked
+    wanted = models.BooleanField()  # `reindex` has run for it or its kin, so it may be built unasked
     paused = models.BooleanField()  # a migration took the triggers away
 
     class Meta(_LogTable.Meta):

@@ -466,6 +466,12 @@ RULES = {
         " or own.withheld_fields.keys() & set(earlier.stored_fields)",
         "",
     ),
+    "syncs that meet in a partition by a field void the lease": (
+        "each_win_in_one_partition",
+        ROWS,
+        "if self.layout.partition_by:",
+        "if False:",
+    ),
     **page_rules.RULES,
 }
 

@@ -118,7 +118,8 @@ def _starting(site, report):
         ("a `TransactionTestCase`'s flush", "flush"),
     ):
         site.sides = {kind: site.new_side(kind) for kind in site.sides}
-        (ours, _), (plain, _) = site.measure(_command, command)
+        for _ in range(1 + (command == "flush")):  # a process runs many tests, and `migrate` once
+            (ours, _), (plain, _) = site.measure(_command, command)
         found[title] = ours.statements - plain.statements, 25
     for at, (title, (statements, goal)) in enumerate(found.items()):
         fault = f"{served:.0%} without SQL" * (served < 1 and not at)

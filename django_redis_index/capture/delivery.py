@@ -1,7 +1,7 @@
 """Making a committed write visible at once. The log makes it safe, so nothing here may raise."""
 
 import logging
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from django_redis_index import _context
@@ -28,7 +28,7 @@ def bulk_writes() -> Iterator[None]:
             yield
     finally:
         for mirror in written:
-            deliver(mirror, None, 0)
+            deliver(mirror, None)
 
 
 def deliver_all(
@@ -44,13 +44,18 @@ def deliver_all(
         with suppress(NotServed):
             notes = news.announce(stores)
     for mirror, own in written.items():
-        deliver(mirror, own, rows, holders.get(mirror, ""))
+        deliver(mirror, own, holders.get(mirror, ""))
     if notes and not any(each.lease.void_pending for each in written):
         with suppress(NotServed):
             news.retract(notes)
+    if rows:
+        for mirror in written:
+            tally.note_write(mirror)
+            trimming.count_rows(mirror, rows)
+        trim(written)
 
 
-def deliver(mirror: Mirror, written: Collection[Written] | None, rows: int, holder: str = "") -> None:
+def deliver(mirror: Mirror, written: Collection[Written] | None, holder: str = "") -> None:
     """Sync the rows if they are known, or else void the lease."""
     if written is None:
         mirror.usage.blind_writes += 1
@@ -60,15 +65,11 @@ def deliver(mirror: Mirror, written: Collection[Written] | None, rows: int, hold
         waiting.add(mirror)
     elif holder or not (mirror.database.sees_only_commits() and _bring_in(mirror, written)):
         void(mirror, holder=holder)
-    if rows:
-        tally.note_write(mirror)
-        trimming.count_rows(mirror, rows)
-        trim(mirror)
 
 
-def trim(mirror: Mirror) -> None:
+def trim(mirrors: Iterable[Mirror]) -> None:
     """A writer's upkeep of the log."""
-    trimming.after_write(mirror, replay=_context.current().postponed is None)
+    trimming.after_write(mirrors, replay=_context.current().postponed is None)
     reviewing.if_overdue()
 
 

@@ -204,8 +204,8 @@ class Writes:
         early = (statement.inserts or statement.returning or blocking) and not (
             self.expectation or self.wrote or stray
         )
-        for mirror, _ in targets if early and not self.log_unavailable else ():
-            delivery.trim(mirror)
+        if early and targets and not self.log_unavailable:
+            delivery.trim(mirror for mirror, _ in targets)
         for mirror, _ in targets if logged and blocking else ():
             record(database, mirror, [None])
         found: Sequence[Sequence[Written] | None] = [None] * len(targets)

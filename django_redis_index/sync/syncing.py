@@ -214,6 +214,10 @@ class _Sync:
             self.announce()
 
         def may_go_on() -> bool:
+            # Each partition has its own tickets, so two syncs can each win in one, and a row that moves would
+            # be in both or in none. Unlike `hide`, this also refuses the caller's own lease.
+            if self.layout.partition_by:
+                mirror.store.void()
             return last or not (left or self._left_by_their_rows())
 
         for each, own in zip(self.claims, scripts, strict=True):

@@ -1,7 +1,7 @@
 """Keeping the log short: sealing and pruning, and the share that writers and readers on SQL take in it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +17,7 @@ from django_redis_index.database.log import SEAL_ROWS, Sealing
 from django_redis_index.database.vendors import database_of
 from django_redis_index.exceptions import Disabled, NotBuilt, NotServed, RedisAway, RedisRefused
 from django_redis_index.schema.declaration import Declaration
+from django_redis_index.store import state
 from django_redis_index.store.locks import trimming_turn
 from django_redis_index.sync import backoff, replaying, watching
 from django_redis_index.sync.mirror import Mirror, locate, located_on
@@ -61,11 +62,6 @@ def _no_longer_needed(mirror: Mirror, last: int) -> int:
     return max(replayed, last - KEPT_BATCHES)
 
 
-def shorten(mirror: Mirror, seals: int) -> bool:
-    """Returns whether changes are left over."""
-    return bool(shorten_all([mirror], seals))
-
-
 def shorten_all(mirrors: Sequence[Mirror], seals: int) -> list[Mirror]:
     """With one poll, for mirrors of one log. Returns those whose changes are left over."""
     polls = log.poll(mirrors[0].database, [each.log for each in mirrors])
@@ -86,37 +82,48 @@ class _Turn:
     unattended: bool = False  # a read has used SQL since that turn
 
 
-#: Writers go by the mirror. Readers go by declaration and alias, since finding the mirror may take a query.
-_turns: dict[Mirror | tuple[Declaration, str], _Turn] = owned(defaultdict(_Turn))
+#: Writers go by the mirror's keys. Readers go by declaration and alias: finding the mirror may take a query.
+_turns: dict[str | tuple[Declaration, str], _Turn] = owned(defaultdict(_Turn))
 
 
 def count_rows(mirror: Mirror, rows: int) -> None:
-    _turns[mirror].rows += rows
+    _turns[mirror.store.base].rows += rows
 
 
-def after_write(mirror: Mirror, *, replay: bool) -> None:
+def after_write(mirrors: Iterable[Mirror], *, replay: bool) -> None:
     """With `replay`, a mirror that nobody reads stays so near that its next reader can catch up."""
-    turn = _turns[mirror]
-    if (monotonic() < turn.due and turn.rows < TRIM_ROWS) or not mirror.database.sees_only_commits():
-        return
-    rows, turn.rows, turn.due = turn.rows, 0, monotonic() + TRIM_SECONDS
-    try:
-        shorten(mirror, _SEALS + rows // SEAL_ROWS)  # it must keep pace with what we write
-        if replay and not mirror.store.watches:
-            _replay_some(mirror)
-    except NotServed:
-        pass
-    except FAULTS as error:
-        mirror.recheck_soon()
-        _failed(mirror.declaration, mirror.alias, error)
+    places: dict[str, dict[Mirror, int]] = defaultdict(dict)
+    for mirror in mirrors:
+        turn = _turns[mirror.store.base]
+        if (monotonic() >= turn.due or turn.rows >= TRIM_ROWS) and mirror.database.sees_only_commits():
+            places[mirror.place][mirror] = turn.rows
+            turn.rows, turn.due = 0, monotonic() + TRIM_SECONDS
+    for due in places.values():
+        own = list(due)
+        try:
+            # It must keep pace with what we write.
+            shorten_all(own, _SEALS + max(due.values()) // SEAL_ROWS)
+            if replay:
+                _replay_some([each for each in own if not each.store.watches])
+        except NotServed:
+            pass
+        except FAULTS as error:
+            for each in own:
+                each.recheck_soon()
+            _failed(own[0].declaration, own[0].alias, error)
 
 
-def _replay_some(mirror: Mirror) -> None:
-    heads = mirror.store.look()
-    follows = heads[0].sound(heads[0].live) and not backoff.is_stalled(heads)
-    if follows and heads[0].is_unread and (poll := mirror.log.poll(mirror.database)):
-        late = replaying.behind(heads, poll.last)
-        replaying.replay(mirror, heads, late, Position(poll.last), replaying.SYNC_BATCHES)
+def _replay_some(mirrors: Sequence[Mirror]) -> None:
+    unread = {
+        mirror: heads
+        for mirror, heads in zip(mirrors, state.look([each.store for each in mirrors]), strict=True)
+        if heads[0].sound(heads[0].live) and heads[0].is_unread and not backoff.is_stalled(heads)
+    }
+    polls = log.poll(mirrors[0].database, [each.log for each in unread]) if unread else {}
+    for mirror, heads in unread.items():
+        if poll := polls.get(mirror.log.feed):
+            late = replaying.behind(heads, poll.last)
+            replaying.replay(mirror, heads, late, Position(poll.last), replaying.SYNC_BATCHES)
 
 
 def after_fallback(declaration: Declaration, alias: str, refusal: NotServed) -> None:

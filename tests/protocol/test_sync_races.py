@@ -6,6 +6,7 @@ import pytest
 
 from django_redis_index import Leaderboard, NotServed
 from django_redis_index.store.transport import Transport
+from django_redis_index.sync import syncing
 from django_redis_index.sync.syncing import sync
 from tests.apps.kinds.models import Grouped, Item, Listed
 from tests.apps.store.models import Product
@@ -21,6 +22,8 @@ from tests.support.staging import (
     shift_tickets,
     snapshot,
     stopped,
+    try_catch_up,
+    write_outside,
 )
 
 pytestmark = pytest.mark.usefixtures("long_lease")
@@ -211,3 +214,23 @@ def test_a_read_of_two_partitions_does_not_straddle_a_move(sizes, monkeypatch):
     monkeypatch.setattr(Transport, "run", move_between_the_replies)
     assert Grouped.objects.redis_filter().redis_required().count() == 1
     assert not moves
+
+
+def test_two_syncs_that_each_win_in_one_partition_do_not_lose_a_row(pk, monkeypatch):
+    with declared(Product, partitions=2, partition_by="stock"):
+        mirror = mirror_of(Product)
+        homes = {mirror.layout.partition(mirror.layout.partition_by.key(each)): each for each in range(20)}
+        write_outside(pk, stock=homes[0])
+        build(Product)
+        write_outside(pk, name="new")
+        first, second = ({each: [b"%d" % pk]} for each in mirror.store.live)
+        claims = syncing.claim(mirror, first)
+        with stopped(try_catch_up, after="ticket"):
+            claims += syncing.claim(mirror, second)
+            rows = mirror.table.fetch(mirror.database, [(pk,)])
+            write_outside(pk, stock=homes[1])
+        with monkeypatch.context() as slow:  # the sync that has taken those tickets, and read that row
+            slow.setattr(syncing, "claim", lambda *arguments: claims)
+            slow.setattr(mirror.table, "fetch", lambda *arguments: rows)
+            syncing.sync(mirror, mirror.store.live, [(pk,)], writer=True)
+        assert Product.objects.redis_required().filter(pk=pk).count() == 1
