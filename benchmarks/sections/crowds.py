@@ -17,6 +17,8 @@ from example_project.servers import Redis
 
 _MANY, _SOME, _ROWS, _PER_PAGE, _FIRST_PAGES = 500, 200, 50, 10, 30
 _SECONDS = 20
+#: Pages a second, and whether other transactions commit meanwhile.
+_ROUTED, _UNROUTED = ((2, False), (2, True), (10, False), (10, True)), ((2, False), (10, False))
 
 
 class _Site(ExitStack):
@@ -83,9 +85,10 @@ def _commits(postgres):
 
 def _reading(site, report):
     seconds = _SECONDS * site.stage.seconds
-    for routed, busy in ((True, False), (True, True), (False, False)):
+    for routed, cases in ((True, _ROUTED), (False, _UNROUTED)):
         site.measure(_pages, site.models // 2, 0, routed)
-        for rate in (2, 10):
+        site.measure(_pages, max(2, round(2 * seconds)), 1 / 2, routed)  # until that rush is forgotten
+        for rate, busy in cases:
             title = f"{rate} pages a second, " + (
                 "each route with its own tables" if routed else "any tables"
             )

@@ -96,12 +96,9 @@ _looks: dict[Hashable, _Look] = owned({})
 
 def poll(database: Database, feeds: Mapping[str, tuple[Site, Declaration]], limit: int) -> dict[str, Polled]:
     first = next(iter(feeds.values()))[0]
-    tables = {
-        feed: [site.tables[CHANGE], *[site.tables[each.table] for each in declaration.sources]]
-        for feed, (site, declaration) in feeds.items()
-    }
-    named = {name for names in tables.values() for name in names}
-    partitioned = any("partitioned" in site.shapes.values() for site, _ in feeds.values())
+    tables = {feed: site.polled_tables for feed, (site, _) in feeds.items()}
+    named = set[str]().union(*tables.values())
+    partitioned = any(site.is_partitioned for site, _ in feeds.values())
     ask = partial(_ask, database, first, list(feeds), limit, _WITH_PARTITIONS if partitioned else _TABLES)
     look = ask(named, False) if len(feeds) < MANY_FEEDS else _look_at_many(database, first, feeds, named, ask)
     return {

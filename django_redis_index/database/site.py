@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from django_redis_index._orm.shapes import comparisons
@@ -12,7 +13,7 @@ from django_redis_index.models import Batch, Change, Feed
 from django_redis_index.schema.declaration import Declaration, Source
 from django_redis_index.schema.layout import digest
 
-FEED, CHANGE, BATCH = (model._meta.db_table for model in (Feed, Change, Batch))
+LOG = FEED, CHANGE, BATCH = [model._meta.db_table for model in (Feed, Change, Batch)]
 REPLICA = 'This is a replica. Name its primary in REDIS_INDEX["REPLICAS"].'
 
 
@@ -27,6 +28,15 @@ class Site:
     timeline_sql: str = "''"
     shapes: dict[str, Any] = field(default_factory=dict)  # db_table -> what else its triggers depend on
     server: str = ""  # the same after a failover; empty where the database has no such name
+
+    @cached_property
+    def polled_tables(self) -> list[str]:
+        """The names in SQL of the log's changes and of the declaration's tables."""
+        return [self.tables[CHANGE], *(name for table, name in self.tables.items() if table not in LOG)]
+
+    @cached_property
+    def is_partitioned(self) -> bool:
+        return "partitioned" in self.shapes.values()
 
     def feed(self, declaration: Declaration) -> str:
         return f"{self.schema}.{declaration.label}" if self.schema else declaration.label

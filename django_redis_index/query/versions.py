@@ -4,6 +4,7 @@ They also keep the scope from the middle of a transaction: once it has read a ta
 reads no other from Redis that lacks it.
 """
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
@@ -31,6 +32,8 @@ HELD_SECONDS = 0.1
 #: A table that another program has written within this time is taken to have more of that waiting.
 OUTSIDE_WRITE_SECONDS = 5.0
 _ROUTE_SECONDS = 600.0
+#: Of more tables than this, a route's look takes only those that one in so many of its scopes reads.
+_FEW_TABLES, _ONE_IN = 32, 8
 
 
 @dataclass
@@ -39,6 +42,16 @@ class TablesByRoute:
 
     by_place: dict[str, dict[Mirror, float]] = field(default_factory=dict)
     by_alias: dict[str, Mirror] = field(default_factory=dict)  # any one of them
+    scopes: int = 0
+    scopes_reading: Counter[Mirror] = field(default_factory=Counter)
+
+    def usual(self, place: str, now: float) -> list[Mirror]:
+        read = self.by_place.get(place, {})
+        for mirror in [each for each, time in read.copy().items() if now - time > _ROUTE_SECONDS]:
+            read.pop(mirror, None)
+            self.scopes_reading.pop(mirror, None)
+        least = self.scopes / _ONE_IN * (len(read) > _FEW_TABLES)
+        return [each for each in read.copy() if self.scopes_reading[each] >= least]
 
 
 @owned
@@ -55,11 +68,13 @@ class Versions:
         self._refused: dict[Mirror, tuple[float, NotServed]] = {}
         self._news: dict[Mirror, Version] = {}  # those of the latest look that have had news lately
         self._noted: set[Mirror] = set()  # all that the scope has read
+        self._counted_in: TablesByRoute | None = None
+        self._usual: dict[tuple[Hashable, str], list[Mirror]] = {}
         #: The tables that SQL has answered for, and whether that was because they were catching up.
         self._by_sql: dict[Mirror, bool] = {}
 
     def clear(self) -> None:
-        self._held, self._refused = {}, {}
+        self._held, self._refused, self._usual = {}, {}, {}
 
     def of(self, mirrors: Sequence[Mirror], *, afresh: bool = False) -> list[bytes]:
         """Raises NotServed unless each has a lease, and every commit that the scope has seen in others.
@@ -139,16 +154,19 @@ class Versions:
 
     def _note(self, mirrors: Sequence[Mirror], now: float) -> None:
         tables = _tables_of(self._name())
+        tables.scopes += tables is not self._counted_in  # a request's name changes once its URL is resolved
+        self._counted_in = tables
         for mirror in mirrors:
+            tables.scopes_reading[mirror] += mirror not in self._noted
             tables.by_place.setdefault(mirror.place, {})[mirror] = now
             tables.by_alias[mirror.alias] = mirror
         self._noted.update(mirrors)
 
     def _route_mirrors(self, sample: Mirror, now: float) -> list[Mirror]:
-        usual = _tables_of(self._name()).by_place.get(sample.place, {})
-        for mirror in [each for each, read in usual.copy().items() if now - read > _ROUTE_SECONDS]:
-            usual.pop(mirror, None)
-        return [*usual.copy(), *(each for each in self._noted.copy() if each.place == sample.place)]
+        name, place = key = self._name(), sample.place
+        if (usual := self._usual.get(key)) is None:
+            usual = self._usual[key] = _tables_of(name).usual(place, now)
+        return [*usual, *(each for each in self._noted.copy() if each.place == place)]
 
     def _fetch(self, needed: Sequence[Mirror], now: float) -> list[Version]:
         for mirror in needed:

@@ -1,6 +1,6 @@
 """Which other mirrors a renewal takes along, so that their readers need no poll of their own."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,12 +13,14 @@ from django_redis_index import conf
 from django_redis_index._process import owned
 from django_redis_index.sync.mirror import Mirror, all_beside, known_among
 
-#: A renewal takes along the mirrors that this process has read within this time.
-READ_LATELY = 60.0
+#: A renewal takes along the mirrors that this process has read within this time, or of more than so many
+#: only those that it has read within MAX_LAG.
+READ_LATELY, _MANY = 60.0, 64
 #: Up to so many are all caught up. Beyond that, the leases of those that seldom change are only extended.
 FEW = 16
-#: If so many mirrors that no renewal knew of need one within MAX_LAG, renewals take all along for a while.
-_SURPRISES = 3
+#: If so many mirrors that the last renewal had left out need one within MAX_LAG, renewals take all along for
+#: a while. That costs about as much as one poll for every hundred, so a larger site needs more surprises.
+_SURPRISES, _MIRRORS_PER_POLL, EVERYTHING_SECONDS = 3, 100, 15.0
 
 
 class Peers(NamedTuple):
@@ -32,27 +34,32 @@ NO_PEERS = Peers([], [])
 @dataclass
 class _Place:
     covered: set[Mirror] = field(default_factory=set)  # by the last renewal, or fresh at the time
-    surprises: deque[float] = field(default_factory=lambda: deque(maxlen=_SURPRISES))
+    surprises: list[float] = field(default_factory=list)
     everything: list[Mirror] = field(default_factory=list)
     everything_until: float = 0.0
+
+    def note_surprise(self, mirror: Mirror, now: float) -> None:
+        self.surprises = [*(each for each in self.surprises if now - each < conf.settings().max_lag), now]
+        enough = len(self.surprises) >= max(_SURPRISES, len(self.everything) // _MIRRORS_PER_POLL)
+        if enough and now > self.everything_until and known_among([mirror], mirror.database):
+            self.everything_until = now + EVERYTHING_SECONDS
+            with suppress(Error):  # the poll meets the same fault
+                self.everything = all_beside(mirror)
 
 
 _places: dict[str, _Place] = owned(defaultdict(_Place))
 
 
 def of(mirror: Mirror) -> Peers:
-    now, max_lag, read = monotonic(), conf.settings().max_lag, mirror.last_reads
-    for each in [each for each, time in read.copy().items() if now - time > READ_LATELY]:
-        read.pop(each, None)
-    lately, place = read.copy(), _places[mirror.place]
+    now, max_lag, place = monotonic(), conf.settings().max_lag, _places[mirror.place]
+    lately = _read_lately(mirror, now)
     if mirror not in place.covered:
-        place.surprises.append(now)
-        many = len(place.surprises) == _SURPRISES and now - place.surprises[0] < max_lag
-        if many and now > place.everything_until and known_among([mirror], mirror.database):
-            place.everything_until = now + READ_LATELY
-            with suppress(Error):  # the poll meets the same fault
-                place.everything = all_beside(mirror)
-    unread = [each for each in place.everything if each not in lately] if now < place.everything_until else []
+        place.note_surprise(mirror, now)
+    unread = []
+    if now < place.everything_until:
+        unread = [each for each in place.everything if each not in lately]
+    elif len(lately) > _MANY:
+        lately = {each: time for each, time in lately.items() if now - time < max_lag}
     place.covered = {mirror, *lately, *unread}
 
     def are_due(mirrors: Iterable[Mirror]) -> list[Mirror]:
@@ -67,6 +74,13 @@ def of(mirror: Mirror) -> Peers:
 
     busy, quiet = split(are_due(lately))
     return Peers(busy, quiet + [each for each in are_due(unread) if _is_quiet(each, now)])
+
+
+def _read_lately(mirror: Mirror, now: float) -> dict[Mirror, float]:
+    read = mirror.last_reads
+    for each in [each for each, time in read.copy().items() if now - time > READ_LATELY]:
+        read.pop(each, None)
+    return read.copy()
 
 
 def split(mirrors: list[Mirror]) -> Peers:

@@ -5,7 +5,9 @@ from contextlib import closing
 import pytest
 from django.db import connections, transaction
 
+from django_redis_index import read_scope
 from django_redis_index.database import postgresql_log
+from django_redis_index.query import versions
 from django_redis_index.store import state
 from django_redis_index.sync import catchup, mirror, peers, worker
 from tests.apps.press.models import Account, Author, Book, Publisher, Remark, Shop, Stock
@@ -158,3 +160,29 @@ def test_a_new_process_soon_takes_along_the_tables_that_it_has_not_read_yet():
         assert leased() < set(MODELS)
         elsewhere(each.objects.count)
     assert leased() == set(MODELS)
+
+
+def test_of_many_tables_only_those_that_were_just_read_are_taken_along(monkeypatch):
+    monkeypatch.setattr(peers, "_MANY", 3)
+    peers._places.clear()
+    for each in map(mirror_of, MODELS[3:]):
+        each.last_reads[each] -= 601
+    monkeypatch.setattr(peers, "READ_LATELY", 6000)
+    renew()
+    assert leased() == set(MODELS[:3])
+
+
+def test_a_route_with_many_tables_fetches_the_versions_of_those_that_it_usually_reads(monkeypatch):
+    @read_scope()
+    def view(*models):
+        for each in models:
+            each.objects.count()
+
+    monkeypatch.setattr(versions, "_FEW_TABLES", 3)
+    view(*MODELS)
+    for _ in range(10):
+        view(Shop, Book)
+    fetched, fetch = [], state.versions
+    monkeypatch.setattr(state, "versions", lambda stores: fetched.append(len(stores)) or fetch(stores))
+    view(Shop, Book)
+    assert fetched == [2]
