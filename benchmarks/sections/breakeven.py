@@ -126,7 +126,8 @@ def _run(at, seconds, haste, phase):
         from django_redis_index import read_scope as scope
 
         _hasten(haste)
-    chance, started = random.Random(haste), perf_counter() + phase / rate
+    # Each side has its own order, or the first would warm the processor's caches for the others.
+    chance, started = random.Random(haste + phase), perf_counter() + phase / rate
     is_write = [number < writes * seconds for number in range(max(2, round(rate * seconds)))]
     chance.shuffle(is_write)
     for number, writing in enumerate(is_write):
