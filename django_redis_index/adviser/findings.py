@@ -15,6 +15,7 @@ from django_redis_index.adviser.boundary import about_one_model
 from django_redis_index.adviser.pages import Unstored, outcomes, unstored
 from django_redis_index.adviser.weighing import added_bytes
 from django_redis_index.exceptions import NotServed, RedisIndexError
+from django_redis_index.query.guard import STEPS_UP
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store import measuring, tallies
@@ -28,6 +29,7 @@ TOP = 20
 MANY_WRITES = 100
 _NOTHING = "No index can serve this. In a read scope its answer may be remembered."
 _UNHEALTHY = "Redis or the mirror was not ready.", "See `manage.py redis_index_status`."
+_STEPS_BACK = "It steps back by itself while that lasts, and its trigger stays. Is it always so? "
 _EXPECTED = "Nothing to do: SQL must answer here."
 
 
@@ -112,7 +114,9 @@ def findings(top: int = TOP) -> Findings:
             shapes[listed].update(counts)
     declared = {each.label: each for each in registry.everything() if not (each.group or each.faults)}
     reads = _by_source(totals)
-    dearest = sorted((each for each in shapes if each.code), key=lambda each: -shapes[each]["microseconds"])
+    # What stepping back has left to SQL needs no advice, and its tables have a list of their own.
+    refused = (each for each in shapes if each.code and each.hint != STEPS_UP)
+    dearest = sorted(refused, key=lambda each: -shapes[each]["microseconds"])
     stepped = [each for one in declared.values() for each in _stepped_back(one)]
     resting = {each.model for each in stepped if each.state == "resting"}
     awake = {label: each for label, each in declared.items() if label not in resting}
@@ -130,7 +134,7 @@ def findings(top: int = TOP) -> Findings:
         costly=[_costly(each, shapes, declared) for each in dearest[:top]],
         together=list(_together(dearest[:top], declared)),
         unused=sorted(unused, key=lambda each: -each.bytes)[:top],
-        busy=list(_busy(awake, totals)),
+        busy=list(_busy(declared, totals)),
         btrees=list(islice(btrees.missing(shapes, declared), top)),
         pages=outcomes(hours),
         unstored=unstored(hours)[:top],
@@ -221,4 +225,5 @@ def _busy(declared: Mapping[str, Declaration], totals: Counter[str]) -> Iterator
     for label, declaration in declared.items():
         writes, reads = totals[f"writes {label}"], totals[f"reads {label}"]
         if writes >= MANY_WRITES and writes > reads and not declaration.model._meta.auto_created:
-            yield Busy(label, writes, reads, _how_to_drop(declaration))
+            advice = _STEPS_BACK * stepping.may_step_back(declaration) + _how_to_drop(declaration)
+            yield Busy(label, writes, reads, advice)

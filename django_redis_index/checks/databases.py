@@ -25,6 +25,7 @@ def check_backends(app_configs: AppConfigs = None, **kwargs: object) -> list[Che
         closed = primary(connection.alias) == connection.alias and not router.allow_migrate_model(
             connection.alias, Feed
         )
+        closed = closed and not backends.tenant_finder(connection)  # its tenants may share a log
         if connection.vendor in VENDORS and closed and any(mirrored):
             message = f"A router keeps the change log off {connection.alias!r}, so its reads use SQL."
             hint = (

@@ -148,10 +148,13 @@ def add(database: Database, logs: Iterable[Log], patience: float) -> None:
         database.change_schema(partial(database.execute, insert + database.keep_feed_sql, params), patience)
 
 
-def wanted_beside(database: Database, log: Log) -> set[str]:
-    """The wanted feeds of the same log and schema."""
-    listed = database.execute(f"SELECT name FROM {log.feeds} WHERE wanted = %s", [True])
-    return {name for (name,) in listed if split_name(name)[0] == log.site.schema}
+def beside(database: Database, log: Log) -> dict[str, bool]:
+    """The feeds of the same log and schema, and whether each is wanted."""
+    schema = log.site.schema
+    listed = database.execute(
+        f"SELECT name, wanted FROM {log.feeds} WHERE substr(name, 1, {len(schema)}) = %s", [schema]
+    )
+    return {name: bool(wanted) for name, wanted in listed if split_name(name)[0] == schema}
 
 
 def want(database: Database, logs: Iterable[Log], patience: float) -> None:

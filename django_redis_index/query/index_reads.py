@@ -12,7 +12,7 @@ from django_redis_index.query.planning import advice
 from django_redis_index.query.planning.plan import Binding, Plan
 from django_redis_index.query.reads import Answer, Read
 from django_redis_index.query.versions import Versions
-from django_redis_index.sync import earlier, stepping
+from django_redis_index.sync import earlier, stepping, watching
 
 
 def get(read: Read) -> Steps[Answer | None]:
@@ -48,7 +48,9 @@ def _after_refusal(read: Read, plan: Plan | None) -> Steps[Answer | None]:
     for mirror in read.uncopied:
         if read.required:
             yield partial(stepping.come_back_now, mirror)
-        if mirror.state == "watched":
+        if mirror.store.live[0].choice is None:
+            yield mirror.store.look
+        if mirror.store.live[0].choice == watching.STEPPED_BACK:
             reason = f"{mirror.declaration.label} has stepped back, so Redis has none of its rows."
             read.refusal = Unsupported(reason, guard.STEPS_UP)
     has_returned = read.uncopied and not any(each.store.watches for each in read.uncopied)

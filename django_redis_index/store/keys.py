@@ -28,6 +28,8 @@ class Generation:
         self.cuts = prefix + b"cuts"
         #: Our latest knowledge of its largest row's bytes, where that is above 4 KB.
         self.widest = 0
+        #: Why it holds rows or none. None until we have seen its head.
+        self.choice: str | None = None
         self.index: dict[Structure, bytes] = {
             **{index: prefix + b"sorted:%d" % at for at, index in enumerate(layout.sorted)},
             **{index: prefix + b"set:%d" % at for at, index in enumerate(layout.facets)},

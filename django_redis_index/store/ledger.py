@@ -1,6 +1,7 @@
 """The ledger in Redis: how each table has lately been used, and what was decided about it.
 
-This is part of the stored format. No answer depends on it, so losing it costs only speed.
+It has an account for each database and schema. This is part of the stored format.
+No answer depends on it, so losing it costs only speed.
 """
 
 from collections import Counter, defaultdict
@@ -18,7 +19,7 @@ from django_redis_index.store.transport import transport
 State = Literal["copied", "watched", "resting"]
 #: What has kept a table's rows out of Redis: their cost, a day with no read, or the memory budget.
 Cause = Literal["", "cost", "unread", "memory"]
-_KEPT_SECONDS = 7 * 24 * 3600
+KEPT_SECONDS = 7 * 24 * 3600
 
 
 class Record(Struct, omit_defaults=True):
@@ -46,13 +47,23 @@ class Record(Struct, omit_defaults=True):
     #: The bytes of its copy, and when they were measured.
     size: int = 0
     sized: float = 0
+    #: While it has a copy that may go: what its keys start with, and its fingerprint.
+    copy: tuple[str, str] | None = None
 
 
 class Share(Struct, array_like=True):
-    """What one copy takes of the memory budget."""
+    """What some copies take of the memory budget."""
 
     size: int
     worth: float | None  # None: it stays, whatever it saves
+
+
+class Summary(Struct, array_like=True):
+    """What one account's copies took when it was last reviewed."""
+
+    noted: float
+    fixed: int  # the bytes of those that stay
+    optional: list[Share]
 
 
 class Receipt(NamedTuple):
@@ -65,23 +76,23 @@ def _key(name: str) -> bytes:
     return f"{conf.settings().key_prefix}:{{ledger}}:{name}".encode()
 
 
-def add(place: str, counts: Mapping[str, Mapping[str, int]], turns: Mapping[str, float]) -> Receipt:
+def add(account: str, counts: Mapping[str, Mapping[str, int]], turns: Mapping[str, float]) -> Receipt:
     """Add counts by feed. Of `turns`, take those that nobody has taken within so many seconds."""
     fields = {f"{name} {feed}": str(n) for feed, own in counts.items() for name, n in own.items() if n}
-    keys = tuple(_key(f"{place}:{name}") for name in ("counts", "states", "turns"))
+    keys = tuple(_key(f"{account}:{name}") for name in ("counts", "states", "turns"))
     wanted = (each for name, seconds in turns.items() for each in (name, int(seconds * 1e6)))
     ((time, flat, taken),) = transport().run(
-        [Call(scripts.LEDGER_ADD, keys, (_KEPT_SECONDS, json.encode(fields), *wanted))]
+        [Call(scripts.LEDGER_ADD, keys, (KEPT_SECONDS, json.encode(fields), *wanted))]
     )
     texts = list(map(bytes.decode, flat))
     states = dict(zip(texts[::2], texts[1::2], strict=True))
     return Receipt(int(time) / 1e6, states, set(map(bytes.decode, taken)))
 
 
-def counts(place: str) -> dict[str, Counter[str]]:
+def counts(account: str) -> dict[str, Counter[str]]:
     found: dict[str, Counter[str]] = defaultdict(Counter)
     with transport().client() as client:
-        for field, count in client.hgetall(_key(f"{place}:counts")).items():
+        for field, count in client.hgetall(_key(f"{account}:counts")).items():
             name, _, feed = field.decode().partition(" ")
             found[feed][name] = int(count)
     return found
@@ -93,45 +104,49 @@ def _record(text: bytes | None) -> Record | None:
     return None
 
 
-def records(place: str) -> dict[str, Record]:
+def records(account: str) -> dict[str, Record]:
     with transport().client() as client:
-        texts = client.hgetall(_key(f"{place}:records"))
+        texts = client.hgetall(_key(f"{account}:records"))
     return {feed.decode(): found for feed, text in texts.items() if (found := _record(text))}
 
 
-def record(place: str, feed: str) -> Record | None:
+def record(account: str, feed: str) -> Record | None:
     with transport().client() as client:
-        return _record(client.hget(_key(f"{place}:records"), feed))
+        return _record(client.hget(_key(f"{account}:records"), feed))
 
 
-def save(place: str, changed: Mapping[str, Record | None]) -> None:
+def save(account: str, changed: Mapping[str, Record | None]) -> None:
     """None takes a feed's record away."""
     texts = {feed: json.encode(each).decode() if each else "" for feed, each in changed.items()}
     states = {
         feed: each.state if each and (each.cause or each.state == "resting") else ""
         for feed, each in changed.items()
     }
-    _set({f"{place}:records": texts, f"{place}:states": states})
+    _set({f"{account}:records": texts, f"{account}:states": states})
 
 
 def _set(hashes: Mapping[str, Mapping[str, str]]) -> None:
-    args = (_KEPT_SECONDS, *map(json.encode, hashes.values()))
+    args = (KEPT_SECONDS, *map(json.encode, hashes.values()))
     transport().run([Call(scripts.LEDGER_SET, tuple(map(_key, hashes)), args)])
 
 
-def shares_elsewhere(place: str, own: list[Share], now: float, max_age: float) -> list[Share]:
-    """Note this place's shares, and return those of the other databases and tenants."""
-    found, fields = [], {place: json.encode((now, own)).decode()}
+def last_use(account: str) -> float:
+    """When some process last handed in counts."""
     with transport().client() as client:
-        texts = client.hgetall(_key("shares"))
-    for other, text in texts.items():
-        with suppress(DecodeError):
-            noted, shares = json.decode(text, type=tuple[float, list[Share]])
-            if now - noted > max_age:
-                fields.setdefault(other.decode(), "")
-            elif other.decode() != place:
-                found += shares
-    _set({"shares": fields})
+        return int(client.hget(_key(f"{account}:turns"), "used") or 0) / 1e6
+
+
+def summarize(account: str, summary: Summary | None) -> None:
+    _set({"summaries": {account: json.encode(summary).decode() if summary else ""}})
+
+
+def summaries() -> dict[str, Summary]:
+    """Of every database and tenant."""
+    found = {}
+    with transport().client() as client:
+        for account, text in client.hgetall(_key("summaries")).items():
+            with suppress(DecodeError):
+                found[account.decode()] = json.decode(text, type=Summary)
     return found
 
 

@@ -97,6 +97,7 @@ class Store:
             )
             for each in filter(None, generations):
                 each.widest = int(fields.get(b"widest:" + each.id, 0))
+                each.choice = fields.get(b"choice:" + each.id, b"").decode()
             heads.append(Head(int(time), server, fields, self.fingerprint, *generations))
         return heads if free else []
 

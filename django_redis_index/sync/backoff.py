@@ -198,6 +198,8 @@ def reset(mirror: Mirror) -> None:
 
 
 def _watch(mirror: Mirror, error: Exception, has_lock: bool) -> bool:
+    if mirror.earlier and is_lack_of_room(error):  # the earlier copy serves better than watching would
+        return False
     if mirror.store.watches and not mirror.store.look()[0].next:  # it is the watching that fails
         return False
     return watching.watch_instead(mirror, watching.why_not_copied(error), has_lock=has_lock)

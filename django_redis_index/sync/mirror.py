@@ -37,8 +37,11 @@ _MANY_MIRRORS = 2000
 
 def key_base(name: str, database: Database, schema: str, origin: str | None) -> str:
     """The start of a key, up to inside its hash tag. Tests, tenants and shards each get their own."""
-    place = digest(*_names(database, schema), *filter(None, [origin]))
-    return f"{conf.settings().key_prefix}:{{{name}:{place}"
+    return f"{conf.settings().key_prefix}:{{{name}:{_account(database, schema, origin)}"
+
+
+def _account(database: Database, schema: str, origin: str | None) -> str:
+    return digest(*_names(database, schema), *filter(None, [origin]))
 
 
 def _names(database: Database, schema: str) -> list[object]:
@@ -70,6 +73,8 @@ class Mirror:
         self.place = digest(*_names(database, site.tables[FEED]), site.origin, str(database.scope()))
         #: When this process last read each of those.
         self.last_reads = _read.setdefault(self.place, {})
+        #: Its schema's part of the ledger. A table that tenants share is in many places, and in one account.
+        self.account = _account(database, site.schema, site.origin)
         #: Per replica's connection, whether it reads the same tables.
         self.reached_by: dict[Hashable, bool] = {}
         #: The last batch of the log when this process counted its rows.

@@ -105,9 +105,11 @@ class Window:
 
     def _figures(self, doing: str, cost: float, saved: float) -> str:
         usage = self._usage
+        if not usage.reads:
+            return f"it had about {usage.writes:,} writes and no read in {self._seconds:,.0f} s"
         return (
             f"{doing} it cost about {cost:,.0f} statements and saved {saved:,.0f}, "
-            f"in {self._seconds:,.0f} s with {usage.writes:,} writes and {usage.reads:,} reads"
+            f"in {self._seconds:,.0f} s with about {usage.writes:,} writes and {usage.reads:,} reads"
         )
 
 

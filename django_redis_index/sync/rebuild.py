@@ -58,7 +58,7 @@ def begin(
         try:
             require_room(store, for_rows=True)
         except NoRoom:
-            if not watching.is_ours_to_choose(mirror):
+            if mirror.earlier or not watching.is_ours_to_choose(mirror):
                 raise
             watch = watching.NO_ROOM
     watches = bool(watch) or mirror.declaration.watched
@@ -189,7 +189,7 @@ def reindex(
                 raise error if asked else waiting from error.__cause__
         housekeeping.sweep(mirror.store.base)
         if asked and mirror.declaration.origin == "wildcard":
-            ledger.save(mirror.place, {mirror.log.feed: None})
+            ledger.save(mirror.account, {mirror.log.feed: None})
             mirror.state = ""
     finally:
         lock.release()

@@ -46,18 +46,26 @@ def take(mirror: Mirror, record: Record, step: Step, now: float) -> None:
         logger.info("%s is now %s, as %s.", mirror, step.state, step.why)
 
 
+def refuse(mirror: Mirror, record: Record) -> None:
+    """Note that a copy would pay, and only the memory keeps it out."""
+    record.cause, record.rose, record.wait = "memory", False, 0
+    record.why = "a copy would pay, but there is no room for it in the memory budget or in Redis"
+    logger.info("%s stays watched, as %s.", mirror, record.why)
+
+
 def record_of(mirror: Mirror) -> Record | None:
     """The ledger's record, if the table has stepped back. Its store must know the live generation."""
-    found = mirror.store.watches and ledger.record(mirror.place, mirror.log.feed)
+    found = mirror.store.watches and ledger.record(mirror.account, mirror.log.feed)
     return found if found and (found.cause or found.state == "resting") else None
 
 
 def explain(record: Record) -> str:
     since = datetime.fromtimestamp(record.since, UTC)
     answers = "SQL answers its reads" if record.state == "resting" else "answers are remembered"
+    when = "there is room" if record.cause == "memory" else "that pays"
     return (
         f"It has stepped back, and is {record.state} since {since:%Y-%m-%d %H:%M} UTC, as {record.why}. "
-        f"No row is in Redis, and {answers}. It comes back by itself once that pays."
+        f"No row is in Redis, and {answers}. It comes back by itself once {when}."
     )
 
 
@@ -99,7 +107,7 @@ def come_back_now(mirror: Mirror) -> None:
     may_build = conf.settings().auto_rebuild_rows > 0 and mirror.database.sees_only_commits()
     if may_build and watching.why_watched(head) == watching.STEPPED_BACK:
         now = head.time / 1e6
-        ledger.save(mirror.place, {mirror.log.feed: Record(now, now, asked=now)})
+        ledger.save(mirror.account, {mirror.log.feed: Record(now, now, asked=now)})
         mirror.state = ""
         with suppress(*FAULTS):
             rebuild.begin(mirror, heads, [0], sparing=True)

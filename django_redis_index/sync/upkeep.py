@@ -164,8 +164,10 @@ def _examine_failure(mirror: Mirror, error: Exception) -> None:
 
 
 def _pause(mirror: Mirror, reason: NotServed) -> NotServed:
-    meanwhile = "The copy with its earlier indexes serves." if mirror.earlier else "Reads use SQL."
-    report((mirror.log.feed, reason.code), "%s %s %s", reason.reason, meanwhile, reason.hint)
+    message = "%s Reads use SQL. %s"
+    if mirror.earlier:
+        message = "An earlier copy serves all but the new indexes, since their copy is not built. %s %s"
+    report((mirror.log.feed, reason.code), message, reason.reason, reason.hint)
     mirror.lease.pause(reason)
     return reason
 

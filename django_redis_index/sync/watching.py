@@ -52,7 +52,7 @@ def why_still_watched(mirror: Mirror, head: Head) -> str:
     """What could not be copied is left to `reindex`. Only the size is judged anew at each rebuild."""
     why = "" if head.sound(head.next) else why_watched(head)  # a copy on its way is that of a `reindex`
     if not (head.live or head.next) and is_ours_to_choose(mirror):  # as after a change of its columns
-        record = ledger.record(mirror.place, mirror.log.feed)
+        record = ledger.record(mirror.account, mirror.log.feed)
         why = STEPPED_BACK if record and record.cause else ""
     return why if is_ours_to_choose(mirror) and not why.startswith(_TOO_LARGE) else ""
 

@@ -11,13 +11,13 @@ from tests.support.failures import respond
 def after(seconds=payoff.WINDOW_SECONDS):
     """A response ends so much later, and so does the copying that its review begins."""
     sample = mirror_of(Shop)
-    records = ledger.records(sample.place)
+    records = ledger.records(sample.account)
     for record in records.values():
         for name in ("opened", "read", "since", "sized"):
             setattr(record, name, getattr(record, name) - seconds)
-    ledger.save(sample.place, records)
+    ledger.save(sample.account, records)
     with redis_client() as client:
-        for turn, time in client.hgetall(key := ledger._key(f"{sample.place}:turns")).items():
+        for turn, time in client.hgetall(key := ledger._key(f"{sample.account}:turns")).items():
             client.hset(key, turn, int(time) - int(seconds * 1e6))
     reviewing.clock.started -= seconds
     reviewing.clock.handed_in -= seconds
@@ -40,3 +40,9 @@ def windows(count, traffic, model=Shop, seconds=payoff.WINDOW_SECONDS):
         after(seconds)
         found.append(keeps(model))
     return found
+
+
+def unused_for(store, seconds):
+    with redis_client() as client:
+        for head, each in zip(store.look(), store.live, strict=True):
+            client.hset(each.head, b"seen:" + store.fingerprint, head.time - int(seconds * 1e6))

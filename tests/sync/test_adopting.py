@@ -64,8 +64,20 @@ def test_a_first_wildcard_waits_for_reindex(deploy):
 
 def test_a_wildcards_new_model_follows_its_others(deploy):
     deploy({"press.*": {}, "press.Book": None})
-    build(Author)
+    run("reindex", "press")
     assert deploy({"press.*": {}}) == {"press.Book", LINKS}
+
+
+def test_but_not_a_trial_with_one_of_them(deploy):
+    deploy({"press.*": {}, "press.Book": None})
+    build(Author)
+    assert deploy({"press.*": {}}) == set()
+
+
+def test_a_first_wildcard_waits_also_if_it_replaces_names(deploy):
+    deploy({"press.Author": {}})
+    build(Author)
+    assert deploy({"press.*": {}}) == set()
 
 
 def test_links_are_no_evidence(deploy):

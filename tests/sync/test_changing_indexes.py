@@ -12,6 +12,7 @@ from tests.support import build, expire_lease, make_products, mirror_of, outside
 from tests.support.failures import respond
 from tests.support.operating import declared, run
 from tests.support.press import elsewhere
+from tests.support.reviews import unused_for
 
 USUAL = Product.RedisIndex.indexes
 
@@ -106,12 +107,6 @@ def test_an_earlier_copy_that_is_lost_is_not_rebuilt(built, configure, reads, sh
 def test_in_the_settings_an_index_comes_on_top_of_a_wildcards(press, configure):
     configure(MODELS={"press.*": {}, "press.Book": {"indexes": [SortedIndex("pages")]}}, AUTO_REBUILD_ROWS=0)
     assert elsewhere(lambda: list(Book.objects.filter(publisher=1).order_by("pk"))) == {"indexes"}
-
-
-def unused_for(store, seconds):
-    with redis_client() as client:
-        for head, each in zip(store.look(), store.live, strict=True):
-            client.hset(each.head, b"seen:" + store.fingerprint, head.time - int(seconds * 1e6))
 
 
 def keys(store):

@@ -5,11 +5,13 @@ from itertools import count
 
 import pytest
 from asgiref.sync import async_to_sync
+from django.db import connection
 from django.db.models import Count, F
 
-from django_redis_index import CacheGroup, RedisIndexQuerySet, check_drift, read_scope
-from django_redis_index.store import ledger
-from django_redis_index.sync import payoff, reviewing, trimming, usage
+from django_redis_index import CacheGroup, RedisIndexQuerySet, check_drift, read_scope, signals
+from django_redis_index.query import guard
+from django_redis_index.store import housekeeping, ledger
+from django_redis_index.sync import payoff, reviewing, tally, trimming, usage
 from tests.apps.press.models import Author, Book, Publisher, Shop, Stock
 from tests.support import build, child, expire_lease, mirror_of, outside
 from tests.support.failures import rows_in_redis, settles
@@ -75,9 +77,9 @@ def test_it_stays_healthy_however_long_it_rests(configure):
 def test_where_readers_rebuild_nothing_only_the_worker_reviews(configure):
     configure(AUTO_REBUILD_ROWS=0)
     assert set(windows(3, rename)) == {"copied"}
-    assert not ledger.records(mirror_of(Shop).place)
+    assert not ledger.records(mirror_of(Shop).account)
     run("redis_index_worker", "press.Shop", "--once")
-    assert ledger.records(mirror_of(Shop).place)
+    assert ledger.records(mirror_of(Shop).account)
 
 
 def test_one_burst_of_writes_changes_nothing():
@@ -154,6 +156,26 @@ def test_another_process_learns_of_it_and_the_worker_leaves_it_alone(statements)
     assert child(code) == "unsupported resting"
     assert run("redis_index_worker", "press.Shop", "--once").code == 0
     assert (keeps(Shop), rows_in_redis(Shop)) == ("resting", 0)
+
+
+@pytest.mark.only("postgresql")
+def test_a_table_that_tenants_share_is_judged_by_all_their_reads():
+    def as_another_tenant():
+        with connection.cursor() as cursor:
+            cursor.execute("SET search_path = tenant, public")
+            try:
+                assert mirror_of(Shop).place != usual
+                read(40)
+            finally:
+                cursor.execute("RESET search_path")
+
+    outside("CREATE SCHEMA tenant")
+    usual = mirror_of(Shop).place
+    try:
+        assert set(windows(4, lambda: (rename(), as_another_tenant()))) == {"copied"}
+    finally:
+        outside("DROP SCHEMA tenant")
+        connection.close()
 
 
 def test_a_join_with_a_resting_table_is_left_to_sql():
@@ -253,6 +275,29 @@ def test_naming_the_model_brings_it_back(configure, by):
     assert (keeps(Shop), in_scope(first_shop)) == ("copied", {"indexes"})
 
 
+def test_a_resting_table_whose_head_is_lost_still_comes_back():
+    rest()
+    housekeeping.retire(mirror_of(Shop).store.base)
+    for _ in range(2):
+        read()
+        after()
+    assert windows(5, read)[-1] == "copied"
+
+
+def test_a_process_that_has_not_heard_of_it_does_not_advise_naming_the_model(configure):
+    rest()
+    configure()
+    hints = []
+
+    def note(hint, **details):
+        hints.append(hint)
+
+    signals.read_fell_back.connect(note)  # until `note` is collected
+    read(1)
+    tally.flush()
+    assert hints == [guard.STEPS_UP] and "What costs SQL most" not in run("redis_index_advise").output
+
+
 def test_a_lost_ledger_costs_only_speed():
     rest()
     ledger.erase()
@@ -264,7 +309,7 @@ def test_a_lost_ledger_costs_only_speed():
 def test_the_log_the_status_and_the_adviser_say_why(caplog):
     with caplog.at_level(logging.INFO, "django_redis_index"):
         rest()
-    why = "copying it cost about 30 statements and saved 0, in 20 s with 30 writes and 0 reads"
+    why = "it had about 30 writes and no read in 20 s"
     (line,) = [each.getMessage() for each in caplog.records if "resting" in each.getMessage()]
     with listening():
         read()

@@ -15,8 +15,8 @@ from django_redis_index.management.column_listing import column_lines, left_alon
 from django_redis_index.management.mirror_command import MirrorCommand, memory_lines, plural, size, told
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store import free_memory, measuring
-from django_redis_index.sync import backoff, budget, estimate, fitting, watching
-from django_redis_index.sync.mirror import Mirror, locate
+from django_redis_index.sync import backoff, budget, estimate, fitting, reviewing, watching
+from django_redis_index.sync.mirror import Mirror, locate, located
 from django_redis_index.sync.rebuild import PAGE_ROWS, AlreadyRunning, NeedsAutocommit, prepare, reindex
 
 Chosen = tuple[Declaration, Database]
@@ -127,6 +127,17 @@ class Command(MirrorCommand):
         for each in order:
             with self._trying(*each, building=True):
                 self._build(prepare(*each), watching.NO_ROOM * (each in watched), sizes[each].wanted, force)
+        if self._budget is not None and not force:
+            self._share_budget(order)
+
+    def _share_budget(self, built: Sequence[Chosen]) -> None:
+        """Other models and other tenants take their part of it too, which only the ledger knows."""
+        declarations = {declaration for declaration, _ in built}
+        copies = [each for each in located() if each.declaration in declarations and not each.store.watches]
+        reviewing.hand_in(as_worker=True, at_once=True)
+        for mirror in copies:
+            if mirror.store.watches:
+                self.say(_only_watched(str(mirror), "the memory budget has no room for it after all"))
 
     def _expect(self, declaration: Declaration, source: Database) -> fitting.Size[Chosen]:
         """A small trial is enough here. Where nobody hears of the result and Redis has no limit, none is."""
