@@ -79,6 +79,29 @@ class Fleet:
                 stack.callback(self.kill, number)
 
 
+@contextmanager
+def stepped_back(server):
+    """The wildcard's tables rest, and then they are copied again."""
+    from django_redis_index import NotServed
+    from django_redis_index.store import ledger
+    from django_redis_index.sync import stepping
+    from django_redis_index.sync.mirror import locate, select
+    from django_redis_index.sync.payoff import Step
+
+    def take(step):
+        for mirror, record in records.items():
+            with suppress(NotServed):  # this process may be in its cool-down
+                stepping.take(mirror, record, step, time.time())
+                ledger.save(mirror.account, {mirror.log.feed: record})
+        stepping.finish()
+
+    mirrors = (locate(*each) for each in select(["press"]))
+    records = {each: ledger.Record(time.time(), time.time()) for each in mirrors if not each.store.watches}
+    take(Step("resting", "cost", "the soak says so"))
+    yield
+    take(Step("copied"))
+
+
 def faults(fleet, random):
     from django.core.management import CommandError
 
@@ -103,7 +126,7 @@ def faults(fleet, random):
             build(Product)
         yield
 
-    return (*OUTAGES, key_evicted, process_killed, rebuilt)
+    return (*OUTAGES, key_evicted, process_killed, rebuilt, stepped_back)
 
 
 def is_served(declaration):
@@ -132,7 +155,10 @@ def soak(server, seconds, reads, random):
     fleet, happened, deck = Fleet(history.path), Counter(), []
     started = time.monotonic()
     try:
-        time.sleep(seconds * CALM)
+        time.sleep(seconds * CALM / 2)
+        with stepped_back(server):
+            time.sleep(seconds * CALM / 4)
+        time.sleep(seconds * CALM / 4)
         history.be_strict(False)
         time.sleep(1)
         while time.monotonic() < started + seconds or fleet.checked() < reads:

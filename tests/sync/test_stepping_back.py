@@ -234,6 +234,12 @@ def test_redis_required_brings_it_back_at_once(count):
     assert set(windows(4, rename)) == {"copied"}
 
 
+def test_also_after_redis_has_lost_it(shared_redis):
+    rest()
+    shared_redis.flushall()
+    assert RedisIndexQuerySet(Shop).redis_required().count() == 3
+
+
 def test_a_value_that_follows_its_reads_wakes_a_table():
     rest()
     names, made = CacheGroup("names", follow_reads=True), []

@@ -20,6 +20,8 @@ from django_redis_index.store.searching import LeaseCheck, lacking_in
 from django_redis_index.sync import upkeep
 from django_redis_index.sync.mirror import Mirror
 
+#: The generation that was asked is no longer the one to go by.
+_GONE = (b"moved", b"absent", b"broken")
 _LIMITS = {
     b"rows": f"The query returns more than {searching.MAX_ROWS} rows.",
     b"bytes": "The rows are more than 4 MB together.",
@@ -74,7 +76,7 @@ def run_scripts(
             )
         if len(replies) == 1 and replies[0][0] == 0 and not unchecked and b"!" not in replies[0][1]:
             return replies
-        if any(each.watches and reply[0] != b"moved" for each, reply in zip(asked_of, replies, strict=True)):
+        if any(each.watches and reply[0] not in _GONE for each, reply in zip(asked_of, replies, strict=True)):
             raise advice.only_watched(mirror.declaration)
         mirror.last_reads[mirror] = asked
         aging, words = False, set()
