@@ -472,6 +472,12 @@ RULES = {
         "if self.layout.partition_by:",
         "if False:",
     ),
+    "an earlier copy takes over a pending void": (
+        "shows_in_the_earlier_copy",
+        "query/visibility.py",
+        "if mirror.lease.void_pending:",
+        "if False:",
+    ),
     **page_rules.RULES,
 }
 

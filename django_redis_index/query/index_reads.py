@@ -55,7 +55,7 @@ def _after_refusal(read: Read, plan: Plan | None) -> Steps[Answer | None]:
             read.refusal = Unsupported(reason, guard.STEPS_UP)
     has_returned = read.uncopied and not any(each.store.watches for each in read.uncopied)
     if read.required and (has_returned or (earlier.waiting() and (yield earlier.build_now))):
-        read.refusal = None
+        read.refusal, read.uncopied = None, ()
         guard.check(read)
         return (yield from get(read))
     return None

@@ -81,7 +81,10 @@ def _serving(mirror: Mirror) -> Mirror:
             earlier.settle(mirror)
         elif _context.current().replay:
             raise SynchronousOnlyOperation
-    return mirror.earlier or mirror
+    serving = mirror.earlier or mirror
+    if mirror.lease.void_pending:  # writers know only the model's own mirror
+        mirror.lease.void_pending, serving.lease.void_pending = False, True
+    return serving
 
 
 def _refuse_snapshot(database: Database, site: Site | None) -> None:

@@ -18,7 +18,7 @@ from django_redis_index.sync.mirror import Mirror
 from django_redis_index.sync.review import UNUSED, Review, add_counts, on_its_own
 
 #: Between two hand-ins of a process. Where no response ends, as in a task, a read or a write does one later.
-HAND_IN_SECONDS, OVERDUE_SECONDS = 5.0, 10.0
+HAND_IN_SECONDS, OVERDUE_SECONDS = 5.0, 5.0
 #: Between two reviews of every table, also of those that nobody has used.
 SWEEP_SECONDS = 300.0
 
@@ -28,7 +28,7 @@ class Clock:
         self.clear()
 
     def clear(self) -> None:
-        self.started = self.handed_in = monotonic()
+        self.started = self.handed_in = self.found_due = monotonic()
 
 
 clock = owned(Clock())
@@ -42,7 +42,12 @@ def if_due(*, as_worker: bool = False, **kwargs: object) -> None:
 
 
 def if_overdue() -> None:
-    if monotonic() - clock.handed_in >= OVERDUE_SECONDS and not _get_running_loop():
+    """For the middle of a read or a write. In a request, the response comes first and takes the work."""
+    if (now := monotonic()) - clock.handed_in < HAND_IN_SECONDS:
+        return
+    if clock.found_due <= clock.handed_in:
+        clock.found_due = now
+    elif now - clock.found_due >= OVERDUE_SECONDS and not _get_running_loop():
         if_due()
 
 

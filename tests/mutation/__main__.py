@@ -22,6 +22,7 @@ MODULES = """
 TESTS = """
     tests/query tests/orm tests/test_switching_off.py tests/test_testing.py
     tests/database/test_databases.py tests/database/test_places.py tests/database/test_sessions.py
+    tests/sync/test_stepping_back.py tests/sync/test_changing_indexes.py tests/protocol/test_many_tables.py
     tests/database/test_visibility.py tests/protocol/test_held_versions.py
     tests/protocol/test_middle_of_a_transaction.py tests/protocol/test_version_races.py
     tests/groups/test_follow_reads.py tests/pages/test_following.py

@@ -1,10 +1,14 @@
 """A change of indexes leaves the rest of a model in service, and old copies go by themselves."""
 
+from unittest import mock
+
 import pytest
 from asgiref.sync import async_to_sync
 
 from django_redis_index import NotServed, SetIndex, SortedIndex, TextIndex, UniqueIndex
+from django_redis_index.exceptions import RedisAway
 from django_redis_index.schema import registry
+from django_redis_index.store.transport import Transport
 from django_redis_index.sync import earlier, payoff, reviewing
 from tests.apps.press.models import Account, Book, Shop
 from tests.apps.store.models import Category, Product, Tag
@@ -64,6 +68,15 @@ def test_readers_build_a_small_one_themselves(built, configure, reads):
     with declared(Product, indexes=[*USUAL, SortedIndex("stock")]):
         assert agrees(stock__gte=1)
     assert reads == ["redis"]
+
+
+def test_a_write_that_did_not_reach_redis_shows_in_the_earlier_copy_too(built, reads):
+    with declared(Product, indexes=USUAL[:3]):
+        assert agrees(sku="A-1")
+        with mock.patch.object(Transport, "run", side_effect=RedisAway("It is away.")):
+            Product.objects.filter(sku="A-1").update(name="saved")
+        assert agrees(sku="A-1")
+    assert reads == ["redis"] * 2
 
 
 def test_a_join_uses_the_earlier_copy_too(built, reads):

@@ -82,6 +82,16 @@ def test_where_readers_rebuild_nothing_only_the_worker_reviews(configure):
     assert ledger.records(mirror_of(Shop).account)
 
 
+def test_a_task_hands_in_with_a_write_but_a_request_leaves_that_to_its_response(monkeypatch):
+    account, mirror_of(Shop).usage = mirror_of(Shop).account, usage.Usage()
+    reviewing.clock.handed_in = reviewing.clock.found_due = reviewing.clock.handed_in - 3600
+    rename(2)
+    assert not ledger.counts(account)
+    monkeypatch.setattr(reviewing, "OVERDUE_SECONDS", 0)
+    rename(1)
+    assert ledger.counts(account)[mirror_of(Shop).log.feed]["named_writes"] == 3
+
+
 def test_one_burst_of_writes_changes_nothing():
     assert windows(1, lambda: rename(100)) + windows(1, read) + windows(2, rename) == ["copied"] * 4
 
