@@ -51,6 +51,11 @@ def hook_first(connection: BaseDatabaseWrapper, hook: Callable[[], None]) -> Non
     connection.run_on_commit.insert(0, (set(), hook, False))
 
 
+def is_forbidden(connection: Any) -> bool:
+    """Whether the test that is running has left it out of its `databases`."""
+    return type(vars(connection).get("cursor")).__name__ == "_DatabaseFailure"
+
+
 def in_test_case(connection: Any) -> bool:
     """Whether the transaction belongs to a `TestCase`, and so will never commit."""
     return bool(connection.atomic_blocks and connection.atomic_blocks[0]._from_testcase)

@@ -75,5 +75,4 @@ def hand_in(*, as_worker: bool = False, at_once: bool = False) -> None:
 
 def _current(own: Sequence[Mirror]) -> Mirror | None:
     """One that the connection would find now. It may have moved to another tenant."""
-    database = own[0].database
-    return mirrors.known_among(own, database) if database.sees_only_commits() else None
+    return mirrors.known_among(own, own[0].database) if stepping.may_work_on(own[0]) else None

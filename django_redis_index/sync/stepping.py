@@ -6,6 +6,7 @@ from time import monotonic
 
 from django_redis_index import conf
 from django_redis_index._logging import FAULTS, logger
+from django_redis_index._orm import connections as orm
 from django_redis_index._process import owned
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
@@ -73,12 +74,17 @@ def resume(mirror: Mirror) -> None:
     _returning.add(mirror)
 
 
+def may_work_on(mirror: Mirror) -> bool:
+    """Whether its database is free for work that the code around us has nothing to do with."""
+    return not orm.is_forbidden(mirror.database.connection) and mirror.database.sees_only_commits()
+
+
 def go_on() -> None:
     """A slice of the copying."""
     deadline = monotonic() + upkeep.SLICE_SECONDS
     for mirror in _returning.copy():
         started = monotonic()
-        if not mirror.lease.budget.spent() and mirror.database.sees_only_commits():
+        if not mirror.lease.budget.spent() and may_work_on(mirror):
             while mirror in _returning and monotonic() < deadline:
                 _advance(mirror, upkeep.PAGES)
             mirror.lease.budget.charge(started)

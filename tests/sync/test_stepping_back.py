@@ -1,12 +1,14 @@
 """A wildcard's table is copied, watched or resting, by what it has lately saved and cost."""
 
 import logging
+import unittest
 from itertools import count
 
 import pytest
 from asgiref.sync import async_to_sync
 from django.db import connection
 from django.db.models import Count, F
+from django.test import SimpleTestCase
 
 from django_redis_index import CacheGroup, RedisIndexQuerySet, check_drift, read_scope, signals
 from django_redis_index.query import guard
@@ -90,6 +92,16 @@ def test_a_task_hands_in_with_a_write_but_a_request_leaves_that_to_its_response(
     monkeypatch.setattr(reviewing, "OVERDUE_SECONDS", 0)
     rename(1)
     assert ledger.counts(account)[mirror_of(Shop).log.feed]["named_writes"] == 3
+
+
+def test_no_review_queries_a_database_that_the_running_test_has_not_asked_for():
+    class WithoutDatabases(SimpleTestCase):
+        def runTest(self):
+            reviewing.hand_in(at_once=True)
+
+    rename(1)
+    outcome = unittest.TestSuite([WithoutDatabases()]).run(unittest.TestResult())
+    assert (outcome.testsRun, outcome.errors, outcome.failures) == (1, [], [])
 
 
 def test_one_burst_of_writes_changes_nothing():
