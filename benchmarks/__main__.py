@@ -68,7 +68,7 @@ SECTIONS = {
 _APART = ("releases", "plumbing", "writes", "load", "setbacks", "breakeven", "crowds", "pages")
 _PAGE = "benchmarks.md"
 _FEWEST_ROWS = 1000
-_LONGEST_SCRIPT = 0.005
+_LONGEST_SCRIPT, _OF_ALL_SECTIONS = 0.005, "longest script"
 _started = monotonic()
 
 
@@ -156,7 +156,7 @@ def show_scripts(report, block, slow):
         )
     report.show(block, table(("During", "Longest script", "Over 1 ms", "Over 5 ms"), rows))
     longest = max((scripts[0][0] for scripts in slow.values() if scripts), default=LOGGED_FROM)
-    report.at_most("longest script", longest * 1000, _LONGEST_SCRIPT * 1000, " ms")
+    report.at_most(_OF_ALL_SECTIONS, longest * 1000, _LONGEST_SCRIPT * 1000, " ms")
 
 
 def run_sections(stage, report, options):
@@ -222,6 +222,7 @@ def main(arguments=None):
     met = f"{sum(each.met for each in report.targets)} of {len(report.targets)} targets met"
     if options.write:
         if options.sections:
+            report.targets = [each for each in report.targets if each.work != _OF_ALL_SECTIONS]
             report.keep_only(options.sections, options.write / _PAGE)
         if report.chart:
             (options.write / "benchmarks.svg").write_text(chart.draw(report.chart), "utf-8")
