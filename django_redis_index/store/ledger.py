@@ -50,6 +50,11 @@ class Record(Struct, omit_defaults=True):
     #: While it has a copy that may go: what its keys start with, and its fingerprint.
     copy: tuple[str, str] | None = None
 
+    @property
+    def has_stepped_back(self) -> bool:
+        """A table that is watched for its size or by its options has not, until it rests."""
+        return bool(self.cause) or self.state == "resting"
+
 
 class Share(Struct, array_like=True):
     """What some copies take of the memory budget."""
@@ -118,10 +123,7 @@ def record(account: str, feed: str) -> Record | None:
 def save(account: str, changed: Mapping[str, Record | None]) -> None:
     """None takes a feed's record away."""
     texts = {feed: json.encode(each).decode() if each else "" for feed, each in changed.items()}
-    states = {
-        feed: each.state if each and (each.cause or each.state == "resting") else ""
-        for feed, each in changed.items()
-    }
+    states = {feed: each.state if each and each.has_stepped_back else "" for feed, each in changed.items()}
     _set({f"{account}:records": texts, f"{account}:states": states})
 
 

@@ -64,10 +64,10 @@ class Budget:
             return Spending(wishes)
         copies = self._copies()
         self._measure(copies)
-        for each in map(self._records.__getitem__, wishes):
-            each.size *= self._now - each.sized < _GUESS_SECONDS
-        for mirror in [each for each in wishes if not self._records[each].size]:
-            self._records[mirror].size, self._records[mirror].sized = _guess(mirror), self._now
+        for mirror in wishes:
+            record = self._records[mirror]
+            if not record.size or self._now - record.sized >= _GUESS_SECONDS:
+                record.size, record.sized = _guess(mirror), self._now
         claims = [
             claim for account, summary in elsewhere.items() for claim in self._claims_of(account, summary)
         ]

@@ -27,22 +27,26 @@ LOOK_SECONDS = 2.0
 
 def is_unsettled(mirror: Mirror) -> bool:
     """Whether it takes a look at Redis to tell which copy serves."""
+    _take_over_if_built(mirror)
+    return monotonic() >= mirror.settled_until
+
+
+def _take_over_if_built(mirror: Mirror) -> None:
     if mirror.store.was_live:
         mirror.earlier, mirror.settled_until = None, inf
-    return monotonic() >= mirror.settled_until
 
 
 def settle(mirror: Mirror, *, wait: bool = False) -> None:
     """Choose the copy that serves, and do a reader's share of building the new one."""
     heads, before = mirror.store.look(), mirror.earlier
-    mirror.earlier = None if heads[0].live else find(mirror, heads[0])
+    mirror.earlier = find(mirror, heads[0])
     mirror.settled_until = monotonic() + LOOK_SECONDS if mirror.earlier else inf
     if mirror.earlier:
         if not before:
             logger.info("Until the new copy of %s is built, the one with its earlier indexes serves.", mirror)
         with suppress(NotServed):
             upkeep.renew(mirror, wait=wait)
-        is_unsettled(mirror)
+        _take_over_if_built(mirror)
 
 
 def waiting() -> list[Mirror]:
@@ -58,7 +62,12 @@ def build_now() -> bool:
 
 
 def find(mirror: Mirror, head: Head) -> Mirror | None:
-    """Of the whole copies that differ only in their indexes, the one that was used last."""
+    """Of the whole copies that differ only in their indexes, the one that was used last.
+
+    None once the mirror has a copy of its own.
+    """
+    if head.live:
+        return None
     others = head.fingerprints.keys() - {head.fingerprint}
     for fingerprint in sorted(others, key=lambda each: -int(head.own(b"seen", each) or 0)):
         live, listed = head.own(b"live", fingerprint), head.own(b"indexes", fingerprint)

@@ -17,16 +17,18 @@ def retire_unused(looks: Mapping[Mirror, list[Head]], seconds: float) -> None:
     """Other code's copies that nobody has used for so long, of one account's mirrors and other feeds."""
     for mirror, (head, *_) in looks.items():
         _retire(mirror.log.feed, mirror.store.base, head, seconds)
-    for sample, (head, *_) in list(looks.items())[:1]:
-        database, site = sample.database, sample.site
-        declared = {each.label for each in registry.everything()}
-        for feed in feeds.beside(database, sample.log):
-            if (label := feeds.split_name(feed)[1]) in declared:
-                continue
+    if looks:
+        sample = next(iter(looks))
+        _retire_undeclared(sample, looks[sample][0].time, seconds)
+
+
+def _retire_undeclared(sample: Mirror, time: int, seconds: float) -> None:
+    database, site = sample.database, sample.site
+    declared = {each.label for each in registry.everything()}
+    for feed in feeds.beside(database, sample.log):
+        if (label := feeds.split_name(feed)[1]) not in declared:
             base = key_base(label, database, site.schema, site.origin)
-            _retire(
-                feed, base, Head(head.time, b"", housekeeping.head_fields(base), b"", None, None), seconds
-            )
+            _retire(feed, base, Head(time, b"", housekeeping.head_fields(base), b"", None, None), seconds)
 
 
 def _retire(feed: str, base: str, head: Head, seconds: float) -> None:

@@ -57,7 +57,7 @@ def refuse(mirror: Mirror, record: Record) -> None:
 def record_of(mirror: Mirror) -> Record | None:
     """The ledger's record, if the table has stepped back. Its store must know the live generation."""
     found = mirror.store.watches and ledger.record(mirror.account, mirror.log.feed)
-    return found if found and (found.cause or found.state == "resting") else None
+    return found if found and found.has_stepped_back else None
 
 
 def explain(record: Record) -> str:
@@ -86,21 +86,21 @@ def go_on() -> None:
         started = monotonic()
         if not mirror.lease.budget.spent() and may_work_on(mirror):
             while mirror in _returning and monotonic() < deadline:
-                _advance(mirror, upkeep.PAGES)
+                _advance(mirror)
             mirror.lease.budget.charge(started)
 
 
 def finish() -> None:
     for mirror in _returning.copy():
         while mirror in _returning:
-            _advance(mirror, upkeep.PAGES)
+            _advance(mirror)
 
 
-def _advance(mirror: Mirror, pages: int) -> None:
+def _advance(mirror: Mirror) -> None:
     """After a failure that passes, the next review resumes the copy."""
     _returning.discard(mirror)
     try:
-        if not rebuild.advance(mirror, pages, sparing=True):
+        if not rebuild.advance(mirror, upkeep.PAGES, sparing=True):
             resume(mirror)
     except FAULTS as error:
         if backoff.counts(mirror, error):

@@ -207,7 +207,7 @@ class Worker:
         try:
             backoff.check_rebuild(mirror, heads, after_deploy=self._once)
             upkeep.claim_rebuild(mirror, heads, refusal)
-            mirror.earlier = None if heads[0].live else earlier.find(mirror, heads[0])
+            mirror.earlier = earlier.find(mirror, heads[0])
             self._tell(tracked, "rebuilding")
             watch = watching.why_still_watched(mirror, heads[0])
             rows = reindex(mirror, lambda done: self._between_pages(), watch=watch, sparing=True, asked=False)
