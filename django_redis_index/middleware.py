@@ -40,15 +40,13 @@ def positions_of(kind: type) -> list[int]:
 
 
 class ReadScopeMiddleware:
-    """List it early, so that other middleware reads in the scope too, but after any that always writes."""
+    """List it early, so that other middleware reads in the scope too."""
 
     sync_capable = async_capable = True
 
     def __init__(self, get_response: GetResponse) -> None:
         self._get_response, self._is_async = get_response, iscoroutinefunction(get_response)
         self._caches_pages = bool(positions_of(PageCacheMiddleware))
-        # Under ASGI, a hook that is not a coroutine costs each request a trip to a thread.
-        self.process_template_response = self._arendering if self._is_async else self._rendering
         if _atomic_aliases():
             self.process_view = self._before_transaction
         if self._is_async:
@@ -87,15 +85,6 @@ class ReadScopeMiddleware:
     def _before_transaction(self, request: HttpRequest, *view: object) -> None:
         if not ((visit := visit_of(request)) and visit.may_hit):  # a hit opens no transaction
             _take_leases()
-
-    def _rendering(self, request: HttpRequest, response: HttpResponseBase) -> HttpResponseBase:
-        """The view's writes, such as a count of visits, are committed. Its template is a scope of its own."""
-        if scope := current_scope():
-            scope.begin_again()
-        return response
-
-    async def _arendering(self, request: HttpRequest, response: HttpResponseBase) -> HttpResponseBase:
-        return self._rendering(request, response)
 
 
 class PageCacheMiddleware:
@@ -167,6 +156,6 @@ def _atomic_aliases() -> list[str]:
 
 def _take_leases() -> None:
     """Inside the view's transaction, the mirrors could not catch up."""
-    if (scope := current_scope()) and not scope.effect:
+    if (scope := current_scope()) and scope.effect != "unknown":
         for alias in _atomic_aliases():
             contained(scope.versions.catch_up, "A request began without its leases.")(alias)

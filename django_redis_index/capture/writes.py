@@ -89,11 +89,12 @@ class Writes:
             recording.note_statement(text, effect)
         # Every statement of the project passes here, so those that do not concern us leave at once.
         if effect is None:
-            may_set = self._note_query(text)
+            effect, may_set = self._note_query(text)
             if text.startswith("SELECT") and not _MAY_CHANGE_SESSION.search(text):
                 try:
                     return execute(sql, params, many, context)
                 finally:
+                    _tell_scope(effect)
                     if may_set:
                         self.database.session.observe_query(text)
         elif effect:
@@ -108,6 +109,8 @@ class Writes:
             if error is attempt.failure or isinstance(error, Error) or conf.settings().capture == "signals":
                 raise
             contain(error, "A write could not be followed, so the mirrors must catch up.")
+        finally:
+            _tell_scope(effect)
         result = attempt.results[0] if attempt.results else attempt()
         contained(self._void_all, "A write shows only within MAX_LAG.")()
         return result
@@ -150,30 +153,30 @@ class Writes:
             recording.note_statement("", "unknown")
 
     def _note_effect(self, effect: Effect) -> None:
-        if scope := _context.current().scope:
-            scope.note(effect)
+        _tell_scope(effect)
         if not self.connection.autocommit and not orm.in_test_case(self.connection):
             self._join_transaction()
 
-    def _note_query(self, text: str) -> bool:
-        """Returns False if the query is known to leave the session alone.
+    def _note_query(self, text: str) -> tuple[Effect, bool]:
+        """Returns its effect as far as that is known, and whether it may change the session.
 
         Only a scope needs to know at once what a query does. One may still open in this transaction.
         """
-        connection, waiting, may_set = self.connection, self._unexamined, True
+        connection, waiting = self.connection, self._unexamined
         if orm.in_test_case(connection):
-            return may_set
+            return "", True
         if _context.current().scope:
             effect, may_set = functions.effect_of(self.database, text)
             if effect:
                 self._note_effect(effect)
-        elif not connection.autocommit:
+            return effect, may_set
+        if not connection.autocommit:
             if not orm.has_hook(connection, waiting.clear):
                 waiting.clear()  # of a transaction that was rolled back
                 orm.hook_first(connection, waiting.clear)
             if not functions.defer(waiting, text):
                 self._join_transaction()
-        return may_set
+        return "", True
 
     def _observe(self, text: str, params: object) -> None:
         # A comment may stand between any two words. What looks like one may also be part of a text.
@@ -342,6 +345,11 @@ class Writes:
         written += _context.current().postponed or ()
         # Not by identity: after a change of settings, another object stands for the same mirror.
         return any(each.log.feed == mirror.log.feed and each.alias == mirror.alias for each in written)
+
+
+def _tell_scope(effect: Effect) -> None:
+    if effect and (scope := _context.current().scope):
+        scope.note(effect)
 
 
 def _text_of(sql: object, cursor: Any) -> str:

@@ -8,7 +8,7 @@ from django.db import connections
 from django_redis_index import _context
 from django_redis_index.capture.writes import Writes, writes_of
 from django_redis_index.exceptions import KeptToSQL, Resting
-from django_redis_index.query import visibility
+from django_redis_index.query import after_write, visibility
 from django_redis_index.query.reads import Answer, Read
 from django_redis_index.query.scope import Scope
 from django_redis_index.schema.registry import declaration_of
@@ -46,10 +46,17 @@ def check(read: Read) -> None:
     if not read.refusal or read.scope:
         read.mirrors = (visibility.readable_by(writes, declaration_of(read.model), read.using),)
         if read.mirrors[0].state:
-            check_awake(read, read.mirrors)
+            _check_awake(read, read.mirrors)
 
 
-def check_awake(read: Read, mirrors: Sequence[Mirror]) -> None:
+def check_tables(read: Read, mirrors: Sequence[Mirror]) -> None:
+    """Each source calls this once it knows all the tables of the read, and before it takes their versions."""
+    _check_awake(read, mirrors)
+    if read.scope and read.scope.effect:
+        after_write.catch_up(read.scope, mirrors)
+
+
+def _check_awake(read: Read, mirrors: Sequence[Mirror]) -> None:
     """Raises Resting if one of the tables rests. It is still watched for those who insist, as pages do."""
     for mirror in mirrors:
         if mirror.state == "resting" and read.plain and not _context.current().recording:
@@ -62,13 +69,12 @@ def check_scope(read: Read, writes: Writes, frame: FrameType | None) -> None:
     """Raises NotServed where an answer of a moment ago will not do. The stack is searched from `frame` up."""
     scope, context = read.scope, _context.current()
     assert scope
-    if scope.effect:
-        what = "written or taken a lock" if scope.effect == "writes" else "run SQL that may write or lock"
-        raise KeptToSQL(f"This scope has {what}, so the rest of it uses SQL.")
     if context.fresh_since is not None:
         raise KeptToSQL("A cache group's value is being computed.")
     if writes.has_effects() or context.postponed:
         raise KeptToSQL("This transaction or bulk_writes() has written or taken a lock.")
+    if scope.effect:
+        after_write.check(scope)
     if writes.database.commits_late and writes.database.in_transaction():
         raise KeptToSQL("A SQLite transaction holds the database's lock.")
     opener = scope.opener

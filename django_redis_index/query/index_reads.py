@@ -67,7 +67,7 @@ def _in_scope(
     """The plan's tables, and those that the scope has read before, must be of one moment."""
     mirrors, joined, before = plan.mirrors, len(plan.mirrors) > 1, None
     if read.plain:
-        guard.check_awake(read, mirrors)
+        guard.check_tables(read, mirrors)
         if plan.defers:
             raise advice.not_stored(plan.defers[0].layout, plan.defers[1])
         if read.local_key or mirrors[0].store.watches:

@@ -90,7 +90,7 @@ def get(read: Read) -> Answer | None:
     read.local_key = key = _key_of(read) if kept.limit else None
     if key is None or (entry := kept.get(key)) is None:
         return None
-    guard.check_awake(read, entry.mirrors)
+    guard.check_tables(read, entry.mirrors)
     if entry.versions != (versions := read.scope.versions.of(entry.mirrors)):
         if read.stats:
             read.stats.note_outdated(versions)

@@ -6,6 +6,7 @@ from types import CodeType, FrameType
 from django_redis_index import _context
 from django_redis_index.capture.effects import Effect
 from django_redis_index.query.versions import Versions
+from django_redis_index.sync.mirror import Mirror
 
 
 class Scope:
@@ -20,17 +21,15 @@ class Scope:
         self.outer = current_scope()
         self.versions, self.opener, self.function = Versions(name), opener, function
         self.effect: Effect = self.outer.effect if self.outer else ""
+        #: For `after_write.py`: the tables that were polled since the last write, and whether each caught up.
+        self.polled: dict[Mirror, bool] = {}
+        self.polls = self.reads_after_writes = 0
 
     def note(self, effect: Effect) -> None:
-        self.effect = "unknown" if self.effect == "unknown" else effect
+        """Call it before the statement, and again after it, since it may have waited for a lock."""
+        self.effect, self.polled = "unknown" if self.effect == "unknown" else effect, {}
         if self.outer:
             self.outer.note(effect)
-
-    def begin_again(self) -> None:
-        """Make the rest a scope of its own, unless a lock may still be held."""
-        if self.effect == "writes" and not self.outer:
-            self.versions.clear()
-            self.effect = ""
 
     def close(self) -> None:
         """Also for the tasks and threads that have copied its context."""

@@ -26,7 +26,7 @@ def get(read: Read) -> steps.Steps[Answer | None]:
         yield steps.leave_loop
         guard.check_scope(read, writes_of(connections[read.alias]), sys._getframe())
     query = read.cacheable
-    guard.check_awake(read, query.mirrors)
+    guard.check_tables(read, query.mirrors)
     stats = admission.of_sql(hash(query.sql))
     if not (read.local_key or query.shared) or not stats.admits(read.sql_key):
         return None

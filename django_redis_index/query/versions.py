@@ -94,7 +94,7 @@ class Versions:
     def prefetch(self, sample: Mirror) -> Steps[None]:
         """Look at the tables that such scopes read on this one's database. It can share its round trip."""
         asked = monotonic()
-        mirrors = list(dict.fromkeys([sample, *self._route_mirrors(sample, asked)]))
+        mirrors = list(dict.fromkeys([sample, *self.route_mirrors(sample, asked)]))
         stores = [each.store for each in mirrors]
         found = self._hold(mirrors, state.versions_in((yield state.version_calls(stores)), stores), asked)
         if aging := _aging(found):
@@ -134,7 +134,7 @@ class Versions:
         if (sample := _tables_of(self._name()).by_alias.get(alias)) is None:
             return
         with suppress(NotServed):
-            for mirror in self._route_mirrors(visibility.readable(sample.declaration, alias), monotonic()):
+            for mirror in self.route_mirrors(visibility.readable(sample.declaration, alias), monotonic()):
                 with suppress(NoLease):
                     is_left_alone = mirror.lease.paused() or mirror.state == "resting"
                     if not (is_left_alone or self._current([mirror], monotonic())):
@@ -162,7 +162,8 @@ class Versions:
             tables.by_alias[mirror.alias] = mirror
         self._noted.update(mirrors)
 
-    def _route_mirrors(self, sample: Mirror, now: float) -> list[Mirror]:
+    def route_mirrors(self, sample: Mirror, now: float) -> list[Mirror]:
+        """The tables that this scope and its kind read, on the sample's database."""
         name, place = key = self._name(), sample.place
         if (usual := self._usual.get(key)) is None:
             usual = self._usual[key] = _tables_of(name).usual(place, now)
@@ -172,7 +173,7 @@ class Versions:
         for mirror in needed:
             if mirror.lease.void_pending:
                 mirror.lease.void()
-        wanted, renewed = list(dict.fromkeys([*needed, *self._route_mirrors(needed[0], now)])), set()
+        wanted, renewed = list(dict.fromkeys([*needed, *self.route_mirrors(needed[0], now)])), set()
         while True:
             asked = monotonic()
             found = self._hold(wanted, state.versions([each.store for each in wanted]), asked)
@@ -242,7 +243,7 @@ class Versions:
     def _renew_together(self, mirrors: Sequence[Mirror], versions: Sequence[Version]) -> list[Version]:
         """One poll for all the tables that such scopes read, so that none is ahead of another."""
         lagging, now = self._lagging(mirrors, versions) or mirrors[0], monotonic()
-        for each in self._route_mirrors(lagging, now):
+        for each in self.route_mirrors(lagging, now):
             each.lease.lags, each.lease.looked = True, -inf
         if refusal := leased_reads.renew(lagging, False, now):
             raise self._refuse(lagging, refusal)

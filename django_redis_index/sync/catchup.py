@@ -3,7 +3,7 @@
 One look, one poll and one renewal serve all the mirrors of a log.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from math import inf
@@ -92,19 +92,31 @@ def keep_fresh(mirrors: Peers, seconds: float = PEER_SECONDS) -> list[Mirror]:
 
     In a transaction it only renews what needs none: a row copied there might be rolled back.
     """
-    database, extension = (mirrors.busy or mirrors.quiet)[0].database, Extension(mirrors.quiet)
+    extension = Extension(mirrors.quiet)
     busy = [*mirrors.busy, *extension.left]
     looks = dict(zip(busy, state.look([each.store for each in busy]), strict=True))
     left = [each for each, heads in looks.items() if each.lease.lags or not _is_fresh(heads)]
-    if not ((due := _due(looks)) or extension.due):
-        return left
-    poll = partial(log.poll, database, [each.log for each in (*due, *extension.due)])
-    outside = database.sees_only_commits()
+    renewed = _poll_and_renew(_due(looks), extension, seconds)
+    unextended = [each for each in extension.left if each not in looks]
+    return [each for each in left if each not in renewed] + unextended
+
+
+def poll_now(mirrors: Sequence[Mirror]) -> set[Mirror]:
+    """Like `keep_fresh()`, however fresh they are. Returns those that have every earlier commit."""
+    looks = zip(mirrors, state.look([each.store for each in mirrors]), strict=True)
+    due = {each: heads for each, heads in looks if _is_whole(heads) and not backoff.is_stalled(heads)}
+    return _poll_and_renew(due, Extension([]), PEER_SECONDS)
+
+
+def _poll_and_renew(due: Looks, extension: Extension, seconds: float) -> set[Mirror]:
+    if not (polled := [*due, *extension.due]):
+        return set()
+    database = polled[0].database
+    poll, outside = partial(log.poll, database, [each.log for each in polled]), database.sees_only_commits()
     polls = poll() if outside else database.briefly(poll)
     extension.finish(polls)
     outcomes = _renew(due, _ready(due, polls, seconds if outside else 0), polls)
-    unextended = [each for each in extension.left if each not in looks]
-    return [each for each in left if outcomes.get(each) != {b"ok"}] + unextended
+    return {each for each, own in outcomes.items() if own == {b"ok"}}
 
 
 def _is_whole(heads: list[Head]) -> bool:

@@ -76,6 +76,12 @@ def of(mirror: Mirror) -> Peers:
     return Peers(busy, quiet + [each for each in are_due(unread) if _is_quiet(each, now)])
 
 
+def likely_read(mirror: Mirror) -> list[Mirror]:
+    """Those beside it that this process has read last."""
+    lately = _read_lately(mirror, monotonic())
+    return sorted(lately, key=lately.__getitem__)[-_MANY:]
+
+
 def _read_lately(mirror: Mirror, now: float) -> dict[Mirror, float]:
     read = mirror.last_reads
     for each in [each for each, time in read.copy().items() if now - time > READ_LATELY]:

@@ -80,6 +80,22 @@ def renew(mirror: Mirror, *, wait: bool = False, aging: bool = False) -> None:
         _catch_up_in_budget(mirror, unless_fresh=aging)
 
 
+def poll_now(mirrors: Sequence[Mirror]) -> set[Mirror]:
+    """One poll for mirrors of one log. Returns those that have every commit made before this call."""
+    database, unpaused = mirrors[0].database, [each for each in mirrors if not each.lease.paused()]
+    in_transaction = database.in_transaction() and database.sees_every_commit(mirrors[0].site)
+    if not (in_transaction or database.sees_only_commits()):
+        return set()
+    for each in unpaused:
+        if each.lease.void_pending:  # or it would take the new lease away
+            each.lease.void()
+    try:
+        return catchup.poll_now(unpaused)
+    except Error:  # the next renewal meets the same fault, and reports it
+        database.recover()
+        return set()
+
+
 def _in_transaction(mirror: Mirror) -> None:
     database, left = mirror.database, [mirror]
     connection = database.connection

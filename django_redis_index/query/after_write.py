@@ -1,0 +1,61 @@
+"""Serving a scope that has written.
+
+A write can be a lock, and what its last holder committed may not have reached Redis yet. The log has it. So
+after each write, a table is served again only once a new poll has brought it up to date.
+"""
+
+from collections.abc import Sequence
+from time import monotonic
+
+from django_redis_index import _context, conf
+from django_redis_index.exceptions import KeptToSQL, NoLease
+from django_redis_index.query.execution import leased_reads
+from django_redis_index.query.scope import Scope
+from django_redis_index.sync import peers, upkeep
+from django_redis_index.sync.mirror import Mirror
+
+#: A scope may poll so often, and once more for every few reads that its polls have let it serve.
+FREE_POLLS, READS_PER_POLL = 3, 4
+
+
+def check(scope: Scope) -> None:
+    """Raises NotServed if no poll can make up for what the scope has done."""
+    if scope.effect == "unknown":
+        raise KeptToSQL("This scope has run SQL that may write or lock, so the rest of it uses SQL.")
+    if conf.settings().capture != "triggers":
+        raise KeptToSQL(
+            "This scope has written or taken a lock, and without triggers the rest of it uses SQL."
+        )
+    if any(each.wrote and not each.connection.autocommit for each in _context.current().transacting):
+        raise KeptToSQL("A transaction on another database has written or taken a lock.")
+
+
+def catch_up(scope: Scope, mirrors: Sequence[Mirror]) -> None:
+    """Raises NotServed unless these have every commit that was made before the scope's last write ended."""
+    polled = scope.polled  # if another thread writes meanwhile, the scope gets a new one
+    for mirror in mirrors:
+        if mirror not in polled:
+            polled |= _poll(scope, mirror, mirrors, widely=bool(polled))
+        if not polled[mirror]:
+            raise NoLease(f"{mirror.declaration.label} could not catch up after this scope's write.")
+    scope.reads_after_writes += 1
+
+
+def _poll(scope: Scope, needed: Mirror, beside: Sequence[Mirror], *, widely: bool) -> dict[Mirror, bool]:
+    """One statement covers the tables that such scopes read. After a surprise it covers more."""
+    if scope.polls >= FREE_POLLS + scope.reads_after_writes // READS_PER_POLL:
+        raise KeptToSQL("This scope writes so often between its reads that catching up would cost more.")
+    scope.polls += 1
+    started = monotonic()
+    likely = [*beside, *scope.versions.route_mirrors(needed, started)]
+    likely += peers.likely_read(needed) if widely else ()
+    wanted = [each for each in dict.fromkeys(likely) if each.place == needed.place]
+    fresh = upkeep.poll_now([each for each in wanted if each in beside or each.state != "resting"])
+    # It needs more work than that, such as a rebuild.
+    if needed not in fresh and needed.database.sees_only_commits():
+        if refusal := leased_reads.renew(needed, False, started):
+            scope.polled[needed] = False
+            raise refusal
+        fresh.add(needed)
+    scope.versions.clear()
+    return {needed: False} | dict.fromkeys(fresh, True)
