@@ -48,6 +48,13 @@ def update(**fields: Any) -> None:
     _variable.set(replace(current(), **fields))
 
 
+def swap(context: Context) -> Context:
+    """Returns the one that it replaces."""
+    replaced = current()
+    _variable.set(context)
+    return replaced
+
+
 class Override:
     """Sets some fields for a `with` block. What the block does to the others outlasts it."""
 

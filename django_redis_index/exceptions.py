@@ -43,6 +43,10 @@ class Unsupported(AboutTheQuery):
     code = "unsupported"
 
 
+class NotMirrored(Unsupported):
+    pass
+
+
 class NoIndex(AboutTheQuery):
     code = "no-index"
 

@@ -5,10 +5,11 @@ iterables make the results of them.
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
+from itertools import chain, islice
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,7 +17,7 @@ from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model, QuerySet
 from django.db.models.sql import Query
-from django.db.models.sql.constants import MULTI, SINGLE
+from django.db.models.sql.constants import GET_ITERATOR_CHUNK_SIZE, MULTI, SINGLE
 
 from django_redis_index import _context
 from django_redis_index._orm import inserting, missing_rows, reading, stock
@@ -109,11 +110,18 @@ def _add_to(select: list[Any], part: Selected) -> dict[str, Any]:
 class Statement:
     """A read that has reached the compiler."""
 
+    #: What its rows are like, if not as the compiler gives them.
+    form = ""
+    #: The versions that the replica which it is about to ask was found to have. Empty if it lags.
+    level_with: Sequence[bytes] | None = None
+
     def __init__(
-        self, compiler: Any, single: bool, execute: Callable[[], object], chunked: bool, caller: FrameType
+        self, compiler: Any, single: bool, execute: Callable[[], object], chunk_size: int, caller: FrameType
     ) -> None:
         self.caller = caller
-        self.chunked = chunked  # its rows may be too many to hold
+        #: Not 0 while its rows may be too many to hold, as those of `iterator()` may.
+        self.chunk_size = chunk_size
+        self.model: type[Model] | None = compiler.query.model
         self._compiler, self.single, self._execute = compiler, single, execute
         self.query: Query = compiler.query
         self.using: str = compiler.connection.alias
@@ -179,16 +187,21 @@ class Statement:
         if self._compiled:  # on the instance, so that no subclass adds its part a second time
             self._compiler.as_sql = lambda *args, **kwargs: self._compiled
         try:
-            return self._execute()
+            result: Any = self._execute()
         finally:
             vars(self._compiler).pop("as_sql", None)
+        return self._read_if_short(iter(result)) if self.chunk_size else result
 
-    def rows_by_sql(self) -> list[tuple[object, ...]]:
-        """As the driver gives them."""
-        return self.rows_in(self.by_sql())
+    def _read_if_short(self, chunks: Iterator[Rows]) -> Iterable[Rows]:
+        """An answer that does not fill one chunk is in memory anyway."""
+        read = list(islice(chunks, 1))
+        if read and len(read[0]) >= self.chunk_size:
+            return chain(read, chunks)
+        self.chunk_size = 0
+        return [*read, *chunks]
 
     def rows_in(self, result: Any) -> list[tuple[object, ...]]:
-        """Unless the statement is `chunked`, this leaves the result as it is."""
+        """As the driver gives them. Unless there is a `chunk_size`, this leaves the result as it is."""
         return [
             tuple(row) for chunk in ([[result] if result else []] if self.single else result) for row in chunk
         ]
@@ -248,11 +261,24 @@ def statement_of(plain: Any, counting: bool) -> Statement:
     raise unsupported("a queryset that reads in its own way")
 
 
+def _chunk_size(
+    chunked_fetch: object = False, chunk_size: Any = GET_ITERATOR_CHUNK_SIZE, *args: object, **kwargs: object
+) -> int:
+    return chunk_size if chunked_fetch else 0
+
+
+class _Ours:
+    loaded = False
+
+
+def is_ours(compiler: object) -> bool:
+    """Whether it has offered its read already."""
+    return isinstance(compiler, _Ours)
+
+
 @cache
 def _subclass(base: Any) -> type:
-    class Compiler(base):
-        loaded = False
-
+    class Compiler(base, _Ours):
         def execute_sql(self, result_type: str = MULTI, *args: Any, **kwargs: object) -> object:
             # Only Django's own callers are known to convert the rows with this compiler.
             caller = sys._getframe(1)
@@ -268,8 +294,8 @@ def _subclass(base: Any) -> type:
             execute = partial(super().execute_sql, result_type, *args, **kwargs)
             if answer is None or result_type not in (MULTI, SINGLE):
                 return execute()
-            chunked = bool(args[0] if args else kwargs.get("chunked_fetch"))
-            return answer(Statement(self, result_type == SINGLE, execute, chunked, caller))
+            size = _chunk_size(*args, **kwargs) if (args or kwargs) and result_type == MULTI else 0
+            return answer(Statement(self, result_type == SINGLE, execute, size, caller))
 
         def get_converters(self, expressions: object) -> object:
             return {} if self.loaded else super().get_converters(expressions)

@@ -15,6 +15,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 from django_redis_index import _context, conf
 from django_redis_index._boundary import contain, contained
 from django_redis_index._orm import connections as orm
+from django_redis_index._orm import cursors
 from django_redis_index.capture import delivery, statements
 from django_redis_index.capture.effects import Effect, evident_effect
 from django_redis_index.capture.statements import ParsedWrite, plain_table
@@ -365,6 +366,7 @@ def writes_of(connection: Any) -> Writes:
         writes = connection._redis_index_writes = Writes(connection)
         orm.wrap(connection, writes, writes.sent)
         orm.after_callproc(connection, writes.called)
+        cursors.hook(connection)
     return writes
 
 

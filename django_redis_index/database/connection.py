@@ -80,6 +80,12 @@ class Polled(NamedTuple):
     changes: list[tuple[int, str | None]]  # the first unsealed ones, as id and row keys
 
 
+class ViewDefinition(NamedTuple):
+    select: str
+    stamp: str = ""  # where the catalogue has one, it changes even if the view is changed back
+    columns: tuple[str, ...] = ()  # if the view names them apart from its SELECT
+
+
 class Unsealed(NamedTuple):
     """SQL for sealing: two values from the feed's row, and templates that take them as {0} and {1}."""
 
@@ -134,8 +140,10 @@ class Database(ABC):
     def __init__(self, connection: Any) -> None:
         self.connection = connection
         self.quote = connection.ops.quote_name
-        self._asked_for_snapshots = False
+        self._asked_for_snapshots = self._limits_selects = False
         self._shadowed = ""
+        #: The plain names of this connection's temporary tables and views.
+        self.temporary: set[str] = set()
         self._connected_to: Hashable = None
         self._backend: tuple[object, tuple[str, str] | None] = None, None  # with the settings that it is for
 
@@ -156,7 +164,10 @@ class Database(ABC):
         self.statements[0] += 1
         try:
             with self.connection.wrap_database_errors:
-                cursor.execute(sql, params or None)
+                if self._limits_selects and sql.startswith("SELECT "):
+                    self._run_limited(cursor, sql, params or None)
+                else:
+                    cursor.execute(sql, params or None)
                 # In psycopg's pipeline mode, a result is described only once it is fetched.
                 has_rows = sql.lstrip().startswith("SELECT") or cursor.description
                 return list(cursor.fetchall()) if has_rows else []
@@ -185,6 +196,10 @@ class Database(ABC):
         """Like `atomically`, for work that includes the application's statement. It keeps its isolation."""
         return work() if self.in_transaction() else self._enclosed(Enclosure([self.begin_sql]), work)
 
+    def as_one(self, work: Callable[[], T]) -> T:
+        """Run reads, the application's among them, in one transaction. None may be open."""
+        return self._enclosed(Enclosure(["BEGIN"]), work)
+
     def change_schema(self, work: Callable[[], T], patience: float = DDL_PATIENCE) -> T:
         """Like `atomically`, for work that may well be refused. That leaves a caller's transaction usable."""
         if self.in_transaction() and self.connection.features.can_rollback_ddl:
@@ -197,6 +212,22 @@ class Database(ABC):
     def briefly(self, work: Callable[[], T]) -> T:
         """Run reads that must not wait for a table's lock. They leave a caller's transaction as it was."""
         return work()
+
+    def select_briefly(self, work: Callable[[], T]) -> T:
+        """As `briefly()`, for work that sends only SELECTs. Where it can, each carries its own limit."""
+        if self.in_transaction() or not self._may_limit_one_select():
+            return self.briefly(work)
+        try:
+            self._limits_selects = True
+            return work()
+        finally:
+            self._limits_selects = False
+
+    def _may_limit_one_select(self) -> bool:
+        return False
+
+    def _run_limited(self, cursor: Any, select: str, params: Sequence[object] | None) -> None:
+        raise NotImplementedError
 
     def _enclosed(self, enclosure: Enclosure, work: Callable[[], T]) -> T:
         # Not a context manager: a signal can strike between its __enter__ and the block, and nothing would
@@ -278,6 +309,7 @@ class Database(ABC):
             self._side_effects.clear()
             self.function_risks.clear()
         for name in map("".join, _TEMPORARY.findall(sql) if "temp" in sql.lower() else ()):
+            self.temporary.add(plain_name(name))
             if plain_name(name) in map(plain_name, registry.feeds()):
                 self._shadowed = name
                 Session.changed_aliases.add(self.connection.alias)
@@ -292,6 +324,7 @@ class Database(ABC):
 
     def connected(self) -> None:
         self._asked_for_snapshots, self._shadowed, self._connected_to = False, "", self.configured()
+        self.temporary.clear()
         self.session.connected()
 
     def require_known(self) -> None:
@@ -405,11 +438,17 @@ class Database(ABC):
     def prepare_log(self, site: Site) -> None:  # noqa: B027
         """Add to the log's tables what only this database needs."""
 
-    def poll(self, feeds: Mapping[str, tuple[Site, Declaration]], limit: int) -> dict[str, Polled]:
-        """One statement for feeds of one log, with at most `limit` changes of each."""
+    def poll(
+        self, feeds: Mapping[str, tuple[Site, Declaration]], limit: int, on_any_server: bool = False
+    ) -> dict[str, Polled]:
+        """One statement for feeds of one log, with at most `limit` changes of each.
+
+        With `on_any_server`, `Polled.catalogue` is the same on a replica that has the same tables.
+        """
+        catalogue_sql = self.replicated_catalogue_sql if on_any_server else self.catalogue_sql
         site = next(iter(feeds.values()))[0]
         table, changes = (site.tables[each].replace("%", "%%") for each in (FEED, CHANGE))
-        cases = "".join(f" WHEN %s THEN {self.catalogue_sql(*each)}" for each in feeds.values())
+        cases = "".join(f" WHEN %s THEN {catalogue_sql(*each)}" for each in feeds.values())
         marks = ", ".join(["%s"] * len(feeds))
         first = (
             f"SELECT feed, id, row_key, NULL AS paused, NULL AS catalogue FROM {changes} "
@@ -438,6 +477,13 @@ class Database(ABC):
     def catalogue_sql(self, site: Site, declaration: Declaration) -> str:
         """An expression for `Polled.catalogue`."""
         raise NotImplementedError
+
+    def replicated_catalogue_sql(self, site: Site, declaration: Declaration) -> str:
+        return self.catalogue_sql(site, declaration)
+
+    @abstractmethod
+    def view(self, name: str) -> ViewDefinition | None:
+        """None unless it is an ordinary view that this connection may read."""
 
     @abstractmethod
     def _driver_busy(self) -> bool:

@@ -78,6 +78,7 @@ _MYSQL_PURE = _GRAMMAR | _names(
     """
 )
 _MYSQL_BY_SETTINGS = _names("convert_tz date_add date_format date_sub group_concat week yearweek")
+_MYSQL_OPERATORS = _names("= < > <= >= <> + - * / %")
 #: A statement of ours would change what the last two answer. Any name with "lock" in it counts too.
 _MYSQL_WRITES = _names("nextval setval last_insert_id found_rows row_count")
 #: Characters of SQL that may wait to be parsed, which takes up to 10 µs for each.
@@ -117,7 +118,7 @@ def riskiest(database: Database, calls: Collection[str]) -> tuple[Risk, str]:
             found = dict(sorted(_ASK[vendor](database, wanted)))  # of a name's overloads, the last is kept
         except Error:  # the application's own statement will say what is wrong with the connection
             return Risk.WRITES, min(calls, default="")
-        risks = risks | {name: found.get(name, _unlisted(name)) for name in wanted}
+        risks = risks | found | {name: found.get(name, _unlisted(name)) for name in wanted}
         database.function_risks[key] = expires, risks
     return max(((risks[name], name) for name in calls), default=(Risk.NONE, ""))
 
@@ -158,7 +159,9 @@ def _mysql(database: Database, names: set[str]) -> Iterator[tuple[str, Risk]]:
     # The server does not hold a stored function to what it declares, such as NO SQL.
     listing = "SELECT lower(routine_name) FROM information_schema.routines WHERE routine_type = 'FUNCTION'"
     stored = {name for (name,) in database.execute(listing)}
-    for name in names:
+    for name in (
+        names | _MYSQL_PURE | _MYSQL_BY_SETTINGS | _MYSQL_OPERATORS
+    ):  # so that one statement is enough
         pure = is_pure_on_mysql(name) or name in _MYSQL_BY_SETTINGS
         yield name, Risk.WRITES if name.lower() in stored else Risk.NONE if pure else Risk.VARIES
 

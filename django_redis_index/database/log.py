@@ -85,14 +85,15 @@ def rows_in(changes: Iterable[Change]) -> int:
 _short = lru_cache(maxsize=4096)(digest)
 
 
-def poll(database: Database, logs: Sequence["Log"]) -> dict[str, Poll]:
+def poll(database: Database, logs: Sequence["Log"], *, on_any_server: bool = False) -> dict[str, Poll]:
     """By feed, for feeds of one log. One that was never set up is left out."""
     found = {}
     step = max(1, len(logs)) if database.has_arrays else _POLLED_FEEDS
     for start in range(0, len(logs), step):
         asked = {each.feed: (each.site, each.declaration) for each in logs[start : start + step]}
         name = token_hex(4).encode()
-        for feed, (number, token, paused, catalogue, changes) in database.poll(asked, BATCH_ROWS + 1).items():
+        polled = database.poll(asked, BATCH_ROWS + 1, on_any_server)
+        for feed, (number, token, paused, catalogue, changes) in polled.items():
             found[feed] = Poll(Cursor(number, token), paused, _short(catalogue), changes, name)
     return found
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from math import ceil
+from typing import Any
 
 from django.db import Error, OperationalError
 
@@ -14,6 +15,7 @@ from django_redis_index.database.connection import (
     T,
     Triggers,
     TriggerState,
+    ViewDefinition,
     Watch,
     literal,
 )
@@ -23,7 +25,7 @@ from django_redis_index.database.side_effects import Link
 from django_redis_index.database.site import CHANGE, FEED, Site, grouped
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.schema.declaration import Declaration, Source
-from django_redis_index.schema.layout import inputs_of
+from django_redis_index.schema.layout import digest, inputs_of
 
 _BEGINS = re.compile(r"\s*(BEGIN\s*(WORK\s*)?;?\s*$|START\s+TRANSACTION)", re.IGNORECASE)
 _ENDS = re.compile(r"\s*(COMMIT|ROLLBACK(?!\s+(WORK\s+)?TO))\b(?!.*AND\s+CHAIN)", re.IGNORECASE)
@@ -105,6 +107,15 @@ class MySQL(Database):
             patient = Enclosure(["SAVEPOINT dri_aside", *patient.begin], (), (), back)
         return self._enclosed(patient, work)
 
+    def _may_limit_one_select(self) -> bool:
+        return True
+
+    def _run_limited(self, cursor: Any, select: str, params: Sequence[object] | None) -> None:
+        if self.connection.mysql_is_mariadb:
+            cursor.execute(f"SET STATEMENT lock_wait_timeout = 1 FOR {select}", params)
+        else:
+            cursor.execute(select.replace("SELECT ", f"SELECT {self.poll_hint}", 1), params)
+
     def is_lock_timeout(self, error: Exception) -> bool:
         return error.args[:1] == (_WAITED_TOO_LONG,)
 
@@ -122,6 +133,21 @@ class MySQL(Database):
         parts += (f"({created} {where_named([table])})" for table in tables)
         parts.append(f"(SELECT create_time FROM information_schema.tables {where_named([CHANGE])})")
         return f"concat_ws(' ', {site.timeline_sql}, {', '.join(parts)})".replace("%", "%%")
+
+    def replicated_catalogue_sql(self, site: Site, declaration: Declaration) -> str:
+        column = "concat_ws(' ', ordinal_position, column_name, column_type, collation_name)"
+        parts = (
+            f"(SELECT sum(crc32({column})) FROM information_schema.columns {where_named([each.table])})"
+            for each in declaration.sources
+        )
+        return f"concat_ws(' ', {', '.join(parts)})".replace("%", "%%")
+
+    def view(self, name: str) -> ViewDefinition | None:
+        listing = f"SELECT view_definition, DATABASE() FROM information_schema.views {where_named([name])}"
+        found = self.execute(listing)
+        # Without the privilege SHOW VIEW, the definition is empty. The server names the database in it.
+        select, schema = found[0] if len(found) == 1 else ("", "")
+        return ViewDefinition(select.replace(f"`{schema}`.", ""), digest(select)) if select else None
 
     def why_other_tables(self) -> str:
         if self._used not in ("", self.connection.settings_dict["NAME"]):

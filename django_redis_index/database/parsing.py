@@ -1,13 +1,15 @@
 """What a SELECT reads and calls, as sqlglot parses it. `functions.py` knows what those calls do."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 from django_redis_index._logging import FAULTS
 from django_redis_index._process import owned
+from django_redis_index.database import key_filters
+from django_redis_index.database.key_filters import TableRead
 
 #: "writes" ends with its transaction, as a row's lock does. "unknown" may not, as a session's lock does not.
 Effect = Literal["", "writes", "unknown"]
@@ -28,6 +30,9 @@ _VALUES = re.compile(rf"{_QUOTED}|(?<![\w.$%])(?=(%s)?){_VALUE}(?:, ?{_VALUE})*+
 _ROWS = re.compile(rf"{_QUOTED}|(\((?:1|%s)\))(?:, ?\((?:1|%s)\))++")
 _SHARED_LOCKS = frozenset([("for", "share"), ("key", "share"), ("in", "share")])
 _PLACEHOLDER = re.compile(r"%%|%(?:\(\w+\))?s\b")
+#: Without quotes, these are functions that need no brackets.
+_KEYWORDS = re.compile(r"current_\w+|utc_\w+|(session_|system_)?user|localtime(stamp)?|sysdate|rownum")
+_MARK = " '' "  # in place of a parameter
 _SIGNS = "-+*/<>=~!@#%^&|?"
 #: As PostgreSQL splits a run of signs: only an operator with one of the rarer ones may end in + or -.
 _OPERATOR = re.compile(r".*[~!@#%^&|?].*|.*[*/<>=]|[-+]")
@@ -44,7 +49,7 @@ _UNDERSTOOD = frozenset(
     Select SetOperation Subquery From Join Table TableAlias Where Group Having Order Ordered Limit Offset
     Distinct Alias Column Identifier Star Literal Null Boolean Var Tuple Bracket Slice Interval Introducer
     DataType DataTypeParam CharacterSet AtTimeZone Window WindowSpec Filter WithinGroup JSONKeyValue
-    ByteString HexString Func Binary Unary Predicate SubqueryPredicate
+    With CTE Values ByteString HexString Func Binary Unary Predicate SubqueryPredicate
     """.split()  # noqa: SIM905
 )
 
@@ -61,6 +66,25 @@ class ParsedSelect(NamedTuple):
     attributes: frozenset[str] = frozenset()
     #: Those `columns` that it does more with than to return them or to group by them.
     compared: frozenset[str] = frozenset()
+    #: Those `columns` that have no quotes, and that the SQL does not define. They may be the database's own.
+    unquoted: frozenset[str] = frozenset()
+    reads: tuple[TableRead, ...] = ()
+    #: How many lists of parameters it has.
+    lists: int = 0
+    #: The names of its results, in lower case.
+    results: frozenset[str] = frozenset()
+
+    def with_view(self, view: "ParsedSelect", columns: Sequence[str]) -> "ParsedSelect":
+        """With all that a view reads and calls. Any of its columns may be compared under another name."""
+        own = view.results.union(columns)
+        return self._replace(
+            calls=self.calls | view.calls,
+            tables=self.tables | view.tables,
+            columns=self.columns | view.columns,
+            compared=self.compared | view.columns,
+            attributes=self.attributes - own | view.attributes,
+            unquoted=self.unquoted - own | view.unquoted,
+        )
 
 
 def is_plain(sql: str) -> bool:
@@ -89,13 +113,36 @@ def _parse_alike(vendor: str, sql: str) -> ParsedSelect:
     return _parse(vendor, sql)
 
 
+def parameter_lists(sql: str, params: Sequence[object], count: int) -> list[Sequence[object] | None] | None:
+    """The `count` lists that `parse()` has found, or None if in doubt. One that also has numbers is None."""
+    found: list[Sequence[object] | None] = []
+    used = 0
+    for match in _VALUES.finditer(sql):
+        own = 0 if match[1] else match[0].count("%s")
+        if match[2]:
+            found.append(params[used : used + own] if own == match[0].count(",") + 1 else None)
+        used += own
+    return found if (len(found), used) == (count, len(params)) else None
+
+
+def _without_parameters(sql: str) -> tuple[str, dict[int, int]]:
+    """The text, and each parameter's number by the offset of the empty text that stands for it."""
+    marks: dict[int, int] = {}
+    shift = 0
+    for found in _PLACEHOLDER.finditer(sql):
+        if found[0] != "%%":
+            marks[found.start() + shift + 1] = len(marks)
+        shift += len("%" if found[0] == "%%" else _MARK) - len(found[0])
+    return _PLACEHOLDER.sub(lambda found: "%" if found[0] == "%%" else _MARK, sql).rstrip("; \r\n"), marks
+
+
 @owned
 @lru_cache(maxsize=1024)
 def _parse(vendor: str, sql: str) -> ParsedSelect:
     import sqlglot  # that takes up to half a second, and many processes can do without
 
     dialect = sqlglot.Dialect.get_or_raise("postgres" if vendor == "postgresql" else vendor)
-    sql = _PLACEHOLDER.sub(lambda mark: "%" if mark[0] == "%%" else " '' ", sql).rstrip("; \r\n")
+    sql, marks = _without_parameters(sql)
     try:
         tokens = dialect.tokenize(sql)
     except sqlglot.errors.TokenError:
@@ -124,11 +171,47 @@ def _parse(vendor: str, sql: str) -> ParsedSelect:
     reasons = [_odd_token(vendor, tokens, words, tree), *map(_odd_node, tree.walk())]
     if reason := next(filter(None, reasons), ""):
         return ParsedSelect(effect, called, uncacheable_reason=reason)
-    tables = frozenset(each.name for each in tree.find_all(sqlglot.exp.Table))
-    named, attributes = list(_columns(tree, sqlglot.exp)), frozenset(_attributes(tree, sqlglot.exp))
-    columns = frozenset(name for name, _ in named)
-    compared = frozenset(name for name, node in named if not _is_only_returned(node, tree))
-    return ParsedSelect(effect, called, tables, columns, attributes=attributes, compared=compared)
+    tables = {
+        id(each): _folded(vendor, each.this)
+        for each in tree.find_all(sqlglot.exp.Table)
+        if not _is_cte(vendor, each)
+    }
+    named, own = list(_columns(tree, sqlglot.exp)), list(_of_tables(tree, sqlglot.exp, tables))
+    return ParsedSelect(
+        effect,
+        called,
+        frozenset(tables.values()),
+        frozenset(name for name, _ in named),
+        attributes=frozenset(each.name.lower() for each in own if each.table),
+        compared=frozenset(name for name, node in named if not _is_only_returned(node, tree)),
+        unquoted=frozenset(each.name.lower() for each in own if not each.this.quoted),
+        # MySQL's || is an OR, which the parser has taken for a sum.
+        reads=key_filters.find(tree, tables, {} if vendor == "mysql" and "||" in called else marks),
+        lists=len(marks),
+        results=frozenset(map(str.lower, getattr(tree, "named_selects", ()))),
+    )
+
+
+def _folded(vendor: str, identifier: Any) -> str:
+    """The name as the catalogue has it."""
+    return str(
+        identifier.name.lower() if vendor == "postgresql" and not identifier.quoted else identifier.name
+    )
+
+
+def _is_cte(vendor: str, table: Any) -> bool:
+    """Whether a WITH around it surely defines its name. Otherwise it counts as a real table."""
+    name, node = _folded(vendor, table.this), table
+    while parent := node.parent:
+        if parent.key == "with":  # a part sees the earlier ones, and if it is recursive itself
+            visible = parent.expressions[: node.index + bool(parent.args.get("recursive"))]
+        else:
+            clauses = [each for each in parent.iter_expressions() if each.key == "with" and each is not node]
+            visible = clauses[0].expressions if clauses else []
+        if any(_folded(vendor, each.args["alias"].this) == name for each in visible):
+            return True
+        node = parent
+    return False
 
 
 def _calls(tokens: list[Any], words: list[str]) -> Iterator[tuple[object, str]]:
@@ -193,10 +276,14 @@ def _odd_token(vendor: str, tokens: list[Any], words: list[str], tree: Any) -> s
 def _odd_node(node: Any) -> str:
     """Why the answer might depend on more than the tables that the tree names, and the calls."""
     kinds = {each.__name__ for each in type(node).__mro__}
-    if not kinds & _UNDERSTOOD or node.key == "dot" or (node.key == "tablealias" and node.columns):
+    renames = node.key == "tablealias" and node.columns and node.parent.key == "table"
+    if not kinds & _UNDERSTOOD or node.key == "dot" or renames or node.args.get("operation_modifiers"):
         return f"a part that is not understood ({type(node).__name__})"
-    if node.key in ("table", "column") and not (node.is_star or getattr(node.this, "quoted", False)):
-        return "a table or a column that is not named in quotes"  # it may be a keyword, such as USER
+    if node.key in ("table", "column") and not node.is_star:
+        if getattr(node.this, "key", "") != "identifier":
+            return "a function in the place of a table"
+        if not (node.this.quoted or node.args.get("table")) and _KEYWORDS.fullmatch(node.name.lower()):
+            return str(node.name.upper())
     if node.key == "table" and node.db:
         return "another schema"
     if node.key == "in" and node.args.get("field"):
@@ -228,11 +315,11 @@ def _is_only_returned(column: Any, tree: Any) -> bool:
     )
 
 
-def _attributes(tree: Any, exp: Any) -> Iterator[str]:
-    """A subquery's own names for its columns are left out."""
-    tables = {each.alias_or_name.lower() for each in tree.find_all(exp.Table)}
-    aliases = {each.alias.lower() for each in tree.find_all(exp.Alias)}
+def _of_tables(tree: Any, exp: Any, tables: Collection[int]) -> Iterator[Any]:
+    """The columns that a real table must have. A subquery's own names for its columns are left out."""
+    listed = (each.name for alias in tree.find_all(exp.TableAlias) for each in alias.columns)
+    defined = {name.lower() for name in (*listed, *(each.alias for each in tree.find_all(exp.Alias)))}
+    owners = {each.alias_or_name.lower() for each in tree.find_all(exp.Table) if id(each) in tables}
     for column in tree.find_all(exp.Column):
-        name, owner = column.name.lower(), column.table.lower()
-        if owner and not column.is_star and (owner in tables or name not in aliases):
-            yield name
+        if not column.is_star and (column.table.lower() in owners or column.name.lower() not in defined):
+            yield column

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from selectors import EVENT_READ, DefaultSelector
 from typing import Any, ClassVar
@@ -21,6 +22,7 @@ from django_redis_index.database.connection import (
     T,
     Triggers,
     TriggerState,
+    ViewDefinition,
     Watch,
 )
 from django_redis_index.database.postgresql_session import PostgreSQLSession
@@ -42,6 +44,12 @@ _REACHED = """
 SELECT format('%%I.%%I', nspname, relname) FROM unnest(%s::text[]) name
 JOIN pg_class c ON c.oid = to_regclass(name) JOIN pg_namespace n ON n.oid = relnamespace
 WHERE has_table_privilege(c.oid, 'SELECT') AND NOT relrowsecurity
+"""
+_VIEW = """
+SELECT pg_get_viewdef(c.oid), concat(c.oid, ' ', r.xmin) FROM pg_class c
+JOIN pg_rewrite r ON ev_class = c.oid AND rulename = '_RETURN'
+WHERE c.oid = to_regclass(%s) AND relkind = 'v' AND relpersistence = 'p'
+    AND has_table_privilege(c.oid, 'SELECT')
 """
 
 
@@ -116,11 +124,33 @@ class PostgreSQL(Database):
         finally:
             self._clean_up(["RELEASE dri_aside"])
 
+    def _may_limit_one_select(self) -> bool:
+        """The two statements go in one message, which rules out parameters on the server and pipelines."""
+        options, pgconn = (
+            self.connection.settings_dict["OPTIONS"],
+            getattr(self.connection.connection, "pgconn", None),
+        )
+        is_plain = not options.get("server_side_binding") and options.get("prepare_threshold") is None
+        return is_plain and not (pgconn and pgconn.pipeline_status)
+
+    def _run_limited(self, cursor: Any, select: str, params: Sequence[object] | None) -> None:
+        cursor.execute(f"SET LOCAL lock_timeout = 1; {select}", params)
+        if cursor.description is None:  # psycopg2 gives only the last result
+            cursor.nextset()
+
     def prepare_log(self, site: Site) -> None:
         log.prepare(self, site)
 
-    def poll(self, feeds: Mapping[str, tuple[Site, Declaration]], limit: int) -> dict[str, Polled]:
+    def poll(
+        self, feeds: Mapping[str, tuple[Site, Declaration]], limit: int, on_any_server: bool = False
+    ) -> dict[str, Polled]:
+        if on_any_server:  # a replica cannot tell its timeline
+            feeds = {feed: (replace(site, timeline_sql="''"), own) for feed, (site, own) in feeds.items()}
         return log.poll(self, feeds, limit)
+
+    def view(self, name: str) -> ViewDefinition | None:
+        found = self.session.run(_VIEW, [self.quote(name)])
+        return ViewDefinition(*found[0]) if found else None
 
     def is_lock_timeout(self, error: Exception) -> bool:
         # VACUUM locks the log for a moment, to shorten its file. psycopg2 calls the state `pgcode`.

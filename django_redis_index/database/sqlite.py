@@ -11,6 +11,7 @@ from secrets import token_hex
 from django.db import Error, OperationalError
 
 from django_redis_index._orm import connections as orm
+from django_redis_index.columns.dialect import plain_name
 from django_redis_index.database.connection import (
     Catalogue,
     Database,
@@ -18,6 +19,7 @@ from django_redis_index.database.connection import (
     T,
     Triggers,
     TriggerState,
+    ViewDefinition,
     Watch,
     literal,
 )
@@ -32,6 +34,12 @@ _CASCADES = """
 SELECT "table", name FROM sqlite_master, pragma_foreign_key_list(name)
 WHERE type = 'table' AND on_delete IN ('CASCADE', 'SET NULL', 'SET DEFAULT')
 """
+
+_VIEW = """
+SELECT sql, (SELECT schema_version FROM pragma_schema_version) FROM sqlite_master
+WHERE type = 'view' AND name = %s
+"""
+_VIEW_HEAD = re.compile(r"""CREATE VIEW\s+(?:\w+\b|"[^"]+")\s*(?:\(([\w\s,"]+)\))?\s*AS\b""", re.IGNORECASE)
 
 
 class SQLite(Database):
@@ -91,6 +99,13 @@ class SQLite(Database):
 
     def catalogue_sql(self, site: Site, declaration: Declaration) -> str:
         return "(SELECT schema_version FROM pragma_schema_version)"
+
+    def view(self, name: str) -> ViewDefinition | None:
+        found = self.execute(_VIEW, [name])
+        if not (found and (head := _VIEW_HEAD.match(found[0][0]))):
+            return None
+        columns = tuple([plain_name(each.strip()) for each in head[1].split(",")]) if head[1] else ()
+        return ViewDefinition(found[0][0][head.end() :], str(found[0][1]), columns)
 
     def session_key(self) -> Hashable:
         return super().session_key(), os.getpid()  # a fork has a database in memory for itself

@@ -3,13 +3,11 @@
 from collections.abc import Hashable, Iterable, Sequence
 from functools import lru_cache
 from itertools import groupby
-from typing import NamedTuple
 
 from django.apps import apps
 from django.db import Error
 from django.db.models import Model
 from django.utils import timezone
-from msgspec import msgpack
 from msgspec.structs import replace
 
 from django_redis_index import _context
@@ -17,11 +15,13 @@ from django_redis_index._process import owned
 from django_redis_index.exceptions import NoLease, NotServed
 from django_redis_index.following import tenants
 from django_redis_index.following.entries import Entry, Followed, Table
+from django_redis_index.following.known_answers import Asked
 from django_redis_index.following.questions import ToIndexes, ToSQL, unpickled
 from django_redis_index.following.recording import require_commits
-from django_redis_index.query import local_cache, visibility
+from django_redis_index.query import replicas, visibility
 from django_redis_index.query.execution.steps import Steps, drive, together
 from django_redis_index.query.scope import current_scope
+from django_redis_index.query.surviving import Basis
 from django_redis_index.query.versions import Versions
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
@@ -29,7 +29,6 @@ from django_redis_index.sync.mirror import Mirror
 
 #: Values that are nested deeper count as changed. It also ends a circle of values that have read each other.
 MAX_DEPTH = 8
-_OVERHEAD = 800  # bytes of a known answer besides its key's text
 
 
 class Renewing(NoLease):
@@ -80,7 +79,10 @@ class Checker:
             mirrors[-1].usage.followed += 1
         if mirrors and not self.depth:
             self._sample[:] = mirrors[:1]
-        return Check(self, entry, self._versions_of(mirrors))
+        return Check(self, entry, mirrors, self._versions_of(mirrors))
+
+    def times(self, mirrors: Sequence[Mirror]) -> list[int]:
+        return self._versions.times(mirrors)
 
     def _versions_of(self, mirrors: Sequence[Mirror]) -> list[bytes]:
         found: dict[Mirror, bytes] = {}
@@ -110,8 +112,8 @@ def _models(tables: tuple[Table, ...]) -> list[type[Model]]:
 class Check:
     """One entry, and the versions that its tables have now."""
 
-    def __init__(self, checker: Checker, entry: Entry, versions: list[bytes]) -> None:
-        self._checker, self.entry, self._versions = checker, entry, versions
+    def __init__(self, checker: Checker, entry: Entry, mirrors: list[Mirror], versions: list[bytes]) -> None:
+        self._checker, self.entry, self._mirrors, self._versions = checker, entry, mirrors, versions
         self.has_moved = versions != entry.versions
 
     def holds(self) -> bool:
@@ -146,20 +148,31 @@ class Check:
         return True
 
     def _index_agrees(self, question: ToIndexes, read: Followed) -> Steps[bool]:
-        key = self._key(question, read)
-        return (_known(key) or _remember(key, (yield from question.ask()))) == read.answer
+        asked, versions = self._asked(question, read)
+        answer = asked.known(versions) or asked.remember((yield from question.ask()), Basis(versions, []))
+        return answer == read.answer
 
     def _sql_agrees(self, due: list[Followed]) -> bool:
-        for read in due:
-            if isinstance(question := read.question, ToSQL):
-                key = self._key(question, read)
-                require_commits(question.alias)
-                if (_known(key) or _remember(key, question.ask())) != read.answer:
-                    return False
-        return True
+        return all(
+            self._sql_answer(each.question, each) == each.answer
+            for each in due
+            if isinstance(each.question, ToSQL)
+        )
 
-    def _key(self, question: ToIndexes | ToSQL, read: Followed) -> tuple[Hashable, ...]:
-        return question, self.entry.sessions[question.alias], *(self._versions[at] for at in read.tables)
+    def _sql_answer(self, question: ToSQL, read: Followed) -> bytes | None:
+        asked, versions = self._asked(question, read)
+        require_commits(question.using)
+        if known := asked.known(versions):
+            return known
+        answer, _ = replicas.read(
+            question.using, asked.mirrors, versions, lambda is_level: question.ask() if is_level else None
+        )
+        return asked.remember(answer, Basis(versions, self._checker.times(asked.mirrors)))
+
+    def _asked(self, question: ToIndexes | ToSQL, read: Followed) -> tuple[Asked, list[bytes]]:
+        mirrors = [self._mirrors[at] for at in read.tables]
+        versions = [self._versions[at] for at in read.tables]
+        return Asked(question, self.entry.sessions[question.alias], mirrors), versions
 
     def _nested_agree(self) -> bool:
         nested, checker = self.entry.nested, self._checker
@@ -171,21 +184,3 @@ class Check:
             return drive(together([each.digest(checker) for each in slots])) == list(nested.values())
         finally:
             checker.depth -= 1
-
-
-class _Known(NamedTuple):
-    """What a check has found lately. Many pages share a read, such as that of their menu."""
-
-    answer: bytes
-    size: int
-
-
-def _known(key: Hashable) -> bytes | None:
-    found: _Known | None = local_cache.cache().peek(key)
-    return found.answer if found else None
-
-
-def _remember(key: tuple[Hashable, ...], answer: bytes | None) -> bytes | None:
-    if answer:
-        local_cache.cache().put(key, _Known(answer, _OVERHEAD + len(msgpack.encode(key))))
-    return answer

@@ -10,7 +10,7 @@ from datetime import datetime
 from functools import lru_cache
 from hashlib import blake2b
 from io import BytesIO
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.apps import apps
 from django.core.exceptions import FieldDoesNotExist
@@ -20,9 +20,13 @@ from django.utils import timezone
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
+from django_redis_index._orm.compilers import Statement
+from django_redis_index._orm.cursors import column_names
 from django_redis_index._orm.shapes import Request, Shape
 from django_redis_index._process import owned
 from django_redis_index.columns.column import Row
+from django_redis_index.database import views
+from django_redis_index.database.connection import ViewDefinition
 from django_redis_index.exceptions import NotStored
 from django_redis_index.following import clock
 from django_redis_index.query import visibility
@@ -54,14 +58,21 @@ class ToSQL(Struct, frozen=True, array_like=True, tag="sql"):
     single: bool  # only the first row counts
     width: int | None  # Django drops the columns that it has selected only to order by
     now: tuple[int, ...] = ()  # the parameters that get the time at which it is asked
+    replica: str = ""  # that has answered it
+    named: bool = False  # the first row has the names of the columns
+
+    @property
+    def using(self) -> str:
+        return self.replica or self.alias
 
     def ask(self) -> bytes | None:
-        connection = connections[self.alias]
+        connection = connections[self.using]
         # The computation may be ready for a failure, so that must not end the caller's transaction.
-        guard = nullcontext() if connection.get_autocommit() else transaction.atomic(self.alias)
+        guard = nullcontext() if connection.get_autocommit() else transaction.atomic(self.using)
         with guard, connection.cursor() as cursor:
             cursor.execute(self.sql, clock.with_now(unpickled(self.params), self.now, _adapter(self.alias)))
             rows = cursor.fetchmany(1) if self.single else cursor.fetchall()
+            rows = [column_names(cursor), *rows] if self.named else rows
         return digest_of([row[: self.width] for row in rows])
 
 
@@ -88,15 +99,32 @@ class ToIndexes(Struct, frozen=True, array_like=True, tag="indexes"):
 Question = ToSQL | ToIndexes
 
 
-def to_sql(
-    alias: str, sql: str, params: Sequence[object], single: bool, rows: Sequence[Row], since: datetime
-) -> list[Question]:
+class ViewInUse(NamedTuple):
+    """An entry holds only while its views' definitions stay. Each is checked as a nested value is."""
+
+    using: str
+    name: str
+
+    def digest(self, checker: object) -> Steps[bytes | None]:
+        yield from ()
+        return digest_of_view(views.current(visibility.session(self.using).database, self.name))
+
+
+def digest_of_view(view: ViewDefinition | None) -> bytes:
+    return digest(ascii(view).encode())
+
+
+def to_sql(alias: str, statement: Statement, rows: Sequence[Row], since: datetime) -> list[Question]:
     """Each must give the read's answer. There is none if it cannot be stored. See `clock.py` for `since`."""
+    (sql, params), width = statement.compiled(), len(rows[0]) if rows else None
+    replica, named = statement.using * (statement.using != alias), statement.form == "named"
+    if not isinstance(params, list | tuple | None):
+        return []
     try:
-        question = ToSQL(alias, sql, pickle.dumps(params), single, len(rows[0]) if rows else None)
+        question = ToSQL(alias, sql, pickle.dumps(params), statement.single, width, (), replica, named)
     except _UNPICKLABLE:
         return []
-    return _also_now(question, clock.places_of_now(params, since, _adapter(alias)))
+    return _also_now(question, clock.places_of_now(params or (), since, _adapter(alias)))
 
 
 def to_indexes(alias: str, request: Request, since: datetime) -> list[Question]:

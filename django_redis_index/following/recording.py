@@ -1,5 +1,6 @@
 """Notes the reads that make a value or a page, whoever answers them, or else why it cannot be stored."""
 
+import pickle
 import re
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
@@ -19,14 +20,16 @@ from django_redis_index.columns.column import Row
 from django_redis_index.exceptions import KeptToSQL, NoLease, NotServed, NotStored
 from django_redis_index.following import entries, questions, tenants
 from django_redis_index.following.entries import UNKNOWN, Entry, Followed, Table
-from django_redis_index.following.questions import Question
-from django_redis_index.query import visibility
+from django_redis_index.following.known_answers import Asked
+from django_redis_index.following.questions import Question, ViewInUse
+from django_redis_index.query import replicas, surviving, visibility
 from django_redis_index.query.cacheable import CacheableQuery
 from django_redis_index.query.local_cache import MAX_ROWS
 from django_redis_index.query.reads import Answer, Read
 from django_redis_index.query.scope import current_scope
+from django_redis_index.query.surviving import Basis
 from django_redis_index.query.versions import Versions
-from django_redis_index.schema.registry import declaration_of
+from django_redis_index.schema.registry import find
 from django_redis_index.sync.mirror import Mirror, primary
 
 P = ParamSpec("P")
@@ -106,11 +109,11 @@ class Recording:
 
     def run(self, statement: Statement) -> object:
         """What the statement gives when SQL answers it."""
-        label = statement.query.model._meta.label if statement.query.model else "no model"
+        label = statement.model._meta.label if statement.model else "no model"
         try:
             with _context.Override(recording=None):
                 query = self._guarded(label, self._prepare, statement)
-                result = statement.execute()
+                result = self._execute(statement, query)
         except BaseException:
             self.refuse(NotStored("read", f"A read of {label} has failed."))
             raise
@@ -159,11 +162,29 @@ class Recording:
             self.refuse(NotStored.because_of(why, "read", f"A read of {label} cannot be followed."))
         return None
 
-    def _take_versions(self, mirrors: Sequence[Mirror]) -> None:
+    def _execute(self, statement: Statement, query: CacheableQuery | None) -> object:
+        """What a replica answers while it lags counts under no version."""
+        if query is None or statement.using == query.mirrors[0].alias:
+            return statement.execute()
+        stamps = [self._stamps[each] for each in query.mirrors]
+        if statement.level_with is None:
+            result, is_level = replicas.read(
+                statement.using, query.mirrors, stamps, lambda _: statement.execute()
+            )
+        else:
+            result, is_level = statement.execute(), statement.level_with == stamps
+        if not is_level:
+            self._stamps |= dict.fromkeys(query.mirrors, UNKNOWN)
+        return result
+
+    def _held(self) -> Versions:
         assert self._versions
-        scope, found = current_scope(), [UNKNOWN] * len(mirrors)
+        return scope.versions if (scope := current_scope()) else self._versions
+
+    def _take_versions(self, mirrors: Sequence[Mirror]) -> None:
+        found = [UNKNOWN] * len(mirrors)
         with suppress(NoLease, KeptToSQL):
-            found = (scope.versions if scope else self._versions).of(mirrors)
+            found = self._held().of(mirrors)
         for mirror, version in zip(mirrors, found, strict=True):
             self._stamps.setdefault(mirror, version)
 
@@ -178,7 +199,8 @@ class Recording:
                     self._stamps[mirror] = UNKNOWN
         asked: list[Question] = []
         if found.plan is None:
-            asked = self._to_sql(read.statement(), read.cacheable, found.rows)
+            basis = Basis(found.versions, found.answered) if found.versions and found.answered else None
+            asked = self._to_sql(read.statement(), read.cacheable, found.rows, answer, basis)
         elif read.request and read.is_just_its_request:
             asked = questions.to_indexes(read.alias, read.request, self._began)
         return self._keep(found.mirrors, asked if len(found.rows) <= MAX_ROWS else [], answer)
@@ -187,30 +209,59 @@ class Recording:
         self._require_unchosen()
         if not statement.compiled()[0] or not self._versions:
             return None
-        alias, model = primary(statement.using), statement.query.model
+        alias, model = primary(statement.using), statement.model
         if model is None:
             raise NotStored("read", "It has run a query of no model, which cannot be followed.")
-        query = CacheableQuery(statement, visibility.readable(declaration_of(model), alias), any_size=True)
+        if (declaration := find(model)) is None:
+            visibility.require_possible_view(model, alias, statement.using)
+        own = visibility.readable(declaration, alias, statement.using) if declaration else None
+        query = CacheableQuery(statement, alias, own)
         require_commits(statement.using)
         if self.lacks_versions(query.mirrors):
             self._take_versions(query.mirrors)
         return query
 
     def _note_answer(self, statement: Statement, query: CacheableQuery | None, result: object) -> None:
-        rows = None if statement.chunked else statement.rows_in(result)
+        rows = None if statement.chunk_size else statement.rows_in(result)
         answer = None if rows is None else questions.digest_of(rows)
         if not self._versions:
             self._keep_answer(answer)
         elif query:
-            asked = self._to_sql(statement, query, rows or ())
+            asked = self._to_sql(statement, query, rows or (), answer, self._basis_of(query))
             self._keep(query.mirrors, asked if len(rows or ()) <= MAX_ROWS else [], answer)
 
-    def _to_sql(self, statement: Statement, query: CacheableQuery, rows: Sequence[Row]) -> list[Question]:
+    def _basis_of(self, query: CacheableQuery) -> Basis | None:
+        """Of the answer that SQL has just given, if it may outlast its versions."""
+        stamps = [self._stamps[each] for each in query.mirrors]
+        is_certain = UNKNOWN not in stamps and query.mirrors[0].database.sees_only_commits()
+        if is_certain and surviving.may_survive(query.as_asked):
+            return Basis(stamps, self._held().times(query.mirrors))
+        return None
+
+    def _to_sql(
+        self,
+        statement: Statement,
+        query: CacheableQuery,
+        rows: Sequence[Row],
+        answer: bytes | None,
+        basis: Basis | None,
+    ) -> list[Question]:
+        alias, using = query.mirrors[0].alias, statement.using
         if query.compares_secret:
             self.private_because = f"a read of {query.mirrors[0].declaration.label}"
-        return questions.to_sql(
-            query.mirrors[0].alias, *statement.compiled(), statement.single, rows, self._began
-        )
+        for name, view in query.views.items():
+            self.note_nested(pickle.dumps(ViewInUse(using, name)), questions.digest_of_view(view), False)
+        if using != alias:
+            self._note_session(using)
+        asked = questions.to_sql(alias, statement, rows, self._began)
+        if asked and basis:  # so that not even the first check asks SQL after a write to other rows
+            Asked(asked[0], tenants.session_of(alias), query.mirrors).remember(answer, basis)
+        return asked
+
+    def _note_session(self, alias: str) -> None:
+        session = tenants.session_of(alias)
+        if self._sessions.setdefault(alias, session) != session:
+            raise NotStored("tenant", f"It has changed the tenant, the role or a setting of {alias!r}.")
 
     def _require_unchosen(self) -> None:
         if self._of_page and _context.current().sql_only:
@@ -219,15 +270,13 @@ class Recording:
     def _keep_answer(self, answer: bytes | None) -> None:
         if answer is None:
             raise NotStored(
-                "read", "It has read rows that cannot be compared, as those of iterator() cannot."
+                "read", "It has read rows that cannot be compared, as those of a long iterator() cannot."
             )
         self.answers.append(answer)
 
     def _keep(self, mirrors: Sequence[Mirror], asked: list[Question], answer: bytes | None) -> None:
         for alias in {each.alias for each in mirrors}:
-            session = tenants.session_of(alias)
-            if self._sessions.setdefault(alias, session) != session:
-                raise NotStored("tenant", f"It has changed the tenant, the role or a setting of {alias!r}.")
+            self._note_session(alias)
         for mirror in mirrors:
             if mirror not in self._tables:
                 model = mirror.declaration.model
@@ -240,9 +289,7 @@ class Recording:
 
 
 def require_commits(using: str) -> None:
-    """Raises NotServed unless SQL on this connection shows all that the versions stand for, and no more."""
-    if using != primary(using):
-        raise KeptToSQL(f"The replica {using!r} has answered it, and may lag.")
+    """Raises NotServed unless SQL on this connection shows all that its server has committed, and no more."""
     writes = writes_of(connections[using])
     if writes.has_effects():
         raise KeptToSQL("This transaction has written or taken a lock.")

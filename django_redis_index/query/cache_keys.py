@@ -37,15 +37,15 @@ def has_plain_values(shape: Shape) -> bool:
 
 def of_sql(statement: Statement, mirror: Mirror, sql: str, values: str) -> bytes:
     """For either cache. It is part of the stored format."""
-    connection = mirror.database.connection
+    connection: Any = connections[statement.using]
     parts = (
         mirror.place,
         connection.Database.__name__,
         f"{connection.timezone_name} {timezone.get_current_timezone()!r}",
-        str(statement.single),
+        statement.form or str(statement.single),
         sql,
         values,
-        *filter(None, [database_of(connections[statement.using]).session.settings()]),
+        *filter(None, [database_of(connection).session.settings()]),
     )
     return _digest(*(each.encode(errors="surrogatepass") for each in parts))
 
@@ -72,10 +72,28 @@ def _other(value: object) -> str:
         return f"{name}[{exact_text(value)}]"
     if isinstance(value, datetime | time):
         return f"{name}({value.isoformat()})"
+    if isinstance(value, dict):
+        return f"{name}{{{exact_text(value.items())}}}"
+    if isinstance(value, bytes | bytearray | memoryview):
+        return f"{name}({bytes(value)!r})"
+    if type(value).__module__ == "ipaddress":
+        return f"{name}({value})"
+    if name.startswith("psycopg") and (parts := _parts_in_psycopg(value)):
+        return f"{name}({exact_text(parts)})"
     for base in (int, str):  # an enum's member, safe text, or the driver's own integer
         if isinstance(value, base):
             return f"{name}({base.__repr__(value)})"
-    if type(value).__name__ == "Jsonb":  # psycopg2 calls its content `adapted`
+    if type(value).__name__ in ("Jsonb", "Json"):  # psycopg2 calls its content `adapted`
         json: Any = value
         return f"{name}({(json.dumps or dumps)(json.obj if hasattr(json, 'obj') else json.adapted)!r})"
     raise TypeError(name)
+
+
+def _parts_in_psycopg(value: Any) -> Sequence[object]:
+    """Of a range, and of the wrappers for bytes and addresses, in either version of the driver."""
+    kind = type(value).__name__
+    if kind.endswith("Range"):
+        return value.isempty, value.lower, value.upper, value.lower_inc, value.upper_inc
+    if kind == "Binary":
+        return [value.obj if hasattr(value, "obj") else value.adapted]
+    return [value.addr] if kind == "Inet" else ()

@@ -7,11 +7,11 @@ from django.db import connections
 
 from django_redis_index import _context
 from django_redis_index.capture.writes import Writes, writes_of
-from django_redis_index.exceptions import KeptToSQL, Resting
+from django_redis_index.exceptions import KeptToSQL, Resting, Unsupported
 from django_redis_index.query import after_write, visibility
 from django_redis_index.query.reads import Answer, Read
 from django_redis_index.query.scope import Scope
-from django_redis_index.schema.registry import declaration_of
+from django_redis_index.schema.registry import declaration_of, find
 from django_redis_index.sync.mirror import Mirror
 
 STEPS_UP = "Nothing to do: it comes back by itself once reads want it."
@@ -32,21 +32,32 @@ _NO_WRITERS = (
     "django.utils.",
     "django_redis.",
 )
+_LISTS_DELETIONS = "django.contrib.admin.utils", "get_deleted_objects"
 
 
 def check(read: Read) -> None:
     """Finds the request and the mirror. Raises NotServed unless that holds what the connection would see."""
+    if read.plain:
+        read.statement().check_not_empty()
+        if find(read.model) is None:
+            return _check_view(read)
     writes = writes_of(connections[read.alias])
     if read.plain:
-        statement = read.statement()
-        statement.check_not_empty()
-        check_scope(read, writes, statement.caller)
+        check_scope(read, writes, read.statement().caller)
     if read.request is None:
         read.parse()
     if not read.refusal or read.scope:
         read.mirrors = (visibility.readable_by(writes, declaration_of(read.model), read.using),)
         if read.mirrors[0].state:
             _check_awake(read, read.mirrors)
+    return None
+
+
+def _check_view(read: Read) -> None:
+    """A model without a mirror goes on only if it may stand for a view. Its tables are found out later."""
+    visibility.require_possible_view(read.model, read.alias, read.using)
+    check_scope(read, writes_of(connections[read.alias]), read.statement().caller)
+    read.refusal = Unsupported(f"{read.model._meta.label} is unmanaged, and Redis has none of its rows.")
 
 
 def check_tables(read: Read, mirrors: Sequence[Mirror]) -> None:
@@ -87,7 +98,17 @@ def check_scope(read: Read, writes: Writes, frame: FrameType | None) -> None:
 def _is_writer(frame: FrameType, scope: Scope) -> bool:
     """A function that opens a scope means to be served, whatever its name."""
     module = str(frame.f_globals.get("__name__"))
-    return frame.f_code is not scope.function and not module.startswith(_NO_WRITERS)
+    if frame.f_code is scope.function or module.startswith(_NO_WRITERS):
+        return False
+    return not (frame.f_code.co_name == "collect" and _only_lists(frame))
+
+
+def _only_lists(collecting: FrameType) -> bool:
+    """The admin shows what a deletion would take along. The deletion itself collects those rows anew."""
+    frame: FrameType | None = collecting
+    while frame and frame.f_code.co_name == "collect":
+        frame = frame.f_back
+    return frame is not None and (frame.f_globals.get("__name__"), frame.f_code.co_name) == _LISTS_DELETIONS
 
 
 def check_missing_rows(read: Read, found: Answer) -> None:

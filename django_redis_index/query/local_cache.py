@@ -18,15 +18,16 @@ from cachetools import LRUCache
 from django_redis_index import conf
 from django_redis_index._process import one_per_process
 from django_redis_index.columns.column import Row
-from django_redis_index.query import admission, cache_keys, guard
+from django_redis_index.query import admission, cache_keys, guard, surviving
 from django_redis_index.query.admission import SQLStats
 from django_redis_index.query.planning.plan import Plan
 from django_redis_index.query.reads import Answer, Read
+from django_redis_index.query.surviving import Basis
 from django_redis_index.sync.mirror import Mirror
 
 MAX_ROWS = 5000
 _IMMUTABLE = {type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta}
-_OVERHEAD = 800  # bytes of an entry besides its rows and its key's text
+OVERHEAD = 800  # bytes of an entry besides its rows and its key's text
 _LARGEST_SHARE = 16  # one answer may take a sixteenth
 
 
@@ -36,6 +37,7 @@ class Entry(NamedTuple):
     origin: Plan | SQLStats  # the indexes' plan, or the SQL whose rows these are
     rows: tuple[Row, ...] | bytes  # pickled if a caller could change a value
     size: int
+    answered: list[int] | None
 
 
 class LocalCache:
@@ -91,7 +93,8 @@ def get(read: Read) -> Answer | None:
     if key is None or (entry := kept.get(key)) is None:
         return None
     guard.check_tables(read, entry.mirrors)
-    if entry.versions != (versions := read.scope.versions.of(entry.mirrors)):
+    versions = read.scope.versions.of(entry.mirrors)
+    if entry.versions != versions and (entry := _renewed(read, entry, versions)) is None:
         if read.stats:
             read.stats.note_outdated(versions)
         return None
@@ -103,7 +106,16 @@ def get(read: Read) -> Answer | None:
         return Answer("memory", rows, entry.mirrors, versions, entry.origin)
     entry.origin.unused = 0
     read.scope.versions.note_sql(entry.mirrors, just_now=False)
-    return Answer("memory", rows, entry.mirrors, versions)
+    return Answer("memory", rows, entry.mirrors, versions, answered=entry.answered)
+
+
+def _renewed(read: Read, entry: Entry, versions: list[bytes]) -> Entry | None:
+    """The entry, if the writes since its versions were to other rows than those that it is about."""
+    if not entry.answered or read.cacheable.mirrors != entry.mirrors:
+        return None
+    if basis := surviving.renewed(read.cacheable.as_asked, Basis(entry.versions, entry.answered), versions):
+        cache().put(read.local_key, entry := entry._replace(versions=versions, answered=basis.answered))
+    return entry if basis else None
 
 
 def _key_of(read: Read) -> tuple[Hashable, ...] | None:
@@ -123,12 +135,12 @@ def entry_for(read: Read, found: Answer) -> Entry | None:
     if key is None or found.versions is None or len(rows) > MAX_ROWS:
         return None
     origin = found.plan or admission.of_sql(hash(read.cacheable.sql))
-    size, values = _OVERHEAD + sum(map(getsizeof, key)), list(chain.from_iterable(rows))
+    size, values = OVERHEAD + sum(map(getsizeof, key)), list(chain.from_iterable(rows))
     if _IMMUTABLE.issuperset(map(type, values)):
         size += sum(map(getsizeof, values)) + 8 * len(values) + 56 * len(rows)
-        return Entry(found.mirrors, found.versions, origin, tuple(map(tuple, rows)), size)
+        return Entry(found.mirrors, found.versions, origin, tuple(map(tuple, rows)), size, found.answered)
     try:
         pickled = pickle.dumps(rows)
     except (pickle.PicklingError, TypeError, AttributeError):
         return None
-    return Entry(found.mirrors, found.versions, origin, pickled, size + len(pickled))
+    return Entry(found.mirrors, found.versions, origin, pickled, size + len(pickled), found.answered)

@@ -11,7 +11,7 @@ from django.core.exceptions import EmptyResultSet
 from django_redis_index import _context
 from django_redis_index._boundary import contained, refusal_for
 from django_redis_index._orm import compilers
-from django_redis_index.exceptions import NoLease, NotServed
+from django_redis_index.exceptions import NoLease, NotMirrored, NotServed
 from django_redis_index.query import guard, index_reads, local_cache, reporting, shared_cache
 from django_redis_index.query.execution import steps
 from django_redis_index.query.execution.steps import Steps
@@ -63,16 +63,12 @@ def _fall_back(read: Read, refusal: NotServed) -> Any:
     # Their frames refer to the read. That cycle would keep the caller's variables alive.
     refusal.__traceback__ = reason.__traceback__ = None
     steps.require_thread()
-    if read.scope:
+    if read.scope and not isinstance(refusal, NotMirrored):
         read.scope.versions.note_sql(read.mirrors, just_now=True, catching_up=isinstance(refusal, NoLease))
     versions, started = read.cache_under, perf_counter()
     with compilers.outside_scope():
-        result: Any = read.by_sql() if versions is None else read.statement().rows_by_sql()
+        result, found = (read.by_sql(), None) if versions is None else shared_cache.by_sql(read, versions)
     contained(reporting.fell_back, "A read that SQL answered was not reported.")(
         read, perf_counter() - started
     )
-    if versions is None:
-        return result
-    found = Answer("sql", result, read.mirrors, versions)
-    contained(shared_cache.keep, "An answer of SQL's was not cached.")(read, found)
-    return read.results(found, result)
+    return read.results(found, found.rows) if found else result

@@ -40,6 +40,8 @@ class Answer(Struct):
     versions: list[bytes] | None = None
     plan: Plan | None = None
     binding: Binding | None = None
+    #: By when SQL had given it, if it may outlast those versions. See `surviving.Basis`.
+    answered: list[int] | None = None
 
 
 NO_ROWS = Answer("none", ())
@@ -107,7 +109,7 @@ class Read(ABC):
     @cached_property
     def cacheable(self) -> CacheableQuery:
         """Raises NotServed unless the answer to its SQL may be cached."""
-        return CacheableQuery(self.statement(), self.mirrors[0])
+        return CacheableQuery(self.statement(), self.alias, self.mirrors[0] if self.mirrors else None)
 
     @cached_property
     def sql_key(self) -> bytes:
@@ -158,7 +160,7 @@ class _StatementRead(Read):
 
     def _selection(self) -> Selection:
         statement, stats = self._statement, self.stats
-        if statement.single:
+        if statement.single or statement.form:
             return NO_SELECTION
         if stats is None or statement.query.annotations:
             return statement.selection()

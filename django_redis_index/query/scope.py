@@ -18,6 +18,7 @@ class Scope:
         `opener` is the frame at which its stack begins, and `function` the code that it decorates.
         """
         self.open: bool = True
+        self._name = name
         self.outer = current_scope()
         self.versions, self.opener, self.function = Versions(name), opener, function
         self.effect: Effect = self.outer.effect if self.outer else ""
@@ -30,6 +31,13 @@ class Scope:
         self.effect, self.polled = "unknown" if self.effect == "unknown" else effect, {}
         if self.outer:
             self.outer.note(effect)
+
+    def reopened(self, opener: FrameType | None) -> "Scope":
+        """A new one that goes on where this one has ended."""
+        scope = Scope(self._name, opener)
+        if self.effect:
+            scope.note(self.effect)
+        return scope
 
     def close(self) -> None:
         """Also for the tasks and threads that have copied its context."""

@@ -15,20 +15,19 @@ from django_redis_index import _context
 from django_redis_index._boundary import contain
 from django_redis_index._context import Override
 from django_redis_index._orm.compilers import Statement
-from django_redis_index.query import pipeline
+from django_redis_index.query import pipeline, streaming
 from django_redis_index.query.reads import PlainRead
-from django_redis_index.query.scope import Scope
-from django_redis_index.schema import registry
+from django_redis_index.query.scope import Scope, current_scope
 
 F = TypeVar("F", bound=Callable[..., Any])
 Name = Callable[[], Hashable]
 
 
 def _answer(scope: Scope, statement: Statement) -> object:
-    model, read = statement.query.model, None
+    model, read = statement.model, None
     try:
         # On an event loop, Django raises.
-        if scope.open and model and not _get_running_loop() and registry.find(model):
+        if scope.open and model and not _get_running_loop():
             read = PlainRead(scope, model, statement)
     except Exception as error:
         contain(error, "SQL answers the reads of scopes.")
@@ -47,6 +46,16 @@ class _Opened(Override):
 
 def opened(name: Name, opener: FrameType | None = None, function: CodeType | None = None) -> Override:
     return Override() if _context.current().sql_only else _Opened(Scope(name, opener, function))
+
+
+def keep_while_streaming(response: object) -> None:
+    """Call it in a scope, which a streamed response then has again while it makes its chunks."""
+    if (ended := current_scope()) is not None:
+        streaming.stream_within(response, lambda opener: _reopened(ended, opener))
+
+
+def _reopened(ended: Scope, opener: FrameType | None) -> Override:
+    return Override() if _context.current().sql_only else _Opened(ended.reopened(opener))
 
 
 def _only_sql(*unused: object) -> Override:
@@ -101,6 +110,7 @@ class _Block:
         return cast(F, wraps(function)(acall if iscoroutinefunction(function) else call))
 
     def _finish(self, result: object) -> object:
+        keep_while_streaming(result)
         return result
 
 
@@ -115,6 +125,7 @@ class _SQLOnly(_Block):
                 return render()
 
             state["render"] = render_once
+        streaming.stream_within(result, _only_sql)
         return result
 
 

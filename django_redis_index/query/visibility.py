@@ -6,6 +6,7 @@ from math import inf
 
 from django.core.exceptions import SynchronousOnlyOperation
 from django.db import connections
+from django.db.models import Model
 
 from django_redis_index import _context, conf
 from django_redis_index._orm import connections as orm
@@ -21,11 +22,13 @@ from django_redis_index.exceptions import (
 from django_redis_index.query.planning.plan import Plan
 from django_redis_index.query.planning.planner import new_plan, plan_for
 from django_redis_index.schema.declaration import Declaration
-from django_redis_index.schema.registry import declaration_of
+from django_redis_index.schema.registry import declaration_of, may_be_a_view
 from django_redis_index.store.transport import transport
 from django_redis_index.sync import earlier
 from django_redis_index.sync.mirror import Mirror, locate
 from django_redis_index.sync.rebuild import refuse_unfit
+
+_NEVER_COMMITS = "A TestCase never commits, so it reads from SQL."
 
 
 def session(alias: str) -> Writes:
@@ -44,10 +47,22 @@ def _require_known(writes: Writes) -> None:
         ):
             raise SynchronousOnlyOperation
     elif connection.in_atomic_block and orm.in_test_case(connection):
-        raise InTestCase("A TestCase never commits, so it reads from SQL.")
+        raise InTestCase(_NEVER_COMMITS)
     elif connection.needs_rollback:
         raise InTransaction("This transaction has failed.")
     writes.database.require_known()
+
+
+def require_possible_view(model: type[Model], alias: str, using: str) -> None:
+    """For a model without a mirror. Raises NotServed unless it may stand for a view of watched tables."""
+    if not conf.settings().enabled:
+        transport()  # raises
+    if orm.in_test_case(connections[alias]):
+        raise InTestCase(_NEVER_COMMITS)
+    if model._meta.managed or not may_be_a_view(model._meta.db_table):
+        declaration_of(model)  # raises
+    session(alias)
+    session(using)
 
 
 def readable(declaration: Declaration, alias: str, using: str = "") -> Mirror:

@@ -82,6 +82,28 @@ class Layout:
         self._pk_positions = [column.position for column in self.pk]
         self._integer_pk = [column.codec.kind for column in self.pk] == ["integer"]
         self.fingerprint = self._fingerprint()
+        #: The keys whose values each write notes in the journal.
+        self.journaled = self._journaled()
+
+    def _journaled(self) -> list[Column]:
+        """Only where the mirror has each row of one table, in one partition."""
+        declaration = self.declaration
+        has_all = not (declaration.condition or declaration.group or declaration.model._meta.parents)
+        return [
+            each
+            for each in (self.own if has_all and self.partitions == 1 else ())
+            if each.codec.kind in ("integer", "uuid")
+            and not each.foreign_type
+            and (each in self.pk or each.field.is_relation or each in self.rows.indexed)
+        ]
+
+    @cached_property
+    def by_place(self) -> dict[tuple[str, str], Column]:
+        """By table and by the plain name of the column."""
+        return {
+            (field.model._meta.db_table, plain_name(field.column)): column
+            for field, column in self.by_field.items()
+        }
 
     def _is_left_out(self, name: str) -> bool:
         return name in self.declaration.unfit_links or self.declaration.field(name) in self.uncopied

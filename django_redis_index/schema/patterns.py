@@ -40,6 +40,12 @@ def best_for(model: type[Model]) -> str | None:
     return max(matching, key=conf.specificity, default=None)
 
 
+def is_excluded(model: type[Model]) -> bool:
+    """Whether the settings give it None."""
+    pattern = best_for(model._meta.concrete_model or model)
+    return pattern is not None and given()[pattern] is None
+
+
 def secret_places() -> set[secrets.Place]:
     """Every pattern counts, not only a model's best: naming a model must not release its secrets."""
     return {

@@ -11,7 +11,7 @@ from django.db.models import ManyToManyField, Model
 
 from django_redis_index._process import owned
 from django_redis_index.columns.dialect import plain_name
-from django_redis_index.exceptions import RedisIndexError, Unsupported
+from django_redis_index.exceptions import NotMirrored, RedisIndexError
 from django_redis_index.schema import patterns, secrets
 from django_redis_index.schema.declaration import Addition, Declaration, Source, leave_to_sql
 from django_redis_index.schema.patterns import Outcome
@@ -121,8 +121,8 @@ def declaration_of(model: type[Model]) -> Declaration:
     """Raises NotServed if it has none."""
     declaration = find(model)
     if declaration is None:
-        hint = Addition.of_model((model._meta.concrete_model or model)._meta.label)
-        raise Unsupported(f"{model._meta.label} is not mirrored.", hint)
+        hint = _how_to_mirror(model._meta.concrete_model or model)
+        raise NotMirrored(f"{model._meta.label} is not mirrored.", hint)
     return declaration
 
 
@@ -213,10 +213,35 @@ def _models_by_table() -> dict[str, list[type[Model]]]:
     return found
 
 
+def may_be_a_view(table: str) -> bool:
+    """Whether its reads may be remembered if it is one. A managed model's table is none."""
+    return not any(
+        each._meta.managed or patterns.is_excluded(each)
+        for each in _models_by_table().get(plain_name(table), ())
+    )
+
+
+def how_to_watch(table: str) -> str:
+    models = [each for each in _models_by_table().get(plain_name(table), ()) if not each._meta.proxy]
+    return _how_to_mirror(models[0]) if models else "Give it a model, and name that in the settings."
+
+
+@owned
+@cache
+def _how_to_mirror(model: type[Model]) -> str:
+    if patterns.is_excluded(model):
+        return 'Nothing to do, unless you take its None out of REDIS_INDEX["MODELS"].'
+    if model._meta.label == "sessions.Session":
+        return 'Set SESSION_ENGINE to "django.contrib.sessions.backends.cached_db".'
+    if isinstance(why := _by_pattern.get(model), str) and model._meta.managed:
+        return f"It is left alone: {why}."
+    return Addition.of_model(model._meta.label)
+
+
 @owned
 @cache
 def known_columns(table: str) -> set[str]:
-    """The plain names of a watched table's columns that some model has."""
+    """The plain names of a table's or a view's columns that some model has."""
     models = _models_by_table()[plain_name(table)]
     return {plain_name(field.column) for each in models for field in each._meta.concrete_fields}
 
@@ -224,11 +249,11 @@ def known_columns(table: str) -> set[str]:
 @owned
 @cache
 def secret_columns(table: str) -> set[str]:
-    """The plain names of a watched table's columns that no answer in Redis may select or test.
+    """The plain names of a table's or a view's columns that no answer in Redis may select or test.
 
     Every model on the table has a say, since each may know other columns of it.
     """
-    chosen = set(map(secrets.place_of, watchers()[table].chosen_fields))
+    chosen = set(map(secrets.place_of, watchers()[table].chosen_fields if table in watchers() else ()))
     found = {column for owner, column in secrets.named if owner == plain_name(table)}
     for model in _models_by_table()[plain_name(table)]:
         fields = [each for each in model._meta.concrete_fields if each.model is model]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -18,6 +18,9 @@ from django_redis_index.store.transport import transport
 
 MAX_BYTES = 256 * 1024  # of one answer
 _SHARDS, _SECONDS = 16, 24 * 3600
+#: In place of the versions' digest, and as long. To an earlier release, such an answer is a miss.
+_WITH_BASIS = b"names its versions: "
+_with_basis = msgpack.Decoder(tuple[bytes, tuple[list[bytes], list[int]]])
 _PLAIN = {type(None), bool, int, float, str, bytes}
 
 
@@ -69,15 +72,26 @@ def _keys(query: bytes) -> tuple[bytes, bytes]:
     return shard + b"newer", shard + b"older"
 
 
-def get(query: bytes, versions: bytes) -> list[Row] | None:
-    (found,) = transport().run([Call(scripts.ANSWER_GET, _keys(query), (query, versions))])
+class Stored(NamedTuple):
+    rows: list[Row]
+    #: For an answer that may outlast its versions: those, and when SQL gave it. It may be outdated.
+    basis: tuple[list[bytes], list[int]] | None = None
+
+
+def get(query: bytes, versions: bytes) -> Stored | None:
+    (found,) = transport().run([Call(scripts.ANSWER_GET, _keys(query), (query, versions, _WITH_BASIS))])
     try:
-        return [tuple(_unpacked(row)) for row in msgpack.decode(found)] if found else None
+        rows, basis = found, None
+        if found.startswith(_WITH_BASIS):
+            rows, basis = _with_basis.decode(found[len(_WITH_BASIS) :])
+        return Stored([tuple(_unpacked(row)) for row in msgpack.decode(rows)], basis) if found else None
     except (ValueError, TypeError, LookupError, ArithmeticError):  # damaged, so SQL replaces it
         return None
 
 
-def set_call(query: bytes, versions: bytes, rows: Sequence[Row]) -> Call | None:
+def set_call(
+    query: bytes, versions: bytes, rows: Sequence[Row], basis: tuple[list[bytes], list[int]] | None = None
+) -> Call | None:
     """None if the answer is too large, or holds a value that would not come back just as it is."""
     share = conf.settings().remembered_bytes // (2 * _SHARDS)
     try:
@@ -86,7 +100,8 @@ def set_call(query: bytes, versions: bytes, rows: Sequence[Row]) -> Call | None:
         return None
     if len(packed) > min(MAX_BYTES, share // 2):
         return None
-    return Call(scripts.ANSWER_SET, _keys(query), (query, versions + packed, share, _SECONDS))
+    value = _WITH_BASIS + msgpack.encode([packed, basis]) if basis else versions + packed
+    return Call(scripts.ANSWER_SET, _keys(query), (query, value, share, _SECONDS))
 
 
 def _all_keys() -> list[bytes]:

@@ -20,7 +20,7 @@ class Generation:
         #: It holds no rows, and only follows the log for the sake of the table's version.
         self.watches = id.startswith(WATCHES)
         shared = head_prefix(base, partition)
-        self.head, self.holds = shared + b"head", shared + b"holds"
+        self.head, self.holds, self.journal = shared + b"head", shared + b"holds", shared + b"journal"
         self.prefix = prefix = shared + id + b":"
         self.scratch = tuple(shared + b"scratch:%d" % depth for depth in range(MAX_SCRATCH))
         self.rows, self.tombstones = prefix + b"rows", prefix + b"tombstones"

@@ -122,7 +122,10 @@ class Store:
         return widest
 
     def move_version(self) -> None:
-        """After a change that alters no stored row. Other declarations' mirrors may have its columns."""
+        """After a change that alters no stored row, and so leaves a gap in the journal.
+
+        Other declarations' mirrors may have its columns.
+        """
         self.void(others_only=True)
 
     @property
@@ -236,6 +239,7 @@ class Version(NamedTuple):
     news_age: float
     news_poll: bytes
     outside_write_age: float  # of the last news that no writer has told of, such as another program's commit
+    time: int  # Redis's, in microseconds
 
     def has_news_of(self, other: "Version") -> bool:
         """Whether this table has the commits that were news in the other."""
@@ -249,7 +253,7 @@ def versions(stores: Sequence[Store]) -> list[Version]:
 
 def version_calls(stores: Sequence[Store]) -> list[Call]:
     heads = [(each.head, store.fingerprint) for store in stores for each in store.live]
-    groups = [[each] for each in heads] if conf.settings().cluster else [heads]
+    groups = [[each] for each in heads] if transport().has_slots else [heads]
     return [Call(scripts.VERSIONS, *zip(*each, strict=True)) for each in groups]
 
 
@@ -259,8 +263,9 @@ def versions_in(replies: Sequence[scripts.Reply], stores: Sequence[Store]) -> li
 
 
 def _version(store: Store, partitions: list[list[bytes]]) -> Version:
-    notes, age, poll, untold = partitions[0][:4]
-    news, leases = (int(notes), int(age) / 1e6, poll, int(untold) / 1e6), [each[4:] for each in partitions]
+    time, notes, age, poll, untold = partitions[0][:5]
+    news = int(notes), int(age) / 1e6, poll, int(untold) / 1e6, int(time)
+    leases = [each[5:] for each in partitions]
     if not all(each and int(each[0]) >= 0 for each in leases):
         return Version(b"", inf, b"", *news)
     ages, polls, texts = zip(*leases, strict=True)

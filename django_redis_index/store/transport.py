@@ -36,6 +36,8 @@ class _LoopState:
 class Transport:
     def __init__(self) -> None:
         self.address = clients.address()
+        #: A script may name only keys of one slot. Some servers say so behind a single address.
+        self.has_slots = self.address.cluster
         self._closings = 0
         self._away_until = 0.0
         self._loops: dict[asyncio.AbstractEventLoop, _LoopState] = {}
@@ -66,7 +68,12 @@ class Transport:
         refused = isinstance(error, exceptions.ResponseError) and not isinstance(error, _UNAVAILABLE)
         if refused and not str(error).startswith(("BUSY", "MASTERDOWN")) and "READONLY" not in str(error):
             self._succeeded()
-            report(type(error), "Redis refused a command (%s).", cause, level=logging.ERROR)
+            if not self.has_slots and (
+                isinstance(error, exceptions.ClusterCrossSlotError) or "CROSSSLOT" in cause
+            ):
+                self.has_slots = True
+            else:
+                report(type(error), "Redis refused a command (%s).", cause, level=logging.ERROR)
             return RedisRefused(f"Redis refused a command ({cause}).")
         if not self._away_until:
             logger.warning("Redis is away (%s). Reads use SQL until it answers again.", cause)

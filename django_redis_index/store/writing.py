@@ -11,7 +11,7 @@ from django_redis_index.indexes.leaderboards import Board
 from django_redis_index.indexes.structures import Facet, Sorted
 from django_redis_index.schema.layout import Layout
 from django_redis_index.schema.stored_rows import encode, open_ended, ticket_of
-from django_redis_index.store import scripts
+from django_redis_index.store import journal, scripts
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call
 
@@ -32,6 +32,7 @@ class Step(NamedTuple):
     field: bytes = b""
     before: bytes = b""
     after: bytes = b""
+    replayed: bytes = b""  # for the journal: the changes in the log that the cursor passes
 
 
 class Changes(NamedTuple):
@@ -93,12 +94,13 @@ def write_call(generation: Generation, ticket: Ticket, changes: Changes, step: S
     """The sections, in order: names; the tickets that the stored rows must have; new rows, open-ended;
     the members of `cuts` to remove and to add; the sorted indexes that change, then per index the members
     to remove and to add, by row; the number of facet values, then each; the number of boards, then each
-    with its groups in five columns. '' stands for "none".
+    with its groups in five columns; the two lists of the journal's entry, if it gets one.
+    '' stands for "none".
     """
     layout = generation.layout
-    keys = list(generation.fixed)
+    keys = [*generation.fixed, generation.journal]
     place = {key: position for position, key in enumerate(keys, 1)}
-    args: list[object] = [*generation.args, *ticket, len(keys), *step]
+    args: list[object] = [*generation.args, *ticket, len(generation.fixed), *step[:3]]
 
     def section(values: Sequence[object]) -> None:
         args.append(len(values))
@@ -152,6 +154,8 @@ def write_call(generation: Generation, ticket: Ticket, changes: Changes, step: S
         section([rows for rows, _ in groups.values()])
         section([amount // BILLION for _, amount in groups.values()])
         section([amount % BILLION for _, amount in groups.values()])
+    marks = None if step.field == b"fill" else journal.marks_of_rows(layout, [*olds, *news])
+    section(() if marks is None else [marks, step.replayed])
     return Call(scripts.WRITE, tuple(keys), tuple(args))
 
 

@@ -32,7 +32,7 @@ class Extension:
 
     def __init__(self, mirrors: Sequence[Mirror]) -> None:
         settings = conf.settings()
-        size, aged = 1 if settings.cluster else _HEADS, int(settings.max_lag * _AGED_SHARE * 1e6)
+        size, aged = 1 if transport().has_slots else _HEADS, int(settings.max_lag * _AGED_SHARE * 1e6)
         groups = [mirrors[at : at + size] for at in range(0, len(mirrors), size)]
         calls = [
             Call(scripts.AGING, _heads(group), (aged, *[each.store.fingerprint for each in group]))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from django_redis_index.database.log import BATCH_ROWS, Change, Cursor, Poll, Sealed, Sealing
 from django_redis_index.schema.layout import Key
-from django_redis_index.store import news
+from django_redis_index.store import journal, news
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.state import Head
 from django_redis_index.store.writing import Step
@@ -123,7 +123,9 @@ def replay(
                 mirror.store.move_version()
             if reached != goal:  # one transaction's rows may go on in the next batch
                 hide()
-            step = Step(b"cursor", bytes(position), bytes(reached))
+            # A batch lists a row once, however often it was written.
+            replayed = journal.UNCOUNTED if batches else journal.marks_of_changes(mirror.layout, pks)
+            step = Step(b"cursor", bytes(position), bytes(reached), replayed)
             may_void = reached != goal and any(each == heads[each.partition].live for each in group)
             sync(mirror, group, pks, step, brief=brief, may_void=may_void, hide=hide, announce=announce)
             _move(heads, group, reached)

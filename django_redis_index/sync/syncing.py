@@ -239,7 +239,7 @@ class _Sync:
         return bool(self._select(partial(self.mirror.table.holding, self.mirror.database, values)))
 
     def _select(self, query: Callable[[], list[Row]]) -> list[Row]:
-        return self.mirror.database.briefly(query) if self.brief else query()
+        return self.mirror.database.select_briefly(query) if self.brief else query()
 
     def _read(self, generations: Sequence[Generation]) -> None:
         mirror, layout, pks = self.mirror, self.layout, list(self.wanted.values())

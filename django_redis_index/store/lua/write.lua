@@ -1,10 +1,11 @@
 -- Step 3 of a sync, and the only writer of rows: rows, indexes, scores and the cursor move together.
--- KEYS: the generation's fixed keys, then the keys of the facet values that change
+-- KEYS: the generation's fixed keys, then the journal, then the keys of the facet values that change
 -- ARGV: fingerprint, generation, ticket, server, number of fixed keys,
 --       'cursor', 'fill' or '', with the value it must have and the value it gets, then sections.
 --       A section is a count and that many values; `writing.py` lists them.
 -- Returns: {'ok'}; {'changed', {position, stored row or '', its ticket, ...}}; or {why not}
 local TICKET_AGE, SET_MIN, SET_MAX, BILLION, WIDE = 60000000, 256, 2048, 1000000000, 4000
+local JOURNAL_ENTRIES, JOURNAL_SECONDS = 512, 3600
 local rows, tombstones, used, numbers, cuts = KEYS[2], KEYS[3], KEYS[4], KEYS[5], KEYS[6]
 local ticket, step, at = ARGV[3], ARGV[6] .. ':' .. generation, 8
 local broken, hint, widest = 'broken:' .. generation, 'hint:' .. generation, 'widest:' .. generation
@@ -22,7 +23,7 @@ local function send(command, key, values, count) -- in even pieces, below the li
   end
 end
 
-local state = call('HMGET', head, 'cursor:' .. generation, broken, 'ticket', step, hint, widest)
+local state = call('HMGET', head, 'cursor:' .. generation, broken, 'ticket', step, hint, widest, 'lease:' .. fingerprint)
 if not state[1] or state[2] then
   return {'broken'}
 elseif not keys_exist(tonumber(ARGV[5])) then
@@ -239,8 +240,15 @@ for _ = 1, section()[1] do
   end
 end
 
-if #names > 0 and ARGV[6] ~= 'fill' then
-  move_version()
+local keys, replayed = unpack(section())
+if (#names > 0 or (replayed or '') ~= '') and ARGV[6] ~= 'fill' then
+  local _, version, follows = move_version()
+  if keys and version then
+    local journal, lease = KEYS[ARGV[5] + 1], string.match(state[7] or '0', '%d+')
+    call('ZADD', journal, version, table.concat({follows, version, generation, lease, keys, replayed}, ' '))
+    call('ZREMRANGEBYRANK', journal, 0, -JOURNAL_ENTRIES - 1)
+    call('EXPIRE', journal, JOURNAL_SECONDS)
+  end
 end
 if ARGV[6] ~= '' then
   call('HSET', head, step, ARGV[8])

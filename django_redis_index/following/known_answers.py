@@ -1,0 +1,44 @@
+"""What this process has lately found a question's answer to be. Many pages share a read, as their menu's."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from msgspec import msgpack
+
+from django_redis_index.following.questions import Question, ToSQL, unpickled
+from django_redis_index.query import local_cache, surviving
+from django_redis_index.query.surviving import Basis
+from django_redis_index.sync.mirror import Mirror
+
+
+class _Known(NamedTuple):
+    answer: bytes
+    basis: Basis
+    size: int
+
+
+class Asked(NamedTuple):
+    question: Question
+    session: bytes
+    mirrors: Sequence[Mirror]
+
+    @property
+    def _key(self) -> Hashable:
+        return self.question, self.session, *self.mirrors
+
+    def known(self, versions: list[bytes]) -> bytes | None:
+        """Its digest under these versions, if that needs no asking."""
+        found: _Known | None = local_cache.cache().peek(self._key)
+        if found is None or found.basis.versions == versions:
+            return found.answer if found else None
+        if not isinstance(self.question, ToSQL):
+            return None
+        query = surviving.Query(self.mirrors, self.question.sql, unpickled(self.question.params))
+        basis = surviving.renewed(query, found.basis, versions)
+        return self.remember(found.answer, basis) if basis else None
+
+    def remember(self, answer: bytes | None, basis: Basis) -> bytes | None:
+        if answer:
+            size = local_cache.OVERHEAD + len(msgpack.encode([self.question, basis]))
+            local_cache.cache().put(self._key, _Known(answer, basis, size))
+        return answer

@@ -1,0 +1,173 @@
+"""Whether an answer of SQL's outlasts the writes that have moved its tables' versions.
+
+It does if it reads those tables only under some keys, and their journals show no row with such a key,
+before or after a write. `docs/architecture.md` has the reasoning.
+"""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import takewhile
+from time import monotonic
+from typing import NamedTuple
+from uuid import UUID
+
+from django_redis_index._process import owned
+from django_redis_index.columns.column import Column
+from django_redis_index.database import parsing
+from django_redis_index.database.key_filters import KeyFilter
+from django_redis_index.schema import registry
+from django_redis_index.store import journal
+from django_redis_index.store.journal import Entry, Journal
+from django_redis_index.sync import upkeep
+from django_redis_index.sync.mirror import Mirror
+
+#: A process polls a table's log at most so often in so many seconds, to settle answers that are still new.
+MAX_POLLS, POLL_SECONDS = 8, 4.0
+#: In place of a time: the mirror is known to have seen each row as SQL saw it.
+SETTLED = 0
+
+#: For each place where the SQL reads a table, its filters, each as the marks of its values.
+_Reads = list[list[frozenset[bytes]]]
+
+_journals: dict[Mirror, Journal] = owned(defaultdict(Journal))
+_polls: dict[Mirror, deque[float]] = owned(defaultdict(lambda: deque(maxlen=MAX_POLLS)))
+
+
+class Basis(NamedTuple):
+    """What an answer rests on, for each of its tables."""
+
+    versions: list[bytes]
+    answered: list[int]  # by this time of Redis's, SQL had given it
+
+
+class Query(NamedTuple):
+    mirrors: Sequence[Mirror]
+    sql: str
+    params: object
+
+
+def may_survive(query: Query) -> bool:
+    """A quick look, before there has been any write."""
+    reads = parsing.parse(query.mirrors[0].site.dialect.vendor, query.sql).reads
+    return any(each.filters for each in reads) and any(map(_keeps_journal, query.mirrors))
+
+
+def renewed(query: Query, basis: Basis, versions: list[bytes]) -> Basis | None:
+    """The answer's basis under these later versions. None unless it surely holds under them."""
+    if len(basis.versions) != len(versions):
+        return None
+    moved = [at for at, version in enumerate(versions) if version != basis.versions[at]]
+    reads = {at: _reads_of(query, query.mirrors[at]) for at in moved}
+    if all(reads.values()) and all(
+        _holds(query.mirrors[at], reads[at], basis.versions[at], basis.answered[at], versions[at])
+        for at in moved
+    ):
+        return Basis(versions, [SETTLED if at in moved else each for at, each in enumerate(basis.answered)])
+    return None
+
+
+def _keeps_journal(mirror: Mirror) -> bool:
+    return bool(mirror.layout.journaled) and not mirror.store.watches
+
+
+def _reads_of(query: Query, mirror: Mirror) -> _Reads:
+    """Empty unless the query filters the mirror's table by a key wherever it reads it."""
+    select, watchers = parsing.parse(mirror.site.dialect.vendor, query.sql), registry.watchers()
+    if not (_keeps_journal(mirror) and isinstance(query.params, list | tuple)):
+        return []
+    lists = parsing.parameter_lists(query.sql, query.params, select.lists)
+    if lists is None or not select.tables <= watchers.keys():  # a view may read any row
+        return []
+    model, found = mirror.declaration.model, []
+    for table, filters in select.reads:
+        if watchers[table].model is model:
+            marks = (_marks(query, mirror, each, lists[each.values]) for each in filters)
+            found.append([each for each in marks if each is not None and table == model._meta.db_table])
+    return found if all(found) else []
+
+
+def _marks(
+    query: Query, mirror: Mirror, key: KeyFilter, values: Sequence[object] | None
+) -> frozenset[bytes] | None:
+    """None unless the columns and the values are all of one kind, so that the database converts nothing."""
+    column = mirror.layout.by_place.get(key.places[0])
+    if values is None or column not in mirror.layout.journaled:
+        return None
+    for place in key.places[1:]:
+        joined = next(filter(None, (each.layout.by_place.get(place) for each in query.mirrors)), None)
+        if joined is None or joined.foreign_type or joined.codec.kind != column.codec.kind:
+            return None
+    with suppress(ValueError):
+        return frozenset([journal.mark(column, _stored(column, each)) for each in values])
+    return None
+
+
+def _stored(column: Column, value: object) -> int | UUID:
+    if column.codec.kind == "integer" and isinstance(value, int):
+        return int(value)
+    if column.codec.kind == "uuid" and isinstance(value, UUID | str):
+        return UUID(str(value))
+    raise ValueError
+
+
+def _holds(mirror: Mirror, reads: _Reads, then: bytes, answered: int, now: bytes) -> bool:
+    before, after = then.split(), now.split()  # each a generation, a version and a server
+    if len(after) != 3 or before[::2] != after[::2] or int(before[1]) > int(after[1]):
+        return False
+    for known in _looks(mirror, *after):
+        writes = known.since(int(before[1])) if _covers(known, *after) else None
+        if writes is None or any(_touches(each, reads) for each in writes):
+            return False
+        if (is_settled := _is_settled(writes, known.lease, answered)) is not None:
+            return is_settled
+    return False
+
+
+def _covers(known: Journal, generation: bytes, version: bytes, server: bytes) -> bool:
+    return (known.generation, known.server) == (generation, server) and known.idle[-1] >= int(version)
+
+
+def _looks(mirror: Mirror, generation: bytes, version: bytes, server: bytes) -> Iterator[Journal]:
+    """The journal, ever later: as this process has it, as it is now, and after each of two polls."""
+    if _covers(known := _journals[mirror], generation, version, server):
+        yield known
+    for polls in range(3):
+        if polls and not _poll(mirror):
+            return
+        known = _journals[mirror] = journal.fetch(mirror.store.generation(0, generation), known)
+        yield known
+
+
+def _touches(write: Entry, reads: _Reads) -> bool:
+    return any(not any(map(write.keys.isdisjoint, filters)) for filters in reads)
+
+
+def _is_settled(writes: Sequence[Entry], lease: int, answered: int) -> bool | None:
+    """Whether the mirror has seen each row as SQL saw it. None if only later leases can tell.
+
+    It has not if a row got one of the keys and lost it again between two syncs. That takes two changes, of
+    which the first was committed before the answer, and the second before the first one's replay.
+    """
+
+    def before_a_lease_from(time: int) -> list[Entry] | None:
+        found = list(takewhile(lambda each: each.lease < time, writes))
+        return found if len(found) < len(writes) or lease >= time else None
+
+    if (early := before_a_lease_from(answered)) is None:
+        return None
+    if not (replays := [each for each in early if each.replayed]):
+        return True
+    later = before_a_lease_from(replays[-1].version)
+    counts = Counter(row for each in later or writes for row in each.replayed)
+    if journal.UNCOUNTED in counts or any(counts[row] > 1 for each in replays for row in each.replayed):
+        return False
+    return None if later is None else True
+
+
+def _poll(mirror: Mirror) -> bool:
+    polls, now = _polls[mirror], monotonic()
+    if not mirror.database.sees_only_commits() or (len(polls) == MAX_POLLS and now - polls[0] < POLL_SECONDS):
+        return False
+    polls.append(now)
+    return bool(upkeep.poll_now([mirror]))
