@@ -1,9 +1,10 @@
 """Which tables a SELECT reads only where a column has given values, as in `WHERE author_id = %s`.
 
+The same goes for a table that `select_related()` joins only to show its columns: its keys are in the answer.
 No other row of such a table can change the answer. Whatever is not recognized here counts as no filter.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from django_redis_index.columns.dialect import plain_name
@@ -18,11 +19,20 @@ class KeyFilter(NamedTuple):
     values: int
 
 
+class ResultFilter(NamedTuple):
+    """The table is only shown. If its joined column is unique, only the rows in the answer count."""
+
+    places: tuple[Place, Place]  # its joined column, and the other table's
+    position: int  # of the other table's column among the results
+    inner: bool  # a row that comes or goes can then add or drop a result
+    further: tuple[Place, ...]  # the joined columns of the tables behind it, which must be unique too
+
+
 class TableRead(NamedTuple):
     """One of the places where the SQL names a table. A row counts only if it passes all the filters."""
 
     table: str
-    filters: tuple[KeyFilter, ...]
+    filters: tuple[KeyFilter | ResultFilter, ...]
 
 
 _Column = tuple[int, str]  # the `id()` of a table's node, and a column's plain name
@@ -44,18 +54,64 @@ def find(tree: Any, tables: Mapping[int, str], marks: Mapping[int, int]) -> tupl
                         known[column] = KeyFilter((place, *given.places), given.values)
             if len(known) == size:
                 break
+    filters: list[tuple[int, KeyFilter | ResultFilter]] = [(own[0], each) for own, each in known.items()]
+    filters += _only_shown(tree, tables)
     return tuple(
-        TableRead(table, tuple(each for (owner, _), each in known.items() if owner == node))
+        TableRead(table, tuple(each for owner, each in filters if owner == node))
         for node, table in tables.items()
+    )
+
+
+def _only_shown(select: Any, tables: Mapping[int, str]) -> Iterator[tuple[int, ResultFilter]]:
+    """The joined tables that have no say in which rows the outermost SELECT returns."""
+    joins = select.args.get("joins") if select.key == "select" else None
+    if not joins or not _are_plain(joins) or select.args.get("group") or select.args.get("distinct"):
+        return
+    results = [each.unalias() for each in select.expressions]
+    columns = [each for each in select.walk() if each.key == "column"]
+    terms = [each.this for each in select.args["order"].expressions] if select.args.get("order") else []
+    if not (select.args.get("limit") or select.args.get("offset")):
+        results, terms = results + terms, []  # the order of the same rows depends only on those rows
+    shown = set(map(id, results))
+    # A column without its table may be any table's, and a number in ORDER BY stands for a result.
+    if any(each.is_star for each in results) or not all(each.table for each in columns):
+        return
+    if any(each.key == "literal" for each in terms):
+        return
+    positions = {_resolved(each.unalias(), select): at for at, each in enumerate(select.expressions)}
+    behind: dict[int, tuple[Place, ...]] = {}
+    for join in reversed(joins):
+        own, condition = id(join.this), _unbracketed(join.args["on"]) if join.args.get("on") else None
+        if own not in tables or condition is None or condition.key != "eq":
+            continue
+        sides = [condition.this, condition.expression]
+        joined, other = sorted((_resolved(each, select) for each in sides), key=lambda each: each[0] != own)
+        name, allowed = join.this.alias_or_name.lower(), shown | set(map(id, sides))
+        if joined[0] != own or other[0] == own or other[0] not in tables:
+            continue
+        if any(each.table.lower() == name and id(each) not in allowed for each in columns):
+            continue
+        places = (tables[own], joined[1]), (tables[other[0]], other[1])
+        if join.side:  # so the table before it may use a column for this join, and still be only shown
+            shown |= set(map(id, sides))
+            behind[other[0]] = (*behind.get(other[0], ()), places[0], *behind.get(own, ()))
+        if other in positions:
+            yield own, ResultFilter(places, positions[other], not join.side, behind.get(own, ()))
+
+
+def _are_plain(joins: Sequence[Any]) -> bool:
+    return all(
+        each.side in ("", "LEFT")
+        and each.kind in ("", "INNER", "OUTER", "CROSS")
+        and not (each.args.get("using") or each.method)
+        for each in joins
     )
 
 
 def _equalities(select: Any) -> Iterator[tuple[_Column, Any]]:
     """Pairs of a column of its own tables and a value. A row in which the two differ has no effect."""
     joins = select.args.get("joins") or ()
-    if any(
-        each.side not in ("", "LEFT") or each.kind not in ("", "INNER", "OUTER", "CROSS") for each in joins
-    ):
+    if not _are_plain(joins):
         return
     own = {id(each) for each in _sources(select)}
     clauses = [(where.this, own)] if (where := select.args.get("where")) else []

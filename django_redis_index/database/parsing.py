@@ -113,8 +113,10 @@ def _parse_alike(vendor: str, sql: str) -> ParsedSelect:
     return _parse(vendor, sql)
 
 
-def parameter_lists(sql: str, params: Sequence[object], count: int) -> list[Sequence[object] | None] | None:
+def parameter_lists(sql: str, params: object, count: int) -> list[Sequence[object] | None] | None:
     """The `count` lists that `parse()` has found, or None if in doubt. One that also has numbers is None."""
+    if not isinstance(params, list | tuple):
+        return None
     found: list[Sequence[object] | None] = []
     used = 0
     for match in _VALUES.finditer(sql):

@@ -164,10 +164,11 @@ class Check:
         require_commits(question.using)
         if known := asked.known(versions):
             return known
-        answer, _ = replicas.read(
+        rows, _ = replicas.read(
             question.using, asked.mirrors, versions, lambda is_level: question.ask() if is_level else None
         )
-        return asked.remember(answer, Basis(versions, self._checker.times(asked.mirrors)))
+        basis = Basis(versions, self._checker.times(asked.mirrors))
+        return None if rows is None else asked.remember(rows, basis)
 
     def _asked(self, question: ToIndexes | ToSQL, read: Followed) -> tuple[Asked, list[bytes]]:
         mirrors = [self._mirrors[at] for at in read.tables]

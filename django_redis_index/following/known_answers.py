@@ -5,15 +5,19 @@ from typing import NamedTuple
 
 from msgspec import msgpack
 
-from django_redis_index.following.questions import Question, ToSQL, unpickled
+from django_redis_index.columns.column import Row
+from django_redis_index.following.questions import Question, ToSQL, digest_of, unpickled
 from django_redis_index.query import local_cache, surviving
 from django_redis_index.query.surviving import Basis
 from django_redis_index.sync.mirror import Mirror
+
+_ROW_BYTES = 300
 
 
 class _Known(NamedTuple):
     answer: bytes
     basis: Basis
+    keys: list[dict[int, object]]  # those in its rows
     size: int
 
 
@@ -33,12 +37,17 @@ class Asked(NamedTuple):
             return found.answer if found else None
         if not isinstance(self.question, ToSQL):
             return None
-        query = surviving.Query(self.mirrors, self.question.sql, unpickled(self.question.params))
-        basis = surviving.renewed(query, found.basis, versions)
-        return self.remember(found.answer, basis) if basis else None
+        query = surviving.Query(self.mirrors, self.question.sql, unpickled(self.question.params), found.keys)
+        if basis := surviving.renewed(query, found.basis, versions):
+            local_cache.cache().put(self._key, found._replace(basis=basis))
+        return found.answer if basis else None
 
-    def remember(self, answer: bytes | None, basis: Basis) -> bytes | None:
-        if answer:
-            size = local_cache.OVERHEAD + len(msgpack.encode([self.question, basis]))
-            local_cache.cache().put(self._key, _Known(answer, basis, size))
+    def remember(self, rows: Sequence[Row], basis: Basis) -> bytes | None:
+        """Returns their digest."""
+        question, keys = self.question, []
+        if isinstance(question, ToSQL):
+            keys = surviving.Query(self.mirrors, question.sql, None, rows).keys_in_rows()
+        if answer := digest_of(rows):
+            size = local_cache.OVERHEAD + len(msgpack.encode([question, basis])) + _ROW_BYTES * len(keys)
+            local_cache.cache().put(self._key, _Known(answer, basis, keys, size))
         return answer

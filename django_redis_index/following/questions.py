@@ -65,7 +65,7 @@ class ToSQL(Struct, frozen=True, array_like=True, tag="sql"):
     def using(self) -> str:
         return self.replica or self.alias
 
-    def ask(self) -> bytes | None:
+    def ask(self) -> list[Row]:
         connection = connections[self.using]
         # The computation may be ready for a failure, so that must not end the caller's transaction.
         guard = nullcontext() if connection.get_autocommit() else transaction.atomic(self.using)
@@ -73,7 +73,7 @@ class ToSQL(Struct, frozen=True, array_like=True, tag="sql"):
             cursor.execute(self.sql, clock.with_now(unpickled(self.params), self.now, _adapter(self.alias)))
             rows = cursor.fetchmany(1) if self.single else cursor.fetchall()
             rows = [column_names(cursor), *rows] if self.named else rows
-        return digest_of([row[: self.width] for row in rows])
+        return [row[: self.width] for row in rows]
 
 
 class ToIndexes(Struct, frozen=True, array_like=True, tag="indexes"):
@@ -87,13 +87,11 @@ class ToIndexes(Struct, frozen=True, array_like=True, tag="indexes"):
     zone: bytes  # the time zone that was current
     now: tuple[int, ...] = ()
 
-    def ask(self) -> Steps[bytes | None]:
+    def ask(self) -> Steps[Sequence[Row]]:
         values = clock.with_now(unpickled(self.values), self.now, clock.unchanged)
         request = Request(_loaded(self.shape), values, self.start, self.stop)
         plan = visibility.readable_plan(request, self.alias)
-        return digest_of(
-            plan.decoded((yield from executor.run(plan, Binding(request.values), request, self.alias)))
-        )
+        return plan.decoded((yield from executor.run(plan, Binding(request.values), request, self.alias)))
 
 
 Question = ToSQL | ToIndexes

@@ -200,7 +200,7 @@ class Recording:
         asked: list[Question] = []
         if found.plan is None:
             basis = Basis(found.versions, found.answered) if found.versions and found.answered else None
-            asked = self._to_sql(read.statement(), read.cacheable, found.rows, answer, basis)
+            asked = self._to_sql(read.statement(), read.cacheable, found.rows, basis)
         elif read.request and read.is_just_its_request:
             asked = questions.to_indexes(read.alias, read.request, self._began)
         return self._keep(found.mirrors, asked if len(found.rows) <= MAX_ROWS else [], answer)
@@ -227,14 +227,16 @@ class Recording:
         if not self._versions:
             self._keep_answer(answer)
         elif query:
-            asked = self._to_sql(statement, query, rows or (), answer, self._basis_of(query))
+            asked = self._to_sql(
+                statement, query, rows or (), None if rows is None else self._basis_of(query)
+            )
             self._keep(query.mirrors, asked if len(rows or ()) <= MAX_ROWS else [], answer)
 
     def _basis_of(self, query: CacheableQuery) -> Basis | None:
         """Of the answer that SQL has just given, if it may outlast its versions."""
         stamps = [self._stamps[each] for each in query.mirrors]
         is_certain = UNKNOWN not in stamps and query.mirrors[0].database.sees_only_commits()
-        if is_certain and surviving.may_survive(query.as_asked):
+        if is_certain and surviving.may_survive(query.answered_with(())):
             return Basis(stamps, self._held().times(query.mirrors))
         return None
 
@@ -243,7 +245,6 @@ class Recording:
         statement: Statement,
         query: CacheableQuery,
         rows: Sequence[Row],
-        answer: bytes | None,
         basis: Basis | None,
     ) -> list[Question]:
         alias, using = query.mirrors[0].alias, statement.using
@@ -255,7 +256,7 @@ class Recording:
             self._note_session(using)
         asked = questions.to_sql(alias, statement, rows, self._began)
         if asked and basis:  # so that not even the first check asks SQL after a write to other rows
-            Asked(asked[0], tenants.session_of(alias), query.mirrors).remember(answer, basis)
+            Asked(asked[0], tenants.session_of(alias), query.mirrors).remember(rows, basis)
         return asked
 
     def _note_session(self, alias: str) -> None:

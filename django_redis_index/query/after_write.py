@@ -14,8 +14,8 @@ from django_redis_index.query.scope import Scope
 from django_redis_index.sync import peers, upkeep
 from django_redis_index.sync.mirror import Mirror
 
-#: A scope may poll so often, and once more for every few reads that its polls have let it serve.
-FREE_POLLS, READS_PER_POLL = 3, 4
+#: A scope catches up after so many writes, and after one more for every few reads that this has let it serve.
+FREE_CATCH_UPS, READS_PER_CATCH_UP = 3, 4
 
 
 def check(scope: Scope) -> None:
@@ -33,6 +33,10 @@ def check(scope: Scope) -> None:
 def catch_up(scope: Scope, mirrors: Sequence[Mirror]) -> None:
     """Raises NotServed unless these have every commit that was made before the scope's last write ended."""
     polled = scope.polled  # if another thread writes meanwhile, the scope gets a new one
+    if not polled:
+        if scope.catch_ups >= FREE_CATCH_UPS + scope.reads_after_writes // READS_PER_CATCH_UP:
+            raise KeptToSQL("This scope writes so often between its reads that catching up would cost more.")
+        scope.catch_ups += 1
     for mirror in mirrors:
         if mirror not in polled:
             polled |= _poll(scope, mirror, mirrors, widely=bool(polled))
@@ -43,9 +47,6 @@ def catch_up(scope: Scope, mirrors: Sequence[Mirror]) -> None:
 
 def _poll(scope: Scope, needed: Mirror, beside: Sequence[Mirror], *, widely: bool) -> dict[Mirror, bool]:
     """One statement covers the tables that such scopes read. After a surprise it covers more."""
-    if scope.polls >= FREE_POLLS + scope.reads_after_writes // READS_PER_POLL:
-        raise KeptToSQL("This scope writes so often between its reads that catching up would cost more.")
-    scope.polls += 1
     started = monotonic()
     likely = [*beside, *scope.versions.route_mirrors(needed, started)]
     likely += peers.likely_read(needed) if widely else ()

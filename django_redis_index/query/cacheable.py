@@ -1,12 +1,13 @@
 """Which SQL may have its answer cached: that which reads only watched tables, and is repeatable."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from django.db import connections
 
 from django_redis_index import conf
 from django_redis_index._orm.compilers import Statement
+from django_redis_index.columns.column import Row
 from django_redis_index.database import functions, parsing, views
 from django_redis_index.database.connection import Database, ViewDefinition
 from django_redis_index.database.parsing import ParsedSelect
@@ -68,9 +69,8 @@ class CacheableQuery:
             secrets and ("*" in select.columns or secrets & select.columns)
         )
 
-    @property
-    def as_asked(self) -> surviving.Query:
-        return surviving.Query(self.mirrors, self.sql, self.params)
+    def answered_with(self, rows: Sequence[Row]) -> surviving.Query:
+        return surviving.Query(self.mirrors, self.sql, self.params, rows)
 
     def _through_views(self, database: Database, select: ParsedSelect) -> ParsedSelect:
         """All that the SELECT and its views read and call."""

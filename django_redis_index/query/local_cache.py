@@ -39,6 +39,9 @@ class Entry(NamedTuple):
     size: int
     answered: list[int] | None
 
+    def unpacked(self) -> Sequence[Row]:
+        return pickle.loads(self.rows) if isinstance(self.rows, bytes) else self.rows
+
 
 class LocalCache:
     """It also takes what pages and followed values keep in the process. Each item has a `size`."""
@@ -101,7 +104,7 @@ def get(read: Read) -> Answer | None:
     kept.hits += 1
     if read.stats:
         read.stats.outdated = 0
-    rows = pickle.loads(entry.rows) if isinstance(entry.rows, bytes) else entry.rows
+    rows = entry.unpacked()
     if isinstance(entry.origin, Plan):
         return Answer("memory", rows, entry.mirrors, versions, entry.origin)
     entry.origin.unused = 0
@@ -113,7 +116,8 @@ def _renewed(read: Read, entry: Entry, versions: list[bytes]) -> Entry | None:
     """The entry, if the writes since its versions were to other rows than those that it is about."""
     if not entry.answered or read.cacheable.mirrors != entry.mirrors:
         return None
-    if basis := surviving.renewed(read.cacheable.as_asked, Basis(entry.versions, entry.answered), versions):
+    query = read.cacheable.answered_with(entry.unpacked())
+    if basis := surviving.renewed(query, Basis(entry.versions, entry.answered), versions):
         cache().put(read.local_key, entry := entry._replace(versions=versions, answered=basis.answered))
     return entry if basis else None
 

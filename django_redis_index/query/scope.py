@@ -24,7 +24,7 @@ class Scope:
         self.effect: Effect = self.outer.effect if self.outer else ""
         #: For `after_write.py`: the tables that were polled since the last write, and whether each caught up.
         self.polled: dict[Mirror, bool] = {}
-        self.polls = self.reads_after_writes = 0
+        self.catch_ups = self.reads_after_writes = 0
 
     def note(self, effect: Effect) -> None:
         """Call it before the statement, and again after it, since it may have waited for a lock."""

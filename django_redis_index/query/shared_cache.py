@@ -51,7 +51,7 @@ def _stored(read: Read, versions: list[bytes]) -> Answer | None:
         return None
     if stored.basis is None:
         return Answer("remembered", stored.rows, query.mirrors, versions)
-    basis = surviving.renewed(query.as_asked, Basis(*stored.basis), versions)
+    basis = surviving.renewed(query.answered_with(stored.rows), Basis(*stored.basis), versions)
     return basis and Answer("remembered", stored.rows, query.mirrors, versions, answered=basis.answered)
 
 
@@ -81,7 +81,7 @@ def _keep(read: Read, found: Answer) -> None:
     if len(found.rows) > local_cache.MAX_ROWS:
         return
     query, stamp, basis = read.cacheable, cache_keys.of_versions(found.mirrors, found.versions), None
-    if surviving.may_survive(query.as_asked):
+    if surviving.may_survive(query.answered_with(found.rows)):
         found.answered = read.scope.versions.times(found.mirrors)
         basis = Basis(found.versions, found.answered)
     admission.of_sql(hash(query.sql)).unused += 1

@@ -5,17 +5,18 @@ before or after a write. `docs/architecture.md` has the reasoning.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from time import monotonic
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from django_redis_index._process import owned
 from django_redis_index.columns.column import Column
 from django_redis_index.database import parsing
-from django_redis_index.database.key_filters import KeyFilter
+from django_redis_index.database.key_filters import KeyFilter, Place, ResultFilter
+from django_redis_index.database.parsing import ParsedSelect
 from django_redis_index.schema import registry
 from django_redis_index.store import journal
 from django_redis_index.store.journal import Entry, Journal
@@ -45,12 +46,27 @@ class Query(NamedTuple):
     mirrors: Sequence[Mirror]
     sql: str
     params: object
+    rows: Sequence[Any]  # its answer
+
+    @property
+    def select(self) -> ParsedSelect:
+        return parsing.parse(self.mirrors[0].site.dialect.vendor, self.sql)
+
+    def column(self, place: Place) -> Column | None:
+        """As the mirror of its table has it."""
+        own = (each for each in self.mirrors if each.declaration.model._meta.db_table == place[0])
+        return next((each.layout.by_place.get(place) for each in own), None)
+
+    def keys_in_rows(self) -> list[dict[int, object]]:
+        """All that `renewed()` needs of its rows."""
+        filters = (each for read in self.select.reads for each in read.filters)
+        positions = {each.position for each in filters if isinstance(each, ResultFilter)}
+        return [{at: row[at] for at in positions} for row in self.rows] if positions else []
 
 
 def may_survive(query: Query) -> bool:
     """A quick look, before there has been any write."""
-    reads = parsing.parse(query.mirrors[0].site.dialect.vendor, query.sql).reads
-    return any(each.filters for each in reads) and any(map(_keeps_journal, query.mirrors))
+    return any(each.filters for each in query.select.reads) and any(map(_keeps_journal, query.mirrors))
 
 
 def renewed(query: Query, basis: Basis, versions: list[bytes]) -> Basis | None:
@@ -73,33 +89,41 @@ def _keeps_journal(mirror: Mirror) -> bool:
 
 def _reads_of(query: Query, mirror: Mirror) -> _Reads:
     """Empty unless the query filters the mirror's table by a key wherever it reads it."""
-    select, watchers = parsing.parse(mirror.site.dialect.vendor, query.sql), registry.watchers()
-    if not (_keeps_journal(mirror) and isinstance(query.params, list | tuple)):
-        return []
-    lists = parsing.parameter_lists(query.sql, query.params, select.lists)
-    if lists is None or not select.tables <= watchers.keys():  # a view may read any row
+    select, watchers = query.select, registry.watchers()
+    if not (_keeps_journal(mirror) and select.tables <= watchers.keys()):  # a view may read any row
         return []
     model, found = mirror.declaration.model, []
     for table, filters in select.reads:
         if watchers[table].model is model:
-            marks = (_marks(query, mirror, each, lists[each.values]) for each in filters)
-            found.append([each for each in marks if each is not None and table == model._meta.db_table])
+            marks = (_marks(query, mirror, each) for each in filters if table == model._meta.db_table)
+            found.append([each for each in marks if each is not None])
     return found if all(found) else []
 
 
-def _marks(
-    query: Query, mirror: Mirror, key: KeyFilter, values: Sequence[object] | None
-) -> frozenset[bytes] | None:
+def _marks(query: Query, mirror: Mirror, key: KeyFilter | ResultFilter) -> frozenset[bytes] | None:
     """None unless the columns and the values are all of one kind, so that the database converts nothing."""
-    column = mirror.layout.by_place.get(key.places[0])
-    if values is None or column not in mirror.layout.journaled:
+    column, *others = map(query.column, key.places)
+    if column is None or column not in mirror.layout.journaled:
         return None
-    for place in key.places[1:]:
-        joined = next(filter(None, (each.layout.by_place.get(place) for each in query.mirrors)), None)
-        if joined is None or joined.foreign_type or joined.codec.kind != column.codec.kind:
-            return None
+    if not all(each and not each.foreign_type and each.codec.kind == column.codec.kind for each in others):
+        return None
+    values: Iterable[object] | None
+    if isinstance(key, KeyFilter):
+        lists = parsing.parameter_lists(query.sql, query.params, query.select.lists)
+        values, marks = lists[key.values] if lists else None, set()
+    elif (mirror.layout.pk == (column,) if key.inner else column.unique) and all(
+        (each := query.column(place)) and each.unique and not each.foreign_type for place in key.further
+    ):
+        values = [row[key.position] for row in query.rows if row[key.position] is not None]
+        marks = {journal.CAME_OR_WENT} if key.inner else set()
+    else:
+        return None
     with suppress(ValueError):
-        return frozenset([journal.mark(column, _stored(column, each)) for each in values])
+        return (
+            None
+            if values is None
+            else frozenset(marks.union(journal.mark(column, _stored(column, each)) for each in values))
+        )
     return None
 
 

@@ -4,7 +4,7 @@ Each entry names the versions that it follows. So a version that moved for any o
 as does an earlier release's write, an eviction or a restore.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 from uuid import UUID
 from zlib import crc32
@@ -22,6 +22,8 @@ MAX_ENTRIES = 512
 MAX_KEYS = 256
 #: In place of the rows that a replay is for, where the log does not tell how often each was written.
 UNCOUNTED = b"*"
+#: Among the keys, it says that a row may have been inserted or deleted.
+CAME_OR_WENT = b"00000000"
 _SIZE = 8
 
 
@@ -30,9 +32,11 @@ def mark(column: Column, value: int | UUID) -> bytes:
     return b"%08x" % crc32(f"{column.position} {value}".encode())
 
 
-def marks_of_rows(layout: Layout, rows: Iterable[Row | None]) -> bytes | None:
+def marks_of_rows(layout: Layout, olds: Sequence[Row | None], news: Sequence[Row | None]) -> bytes | None:
     """None if there are too many, or the mirror keeps no journal."""
-    found = {mark(each, row[each.position]) for row in rows if row for each in layout.journaled}
+    found = {mark(each, row[each.position]) for row in (*olds, *news) if row for each in layout.journaled}
+    if not (all(olds) and all(news)):
+        found.add(CAME_OR_WENT)
     return b"".join(found) if layout.journaled and len(found) <= MAX_KEYS else None
 
 

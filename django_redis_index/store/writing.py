@@ -154,7 +154,7 @@ def write_call(generation: Generation, ticket: Ticket, changes: Changes, step: S
         section([rows for rows, _ in groups.values()])
         section([amount // BILLION for _, amount in groups.values()])
         section([amount % BILLION for _, amount in groups.values()])
-    marks = None if step.field == b"fill" else journal.marks_of_rows(layout, [*olds, *news])
+    marks = None if step.field == b"fill" else journal.marks_of_rows(layout, olds, news)
     section(() if marks is None else [marks, step.replayed])
     return Call(scripts.WRITE, tuple(keys), tuple(args))
 

@@ -29,6 +29,13 @@ def parsed(sql, vendors=VENDORS):
         ('SELECT SUM(1) FILTER (WHERE EXISTS(SELECT 1 FROM "b")) OVER () FROM "a"', "ab"),
         ("SELECT (SELECT 1 FROM 'b') FROM \"a\"", "ab"),
         ('SELECT "a"."now" AS "today", \'FROM "b"\' FROM "a"', "a"),
+        ("SELECT x FROM a WHERE x IN (SELECT 1 FROM b)", "ab"),
+        ('WITH "a" AS (SELECT 1 FROM "b") SELECT 1 FROM "a"', "b"),
+        ("WITH a AS (SELECT 1 FROM a) SELECT 1 FROM a", "a"),
+        ("WITH RECURSIVE t(n) AS (SELECT 1 FROM a UNION SELECT n FROM t) SELECT 1 FROM t", "a"),
+        ("WITH t AS (SELECT 1 FROM b), b AS (SELECT 1 FROM t, a) SELECT 1 FROM b", "ab"),
+        ("SELECT 1 FROM (WITH b AS (SELECT 1 FROM a) SELECT 1 FROM b) t, b", "ab"),
+        ("WITH t AS (SELECT 1 FROM a) SELECT 1 FROM t UNION SELECT 1 FROM t, b", "ab"),
     ],
 )
 def test_every_table_is_found(sql, tables):
@@ -38,7 +45,6 @@ def test_every_table_is_found(sql, tables):
 @pytest.mark.parametrize(
     "sql",
     [
-        'SELECT "a"."x" FROM "a" WHERE "a"."x" IN (SELECT 1 FROM T1)',
         'SELECT date("now") FROM "a"',
         'SELECT date() FROM "a"',
         'SELECT "unixepoch"( ) FROM "a"',
@@ -50,15 +56,14 @@ def test_every_table_is_found(sql, tables):
         'SELECT 1 FROM "a" TABLESAMPLE SYSTEM (1)',
         'SELECT 1 FROM "a", "f"(1)',
         'SELECT "y" FROM "a" AS "b" ("x", "y")',
-        'WITH "a" AS (SELECT 1 FROM "b") SELECT 1 FROM "a"',
+        'WITH "b" AS (DELETE FROM "a" RETURNING 1) SELECT 1 FROM "b"',
+        "SELECT 1 FROM current_user",
         "SELECT 'a'.'x' FROM \"a\"",
         'SELECT "a".\'x\' FROM "a"',
         'SELECT 1 FROM "a" WHERE 1 IN "b"',
         "SELECT 1 FROM \"a\" WHERE 1 IN 'b'",
         'SELECT 1 FROM "a" /* a note */',
         'SELECT 1 FROM "a"; SELECT 2',
-        'SELECT @x FROM "a"',
-        'SELECT $1 FROM "a"',
         'EXPLAIN SELECT 1 FROM "a"',
         'SELECT \'1 FROM "a"',
         'SELECT FROM FROM "a")',
@@ -70,6 +75,21 @@ def test_every_table_is_found(sql, tables):
 )
 def test_what_is_not_understood_has_a_reason(sql):
     assert all(each.uncacheable_reason for each in parsed(sql))
+
+
+@pytest.mark.parametrize("name", ["@x", "$1", "rowid", "a.ctid"])
+def test_a_name_without_quotes_must_be_a_models_column(name):
+    for each in parsed(f"SELECT {name}, 1 AS own FROM a ORDER BY own"):
+        assert each.uncacheable_reason or each.unquoted == {name.lstrip("@").rpartition(".")[2]}
+
+
+def test_postgresql_folds_names_without_quotes():
+    sql = 'WITH "A" AS (SELECT 1 FROM B) SELECT 1 FROM A'
+    assert parsing.parse("postgresql", sql).tables == {"a", "b"}
+
+
+def test_a_select_that_leaves_a_count_behind_on_mysql():
+    assert parsing.parse("mysql", "SELECT SQL_CALC_FOUND_ROWS 1 FROM a LIMIT 1").uncacheable_reason
 
 
 def test_a_table_that_stands_for_a_select():

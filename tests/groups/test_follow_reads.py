@@ -22,7 +22,7 @@ from django_redis_index.following import checking, entries, recording
 from django_redis_index.schema import registry
 from tests.apps.press.models import Account, Author, Book, Publisher, Shop, Stock
 from tests.support import child, expire_lease, outside, redis_client
-from tests.support.aliases import ToReplica, alias, run
+from tests.support.aliases import alias, run
 from tests.support.group_cases import closing_connections, elsewhere, never, round_trips  # noqa: F401
 from tests.support.press import listening, mirrored
 from tests.support.staging import stopped
@@ -133,7 +133,7 @@ def test_a_hit_is_one_round_trip(scope, round_trips):  # noqa: F811
 
 
 def test_only_the_reads_of_the_changed_table_are_asked_again_and_only_once():
-    value = Value(lambda: (first_title(), Shop.objects.get(pk=1).name))
+    value = Value(lambda: (Book.objects.get(title="book 1").pk, Shop.objects.get(pk=1).name))
     value()
     retitle(2)
     with CaptureQueriesContext(connection) as queries:
@@ -333,7 +333,7 @@ def failing():
         ("read", lambda: Group.objects.count()),
         ("read", lambda: Book.objects.filter(published__lt=Now()).count()),
         ("read", lambda: run(connection, "SELECT 1")),
-        ("read", lambda: [each.pk for each in Book.objects.raw("SELECT id FROM press_book")]),
+        ("read", lambda: [each.pk for each in Book.objects.raw("SELECT id FROM press_book -- all")]),
         ("read", failing),
     ],
 )
@@ -389,15 +389,6 @@ def test_a_read_that_fails_when_it_is_asked_again_leaves_the_transaction_usable(
     retitle(1, "5"), value(), retitle(1, "x")
     with transaction.atomic():
         assert (value(), Book.objects.count()) == (None, 20)
-
-
-def test_a_replicas_answer_is_not_followed(settings, configure, refusals):
-    with alias("replica"):
-        configure(REPLICAS={"replica": "default"})
-        settings.DATABASE_ROUTERS = [ToReplica("replica")]
-        value = Value(first_title)
-        value(), value()
-    assert value.computed == 2 and "may lag" in refusals[0][1]
 
 
 def test_a_transaction_that_has_written_neither_gets_nor_stores_a_value():

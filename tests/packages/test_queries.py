@@ -37,10 +37,11 @@ def selected_from():
 @pytest.mark.parametrize("rows", [with_totals, selected_from])
 @pytest.mark.parametrize("read", [list, lambda rows: rows.count(), lambda rows: rows[1:].exists()])
 def test_cte(press, rows, read):
-    for check in (in_scope, in_scope, elsewhere, redis_away()(in_scope)):
-        check(lambda: read(rows()))
+    found = [check(lambda: read(rows())) for check in (in_scope, in_scope, elsewhere)]
+    assert found == [{"unsupported"}, {"memory"}, {"remembered"}]
+    redis_away()(in_scope)(lambda: read(rows()))
     Book.objects.filter(pk__lt=5).delete()
-    assert "indexes" not in in_scope(lambda: read(rows()))
+    assert in_scope(lambda: read(rows())) == {"unsupported"}
     assert in_scope(Book.objects.count) == {"indexes"}
 
 
@@ -54,8 +55,12 @@ def test_tree_queries(catalog):
         lambda: root.descendants().aggregate(Count("pk")),
     )
     for _ in range(2):
-        for read in reads * 2:
-            assert "indexes" not in in_scope(read)
+        for read in reads:
+            assert [in_scope(read), in_scope(read), elsewhere(read)] == [
+                {"unsupported"},
+                {"memory"},
+                {"remembered"},
+            ]
         Topic.objects.create(name="twig", parent=leaf)
     assert in_scope(lambda: Topic.objects.get(name="leaf").parent) & SERVED
     for read in reads:

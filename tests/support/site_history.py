@@ -11,9 +11,9 @@ from asgiref.sync import sync_to_async
 from django.db import transaction
 from django.db.models import Exists, F, Max, OuterRef
 
-from django_redis_index import GeoIndex, RedisIndexQuerySet, TextIndex, conf, read_scope, register
+from django_redis_index import GeoIndex, RedisIndexQuerySet, TextIndex, _context, conf, read_scope, register
 from django_redis_index.schema import registry
-from tests.apps.press.models import Author, Book, Publisher, Shop
+from tests.apps.press.models import Author, Book, Pass, Publisher, Shop
 from tests.support import mirror_of
 from tests.support.history import History
 
@@ -59,6 +59,22 @@ def _subquery(own):
     )
 
 
+def _shown(own):
+    """SQL answers, and only the answer's own keys tie it to the publisher."""
+    return Book.objects.select_related("publisher").get(pk=own, title__regex="of").publisher.rank
+
+
+def _through_a_cte(own):
+    sql = "WITH own AS (SELECT id, pages FROM press_book WHERE publisher_id IN (%s, %s)) SELECT * FROM own"
+    return Book.objects.raw(sql, [2 * own, 2 * own + 1])[0].pages
+
+
+def _after_a_write(own):
+    if _context.current().recording is None:  # a page that writes is never stored
+        Pass.objects.filter(pk="none").update(token="none")
+    return Book.objects.get(pk=own).pages
+
+
 #: Each gives a version, or with a modulus only its remainder.
 QUESTIONS = [
     (_swapped, None),
@@ -70,6 +86,11 @@ QUESTIONS = [
     (lambda own: _only(Book(pk=own).authors.all()), AUTHORS),
     (lambda own: _only(Book.objects.prefetch_related("authors").get(pk=own).authors.all()), AUTHORS),
     (_subquery, AUTHORS),
+    (lambda own: Book.objects.raw("SELECT id, pages FROM press_book WHERE id = %s", [own])[0].pages, None),
+    (_shown, None),
+    (_through_a_cte, None),
+    (_after_a_write, None),
+    (lambda own: next(Book.objects.filter(pk=own, title__regex="of").iterator()).pages, None),
 ]
 
 

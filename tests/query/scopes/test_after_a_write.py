@@ -1,18 +1,20 @@
 """What a scope may still serve once it has written, or has run SQL that may hold a lock."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from contextvars import copy_context
 
 import pytest
-from django.db import connection
+from django.db import connection, connections, transaction
 from django.template import engines
 from django.template.response import TemplateResponse
 from django.urls import path
 
-from django_redis_index import RedisIndexQuerySet, bulk_writes, read_scope, signals, sql_only
-from tests.apps.press.models import Book, Shop
-from tests.support import VENDOR
+from django_redis_index import RedisIndexQuerySet, bulk_writes, read_scope, sql_only
+from tests.apps.press.models import Author, Book, Pass, Shop, Stock
+from tests.support import VENDOR, eventually, mirror_of, outside
 from tests.support.aliases import run
-from tests.support.press import in_scope, listening
+from tests.support.press import elsewhere, in_scope, listening
 
 pytestmark = pytest.mark.usefixtures("press", "scope_clock")
 #: Each may leave a lock that outlasts its transaction. SQLite has none, so the test adds a function.
@@ -73,21 +75,121 @@ def test_a_write_does_not_end_a_lock_that_may_be_held(visit, steps):
     assert visit(*steps.split()) == (title(), ["scope"])
 
 
-def test_a_template_inside_an_outer_scope_stays_on_sql(visit):
-    with read_scope():
-        assert visit("write") == (title(), ["scope"])
+@pytest.mark.only("postgresql", "mysql")
+@pytest.mark.parametrize("in_a_thread_meanwhile", [False, True])
+def test_who_takes_over_a_lock_by_an_update_sees_what_its_last_holder_wrote(in_a_thread_meanwhile):
+    """The holder is another program, so only the log knows of its commit. The lease is long."""
+    in_scope(title)
+    waiting = {
+        "postgresql": "SELECT 1 FROM pg_locks WHERE NOT granted",
+        "mysql": "SELECT 1 FROM information_schema.processlist WHERE info LIKE 'UPDATE%press_shop%'",
+    }[VENDOR]
+
+    def hand_over(holder):
+        eventually(lambda: outside(waiting))
+        if in_a_thread_meanwhile:  # its poll comes before the handover, so it must not count afterwards
+            assert title() == "book 1"
+            connection.close()
+        holder.execute("UPDATE press_book SET title = 'handed over' WHERE id = 1")
+        holder.execute("COMMIT")
+
+    with closing(connections.create_connection("default")) as other, ThreadPoolExecutor(1) as pool:
+        holder = other.cursor().cursor
+        holder.execute("BEGIN")
+        holder.execute("UPDATE press_shop SET name = 'held' WHERE id = 1")
+        with read_scope():
+            title()
+            handed = pool.submit(copy_context().run, hand_over, holder)
+            assert STEPS["write"]() == 1
+            handed.result()
+            with listening() as sources:
+                assert title() == "handed over"
+    assert sources == ["indexes"]
 
 
-def test_the_reason_tells_a_write_from_what_may_be_one(visit):
-    reasons = []
+def searched():
+    return Book.objects.filter(title__regex="^changed").count()
 
-    def note(reason, **details):
-        reasons.append(reason)
 
-    signals.read_fell_back.connect(note)  # until `note` is collected
-    visit("write", "read"), visit("lock")
-    assert "has written or taken a lock" in reasons[0]
-    assert "has run SQL that may write or lock" in reasons[1]
+def joined():
+    return Stock.objects.filter(book__title="changed").count()
+
+
+@pytest.mark.small_tables
+@pytest.mark.parametrize("warm", [in_scope, elsewhere])
+@pytest.mark.parametrize("read", [title, searched, joined])
+def test_no_source_answers_from_before_the_write(read, warm):
+    in_scope(read), warm(Shop.objects.count)
+    outside("UPDATE press_book SET title = 'changed' WHERE id = 1")
+    with listening() as sources, read_scope():
+        STEPS["write"]()
+        found = read(), read()
+    assert (found, sources[1]) == ((read(), read()), "memory")
+
+
+def test_one_poll_covers_the_tables_that_the_page_reads(statements):
+    @read_scope()
+    def page():
+        Pass.objects.all().delete()
+        return title(), Shop.objects.count(), Stock.objects.count(), Author.objects.count()
+
+    page(), statements.clear()
+    with listening() as sources:
+        page()
+    assert (sources, len(statements)) == (["memory"] * 4, 1)
+
+
+def test_a_scope_that_writes_before_each_read_stops_polling(statements):
+    in_scope(title), Pass.objects.all().delete(), statements.clear()
+    with listening() as sources, read_scope():
+        for _ in range(10):
+            Pass.objects.all().delete(), title()
+    assert (sources, len(statements)) == (["memory"] * 3 + ["scope"] * 7, 3)
+
+
+def test_a_scope_that_reads_much_between_its_writes_goes_on():
+    with listening() as sources, read_scope():
+        for _ in range(10):
+            Pass.objects.all().delete(), [title() for _ in range(4)]
+    assert set(sources) == {"indexes", "memory"}
+
+
+def test_a_table_that_cannot_catch_up_is_read_from_sql(monkeypatch):
+    in_scope(title)
+    outside("UPDATE press_book SET title = 'changed' WHERE id = 1")
+    mirror_of(Book).store.void(holder="another writer", seconds=60)
+    with listening() as sources, read_scope():
+        STEPS["write"]()
+        assert [title(), title(), Shop.objects.count()] == ["changed", "changed", 3]
+    assert sources == ["transaction", "lease", "indexes"]
+
+
+@pytest.mark.only("postgresql", "mysql")
+def test_a_later_transaction_is_served_only_if_nothing_is_left_to_copy():
+    in_scope(title), in_scope(Stock.objects.count)
+    outside("UPDATE press_book SET title = 'changed' WHERE id = 1")
+    with listening() as sources, read_scope():
+        STEPS["write"]()
+        with transaction.atomic():
+            assert (Stock.objects.count(), title()) == (18, "changed")
+    assert sources == ["memory", "lease"]
+
+
+def test_an_open_transaction_on_another_database_keeps_reads_on_sql():
+    with listening() as sources, read_scope():
+        with transaction.atomic("other"):
+            Pass.objects.using("other").create(token="a")
+            title()
+        title()
+    assert sources == ["scope", "indexes"]
+
+
+def test_without_triggers_the_rest_of_the_scope_uses_sql(configure):
+    configure(CAPTURE="signals")
+    with listening() as sources, read_scope():
+        Pass.objects.create(token="a")
+        title()
+    assert sources == ["scope"]
 
 
 def test_a_scope_that_opens_after_a_write_in_bulk_writes_uses_sql_for_every_table():
@@ -97,7 +199,7 @@ def test_a_scope_that_opens_after_a_write_in_bulk_writes_uses_sql_for_every_tabl
         assert in_scope(title) == {"scope"}
 
 
-def test_redis_filter_uses_no_cache_where_a_plain_queryset_may_not():
+def test_redis_filter_uses_no_cache_where_a_plain_queryset_may_not(visit):
     def search():
         with listening() as sources:
             assert RedisIndexQuerySet(Book).redis_filter(title__regex="1").count() == expected
@@ -110,5 +212,5 @@ def test_redis_filter_uses_no_cache_where_a_plain_queryset_may_not():
         outliving = copy_context()
     assert outliving.run(search) == search() == ["unsupported"]
     with read_scope():
-        STEPS["write"]()
+        STEPS["lock"]()
         assert search() == ["unsupported"]

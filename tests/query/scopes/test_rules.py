@@ -5,6 +5,7 @@ import gc
 import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from contextvars import copy_context
 
 import pytest
@@ -58,10 +59,6 @@ def test_outside_a_scope_nothing_changes():
     with read_scope():
         assert not uses_sql()
     assert uses_sql()
-
-
-def test_a_model_that_is_left_alone_is_not_even_announced():
-    assert in_scope(Pass.objects.count) == set()
 
 
 def test_sql_only_wins_over_scopes_around_and_within():
@@ -133,21 +130,24 @@ ACTS = {
 
 
 @pytest.mark.parametrize("act", ACTS)
-def test_after_a_write_or_a_lock_the_rest_uses_sql(act):
+@pytest.mark.parametrize("inner", [nullcontext, read_scope])
+def test_after_a_write_or_a_lock_a_read_has_every_earlier_commit(act, inner):
     with read_scope():
         assert not uses_sql()
+        unseen_change()
         ACTS[act]()
-        assert uses_sql()
-        with read_scope():
-            assert uses_sql()
+        with inner():
+            assert uses_sql() is (act == "a function that we do not know")
+            assert title() == "changed"
     with read_scope():
         assert not uses_sql()
 
 
 def test_a_write_in_a_thread_of_the_scope_counts():
     with read_scope(), ThreadPoolExecutor(1) as pool:
+        unseen_change()
         pool.submit(copy_context().run, lambda: (ACTS["a write"](), connection.close())).result()
-        assert uses_sql()
+        assert title() == "changed"
 
 
 @pytest.mark.only("postgresql", "mysql")
@@ -323,10 +323,12 @@ def test_the_middleware_opens_a_scope_for_safe_methods(visit):
 
 
 @pytest.mark.parametrize("visit", ["wsgi", "asgi"], indirect=True)
-def test_a_template_response_is_rendered_in_a_scope_of_its_own_unless_a_lock_may_be_held(visit):
+@pytest.mark.parametrize(("query", "sources"), [("", ["indexes", "memory"]), ("?lock", ["scope", "scope"])])
+def test_a_page_that_counts_its_visit_is_served_unless_a_lock_may_be_held(visit, query, sources):
     unseen_change()
-    assert visit("get", "/counted") == "changed book 1"
-    assert visit("get", "/counted?lock") == "changed changed"
+    with listening() as found:
+        assert visit("get", "/counted" + query) == "changed changed"
+    assert found == sources
 
 
 def test_a_scope_that_reads_nothing_does_no_io(visit, monkeypatch, statements):

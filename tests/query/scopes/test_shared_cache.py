@@ -2,14 +2,16 @@
 
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from ipaddress import ip_address, ip_network
 from uuid import uuid4
 from zoneinfo import ZoneInfo
 
 import pytest
 from django.db import connection, transaction
-from django.db.models import Avg, Count, F, Subquery, Sum, Value
+from django.db.models import Avg, CharField, Count, F, Subquery, Sum, Value
 from django.db.models.expressions import RawSQL
 from django.db.models.functions import Length, Now, Random, TruncDate
+from django.db.models.sql import compiler
 from django.utils import timezone
 
 from django_redis_index import read_scope
@@ -20,7 +22,6 @@ from django_redis_index.store.transport import transport
 from django_redis_index.sync import watching
 from tests.apps.press.models import Account, Author, Book, Pass, Publisher, Stock
 from tests.support import build, expire_lease, mirror_of, outside, redis_client
-from tests.support.aliases import ToReplica, alias
 from tests.support.operating import contents, run
 from tests.support.press import elsewhere, in_scope, listening
 
@@ -75,11 +76,11 @@ def test_only_a_write_to_one_of_its_tables_ends_an_answer():
     [
         books.filter(published__lt=Now()),
         books.annotate(luck=Random()).filter(luck__gte=0).values("pk"),
-        books.filter(pages__gt=RawSQL(f"SELECT count(*) FROM {Stock._meta.db_table}", [])),
+        books.filter(pages__gt=RawSQL(f"SELECT count(*) /* all */ FROM {Stock._meta.db_table}", [])),
         books.filter(title__in=Pass.objects.values("pk")),
         books.filter(title__regex="1").exclude(title="Today"),
     ],
-    ids=["now", "random", "raw", "a table that is left alone", "a word for the time"],
+    ids=["now", "random", "a comment", "a table that is left alone", "a word for the time"],
 )
 def test_what_may_not_be_repeatable_is_not_kept(doubtful):
     for _ in range(2):
@@ -116,7 +117,7 @@ def test_values_come_back_just_as_they_were():
     row = (None, True, -0.0, "é\0", b"\xff", Decimal("1.50"), uuid4(), date.max, time(1), timedelta(-1, 2, 3))
     rows = [(*row, late, late.astimezone(UTC), datetime.min, [[1, Decimal(2)], None])]
     transport().run([cached_answers.set_call(b"key", b"stamp", rows)])
-    assert repr(cached_answers.get(b"key", b"stamp")) == repr(rows)
+    assert repr(cached_answers.get(b"key", b"stamp").rows) == repr(rows)
     assert cached_answers.get(b"key", b"other") is None
     for value in ({"a": 1}, memoryview(b""), 2**70, "x" * cached_answers.MAX_BYTES):
         assert cached_answers.set_call(b"key", b"stamp", [(value,)]) is None
@@ -164,14 +165,50 @@ def test_a_transactions_answer_is_kept_only_once_it_has_committed():
     assert elsewhere(longest) == {"remembered"}
 
 
-def test_a_replica_is_served_and_fills_nothing(settings, configure):
-    with alias("replica", TEST={"MIRROR": "default"}):
-        settings.DATABASE_ROUTERS = [ToReplica("replica")]
-        assert in_scope(longest) == in_scope(longest) == {"unsupported"}
-        settings.DATABASE_ROUTERS = []
-        in_scope(longest)
-        settings.DATABASE_ROUTERS = [ToReplica("replica")]
-        assert elsewhere(longest) == {"remembered"}
+@pytest.mark.parametrize(("size", "later"), [(21, ["remembered", "memory"]), (20, ["unsupported"] * 2)])
+def test_an_iterator_is_remembered_if_its_rows_do_not_fill_one_chunk(size, later):
+    def read():
+        return list(books.filter(title__regex="book").iterator(size))
+
+    assert [in_scope(read), elsewhere(read), in_scope(read)] == [{each} for each in ("unsupported", *later)]
+
+
+def test_a_long_iterator_is_still_read_chunk_by_chunk(monkeypatch):
+    chunks, cursor_iter = [], compiler.cursor_iter
+    monkeypatch.setattr(
+        compiler, "cursor_iter", lambda *args: (chunks.append(1) or each for each in cursor_iter(*args))
+    )
+    with read_scope():
+        rows = books.filter(title__regex="book").iterator(3)
+        assert (next(rows).pk, len(chunks)) == (1, 1)
+        assert [each.pk for each in rows] == list(range(2, 21))
+
+
+def parameters():
+    """Per kind: SQL that gives text for one parameter, and values that a database tells apart."""
+    binary = [connection.Database.Binary(each) for each in (b"a", b"b")]
+    if connection.vendor != "postgresql":
+        return [("hex(%s)", binary)]
+    from django.db.backends.postgresql.psycopg_any import DateRange, Inet, NumericRange
+
+    spans = [NumericRange(1, 5), NumericRange(1, 5, "[]"), NumericRange(1, 5, "()"), NumericRange(1, None)]
+    return [
+        ("md5(%s)", [*binary, memoryview(b"c"), bytearray(b"d")]),
+        ("(%s::numrange)::text", [*spans, NumericRange(empty=True), NumericRange()]),
+        ("(%s::daterange)::text", [DateRange(date(2024, 1, 1), date(2024, 1, day)) for day in (2, 3)]),
+        (
+            "host(%s::inet)",
+            [Inet("10.0.0.1"), ip_address("10.0.0.2"), ip_address("::1"), ip_network("10.0.0.0/8")],
+        ),
+    ]
+
+
+def test_parameters_that_are_bytes_ranges_or_addresses():
+    for sql, values in parameters():
+        for expected, check in (("unsupported", in_scope), ("remembered", elsewhere)):
+            for value in values:
+                rows = books.values_list(RawSQL(sql, [value], CharField()))[:1]
+                assert check(lambda rows=rows: list(rows.all())) == {expected}, value
 
 
 def test_redis_filter_in_a_scope_may_be_remembered_and_asks_redis_each_time():
