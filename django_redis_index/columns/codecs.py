@@ -23,6 +23,8 @@ from django.db.utils import load_backend
 
 from django_redis_index.columns import ordering
 from django_redis_index.columns.dialect import Dialect, TextRules
+from django_redis_index.columns.folding import Folding
+from django_redis_index.exceptions import Unsupported
 
 ModelField: TypeAlias = "Field[Any, Any]"
 Convert = Callable[[Any], Any]
@@ -243,6 +245,24 @@ def _text(rules: TextRules, narrow: bool = False) -> Codec:
     operand = _checked((lambda value: value.isascii() and _is_text(value)) if narrow else _is_text)
     codec = Codec("text", str, (str,), ordering.text, operand=operand, native=str)
     return replace(codec, equal=rules.equal, ordered=rules.ordered)
+
+
+def folded(text: Codec, folding: Folding) -> Codec:
+    """For a column that holds the folded spellings of another's texts."""
+    return replace(text, equal=True, operand=folding.fold, store=folding.weighed)
+
+
+def folded_on_read(text: Codec, folding: Folding, name: str) -> Codec:
+    """For the texts as they are. A read that meets one which it cannot fold is left to SQL."""
+
+    def key(value: str) -> bytes:
+        try:
+            return ordering.text(folding.fold(value))
+        except ValueError:
+            reason = f"A row has a character in {name!r} that only the database's collation can compare."
+            raise Unsupported(reason, f"Add an index on {name!r}, which takes any text.") from None
+
+    return replace(text, equal=True, operand=folding.fold, key=key)
 
 
 def _address(rules: TextRules, dialect: Dialect) -> Codec:

@@ -21,7 +21,7 @@ def _decoder(stored: Any) -> Callable[[bytes], Any]:
 
 @dataclass(eq=False, slots=True)
 class Column:
-    """A field, its upper-case form, or the list of a many-to-many field's targets."""
+    """A field, its upper-case or folded form, or the list of a many-to-many field's targets."""
 
     name: str
     field: ModelField
@@ -35,6 +35,7 @@ class Column:
     position: int = -1  # in a row; -1 if it is not stored
     many: bool = False
     upper: bool = False
+    folded: bool = False
 
     def key(self, value: object) -> bytes:
         return self.null if value is None else self.codec.key(value)

@@ -8,6 +8,8 @@ from string import ascii_lowercase, ascii_uppercase
 from typing import Any, NamedTuple
 from unicodedata import category
 
+from django_redis_index.columns.folding import Folding
+
 #: What UPPER() makes of each letter, for `str.translate()`.
 Uppers = Mapping[int, str]
 UniqueKeys = frozenset[frozenset[str]]
@@ -33,6 +35,7 @@ class ColumnFacts(NamedTuple):
     uppers: Uppers | None = None  # under its collation, where an index needs that
     returns: type | None = None  # what the driver makes of its values, where that is certain
     repeatable: bool = True  # false if it may change with no write, as by the clock
+    folding: Folding | None = None  # where its collation finds other spellings equal, and we know which
 
 
 def plain_name(column: str | None) -> str:

@@ -9,8 +9,10 @@ from typing import Any
 from django.conf import settings
 
 from django_redis_index.columns.dialect import ColumnFacts, Dialect, TextRules, plain_name
+from django_redis_index.columns.folding import Folding
 from django_redis_index.database import origin, virtual_columns
 from django_redis_index.database.connection import Catalogue, Database, literal
+from django_redis_index.database.mysql_collations import folding_of
 from django_redis_index.database.site import (
     FEED,
     REPLICA,
@@ -93,6 +95,7 @@ class MySQLCatalogue(Catalogue):
         self._columns = by_table(f"{_COLUMNS} {where_named(tables)}")
         self._indexes = by_table(f"{_INDEXES} {where_named(tables)}")
         self._cascaded = by_table(f"SELECT table_name {cascades_into(tables)}")
+        self._foldings: dict[str, Folding | None] = {}
         if skips:
             self._found = _among(self._found, self._columns.keys() & self._indexes.keys())
 
@@ -129,6 +132,7 @@ class MySQLCatalogue(Catalogue):
                 bool(_COMPUTED.search(extra)),
                 returns=_RETURNS.get(type),
                 repeatable=(table, column) not in changing,
+                folding=self._folding(database, collation) if "text" in kinds else None,
             )
         unique = unique_keys(
             (table, index, column)
@@ -138,6 +142,11 @@ class MySQLCatalogue(Catalogue):
         )
         zone = connection.timezone if settings.USE_TZ else None
         return Dialect("mysql", zone, native_uuid, False, columns, unique)
+
+    def _folding(self, database: Database, collation: str) -> Folding | None:
+        if collation not in self._foldings:
+            self._foldings[collation] = folding_of(database, str(collation))
+        return self._foldings[collation]
 
     def _refusal(self, database: Database, declaration: Declaration) -> str:
         wanted = {table.lower() for table in wanted_tables(declaration)}

@@ -4,13 +4,16 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from datetime import timedelta
+from math import inf
 from typing import Any, NamedTuple
 
 from django.db.models import F, Func, QuerySet
 from django.db.models.functions import Upper
 
 from django_redis_index._orm import sql_queries
+from django_redis_index.columns.codecs import value_field
 from django_redis_index.columns.column import Column, Row
+from django_redis_index.columns.folding import WEIGHED_SQL
 from django_redis_index.database.connection import Database
 from django_redis_index.database.key_matching import Match, any_of, in_unique_column, listed
 from django_redis_index.database.site import Site
@@ -42,7 +45,7 @@ class Table:
         rows: QuerySet[Any] = QuerySet(declaration.model).order_by()
         if declaration.condition:
             rows = rows.filter(declaration.condition)
-        self.columns = [*layout.own, *layout.upper.values()]
+        self.columns = [each for each in layout.columns if not each.many]
         selected = list(map(self._selected, self.columns))
         self.select = self._compile(database, rows.values_list(*selected))
         self.select_keys = self._compile(database, rows.values_list(*(column.name for column in layout.pk)))
@@ -70,6 +73,8 @@ class Table:
     def _selected(self, column: Column) -> Func | str:
         if column.upper:
             return Upper(column.field.attname)
+        if column.folded:
+            return Func(F(column.field.attname), template=WEIGHED_SQL)
         if column.codec.stand_in is None or self.layout.declaration.group:
             return column.name
         stand_in = f"interval '{column.codec.stand_in.days} days'"
@@ -147,12 +152,19 @@ class Table:
         matches = [self._has_pk(database, pks)] if pks else []
         for key, wanted in by_key.items():
             names = (
-                f"{self._name(c.field.model._meta.db_table)}.{database.quote(c.field.column)}" for c in key
+                self._searched(database, *pair) for pair in zip(key, zip(*wanted, strict=True), strict=True)
             )
             params = [param(database, *pair) for value in wanted for pair in zip(key, value, strict=True)]
             matches.append(self._match(database, ", ".join(names), key, params))
         match = any_of(matches)
         return self._read(database, self.glue + match.sql, match.params)
+
+    def _searched(self, database: Database, column: Column, values: Sequence[Any]) -> str:
+        name = f"{self._name(column.field.model._meta.db_table)}.{database.quote(column.field.column)}"
+        # Folding can lengthen a text, as "ß" to "ss", and MySQL's index finds none that is past its width.
+        if column.folded and max(map(len, values)) > (value_field(column.field).max_length or inf):
+            return f"CONCAT({name})"
+        return name
 
     def page(self, database: Database, after: Key | None, size: int) -> list[Row]:
         where = f"{self.glue}({self.key}) > ({self.marks})" if after else ""

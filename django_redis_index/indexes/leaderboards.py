@@ -84,7 +84,9 @@ class Leaderboard(Index):
     @classmethod
     def _advise(cls, need: Need) -> list[Index]:
         scoped = scope_of(need.predicate)
-        if not (need.grouped and scoped) or any(c and (c.many or c.upper) for c in (need.grouped, scoped[0])):
+        if not (need.grouped and scoped):
+            return []
+        if any(each and (each.many or each.upper or each.folded) for each in (need.grouped, scoped[0])):
             return []
         summed, within = (each.field.name if each else None for each in (need.summed, scoped[0]))
         return [Leaderboard(need.grouped.field.name, sum=summed, within=within)]

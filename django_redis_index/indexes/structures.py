@@ -1,8 +1,8 @@
 """What Redis holds for an index, and the sets of rows that a condition finds in that."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, NamedTuple
 
 from msgspec import Struct
@@ -39,6 +39,10 @@ class Structure(ABC):
         """How many entries' worth of Redis's time it takes to add the row, or to remove it."""
         return 1
 
+    def over(self, others: Mapping[Column, Column]) -> "Structure | None":
+        """The same index with these columns in place of its own. None if that would find nothing new."""
+        return None
+
 
 @dataclass(eq=False)
 class Sorted(Structure):
@@ -67,6 +71,10 @@ class Sorted(Structure):
             for key, name in zip(map(b"".join, zip(*parts, strict=True)), names, strict=True)
         ]
 
+    def over(self, others: Mapping[Column, Column]) -> "Sorted | None":
+        columns = tuple(others.get(each, each) for each in self.columns)
+        return replace(self, columns=columns) if self.by_columns and columns != self.columns else None
+
     def cover(self, predicate: Predicate) -> tuple[list[Range], bool]:
         return cover(self.columns, self.descending, predicate)
 
@@ -93,6 +101,10 @@ class Facet(Structure):
     def values(self, row: Row) -> Sequence[object]:
         """Those under which the row is listed. They follow from its value in the column alone."""
         return self.column.values(row)
+
+    def over(self, others: Mapping[Column, Column]) -> "Facet | None":
+        other = others.get(self.column)
+        return replace(self, column=other) if self.whole_values and other else None
 
     def match(self, predicate: Predicate) -> "Match | None":
         if not isinstance(predicate, Leaf) or predicate.column is not self.column:

@@ -14,10 +14,11 @@ import msgspec
 from django.utils import timezone
 
 from django_redis_index._orm.shapes import comparisons
-from django_redis_index.columns import ordering
+from django_redis_index.columns import codecs, ordering
 from django_redis_index.columns.codecs import ModelField, can_copy, codec_for, overrides, value_field
 from django_redis_index.columns.column import Column, Row
 from django_redis_index.columns.dialect import Dialect, TextRules, plain_name
+from django_redis_index.columns.folding import Folding
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.indexes.leaderboards import Board
 from django_redis_index.indexes.sorted import by_primary_key
@@ -61,11 +62,16 @@ class Layout:
             through_keys(field): replace(self._column(field.name, through_keys(field)[1]), many=True)
             for field in declaration.many_fields
         }
-        self.columns = [*self.own, *self.upper.values(), *self.many.values()]
+        bound = [by_primary_key(self), *(index._bind(self) for index in fit)]
+        self._foldings = dict(self._foldable())
+        #: What `exact` and `in` test in place of a column whose collation finds other spellings equal.
+        self.folded = self._stored_folded(bound)
+        bound += [twin for index in bound if (twin := index.over(self.folded))]
+        self.columns = [*self.own, *self.upper.values(), *self.folded.values(), *self.many.values()]
         for position, column in enumerate(self.columns):
             column.position = position
+        self.folded |= self._folded_on_read()
 
-        bound = [by_primary_key(self), *(index._bind(self) for index in fit)]
         self.sorted = [each for each in bound if isinstance(each, Sorted)]
         self.ordered = [each for each in self.sorted if each.by_columns]
         self.facets = [each for each in bound if isinstance(each, Facet)]
@@ -130,7 +136,7 @@ class Layout:
     def _unique_keys(self) -> Iterator[tuple[Column, ...]]:
         stored = {
             (column.field.model._meta.db_table, plain_name(column.field.column)): column
-            for column in self.own
+            for column in map(self.equated, self.own)
             if column.codec.equal
         }
         for table, keys in self.dialect.unique.items():
@@ -143,6 +149,42 @@ class Layout:
         # SQLite's LIKE stops reading at a NUL.
         codec = replace(column.codec, equal=True, ordered=False, store=lambda text: text.partition("\0")[0])
         return replace(column, name=f"{column.name}__upper", codec=codec, unique=False, upper=True)
+
+    def _foldable(self) -> Iterator[tuple[Column, Folding]]:
+        """Not the pk: a row's name is its exact spelling, and so are its entries in the log."""
+        for field in () if self.declaration.group or self.declaration.watched else self.inputs:
+            column, folding = self.column(field), self.dialect.facts(field).folding
+            if folding and column.codec.kind == "text" and column not in self.pk:
+                yield column, folding
+
+    def _stored_folded(self, indexes: Sequence[Structure]) -> dict[Column, Column]:
+        """An index must place every row, and a sync must follow every unique value. So the server folds."""
+
+        def is_needed(column: Column) -> bool:
+            keys = self.dialect.unique.get(column.field.model._meta.db_table, ())
+            in_key = any(plain_name(column.field.column) in key for key in keys)
+            return in_key or any(index.over({column: replace(column)}) for index in indexes)
+
+        return {
+            column: self._folded(column, codecs.folded(column.codec, folding))
+            for column, folding in self._foldings.items()
+            if column in self.own and is_needed(column)
+        }
+
+    def _folded_on_read(self) -> dict[Column, Column]:
+        """These share the position of their column."""
+        return {
+            column: self._folded(column, codecs.folded_on_read(column.codec, folding, column.field.name))
+            for column, folding in self._foldings.items()
+            if column not in self.folded
+        }
+
+    def _folded(self, column: Column, codec: codecs.Codec) -> Column:
+        return replace(column, name=f"{column.name}__folded", codec=codec, folded=True)
+
+    def equated(self, column: Column) -> Column:
+        """The column that decides whether this one equals a value."""
+        return self.folded.get(column, column)
 
     def named(self, name: str, upper: bool = False) -> Column:
         field = self.declaration.field(name)
@@ -192,6 +234,7 @@ class Layout:
             *odd,
             *only_tested,
             *(column.name for column in self.columns if column.codec.stand_in),  # 0.2 copies years as days
+            *((column.name, each.spellings, each.pads) for column, each in self._foldings.items()),
             *["watched"] * self.declaration.watched,
         )
 
@@ -239,6 +282,8 @@ class Layout:
         if codec.kind == "integer" and isinstance(value, int):
             return int(value)
         value = msgspec.convert(value, codec.stored, strict=False)
+        if column.folded:
+            return codec.operand(value)
         if isinstance(value, datetime) and value.tzinfo:
             return codec.operand(value) if self.dialect.zone else timezone.make_naive(value)
         return codec.store(value) if isinstance(value, datetime) and codec.store else value

@@ -120,7 +120,8 @@ class RowFormat:
 
 
 def too_large(key: str, column: Column) -> PastLimit:
-    name, row = column.name.removesuffix("__upper"), f"The row {key}" if key else "A row"
+    name = column.name.removesuffix("__upper").removesuffix("__folded")
+    row = f"The row {key}" if key else "A row"
     if column.many:
         hint = f"Remove SetIndex({name!r}) from the mirror's indexes."
         return PastLimit(f"{row} has more than {MAX_LINKS} links in {name!r}.", hint)

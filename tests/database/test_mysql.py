@@ -56,7 +56,8 @@ def test_answers_equal_sqls_under_any_collation(collation):
         assert len(same(products.filter(sku="Sku-1"))) == 1
         assert len(same(products.filter(sku__in=["Sku-1", "Sku-2"]).order_by("price"))) == 2
         assert len(same(products.order_by("price"))) == len(WORDS)
-        assert products.filter(color="red").redis_explain().startswith("SQL")
+        served = products.filter(color="red").redis_explain().startswith("Redis")
+        assert served == (collation != "utf8mb4_bin")
 
 
 @pytest.mark.parametrize("capture", ["triggers", "signals"])

@@ -58,13 +58,17 @@ def release(request, tmp_path):
 
 
 @pytest.fixture
-def site(scratch, tmp_path, long_lease):
-    """Starts a process on a new database. It evaluates each expression that it is given."""
+def site(request, scratch, tmp_path, long_lease):
+    """Starts a process on a new database. It evaluates each expression that it is given.
+
+    On MySQL its collation is binary, unless the parameter names another.
+    """
     database = settings.DATABASES["default"] | {
         "NAME": str(tmp_path / "site") if VENDOR == "sqlite" else "site"
     }
     if VENDOR != "sqlite":
-        scratch.sql("CREATE DATABASE site", "DROP DATABASE site")
+        collation = VENDOR == "mysql" and getattr(request, "param", database["TEST"]["COLLATION"])
+        scratch.sql("CREATE DATABASE site" + f" COLLATE {collation}" * bool(collation), "DROP DATABASE site")
 
     @contextmanager
     def start(package=None, **options):
@@ -88,9 +92,11 @@ def site(scratch, tmp_path, long_lease):
     return start
 
 
+@pytest.mark.parametrize("site", ["utf8mb4_general_ci"], indirect=True)
 @pytest.mark.parametrize("release", [FORMAT_1, FORMAT_2], indirect=True)
 def test_todays_code_opens_what_the_release_stored_and_each_sees_the_others_writes(site, release):
-    older = release.name == FORMAT_1  # a format has a mirror of its own
+    older = release.name == FORMAT_1
+    own_copy = older or VENDOR == "mysql"  # a format has a mirror of its own, and so has folded text
     with site(release) as old, site() as new:
         old("run('migrate', run_syncdb=True)")
         old("[Product.objects.create(pk=pk, sku=pk, name='stored').pk for pk in (1, 2)]")
@@ -100,7 +106,7 @@ def test_todays_code_opens_what_the_release_stored_and_each_sees_the_others_writ
 
         new("run('migrate'), run('redis_index_worker', 'store.Product', once=True)")
         assert new("names(), prices.get(1, 'key')") == (["stored", "backlog"], "cached")
-        assert new("len(rebuilds)") == older
+        assert new("len(rebuilds)") == own_copy
         assert new(f"pickle.loads({pickled!r}).all().get().name") == "stored"
 
         for writer, reader, name in ((old, new, "by old"), (new, old, "by new")) * 2:
@@ -113,11 +119,11 @@ def test_todays_code_opens_what_the_release_stored_and_each_sees_the_others_writ
             assert reader("prices.get(1, 'key'), prices.set(1, 'key', 'next')") == (None, True)
         assert old("check_drift(Product)[0].clean") and new("check_drift(Product)[0].clean")
         # Only MySQL cannot replace a trigger without a gap.
-        assert (old("len(rebuilds)"), new("len(rebuilds)")) == (1 + (older and VENDOR == "mysql"), older)
+        assert (old("len(rebuilds)"), new("len(rebuilds)")) == (1 + (older and VENDOR == "mysql"), own_copy)
 
         new("run('redis_index_remove', old=True, interactive=False)")
         new("""outside("UPDATE store_product SET name = 'last'"), run('redis_index_worker', once=True)""")
-        assert new("names(), len(rebuilds)") == (["last", "last"], older)
+        assert new("names(), len(rebuilds)") == (["last", "last"], own_copy)
 
 
 @pytest.mark.parametrize("release", [FORMAT_2], indirect=True)

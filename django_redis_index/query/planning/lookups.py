@@ -1,5 +1,7 @@
 """One Django lookup as a predicate, where Redis provably gives the database's answer."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from math import inf
 from typing import Any
@@ -14,7 +16,7 @@ from django_redis_index.columns import ordering
 from django_redis_index.columns.codecs import value_field
 from django_redis_index.columns.column import Column
 from django_redis_index.columns.earth import EVERYWHERE_KM
-from django_redis_index.exceptions import NoIndex, PastLimit, unsupported
+from django_redis_index.exceptions import NoIndex, PastLimit, Unsupported, unsupported
 from django_redis_index.indexes import SortedIndex, TextIndex
 from django_redis_index.indexes.geo import Circle
 from django_redis_index.indexes.predicates import FALSE, TRUE, Leaf, Predicate, Span
@@ -77,11 +79,7 @@ class Lookups:
             given = [test.value] if lookup == "exact" else [each for each in test.value if each is not None]
             if len(given) > MAX_RANGES:
                 raise PastLimit(f"`in` has more than {MAX_RANGES} values.")
-            unique = decisive and codec.kind == "text" and column.unique
-            if not codec.equal and not unique:
-                raise incomparable(self.layout, column, "equality on")
-            values = [self.operand(column, each) for each in given]
-            return Leaf(column, {codec.key(each): each for each in values}, unsure=not codec.equal)
+            return self._among(column, given, decisive)
         if column.many:
             raise unsupported(f"{lookup} on a many-to-many field")
         if lookup in _PLACES:
@@ -91,6 +89,22 @@ class Lookups:
         low, high = test.value if lookup == "range" else (test.value, test.value)
         first, last = (codec.key(self.operand(column, each)) for each in (low, high))
         return Leaf(column, {}, spans_of(lookup, first, ordering.after(last)))
+
+    def _among(self, column: Column, given: Sequence[object], decisive: bool) -> Leaf:
+        if folded := self.layout.folded.get(column):
+            with suppress(ValueError):
+                return Leaf(folded, self._points(folded, given))
+        codec = column.codec
+        if codec.equal or (decisive and codec.kind == "text" and column.unique):
+            return Leaf(column, self._points(column, given), unsure=not codec.equal)
+        if folded:
+            name = column.field.name
+            raise Unsupported(f"A value for {name!r} has a character that only its collation can compare.")
+        raise incomparable(self.layout, column, "equality on")
+
+    def _points(self, column: Column, given: Sequence[object]) -> dict[bytes, object]:
+        values = [self.operand(column, each) for each in given]
+        return {column.codec.key(each): each for each in values}
 
     def _like(self, column: Column, lookup: str, value: object) -> Leaf:
         if column.codec.kind != "text" or type(value) is not str or column.prepares:

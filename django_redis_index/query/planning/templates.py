@@ -48,7 +48,9 @@ def _encoder(column: Column, encode: Callable[[Any], bytes], at: int) -> Callabl
 class _Learner:
     def __init__(self, layout: Layout, tests: Sequence[Comparison], values: Values) -> None:
         self.layout = layout
-        self.exact = {layout.column(test.field): test.value for test in tests if test.lookup == "exact"}
+        self.exact = {
+            layout.equated(layout.column(test.field)): test.value for test in tests if test.lookup == "exact"
+        }
         self.ranged = [test for test in tests if test.lookup in _RANGES]
         bounded = {layout.column(test.field) for test in self.ranged}
         plain = not any(column.prepares for column in [*self.exact, *bounded]) and bounded.isdisjoint(
