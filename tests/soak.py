@@ -142,12 +142,16 @@ def soak(server, seconds, reads, random):
     from django_redis_index import check_drift
     from django_redis_index.schema import registry
     from tests.apps.store.models import Product
-    from tests.support import VENDOR, build, eventually
+    from tests.support import VENDOR, build, eventually, outside
     from tests.support.site_history import SiteHistory, declare
     from tests.support.staging import right
 
     declare()
     call_command("migrate", run_syncdb=True, verbosity=0, skip_checks=True)
+    if VENDOR == "mysql":  # as on most sites, so that its equality goes by folded text
+        columns = ("sku varchar(50) {} NOT NULL", "color varchar(20) {}")
+        changes = ", ".join("MODIFY " + each.format("COLLATE utf8mb4_unicode_ci") for each in columns)
+        outside(f"ALTER TABLE store_product {changes}")
     history = SiteHistory.begin(server.directory / "history")
     build(Product)
     call_command("reindex", "press", verbosity=0, skip_checks=True)
