@@ -171,7 +171,6 @@ _VALUES = {
         "if places else",
         "if False else",
     ),
-    "no replica": ("replicas_answer", RECORDING, *_never("using != primary(using)")),
     "an entry is signed": (
         "has_not_signed",
         ENTRIES,

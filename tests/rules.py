@@ -20,6 +20,7 @@ ROWS, CATCH_UP, REPLAY, EXAMINE = (
 )
 TARGETS, PG_LOG = "capture/targets.py", "database/postgresql_log.py"
 PIPELINE, INDEXES, VERSIONS = (f"query/{name}.py" for name in ("pipeline", "index_reads", "versions"))
+SURVIVING, SCOPES = "query/surviving.py", "tests/query/scopes/"
 BACKOFF, WATCHING = "sync/backoff.py", "sync/watching.py"
 DELIVERY, EXTEND, EXTENDING = "capture/delivery.py", "store/lua/extend.lua", "sync/extending.py"
 FETCH = "found = self._select(partial(mirror.table.fetch, mirror.database, pks)) if pks else []"
@@ -30,6 +31,78 @@ BEHIND = "not (state[3] == last or later)"
 
 #: A rule: its test, which may start with "its file::", the file, and pairs of a text and what replaces it.
 RULES = {
+    "after a write, a scope polls": (
+        f"{SCOPES}test_after_a_write.py::takes_over_a_lock",
+        "query/guard.py",
+        "after_write.catch_up(read.scope, mirrors)",
+        "pass",
+    ),
+    "a poll during the write does not count": (
+        f"{SCOPES}test_after_a_write.py::takes_over_a_lock",
+        "capture/writes.py",
+        "        finally:\n            _tell_scope(effect)\n",
+        "",
+    ),
+    "after that poll, the scope drops its versions": (
+        f"{SCOPES}test_after_a_write.py::over_what_it_had_read",
+        "query/after_write.py",
+        "scope.versions.clear()",
+        "pass",
+    ),
+    "the journal has a row's old keys": (
+        f"{SCOPES}test_surviving_writes.py::one_shops_totals",
+        "store/journal.py",
+        "(*olds, *news)",
+        "news",
+    ),
+    "no answer crosses a gap in the journal": (
+        f"{SCOPES}test_surviving_writes.py::journal_has_lost",
+        "store/journal.py",
+        "version in self.entries[at].follows",
+        "at == 0",
+    ),
+    "a version that moves for no row is a gap": (
+        f"{SCOPES}test_surviving_writes.py::moves_for_no_row",
+        "store/lua/_voiding.lua",
+        "move_version(not no_row_changed)",
+        "move_version(true)",
+    ),
+    "a row that changed twice may have been in the answer": (
+        f"{SCOPES}test_surviving_writes.py::only_sql_has_seen",
+        SURVIVING,
+        "counts[row] > 1",
+        "False",
+    ),
+    "so may any row of a batch": (
+        f"{SCOPES}test_surviving_writes.py::only_sql_has_seen",
+        SURVIVING,
+        "journal.UNCOUNTED in counts or ",
+        "",
+    ),
+    "an answer is settled only by the lease after the replay": (
+        f"{SCOPES}test_surviving_writes.py::between_a_poll_and_its_replay",
+        SURVIVING,
+        "None if later is None else True",
+        "True",
+    ),
+    "a replica must have the unsealed changes": (
+        f"{SCOPES}test_replicas.py::replica_that_lags",
+        "query/replicas.py",
+        "set(replica.unsealed) >= set(primary.unsealed)",
+        "True",
+    ),
+    "a replica must have the same catalogue": (
+        f"{SCOPES}test_replicas.py::replica_that_lags",
+        "query/replicas.py",
+        "False, primary.catalogue)",
+        "False, replica.catalogue)",
+    ),
+    "a lagging replica's answer counts under no version": (
+        f"{SCOPES}test_replicas.py::replica_that_lags",
+        "following/recording.py",
+        "if not is_level:",
+        "if False:",
+    ),
     "a newer ticket wins": ("slow_writer_does_not_overwrite", WRITE, *NO_ORDER),
     "ticket, then read": (
         "read_after_the_ticket",
@@ -94,7 +167,12 @@ RULES = {
         "poll=name):\n        goal = position_of(heads[0], live[0])",
     ),
     "Redis itself checks that it has the last batch": ("has_lost_the_batches", RENEW, BEHIND, "false"),
-    "a void ends the lease": ("voids_ends_the_lease", "store/lua/_voiding.lua", "'lease:' .. other", "'-'"),
+    "a void ends the lease": (
+        "voids_ends_the_lease",
+        "store/lua/_voiding.lua",
+        "'HDEL', head, 'lease:'",
+        "'HDEL', head, '-'",
+    ),
     "a lease needs the same void counter": ("began_before_a_void", RENEW, "state[4] ~= voids", "false"),
     "look, then read the log": (
         "counter_is_noted_before",
@@ -210,13 +288,13 @@ RULES = {
         'if take_turn and heads[0].own(b"void"):',
         "if False:",
     ),
-    "a sync moves the version": ("writers_ticket_and_its_write", WRITE, "  move_version()", ""),
-    "a replay that changes no row moves it": ("there_and_back", WRITE, "  move_version()", ""),
+    "a sync moves the version": ("writers_ticket_and_its_write", WRITE, "= move_version()", "= nil"),
+    "a replay that changes no row moves it": ("there_and_back", WRITE, "= move_version()", "= nil"),
     "versions, then SQL": (
         "after_sql_has_answered",
-        PIPELINE,
-        "read.mirrors, versions)",
-        "read.mirrors, read.scope.versions.of(read.mirrors))",
+        "query/shared_cache.py",
+        "rows_in(result), read.mirrors, versions)",
+        "rows_in(result), read.mirrors, read.scope.versions.of(read.mirrors))",
     ),
     "versions, then the indexes": (
         "after_the_indexes_have",

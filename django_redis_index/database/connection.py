@@ -281,6 +281,10 @@ class Database(ABC):
         """Whether a query in the open transaction would now see every commit, and maybe more."""
         return not (self.keeps_snapshot(site) or self.why_other_tables() or self.connection.needs_rollback)
 
+    def can_poll(self, site: Site) -> bool:
+        """Whether the log would now show every commit, in a transaction or outside one."""
+        return self.sees_every_commit(site) if self.in_transaction() else self.sees_only_commits()
+
     def why_other_tables(self) -> str:
         """Why the names of mirrored tables mean other tables on this connection, if they do."""
         return self._shadowed and f"A temporary table of this connection hides {self._shadowed}."

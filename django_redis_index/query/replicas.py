@@ -81,9 +81,8 @@ def _goals_for(mirrors: Sequence[Mirror], versions: Sequence[bytes]) -> dict[Mir
     """One poll of the primary serves for as long as a table's version stays."""
     wanted, primary = dict(zip(mirrors, versions, strict=True)), mirrors[0].database
     goals = {each: own.poll for each in mirrors if (own := _goals.get(each)) and own.version == wanted[each]}
-    if (lacking := [each for each in mirrors if each not in goals]) and primary.sees_every_commit(
-        lacking[0].site
-    ):
+    lacking = [each for each in mirrors if each not in goals]
+    if lacking and primary.can_poll(lacking[0].site):
         for mirror, poll in _poll(primary, lacking, primary.in_transaction()).items():
             goals[mirror], _goals[mirror] = poll, _Goal(wanted[mirror], poll)
     return goals if len(goals) == len(wanted) else None

@@ -57,10 +57,9 @@ def retire(base: str, keep: Container[bytes] = ()) -> int:
     listed = fingerprints(base)
     # The first partition's list is the one that writers go by, so it goes last.
     for head in sorted(listed, key=lambda head: head.startswith(head_prefix(base, 0))):
-        both = (head, head.removesuffix(b"head") + b"holds")
         for fingerprint in listed[head] or [b"-"]:
             if fingerprint not in keep:
-                transport().run([Call(scripts.RETIRE, both, (fingerprint,))])
+                _forget(head.removesuffix(b"head"), fingerprint)
     with transport().client() as client:
         for key in keys(base, "checked:*"):
             if key.rpartition(b":")[2] not in keep:
@@ -79,10 +78,15 @@ def retire_one(base: str, fingerprint: bytes, partitions: int) -> None:
         prefix = head_prefix(base, partition)
         with transport().client() as client:
             ids = client.hmget(prefix + b"head", [role + fingerprint for role in (b"live:", b"next:")])
-        transport().run([Call(scripts.RETIRE, (prefix + b"head", prefix + b"holds"), (fingerprint,))])
+        _forget(prefix, fingerprint)
         for id in filter(None, ids):
             _unlink_generation(prefix + id + b":")
     forget_check(base, fingerprint)
+
+
+def _forget(prefix: bytes, fingerprint: bytes) -> None:
+    shared = tuple(prefix + name for name in (b"head", b"holds", b"journal"))
+    transport().run([Call(scripts.RETIRE, shared, (fingerprint,))])
 
 
 def _unlink_generation(prefix: bytes) -> None:

@@ -50,7 +50,7 @@ class Entry(NamedTuple):
 
     follows: tuple[int, ...]  # the versions since the entry before it, of which that entry's is the first
     version: int
-    lease: int  # the date of the lease that the mirror had then, or 0
+    lease: int  # the date of the last lease that the mirror had got by then, or 0
     keys: frozenset[bytes]  # of its rows, before and after
     replayed: tuple[bytes, ...]  # the changes in the log that it was for
 

@@ -83,8 +83,7 @@ def renew(mirror: Mirror, *, wait: bool = False, aging: bool = False) -> None:
 def poll_now(mirrors: Sequence[Mirror]) -> set[Mirror]:
     """One poll for mirrors of one log. Returns those that have every commit made before this call."""
     database, unpaused = mirrors[0].database, [each for each in mirrors if not each.lease.paused()]
-    in_transaction = database.in_transaction() and database.sees_every_commit(mirrors[0].site)
-    if not (in_transaction or database.sees_only_commits()):
+    if not database.can_poll(mirrors[0].site):
         return set()
     for each in unpaused:
         if each.lease.void_pending:  # or it would take the new lease away

@@ -151,6 +151,31 @@ def test_whole_sites_run_side_by_side_and_leave_each_others_mirrors_whole(site, 
         assert (old("rebuilds"), new("rebuilds")) == built
 
 
+@pytest.mark.only("sqlite", "postgresql")
+@pytest.mark.parametrize("release", [FORMAT_2], indirect=True)
+def test_an_answer_under_a_key_does_not_outlast_a_write_that_the_release_left_out_of_the_journal(
+    site, release
+):
+    measured = "scoped(lambda: [each.n for each in Shop.objects.filter(pk=1).annotate(n=Length('name'))])"
+    options = {"MODELS": {"press.Shop": {}}, "MEMORY_BYTES": 0}
+    with site(release, **options) as old, site(**options) as new:
+        old("run('migrate', run_syncdb=True), [Shop.objects.create(pk=pk, name='a').pk for pk in (1, 2)]")
+        new("run('migrate'), run('reindex'), run('check_drift')")
+        assert [old(measured), new(measured)] == [([1], ["sql"]), ([1], ["remembered"])]
+        for writer, name in ((new, "new"), (old, "by old")):
+            writer(f"Shop.objects.filter(pk=1).update(name={name!r})")
+            new("Shop.objects.filter(pk=2).update(name='b')")
+            assert new(measured) == ([len(name)], ["sql"])
+            new("run('check_drift', 'press.Shop')"), new(measured)
+            new("Shop.objects.filter(pk=2).update(name='c')")
+            assert (new(measured), old(measured)[0]) == (([len(name)], ["remembered"]), [len(name)])
+            (
+                new("Shop.objects.filter(pk=1).update(name='a')"),
+                new("run('check_drift', 'press.Shop')"),
+                new(measured),
+            )
+
+
 @pytest.mark.only("postgresql")
 @pytest.mark.parametrize("release", [FORMAT_1], indirect=True)
 def test_migrate_replaces_the_releases_triggers(site, release):

@@ -21,7 +21,11 @@ local function void(spared, no_row_changed)
   local widest, mirrors = 0, move_version(not no_row_changed)
   for other, partitions in string.gmatch(mirrors, '(%x+)/(%d+)') do
     if other ~= spared then
-      call('HDEL', head, 'lease:' .. other)
+      local lease = call('HGET', head, 'lease:' .. other)
+      if lease then -- the journal wants its date
+        call('HDEL', head, 'lease:' .. other)
+        call('HSET', head, 'voided:' .. other, string.match(lease, '%d+'))
+      end
       call('HINCRBY', head, 'void:' .. other, 1)
       widest = math.max(widest, tonumber(partitions))
     end

@@ -23,7 +23,8 @@ local function send(command, key, values, count) -- in even pieces, below the li
   end
 end
 
-local state = call('HMGET', head, 'cursor:' .. generation, broken, 'ticket', step, hint, widest, 'lease:' .. fingerprint)
+local state = call('HMGET', head, 'cursor:' .. generation, broken, 'ticket', step, hint, widest,
+  'lease:' .. fingerprint, 'voided:' .. fingerprint)
 if not state[1] or state[2] then
   return {'broken'}
 elseif not keys_exist(tonumber(ARGV[5])) then
@@ -244,9 +245,9 @@ local keys, replayed = unpack(section())
 if (#names > 0 or (replayed or '') ~= '') and ARGV[6] ~= 'fill' then
   local _, version, follows = move_version()
   if keys and version then
-    local journal, lease = KEYS[ARGV[5] + 1], string.match(state[7] or '0', '%d+')
+    local journal, lease = KEYS[ARGV[5] + 1], string.match(state[7] or state[8] or '0', '%d+')
     call('ZADD', journal, version, table.concat({follows, version, generation, lease, keys, replayed}, ' '))
-    call('ZREMRANGEBYRANK', journal, 0, -JOURNAL_ENTRIES - 1)
+    send('ZREM', journal, call('ZRANGE', journal, 0, -JOURNAL_ENTRIES - 1))
     call('EXPIRE', journal, JOURNAL_SECONDS)
   end
 end

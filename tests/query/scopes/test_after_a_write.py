@@ -15,6 +15,7 @@ from tests.apps.press.models import Author, Book, Pass, Shop, Stock
 from tests.support import VENDOR, eventually, mirror_of, outside
 from tests.support.aliases import run
 from tests.support.press import elsewhere, in_scope, listening
+from tests.support.staging import drain
 
 pytestmark = pytest.mark.usefixtures("press", "scope_clock")
 #: Each may leave a lock that outlasts its transaction. SQLite has none, so the test adds a function.
@@ -140,10 +141,10 @@ def test_one_poll_covers_the_tables_that_the_page_reads(statements):
 
 
 def test_a_scope_that_writes_before_each_read_stops_polling(statements):
-    in_scope(title), Pass.objects.all().delete(), statements.clear()
+    drain(Book), in_scope(title), Pass.objects.filter(pk="a").update(token="a"), statements.clear()
     with listening() as sources, read_scope():
         for _ in range(10):
-            Pass.objects.all().delete(), title()
+            Pass.objects.filter(pk="a").update(token="a"), title()
     assert (sources, len(statements)) == (["memory"] * 3 + ["scope"] * 7, 3)
 
 

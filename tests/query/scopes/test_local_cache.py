@@ -11,7 +11,10 @@ from django.db.models import F
 from django_redis_index import read_scope, signals
 from django_redis_index.query import local_cache, versions
 from django_redis_index.store.transport import Transport
-from tests.apps.press.models import Author, Book, Publisher
+from example_project.servers import Redis
+from example_project.servers.base import free_port
+from tests.apps.press.models import Author, Book, Publisher, Shop
+from tests.support import build, eventually
 from tests.support.judge import facts
 from tests.support.press import in_scope
 
@@ -153,3 +156,17 @@ def test_it_rests_where_writes_outdate_every_answer(trips):
         trips.clear()
         assert in_scope(lambda: Book.objects.get(pk=1)) == {"indexes"}
     assert trips == ["fetch"]
+
+
+@pytest.mark.single_redis
+def test_a_server_that_refuses_keys_of_several_slots_behind_one_address(configure):
+    with (
+        Redis("--cluster-enabled", "yes", "--cluster-port", str(free_port())) as server,
+        server.client() as client,
+    ):
+        client.execute_command("CLUSTER ADDSLOTS", *range(16384))
+        eventually(lambda: "ok" in str(client.execute_command("CLUSTER INFO")))
+        configure(URL=server.url)
+        build(Book), build(Shop)
+        sources = [in_scope(lambda: (Book.objects.count(), Shop.objects.count())) for _ in range(3)]
+    assert "redis-error" in sources[0] and sources[2] == {"memory"}

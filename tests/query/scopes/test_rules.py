@@ -11,6 +11,8 @@ from contextvars import copy_context
 import pytest
 from asgiref.sync import async_to_sync
 from django.contrib.admin import AdminSite, FieldListFilter, ModelAdmin
+from django.contrib.admin.utils import NestedObjects, get_deleted_objects
+from django.contrib.auth.models import AnonymousUser
 from django.core.cache.backends.locmem import LocMemCache
 from django.core.exceptions import SynchronousOnlyOperation, ValidationError
 from django.db import connection, transaction
@@ -190,6 +192,16 @@ WRITERS = {
     "add": lambda: Shop(pk=2).books.add(20),
     "save": lambda: Saving().save(),
 }
+
+
+def test_the_admins_list_of_what_a_deletion_takes_along_is_served(rf):
+    request = rf.get("/")
+    request.user = AnonymousUser()
+    assert in_scope(lambda: get_deleted_objects([Shop(pk=1)], request, AdminSite())[1]) <= {
+        "indexes",
+        "memory",
+    }
+    assert in_scope(lambda: NestedObjects("default").collect([Shop(pk=1)])) == {"scope"}
 
 
 class Saving:

@@ -148,7 +148,8 @@ UNKEYED = {
 }
 if connection.vendor == "postgresql":
     UNKEYED["a right join"] = raw(
-        "SELECT s.id, s.copies FROM press_shop p RIGHT JOIN press_stock s ON s.shop_id = p.id AND p.id = %s ORDER BY 1",
+        "SELECT s.id, s.copies FROM press_shop p RIGHT JOIN press_stock s ON s.shop_id = p.id "
+        "AND p.id = %s ORDER BY 1",
         1,
     )
 if connection.vendor == "mysql":
@@ -231,6 +232,7 @@ def test_no_random_write_leaves_an_old_answer(monkeypatch):
     assert kept > 100
 
 
+@pytest.mark.only("postgresql", "sqlite")  # MySQL moves a table's version in its first seconds
 def test_uuids_are_keys_too(scratch):
     model = scratch.create(
         scratch.model("Note", id=models.UUIDField(primary_key=True), text=models.TextField())
@@ -360,7 +362,7 @@ def test_a_check_of_a_value_asks_nothing_after_a_write_to_other_rows(scope, read
             found = group.get_or_set((), "key", read)
         return found, len(queries)
 
-    value(), write(other)
+    drain(Book), drain(Stock), value(), write(other)
     assert value() == (read(), 0)
     write(1 if read is totals else 2)
     assert value() == (read(), 2)
