@@ -1,6 +1,8 @@
 """The database servers, as another program sees them. Their logs tell which statements a request sent."""
 
 import re
+import shutil
+import subprocess
 from contextlib import closing, contextmanager
 
 from example_project.servers import MySQL, Postgres
@@ -29,11 +31,25 @@ class _Observed:
             cursor.execute("COMMIT")
         return values
 
+    def save(self, copy):
+        """Copy the data directory to there."""
+        self._copy(self.directory / "data", copy)
+
+    def restore(self, copy):
+        self._copy(copy, self.directory / "data")
+
+    def _copy(self, source, target):
+        self.stop()
+        shutil.rmtree(target, ignore_errors=True)
+        subprocess.run(["cp", "-a", source, target], check=True)  # PostgreSQL insists on the files' owner
+        self.start()
+
     def objects_of_ours(self):
         return [name for name in self.execute(self.catalogue) if re.search("^dri_|redis_index", name)]
 
 
 class PostgreSQL(_Observed, Postgres):
+    name, driver = "postgresql", "psycopg[binary]"
     log, prefix = "server.log", r"LOG:  (?:statement|execute [^:]*): "
     catalogue = """
         SELECT relname FROM pg_class UNION SELECT proname FROM pg_proc UNION SELECT tgname FROM pg_trigger
@@ -55,7 +71,8 @@ class PostgreSQL(_Observed, Postgres):
 
 
 class MariaDB(_Observed, MySQL):
-    log, prefix = "data/general.log", r"\d (?:Query|Execute)\t"
+    name, driver = "mariadb", "mysqlclient"
+    log, prefix = "general.log", r"\d (?:Query|Execute)\t"
     catalogue = f"""
         SELECT table_name FROM information_schema.tables WHERE table_schema = '{_NAME}'
         UNION SELECT trigger_name FROM information_schema.triggers
@@ -63,7 +80,7 @@ class MariaDB(_Observed, MySQL):
     """
 
     def __init__(self):
-        super().__init__("mariadb", "--general-log", "--general-log-file=general.log")
+        super().__init__("mariadb", "--general-log", "--general-log-file=../general.log")
 
     def create(self):
         """With the collation that most sites have, which ignores case."""
@@ -80,4 +97,4 @@ class MariaDB(_Observed, MySQL):
         self.execute(f"ANALYZE TABLE {', '.join(self.execute('SHOW TABLES'))}")
 
 
-SERVERS = {"postgresql": PostgreSQL, "mariadb": MariaDB}
+SERVERS = {server.name: server for server in (PostgreSQL, MariaDB)}

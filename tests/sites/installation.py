@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 from tests.sites import applications
@@ -36,6 +36,12 @@ class Installation:
         self.name, self.application = name, applications.load(name)
         self.environment, self.folder, self.database, self.redis = environment, folder, database, redis
         self._python = environment / "bin" / "python"
+        self._description = {
+            "name": name,
+            "folder": str(folder),
+            "database": database.create(),
+            "redis": redis.port,
+        }
         # The checkout stays off the path, so that only the installed package can be imported.
         shutil.copytree(Path(__file__).parent, folder / "code/tests/sites", dirs_exist_ok=True)
         (folder / "code/tests/__init__.py").touch()
@@ -45,12 +51,22 @@ class Installation:
         if not self._python.exists():
             _run([*uv, "venv", "--clear", "--python", sys.executable, self.environment])
         afresh = ["--reinstall-package", "django-redis-index", package]
-        _run([*uv, "pip", "install", "--python", self._python, *self.application.REQUIREMENTS, *afresh])
+        wanted = [*self.application.REQUIREMENTS]
+        if self.database.name != self.application.DATABASE:
+            wanted.append(self.database.driver)
+        _run([*uv, "pip", "install", "--python", self._python, *wanted, *afresh])
 
-    @cached_property
-    def _description(self):
-        database = self.database.create()
-        return {"name": self.name, "folder": str(self.folder), "database": database, "redis": self.redis.port}
+    def save(self, copy):
+        """Copy the database and the site's files to that folder, which exists only once it is complete."""
+        unfinished = copy.with_suffix(".unfinished")
+        shutil.rmtree(unfinished, ignore_errors=True)
+        shutil.copytree(self.folder, unfinished / "files", ignore=shutil.ignore_patterns("code", "*.log"))
+        self.database.save(unfinished / "data")
+        unfinished.rename(copy)
+
+    def restore(self, copy):
+        shutil.copytree(copy / "files", self.folder, dirs_exist_ok=True)
+        self.database.restore(copy / "data")
 
     def _process(self, mode, *arguments):
         variables = {
