@@ -30,7 +30,7 @@ class Tally:
     pages: Counter = field(default_factory=Counter)
 
 
-class _Frontier:
+class Frontier:
     """Gives out the link whose view has been seen least, so that a short crawl is a wide one."""
 
     def __init__(self, start):
@@ -63,7 +63,7 @@ class Crawler:
 
     def crawl(self, pages, showing=""):
         """Returns a message for each response that differs, and one unless a start page is `showing` that."""
-        frontier, faults, shown = _Frontier(self.start), [], False
+        frontier, faults, shown = Frontier(self.start), [], False
         self._ours.clear_caches()
         self._plain.clear_caches()
         for _, page in zip(range(max(pages, len(self.start))), frontier, strict=False):

@@ -9,17 +9,33 @@ from example_project.servers import MySQL, Postgres
 
 _NAME = "site"
 _COMMENTS = r"(?:\s|\(|/\*.*?\*/|--.*?\n)*"
+#: MariaDB logs these too, though no client sends them.
+_IN_TRIGGER = re.compile(r"INSERT INTO `django_redis_index_change` .*JSON_ARRAY\((?:NEW|OLD)\.")
 
 
 class _Observed:
+    """In the `log`, `entry` begins any entry, `prefix` a statement. `unlogged` hides a connection from it."""
+
+    @contextmanager
+    def logged(self):
+        """A list that afterwards holds each statement of the block: offset in the log, first word, text."""
+        found = []
+        with open(self.directory / self.log, "rb") as log:
+            start = log.seek(0, 2)
+            yield found
+            text = log.read().decode("latin-1")  # one character for each byte
+        for entry in re.finditer(rf"{self.prefix}(?={_COMMENTS}(\w+))((?s:.*?))\n(?={self.entry}|\Z)", text):
+            sql = " ".join(entry[2].encode("latin-1").decode(errors="replace").split())
+            if not _IN_TRIGGER.match(sql):
+                found.append((start + entry.start(), entry[1].upper(), sql))
+
     @contextmanager
     def statements(self):
         """A list that afterwards holds the first word of each statement that was sent in the block."""
         verbs = []
-        with open(self.directory / self.log, errors="replace") as log:
-            log.seek(0, 2)
+        with self.logged() as found:
             yield verbs
-            verbs += map(str.upper, re.findall(rf"{self.prefix}{_COMMENTS}(\w+)", log.read()))
+        verbs += [verb for _, verb, _ in found]
 
     def execute(self, *statements):
         """Run them in one transaction, and return the last one's first column."""
@@ -51,6 +67,7 @@ class _Observed:
 class PostgreSQL(_Observed, Postgres):
     name, driver = "postgresql", "psycopg[binary]"
     log, prefix = "server.log", r"LOG:  (?:statement|execute [^:]*): "
+    entry, unlogged = r"[^\t]", "SET log_statement = none"
     catalogue = """
         SELECT relname FROM pg_class UNION SELECT proname FROM pg_proc UNION SELECT tgname FROM pg_trigger
         UNION SELECT evtname FROM pg_event_trigger UNION SELECT nspname FROM pg_namespace
@@ -73,6 +90,7 @@ class PostgreSQL(_Observed, Postgres):
 class MariaDB(_Observed, MySQL):
     name, driver = "mariadb", "mysqlclient"
     log, prefix = "general.log", r"\d (?:Query|Execute)\t"
+    entry, unlogged = r"(?:\d{6} [ \d:]{8}|\t)\t *\d+ \w", "SET sql_log_off = 1"
     catalogue = f"""
         SELECT table_name FROM information_schema.tables WHERE table_schema = '{_NAME}'
         UNION SELECT trigger_name FROM information_schema.triggers

@@ -40,6 +40,7 @@ class Installation:
             "name": name,
             "folder": str(folder),
             "database": database.create(),
+            "log": str(database.directory / database.log),
             "redis": redis.port,
         }
         # The checkout stays off the path, so that only the installed package can be imported.

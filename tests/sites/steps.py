@@ -13,7 +13,7 @@ _LOG = "django_redis_index_change"
 
 
 @contextmanager
-def _step(name):
+def step(name):
     start = time.monotonic()
     yield
     print(f"{time.monotonic() - start:6.0f} s  {name}")
@@ -33,26 +33,29 @@ class Trial:
         self.faults, self.tally, self.page_tally = [], Tally(), Tally()
 
     def run(self, package):
-        with _step(f"install {', '.join(self.site.application.REQUIREMENTS)}"):
-            self.site.install(package)
+        self.install(package)
         self.set_up()
         self.use()
-        with _step("uninstall"):
+        with step("uninstall"):
             self._uninstall()
 
-    def set_up(self):
-        with _step(f"migrate on {self.site.application.DATABASE}"):
-            self.site.manage("ours", "migrate", "--noinput")
-        with _step("fill"):
-            self.site.manage("ours", "fill")
+    def install(self, package):
+        with step(f"install {', '.join(self.site.application.REQUIREMENTS)}"):
+            self.site.install(package)
+
+    def set_up(self, mode="ours"):
+        with step(f"migrate on {self.site.database.name}"):
+            self.site.manage(mode, "migrate", "--noinput")
+        with step("fill"):
+            self.site.manage(mode, "fill")
             self.site.database.analyze()
 
     def use(self):
         site = self.site
-        with _step("redis_index_reindex"):
+        with step("redis_index_reindex"):
             site.manage("ours", "redis_index_reindex")
         with site.serving("ours") as ours, site.serving("plain") as plain, site.serving("pages") as pages:
-            with _step("start and log in"):
+            with step("start and log in"):
                 plain.log_in()
                 time.sleep(LAG)
                 ours.log_in()
@@ -62,7 +65,7 @@ class Trial:
                 Crawler(site, ours, plain, self.tally),
                 PageCrawler(site, pages, plain, self.page_tally),
             )
-            with _step("crawl"):
+            with step("crawl"):
                 self._note("At first", crawler.crawl(self.pages))
                 self._note("At first, with the page cache", cached.crawl(self.pages // 6))
             for way, edit in {
@@ -70,15 +73,15 @@ class Trial:
                 "the ORM": lambda text: site.manage("ours", "edit", text),
                 "another program": self._edit_outside,
             }.items():
-                with _step(f"edit through {way}, and crawl"):
+                with step(f"edit through {way}, and crawl"):
                     edit(text := f"Edited through {way}")
                     self._note(
                         f"After an edit through {way}, with the page cache", cached.crawl(self.pages // 6)
                     )
                     self._note(f"After an edit through {way}", crawler.crawl(self.pages // 3, text))
-            with _step("redis_index_check_drift"):
+            with step("redis_index_check_drift"):
                 site.manage("ours", "redis_index_check_drift")
-            with _step("sabotage"):
+            with step("sabotage"):
                 self._sabotage(Crawler(site, ours, plain, Tally()))
 
     def _note(self, when, faults):

@@ -1,6 +1,7 @@
 """One module for each application. It imports that only inside its functions, which run in its environment.
 
 REQUIREMENTS, DATABASE    what to install, and "postgresql" or "mariadb"
+OTHER_DATABASE            if it runs on both: the other
 PAGES, START              the size of the first crawl, and each visitor's start pages, which must give 200
 OUTSIDE_EDIT              SQL that puts {text} on a start page, as each other edit must too
 OPEN_ORDERS               if any: patterns of URLs whose SQL leaves an order open, each with the cause
@@ -11,6 +12,7 @@ settings(folder, database, cache_url)
 fill()                    makes the data
 visitors(browser)         those who are logged in, by name
 edit_with_site(visitors, text), edit_with_orm(text)
+edit_row(number)          saves one row of its main content, another for each number
 """
 
 from importlib import import_module
@@ -28,6 +30,11 @@ def load(name):
 def words(number, count=3):
     """Some text that depends only on the number."""
     return " ".join(_WORDS[(number // (place + 1) + place * 5) % len(_WORDS)] for place in range(count))
+
+
+def in_turn(rows, number):
+    """One row of the queryset. The numbers go through them all, and then begin again."""
+    return rows.order_by("pk")[number % rows.count()]
 
 
 def project(folder, database, apps, middleware=(), context_processors=(), **settings):

@@ -1,6 +1,6 @@
 """django CMS with its usual plugins: a page tree in two languages, versions, aliases and a REST API."""
 
-from tests.sites.applications import admin_and_member, create_users, project, words
+from tests.sites.applications import admin_and_member, create_users, in_turn, project, words
 
 REQUIREMENTS = [
     "django-cms==5.1.3",
@@ -14,6 +14,7 @@ REQUIREMENTS = [
     "psycopg[binary]",
 ]
 DATABASE = "postgresql"
+OTHER_DATABASE = "mariadb"
 PAGES = 180
 URLS = {"api/": "djangocms_rest.urls", "": "cms.urls"}
 _API = [
@@ -132,3 +133,11 @@ def edit_with_orm(text):
     with transaction.atomic():
         page("section-3").move_page(page("section-1"), "first-child")
         page("section-4").delete()
+
+
+def edit_row(number):
+    from djangocms_text.models import Text
+
+    text = in_turn(Text.objects.all(), number)
+    text.body += "<p>Edited.</p>"
+    text.save()

@@ -1,9 +1,10 @@
 """django-helpdesk, on MariaDB: reports, feeds, a knowledge base and a REST API."""
 
-from tests.sites.applications import admin_and_member, create_users, project, words
+from tests.sites.applications import admin_and_member, create_users, in_turn, project, words
 
 REQUIREMENTS = ["django-helpdesk==2.6.1", "django>=6.1,<6.2", "mysqlclient"]
 DATABASE = "mariadb"
+OTHER_DATABASE = "postgresql"
 PAGES = 150
 URLS = {"": "helpdesk.urls"}
 START = {
@@ -80,3 +81,11 @@ def edit_with_orm(text):
     )
     Ticket.objects.filter(assigned_to__username="user1", priority=2).update(status=Ticket.CLOSED_STATUS)
     Ticket.objects.filter(pk__range=(30, 40)).delete()
+
+
+def edit_row(number):
+    from helpdesk.models import Ticket
+
+    ticket = in_turn(Ticket.objects.all(), number)
+    ticket.description += " Edited."
+    ticket.save()

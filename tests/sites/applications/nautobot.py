@@ -3,6 +3,8 @@
 import os
 import sys
 
+from tests.sites.applications import in_turn
+
 REQUIREMENTS = ["nautobot==3.3.0", "factory-boy==3.3.3"]
 DATABASE = "postgresql"
 PAGES = 120
@@ -80,3 +82,11 @@ def edit_with_orm(text):
     Prefix.objects.create(
         prefix="10.0.0.0/12", type="container", status=Status.objects.get_for_model(Prefix)[0]
     )
+
+
+def edit_row(number):
+    from nautobot.dcim.models import Device
+
+    device = in_turn(Device.objects.all(), number)
+    device.comments += " Edited."
+    device.save()

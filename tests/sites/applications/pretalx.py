@@ -3,7 +3,7 @@
 import os
 from importlib import import_module
 
-from tests.sites.applications import NO_CACHE
+from tests.sites.applications import NO_CACHE, in_turn
 
 REQUIREMENTS = ["pretalx==2026.2.1", "faker", "freezegun", "psycopg[binary]"]
 DATABASE = "postgresql"
@@ -113,3 +113,13 @@ def edit_with_orm(text):
         event.submissions.filter(pk__in=[talk.pk for talk in talks[::4]]).update(title=text)
         event.wip_schedule.talks.filter(submission=talks[1]).delete()
         freeze_schedule(event.wip_schedule, "v2.0", notify_speakers=False)
+
+
+def edit_row(number):
+    from django_scopes import scopes_disabled
+    from pretalx.submission.models import Submission
+
+    with scopes_disabled():
+        submission = in_turn(Submission.objects.all(), number)
+        submission.abstract = f"{submission.abstract} Edited."
+        submission.save()

@@ -4,7 +4,7 @@ import os
 from datetime import timedelta
 from importlib import import_module
 
-from tests.sites.applications import words
+from tests.sites.applications import in_turn, words
 
 REQUIREMENTS = ["pretix==2026.10.1"]
 DATABASE = "postgresql"
@@ -155,3 +155,13 @@ def edit_with_orm(text):
         fair.quotas.get().items.add(fair.items.create(name=text, default_price=1))
         fair.quotas.update(size=260)
         fair.vouchers.filter(tag=words(0, 1)).delete()
+
+
+def edit_row(number):
+    from django_scopes import scopes_disabled
+    from pretix.base.models import Order
+
+    with scopes_disabled():
+        order = in_turn(Order.objects.all(), number)
+        order.comment += " Edited."
+        order.save(update_fields=["comment"])

@@ -1,9 +1,10 @@
 """django-wiki: trees of MPTT, revisions, generic relations and inherited models."""
 
-from tests.sites.applications import admin_and_member, create_users, project, words
+from tests.sites.applications import admin_and_member, create_users, in_turn, project, words
 
 REQUIREMENTS = ["wiki==0.13.0", "django>=6.0,<6.1", "psycopg[binary]"]
 DATABASE = "postgresql"
+OTHER_DATABASE = "mariadb"
 PAGES = 150
 URLS = {"notifications/": "django_nyt.urls", "": "wiki.urls"}
 START = {
@@ -11,7 +12,7 @@ START = {
     "member": ["/topic-2/", "/topic-1/_history/", "/topic-1/_dir/", "/notifications/json/get/"],
     "admin": ["/topic-1/", "/topic-2/_settings/", "/_plugin/globalhistory/", "/admin/"],
 }
-OUTSIDE_EDIT = "UPDATE wiki_articlerevision SET title = '{text} ' || id WHERE article_id % 4 = 2"
+OUTSIDE_EDIT = "UPDATE wiki_articlerevision SET title = concat('{text} ', id) WHERE article_id % 4 = 2"
 OPEN_ORDERS = {r"/admin/wiki\w*/\w+/(add|\d+/change)/": "Article has no ordering, and fills a dropdown."}
 AVOIDED = ["/_plugin/notifications/"]  # each GET makes another of the user's settings the default
 visitors = admin_and_member
@@ -88,3 +89,11 @@ def edit_with_orm(text):
     URLPath.get_by_path("topic-2/page-3/").move_to(URLPath.get_by_path("topic-1/page-1/"))
     URLPath.get_by_path("topic-3/").delete_subtree()
     Article.objects.filter(owner__username="user2").update(other_read=False)
+
+
+def edit_row(number):
+    from wiki.models import Article
+
+    revision = in_turn(Article.objects.all(), number).current_revision
+    revision.content += "\n\nEdited."
+    revision.save()

@@ -9,6 +9,8 @@ from contextlib import suppress
 from django.apps import apps
 from django.contrib import admin
 from django.core.cache import caches
+from django.db import connections
+from django.db.backends.signals import connection_created
 from django.middleware import csrf
 from django.urls import NoReverseMatch, reverse
 
@@ -43,6 +45,31 @@ class Server:
     def log_in(self):
         self._visitors = {"anonymous": Browser(), **application.visitors(Browser)}
 
+    def credentials(self):
+        return {name: browser.credentials for name, browser in self._visitors.items()}
+
+    def arrive_as(self, credentials):
+        self._visitors = {name: Browser(**each) for name, each in credentials.items()}
+
+    def leave_log(self, sql):
+        """Run that on each connection, now and later, unseen by Django and the package."""
+
+        def run(connection, **details):
+            connection.connection.cursor().execute(sql)
+
+        connections.close_all()
+        connection_created.connect(run, weak=False)
+        for connection in connections.all():
+            connection.ensure_connection()
+
+    def start_marking(self):
+        from tests.sites.inside.marks import Marks
+
+        self._marks = Marks()
+
+    def marks(self):
+        return self._marks.own, self._marks.reads
+
     def open_and_unlist_status_page(self):
         """Its entry in the admin's menu is the one difference that the package means to make."""
         if apps.is_installed("django.contrib.admin"):
@@ -60,6 +87,14 @@ class Server:
 
     def edit(self, text):
         application.edit_with_site(self._visitors, text)
+
+    def edit_row(self, number):
+        application.edit_row(number)
+
+    def visit(self, visitor, url):
+        self.reset(visitor)
+        response = self.get(visitor, url)
+        return response["status"], response["links"]
 
     def get(self, visitor, url):
         self._sources.clear()
