@@ -26,14 +26,15 @@ _LINK = re.compile(
 class Browser(Client):
     def __init__(self, user=None, headers=None, cookies=None):
         super().__init__(enforce_csrf_checks=True, raise_request_exception=False, headers=headers)
-        self.cookies.update(cookies or {})
+        self.cookies.load(cookies or {})
         self.cookies[settings.CSRF_COOKIE_NAME] = CSRF_SECRET
         if user:
             self.force_login(user)
         self._first_cookies = deepcopy(self.cookies)
         self._first_session = dict(self.session.items()) if user else None
+        values = {name: cookie.value for name, cookie in self.cookies.items()}
         #: The arguments for this visitor in another process. It sends no SQL of its own there.
-        self.credentials = {"headers": headers, "cookies": self._first_cookies}
+        self.credentials = {"headers": headers, "cookies": values}
 
     def reset(self):
         """Forget the earlier requests, and their messages, since plain Django is sometimes asked twice."""
