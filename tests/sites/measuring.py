@@ -65,7 +65,7 @@ class Measurement(Trial):
         if not counted.exists():
             with step("crawl with plain Django"):
                 site.restore(self._kept)
-                counted.write_text(json.dumps(self._crawl_plain()))
+                counted.write_text(json.dumps(self._crawl_plain(counted.name)))
         plain = json.loads(counted.read_text())
         with step(f"restore on {site.database.name}, and migrate the package"):
             site.restore(self._kept)  # GETs write too, and some only the first time
@@ -95,12 +95,15 @@ class Measurement(Trial):
                 found(visitor, links)
         return _Round(statuses, time.monotonic() - start, [causes.Statement(*each) for each in logged])
 
-    def _crawl_plain(self):
+    def _crawl_plain(self, filename):
         """Nothing is edited, so that each run finds the same pages."""
         start = self.site.application.START
         frontier = Frontier([(visitor, url) for visitor in start for url in start[visitor]])
+        # Another database orders some lists differently, and its crawl would find other pages.
+        usual = self._kept.with_name(f"kept-{self.site.application.DATABASE}") / filename
+        pages = json.loads(usual.read_text())["pages"] if usual.exists() else islice(frontier, self.pages)
         with self._processes("plain") as (server, _):
-            first = self._visit(server, islice(frontier, self.pages), frontier.add)
+            first = self._visit(server, pages, frontier.add)
             pages = [each[:2] for each in first.statuses]
             rounds = [first, self._visit(server, pages)]
         causes.explain([statement for each in rounds for statement in each.statements])
