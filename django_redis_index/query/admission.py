@@ -17,6 +17,8 @@ from django_redis_index.sync.mirror import Mirror
 SKIP_SECONDS, MAX_OUTDATED = 1.0, 8
 #: After so many answers to one SQL text that nobody asked for again, one is cached only at its second miss.
 MAX_UNUSED = 200
+#: After an answer with no rows, so many of a shape's next answers are hoped to have none either.
+TRIES_FOR_NONE = 8
 
 
 class ShapeStats:
@@ -26,6 +28,8 @@ class ShapeStats:
     selection: Selection | None = None
     #: How often in a row its answers were outdated.
     outdated = 0
+    #: Where Redis lacks one of its columns: how often the indexes are still asked whether it has no rows.
+    tries_for_none = 0
     _skipped_until, _outdated_by = 0.0, [b""]
 
     def __init__(self, shape: Shape) -> None:

@@ -1,11 +1,13 @@
 """The indexes as a source: plans the read, and runs the plan."""
 
+from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from django_redis_index import _context
 from django_redis_index._orm.shapes import Request
 from django_redis_index.exceptions import AboutTheQuery, NoIndex, NoLease, Unsupported
-from django_redis_index.query import guard
+from django_redis_index.query import admission, guard
 from django_redis_index.query.execution import executor
 from django_redis_index.query.execution.steps import Steps
 from django_redis_index.query.planning import advice
@@ -61,6 +63,18 @@ def _after_refusal(read: Read, plan: Plan | None) -> Steps[Answer | None]:
     return None
 
 
+def _run(read: Read, plan: Plan, binding: Binding, request: Request) -> Steps[Any]:
+    """A plain queryset that needs a column which Redis lacks is served only if it has no rows."""
+    if not (read.plain and plan.defers and read.stats):
+        return (yield from executor.run(plan, binding, request, read.using))
+    read.stats.tries_for_none -= 1
+    with suppress(AboutTheQuery):
+        if not plan.decoded(found := (yield from executor.run(plan, binding, request, read.using))):
+            read.stats.tries_for_none = admission.TRIES_FOR_NONE
+            return found
+    raise advice.not_stored(plan.defers[0].layout, plan.defers[1])
+
+
 def _in_scope(
     read: Read, versions: Versions, request: Request, plan: Plan, binding: Binding
 ) -> Steps[Answer]:
@@ -68,7 +82,7 @@ def _in_scope(
     mirrors, joined, before = plan.mirrors, len(plan.mirrors) > 1, None
     if read.plain:
         guard.check_tables(read, mirrors)
-        if plan.defers:
+        if plan.defers and not (read.stats and read.stats.tries_for_none > 0):
             raise advice.not_stored(plan.defers[0].layout, plan.defers[1])
         if read.local_key or mirrors[0].store.watches:
             before = versions.of(mirrors)
@@ -77,7 +91,7 @@ def _in_scope(
     if versions.needs_check(mirrors):
         yield partial(versions.of, mirrors)
     notes, binding.stamps = versions.news_counts(mirrors) if joined else [], []
-    rows = plan.decoded((yield from executor.run(plan, binding, request, read.using)))
+    rows = plan.decoded((yield from _run(read, plan, binding, request)))
     if versions.confirm(binding):
         return Answer("indexes", rows, mirrors, before, plan, binding)
     # A join reads its tables one after another. A write to just one of them cannot have torn a transaction.

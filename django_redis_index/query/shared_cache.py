@@ -68,6 +68,8 @@ def by_sql(read: Read, versions: list[bytes]) -> tuple[object, Answer | None]:
         read.refuse(not_remembered("it has more rows than are fetched at a time"))
         return result, None
     found = Answer("sql", statement.rows_in(result), read.mirrors, versions)
+    if read.stats and not found.rows:
+        read.stats.tries_for_none = admission.TRIES_FOR_NONE
     if is_level:
         contained(_keep, "An answer of SQL's was not cached.")(read, found)
     else:

@@ -103,6 +103,15 @@ def test_secrets_stay_in_this_process():
     assert in_scope(lambda: list(Account.objects.filter(author=1).values("credits"))) == {"indexes"}
 
 
+def test_the_indexes_can_tell_that_a_query_which_needs_a_secret_has_no_rows():
+    def accounts(author):
+        return in_scope(lambda: list(Account.objects.filter(author=author)))
+
+    assert list(map(accounts, (6, 7, 1, 8))) == [{"no-index"}, {"indexes"}, {"no-index"}, {"indexes"}]
+    Account.objects.create(pk=8, author_id=8, api_key="hush-8")
+    assert accounts(8) == {"no-index"}
+
+
 def test_parameters_of_other_types_and_other_time_zones_have_their_own_answers():
     for value in (1, 1.0, True, "1", Decimal(1)):
         assert in_scope(lambda value=value: list(books.values_list(Value(value))[:1])) == {"unsupported"}
