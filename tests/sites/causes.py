@@ -11,6 +11,7 @@ _WRITES, _CONTROL, _OWN = "the application's writes", "its transaction control",
 _BEGINS = re.compile(r"BEGIN|START|SAVEPOINT|SET autocommit ?= ?0", re.IGNORECASE)
 _ENDS = re.compile(r"COMMIT|ROLLBACK|RELEASE|SET autocommit ?= ?1", re.IGNORECASE)
 _VALUES = re.compile(r"'(?:[^']|'')*'|\b\d+\b|(?<=_django_curs_)\w+|\bs\d+_x\d+")
+_COMMENT = re.compile(r"/\*.*?\*/ ?")
 _SESSIONS = re.compile(r'(?:FROM|INTO|UPDATE) ["`]django_session["`]')
 _LISTED = 12
 
@@ -53,8 +54,9 @@ def _explain_by_text(statement):
         statement.group = _WRITES
     else:
         statement.group = _CONTROL if _BEGINS.match(statement.sql) or _ENDS.match(statement.sql) else _SILENT
-    statement.cause = _VALUES.sub("?", statement.sql[:1000])[:110]
-    statement.on_sessions = bool(_SESSIONS.search(statement.sql))
+    sql = _COMMENT.sub("", statement.sql)  # pretix names the view in one
+    statement.cause = _VALUES.sub("?", sql)[:110]
+    statement.on_sessions = bool(_SESSIONS.search(sql))
 
 
 def _find_sessions(statements, control):
