@@ -141,6 +141,7 @@ def test_a_write_that_ends_a_key_in_a_migrating_slot(configure, rows, change, fo
         build(Product)
         if change == "leave":  # all but the last, so that one row's write empties the key
             Product.objects.filter(pk__lt=rows).update(color="blue")
+        Product.objects.filter(pk=rows + 1).update(stock=1)  # such a slot takes no new key, such as a journal
         drain()
         generation, found = live(), []
         (facet,) = (each for each in mirror_of(Product).layout.facets if each.column.name == "color")

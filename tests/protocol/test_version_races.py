@@ -50,10 +50,10 @@ def test_a_write_after_sql_has_answered(monkeypatch):
         drain(Book)
         return rows
 
-    usual = Statement.rows_by_sql
+    usual = Statement.by_sql
     with monkeypatch.context() as patch:
         patch.setattr(versions, "HELD_SECONDS", 0)
-        patch.setattr(Statement, "rows_by_sql", racing)
+        patch.setattr(Statement, "by_sql", racing)
         read_scope()(READS["sql"])()
     assert in_scope(READS["sql"]) == {"unsupported"}
 

@@ -72,7 +72,7 @@ def test_a_ranking(store, monkeypatch, reads):
 
 
 def test_an_error_after_sql_has_answered(press, monkeypatch, caplog):
-    monkeypatch.setattr(shared_cache, "keep", broken)
+    monkeypatch.setattr(shared_cache, "_keep", broken)
     monkeypatch.setattr(reporting, "_count_sql", broken)
     in_scope(Book.objects.filter(details__has_key="tags").count)
     assert set(errors(caplog)) == {KeyError}

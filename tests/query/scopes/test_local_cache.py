@@ -165,7 +165,7 @@ def test_a_server_that_refuses_keys_of_several_slots_behind_one_address(configur
         server.client() as client,
     ):
         client.execute_command("CLUSTER ADDSLOTS", *range(16384))
-        eventually(lambda: "ok" in str(client.execute_command("CLUSTER INFO")))
+        eventually(lambda: client.cluster("INFO")["cluster_state"] == "ok")
         configure(URL=server.url)
         build(Book), build(Shop)
         sources = [in_scope(lambda: (Book.objects.count(), Shop.objects.count())) for _ in range(3)]
