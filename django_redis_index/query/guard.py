@@ -1,6 +1,7 @@
 """The first step of a read: it goes no further where the code around it may rely on SQL."""
 
 from collections.abc import Sequence
+from traceback import walk_stack
 from types import FrameType
 
 from django.db import connections
@@ -105,10 +106,8 @@ def _is_writer(frame: FrameType, scope: Scope) -> bool:
 
 def _only_lists(collecting: FrameType) -> bool:
     """The admin shows what a deletion would take along. The deletion itself collects those rows anew."""
-    frame: FrameType | None = collecting
-    while frame and frame.f_code.co_name == "collect":
-        frame = frame.f_back
-    return frame is not None and (frame.f_globals.get("__name__"), frame.f_code.co_name) == _LISTS_DELETIONS
+    callers = (frame for frame, _ in walk_stack(collecting))
+    return any((each.f_globals.get("__name__"), each.f_code.co_name) == _LISTS_DELETIONS for each in callers)
 
 
 def check_missing_rows(read: Read, found: Answer) -> None:

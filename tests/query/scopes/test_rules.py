@@ -197,7 +197,7 @@ WRITERS = {
 def test_the_admins_list_of_what_a_deletion_takes_along_is_served(rf):
     request = rf.get("/")
     request.user = AnonymousUser()
-    assert in_scope(lambda: get_deleted_objects([Shop(pk=1)], request, AdminSite())[1]) <= {
+    assert in_scope(lambda: get_deleted_objects([Publisher(pk=1)], request, AdminSite())[1]) <= {
         "indexes",
         "memory",
     }
