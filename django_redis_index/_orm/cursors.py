@@ -59,6 +59,7 @@ class _CursorStatement(Statement):
         return self._read_if_short(iter(lambda: list(fetch()), []) if self._gives_rows() else iter(()))
 
     def _gives_rows(self) -> bool:
+        """A cursor on the server is described only after its first fetch."""
         return True
 
     def answer(self, rows: Rows, columns: Selection, *, loaded: bool) -> object:
@@ -85,6 +86,7 @@ class _Raw(_CursorStatement):
     """Its first row has the names of the columns."""
 
     form = "named"
+    _is_described = True
 
     def __init__(self, cursor: Any, sql: str, params: Any, caller: FrameType, queryset: Any) -> None:
         super().__init__(cursor, sql, params, caller, _CHUNK)
@@ -100,7 +102,8 @@ class _Raw(_CursorStatement):
         return self._queryset  # type: ignore[no-any-return]
 
     def _gives_rows(self) -> bool:
-        return self._cursor.description is not None
+        self._is_described = self._cursor.description is not None
+        return self._is_described
 
     def execute(self) -> object:
         chunks: Any = super().execute()
@@ -110,7 +113,8 @@ class _Raw(_CursorStatement):
     def cursor_for(self, chunks: Any) -> "_Rows":
         rows = chain.from_iterable(chunks)
         found = _Rows(self._cursor, rows)
-        found.description = [(name, *[None] * 6) for name in next(rows)] or None
+        columns = [(name, *[None] * 6) for name in next(rows)]
+        found.description = columns if self._is_described else None
         return found
 
 

@@ -76,7 +76,7 @@ def _only_shown(select: Any, tables: Mapping[int, str]) -> Iterator[tuple[int, R
     # A column without its table may be any table's, and a number in ORDER BY stands for a result.
     if any(each.is_star for each in results) or not all(each.table for each in columns):
         return
-    if any(each.key == "literal" for each in terms):
+    if not all(any(part.key == "column" for part in each.walk()) for each in terms):
         return
     positions = {_resolved(each.unalias(), select): at for at, each in enumerate(select.expressions)}
     behind: dict[int, tuple[Place, ...]] = {}
@@ -133,7 +133,8 @@ def _pairs(condition: Any) -> Iterator[tuple[Any, Any]]:
             waiting += part.this, part.expression
         elif part.key == "eq":
             yield from ((part.this, part.expression), (part.expression, part.this))
-        elif part.key == "in" and len(part.expressions) == 1:  # a list of parameters is parsed as one
+        elif part.key == "in" and len(part.expressions) == 1 and not part.args.get("negate"):
+            # A list of parameters is parsed as one.
             yield part.this, part.expressions[0]
 
 

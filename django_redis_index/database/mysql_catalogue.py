@@ -14,6 +14,7 @@ from django_redis_index.database import origin, virtual_columns
 from django_redis_index.database.connection import Catalogue, Database, literal
 from django_redis_index.database.mysql_collations import folding_of
 from django_redis_index.database.site import (
+    ABOUT_VIEWS,
     FEED,
     REPLICA,
     Site,
@@ -151,7 +152,8 @@ class MySQLCatalogue(Catalogue):
     def _refusal(self, database: Database, declaration: Declaration) -> str:
         wanted = {table.lower() for table in wanted_tables(declaration)}
         if odd := [table for table in self._not_innodb if table in wanted]:
-            return f"{odd[0]} is not an InnoDB table, so its changes and the log would not commit together."
+            why = "is not an InnoDB table, so its changes and the log would not commit together"
+            return f"{odd[0]} {why}. {ABOUT_VIEWS}"
         if any(source.table.lower() in self._cascaded for source in declaration.sources):
             return (
                 "MySQL fires no trigger for a foreign key that cascades or sets NULL, such as one with "

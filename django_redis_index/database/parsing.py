@@ -27,7 +27,7 @@ _PLAIN = re.compile(
 _QUOTED, _VALUE = r"""("[^"]*+"|`[^`]*+`|'[^']*+')""", r"(?:\d++|%s)(?![\w.])"
 #: Outside quotes: a whole number or a parameter, with any that follow it in a list; and a list of such rows.
 _VALUES = re.compile(rf"{_QUOTED}|(?<![\w.$%])(?=(%s)?){_VALUE}(?:, ?{_VALUE})*+")
-_ROWS = re.compile(rf"{_QUOTED}|(\((?:1|%s)\))(?:, ?\((?:1|%s)\))++")
+_ROWS = re.compile(rf"{_QUOTED}|(\((?:1|%s)\))(?:, ?\2)++")
 _SHARED_LOCKS = frozenset([("for", "share"), ("key", "share"), ("in", "share")])
 _PLACEHOLDER = re.compile(r"%%|%(?:\(\w+\))?s\b")
 #: Without quotes, these are functions that need no brackets.
@@ -187,8 +187,10 @@ def _parse(vendor: str, sql: str) -> ParsedSelect:
         attributes=frozenset(each.name.lower() for each in own if each.table),
         compared=frozenset(name for name, node in named if not _is_only_returned(node, tree)),
         unquoted=frozenset(each.name.lower() for each in own if not each.this.quoted),
-        # MySQL's || is an OR, which the parser has taken for a sum.
-        reads=key_filters.find(tree, tables, {} if vendor == "mysql" and "||" in called else marks),
+        # MySQL's || and XOR bind less tightly than AND, which the parser does not know.
+        reads=key_filters.find(
+            tree, tables, {} if vendor == "mysql" and {"||", "xor"} & {*called, *words} else marks
+        ),
         lists=len(marks),
         results=frozenset(map(str.lower, getattr(tree, "named_selects", ()))),
     )
@@ -250,7 +252,7 @@ def _simplified(tokens: list[Any], words: list[str], parser: Any) -> tuple[list[
             runs.append(word)
             end = token.end
             if word not in ("*", "=", "-"):
-                token = Token(TokenType.PLUS, "+")  # it may stand before one operand, or between two
+                token = Token(TokenType.DASH, "-")  # it may stand before one operand, or between two
         elif after == "(" and token.token_type == TokenType.VAR and word.upper() not in special:
             token.text += " " * (word.upper() in parser.FUNCTIONS)  # it would reinterpret the arguments
         kept.append(token)

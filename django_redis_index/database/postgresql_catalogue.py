@@ -16,6 +16,7 @@ from django_redis_index.database.connection import Catalogue, Database
 from django_redis_index.database.postgresql_session import PostgreSQLSession
 from django_redis_index.database.side_effects import Link
 from django_redis_index.database.site import (
+    ABOUT_VIEWS,
     BATCH,
     CHANGE,
     FEED,
@@ -329,7 +330,8 @@ def _refusal(table: _Table, is_log: bool) -> str:
     if not table.readable and not is_log:
         return f"This database role may not read {name}."
     if not table.plain:
-        return f"{name} is a view, a foreign table or inherited from, so triggers miss its changes."
+        why = "is a view, a foreign table or inherited from, so triggers miss its changes"
+        return f"{name} {why}. {ABOUT_VIEWS}"
     if not table.durable:
         return f"{name} is unlogged or temporary, so it can lose its rows without a trigger's firing."
     return REPLICA if table.subscribed and is_log else ""

@@ -12,6 +12,7 @@ from django_redis_index.columns.dialect import ColumnFacts, Dialect, TextRules, 
 from django_redis_index.database import origin
 from django_redis_index.database.connection import Catalogue, Database, literal
 from django_redis_index.database.site import (
+    ABOUT_VIEWS,
     FEED,
     Site,
     all_tables,
@@ -83,7 +84,11 @@ class SQLiteCatalogue(Catalogue):
         zone = database.connection.timezone if settings.USE_TZ else None
         dialect = Dialect("sqlite", zone, False, False, columns, unique)
         views = [table for table in tables if not self._is_plain(table)]
-        refusal = f"{views[0]} is not a plain table, so triggers cannot see its changes." if views else ""
+        refusal = (
+            f"{views[0]} is not a plain table, so triggers cannot see its changes. {ABOUT_VIEWS}"
+            if views
+            else ""
+        )
         return Site(
             dialect,
             "",

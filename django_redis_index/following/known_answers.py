@@ -46,7 +46,7 @@ class Asked(NamedTuple):
         """Returns their digest."""
         question, keys = self.question, []
         if isinstance(question, ToSQL):
-            keys = surviving.Query(self.mirrors, question.sql, None, rows).keys_in_rows()
+            keys = surviving.Query(self.mirrors, question.sql, None, rows[question.named :]).keys_in_rows()
         if answer := digest_of(rows):
             size = local_cache.OVERHEAD + len(msgpack.encode([question, basis])) + _ROW_BYTES * len(keys)
             local_cache.cache().put(self._key, _Known(answer, basis, keys, size))

@@ -68,18 +68,14 @@ def exact_text(values: Iterable[object]) -> str:
 
 def _other(value: object) -> str:
     name = f"{type(value).__module__}.{type(value).__qualname__}"
-    if isinstance(value, list | tuple):
-        return f"{name}[{exact_text(value)}]"
+    if (parts := parts_of(value)) is not None:
+        return f"{name}[{exact_text(parts)}]"
     if isinstance(value, datetime | time):
         return f"{name}({value.isoformat()})"
-    if isinstance(value, dict):
-        return f"{name}{{{exact_text(value.items())}}}"
     if isinstance(value, bytes | bytearray | memoryview):
         return f"{name}({bytes(value)!r})"
     if type(value).__module__ == "ipaddress":
         return f"{name}({value})"
-    if name.startswith("psycopg") and (parts := _parts_in_psycopg(value)):
-        return f"{name}({exact_text(parts)})"
     for base in (int, str):  # an enum's member, safe text, or the driver's own integer
         if isinstance(value, base):
             return f"{name}({base.__repr__(value)})"
@@ -89,11 +85,13 @@ def _other(value: object) -> str:
     raise TypeError(name)
 
 
-def _parts_in_psycopg(value: Any) -> Sequence[object]:
-    """Of a range, and of the wrappers for bytes and addresses, in either version of the driver."""
-    kind = type(value).__name__
+def parts_of(value: Any) -> Iterable[object] | None:
+    """Of a collection, of a range, and of either psycopg's wrappers for bytes and addresses."""
+    if isinstance(value, list | tuple | dict):
+        return value.items() if isinstance(value, dict) else value
+    kind = type(value).__name__ if type(value).__module__.startswith("psycopg") else ""
     if kind.endswith("Range"):
         return value.isempty, value.lower, value.upper, value.lower_inc, value.upper_inc
     if kind == "Binary":
         return [value.obj if hasattr(value, "obj") else value.adapted]
-    return [value.addr] if kind == "Inet" else ()
+    return [value.addr] if kind == "Inet" else None

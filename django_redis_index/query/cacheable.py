@@ -14,7 +14,7 @@ from django_redis_index.database.parsing import ParsedSelect
 from django_redis_index.database.vendors import database_of
 from django_redis_index.exceptions import Unsupported
 from django_redis_index.query import surviving, visibility
-from django_redis_index.query.cache_keys import exact_text
+from django_redis_index.query.cache_keys import exact_text, parts_of
 from django_redis_index.schema import registry
 from django_redis_index.sync.mirror import Mirror
 
@@ -26,10 +26,11 @@ def not_remembered(why: str, hint: str = "") -> Unsupported:
 
 
 def _names_the_clock(value: object) -> bool:
-    if isinstance(value, list | tuple | dict):
-        return any(map(_names_the_clock, value.values() if isinstance(value, dict) else value))
-    text = value.decode(errors="replace") if isinstance(value, bytes) else value
-    return isinstance(text, str) and bool(parsing.CLOCK.search(text))
+    if isinstance(value, bytes | bytearray | memoryview):
+        value = bytes(value).decode(errors="replace")
+    if isinstance(value, str):
+        return bool(parsing.CLOCK.search(value))
+    return any(map(_names_the_clock, parts_of(value) or ()))
 
 
 class CacheableQuery:
@@ -38,6 +39,7 @@ class CacheableQuery:
     def __init__(self, statement: Statement, alias: str, own: Mirror | None) -> None:
         """`own` is the mirror of the statement's model, if it has one. The guard has found it readable."""
         self.sql, self.params = sql, params = statement.compiled()
+        self._heading = statement.form == "named"
         database = database_of(connections[statement.using])
         select, watchers = parsing.parse(database.connection.vendor, sql), registry.watchers()
         if reason := select.uncacheable_reason or ("the current time" if _names_the_clock(params) else ""):
@@ -70,7 +72,7 @@ class CacheableQuery:
         )
 
     def answered_with(self, rows: Sequence[Row]) -> surviving.Query:
-        return surviving.Query(self.mirrors, self.sql, self.params, rows)
+        return surviving.Query(self.mirrors, self.sql, self.params, rows[self._heading :])
 
     def _through_views(self, database: Database, select: ParsedSelect) -> ParsedSelect:
         """All that the SELECT and its views read and call."""

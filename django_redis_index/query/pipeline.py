@@ -63,7 +63,7 @@ def _fall_back(read: Read, refusal: NotServed) -> Any:
     # Their frames refer to the read. That cycle would keep the caller's variables alive.
     refusal.__traceback__ = reason.__traceback__ = None
     steps.require_thread()
-    if read.scope and not isinstance(refusal, NotMirrored):
+    if read.scope and (read.mirrors or not isinstance(refusal, NotMirrored)):
         read.scope.versions.note_sql(read.mirrors, just_now=True, catching_up=isinstance(refusal, NoLease))
     versions, started = read.cache_under, perf_counter()
     with compilers.outside_scope():

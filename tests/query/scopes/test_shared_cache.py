@@ -212,6 +212,14 @@ def parameters():
     ]
 
 
+@pytest.mark.only("postgresql")
+def test_a_range_that_begins_now_is_not_kept():
+    from django.db.backends.postgresql.psycopg_any import DateTimeTZRange
+
+    rows = books.extra(where=["published <@ %s::tstzrange"], params=[DateTimeTZRange("now", None)])
+    assert [in_scope(rows.count), in_scope(rows.count)] == [{"unsupported"}] * 2
+
+
 def test_parameters_that_are_bytes_ranges_or_addresses():
     for sql, values in parameters():
         for expected, check in (("unsupported", in_scope), ("remembered", elsewhere)):

@@ -9,6 +9,7 @@ from uuid import UUID
 import pytest
 from django.db import connection, models
 from django.db.models import Avg, Count, Exists, F, Max, OuterRef, Q, QuerySet
+from django.db.models.expressions import RawSQL
 from django.test.utils import CaptureQueriesContext
 
 from django_redis_index import CacheGroup, SortedIndex, read_scope
@@ -137,6 +138,10 @@ UNKEYED = {
         1,
     ),
     "a number among the values": raw(f"{FROM} WHERE shop_id IN (%s, 2) ORDER BY 1", 1),
+    "a number among values in brackets": raw(f"{FROM} WHERE shop_id IN ((%s), (2)) ORDER BY 1", 1),
+    "a sign before the column": raw(f"{FROM} WHERE ~ shop_id = %s ORDER BY 1", -3),
+    "a sign before the value": raw(f"{FROM} WHERE shop_id = ~ %s ORDER BY 1", -3),
+    "not in": raw(f"{FROM} WHERE shop_id NOT IN (%s) ORDER BY 1", 1),
     "a sum": raw(f"{FROM} WHERE shop_id = %s + 1 ORDER BY 1", 1),
     "a text for a number": raw(f"{FROM} WHERE shop_id = %s ORDER BY 1", "02"),
     "a parameter in another place": raw(
@@ -153,6 +158,7 @@ if connection.vendor == "postgresql":
         1,
     )
 if connection.vendor == "mysql":
+    UNKEYED["xor"] = raw(f"{FROM} WHERE copies = 77 XOR copies < 9 AND shop_id = %s ORDER BY 1", 1)
     UNKEYED["bars for or"] = raw(f"{FROM} WHERE copies = 77 || copies < 9 AND shop_id = %s ORDER BY 1", 1)
 
 
@@ -178,6 +184,7 @@ def retitle(pk, title="new"):
 
 def test_a_table_that_is_only_shown_counts_by_the_rows_in_the_answer():
     by_title = [
+        lambda: list(stock.values_list("book", "book__title").order_by(RawSQL("2", []), "book")[:1]),
         lambda: list(stock.select_related("book").order_by("book__title", "pk")[:2]),
         lambda: list(stock.select_related("book").filter(book__title__lt="book 2")),
         lambda: list(
@@ -189,11 +196,21 @@ def test_a_table_that_is_only_shown_counts_by_the_rows_in_the_answer():
     for read in (shown, *by_title):
         in_scope(read)
     settle(Book), retitle(9, "a"), retitle(4, "aa")
-    assert [in_scope(each) for each in by_title] == [DROPPED] * 3
+    assert [in_scope(each) for each in by_title] == [DROPPED] * 4
     drain(Book)  # the replay of a write touches its keys once more
     assert in_scope(shown) == DROPPED
     settle(Book), retitle(20)
     assert [in_scope(shown), elsewhere(shown)] == [KEPT, {"remembered"}]
+
+
+def test_raw_has_that_rule_too():
+    read = raw(
+        "SELECT s.id, s.book_id, b.title FROM press_stock s JOIN press_book b ON b.id = s.book_id "
+        "ORDER BY s.id"
+    )
+    for pk, expected in ((20, KEPT), (1, DROPPED)):
+        in_scope(read), settle(Book), retitle(pk)
+        assert in_scope(read) == expected
 
 
 @pytest.mark.only("sqlite")

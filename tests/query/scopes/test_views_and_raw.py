@@ -5,6 +5,8 @@ import time
 import pytest
 from django.contrib.auth.models import Group
 from django.contrib.sessions.models import Session
+from django.core.exceptions import FieldDoesNotExist
+from django.core.management import CommandError
 from django.db import DatabaseError, connection, models, transaction
 from django.db.models import QuerySet
 
@@ -235,6 +237,19 @@ def test_a_raw_that_locks_runs_each_time():
 def test_a_raw_that_fails_raises_as_without_us():
     with read_scope(), pytest.raises(DatabaseError, match="missing"):
         raw("SELECT id, missing FROM press_book")()
+
+
+@pytest.mark.only("postgresql")
+def test_a_raw_without_columns_raises_as_without_us():
+    for _ in range(2):
+        with read_scope(), pytest.raises(FieldDoesNotExist):
+            raw("SELECT FROM press_book")()
+
+
+def test_a_view_that_is_named_is_told_to_need_no_entry(scratch):
+    scratch.sql(f"CREATE VIEW report AS {TOTALS}", "DROP VIEW report")
+    with pytest.raises(CommandError, match="A view needs no entry"):
+        scratch.mirror(scratch.model("Report", {"db_table": "report", "managed": False}))
 
 
 @pytest.mark.redis_index(MODELS={"press.*": {}, "press.Stock": None, "sessions.*": {}})
