@@ -16,7 +16,7 @@ from tests.mutation.hunt import Hunt
 
 MODULES = """
     query.cache_keys query.guard query.visibility query.scope query.versions query.pipeline query.index_reads
-    query.local_cache query.shared_cache query.execution.ties
+    query.local_cache query.shared_cache query.execution.ties query.after_write query.surviving
     _orm.shapes _orm.missing_rows _orm.stock _orm.lazy_query _orm.reading
 """.split()  # noqa: SIM905
 TESTS = """
