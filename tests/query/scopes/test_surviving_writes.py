@@ -26,6 +26,12 @@ pytestmark = pytest.mark.usefixtures("press")
 KEPT, DROPPED = {"memory"}, {"unsupported"}
 
 
+@pytest.fixture(autouse=True)
+def polled(press):
+    """On SQLite, the first poll after the triggers of other tables were made moves a version."""
+    drain(Book), drain(Stock)
+
+
 def totals(shop=1):
     return Stock.objects.filter(shop=shop).aggregate(Avg("copies"), Count("pk"))
 
@@ -379,7 +385,7 @@ def test_a_check_of_a_value_asks_nothing_after_a_write_to_other_rows(scope, read
             found = group.get_or_set((), "key", read)
         return found, len(queries)
 
-    drain(Book), drain(Stock), value(), write(other)
+    value(), write(other)
     assert value() == (read(), 0)
     write(1 if read is totals else 2)
     assert value() == (read(), 2)
