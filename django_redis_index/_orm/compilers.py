@@ -110,8 +110,6 @@ def _add_to(select: list[Any], part: Selected) -> dict[str, Any]:
 class Statement:
     """A read that has reached the compiler."""
 
-    #: What its rows are like, if not as the compiler gives them.
-    form = ""
     #: The versions that the replica which it is about to ask was found to have. Empty if it lags.
     level_with: Sequence[bytes] | None = None
 
@@ -121,6 +119,8 @@ class Statement:
         self.caller = caller
         #: Not 0 while its rows may be too many to hold, as those of `iterator()` may.
         self.chunk_size = chunk_size
+        #: How it is sent, if not in the usual way. A cursor on the server may get another plan and order.
+        self.form = "iterator" if chunk_size else ""
         self.model: type[Model] | None = compiler.query.model
         self._compiler, self.single, self._execute = compiler, single, execute
         self.query: Query = compiler.query

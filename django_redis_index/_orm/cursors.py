@@ -33,8 +33,6 @@ _CHUNK = 5001
 class _CursorStatement(Statement):
     """Its rows are the cursor's, so they have the columns that Django selects only to order by."""
 
-    form = "cursor"
-
     def __init__(self, cursor: Any, sql: str, params: Any, caller: FrameType, chunk_size: int) -> None:
         self.caller, self.using, self.single, self.chunk_size = caller, cursor.db.alias, False, chunk_size
         self._cursor, self._compiled = cursor, (sql, params)
@@ -76,7 +74,7 @@ class _CompiledElsewhere(_CursorStatement):
             cursor, sql, params, caller, given["chunk_size"] if given["chunked_fetch"] else _CHUNK
         )
         self.query, self._is_single = given["self"].query, given["result_type"] == "single"
-        self.model = self.query.model
+        self.model, self.form = self.query.model, "cursor" + ", iterator" * given["chunked_fetch"]
 
     def lacks_a_target(self, rows: Rows) -> bool:
         return not self._is_single and missing_rows.lacks_a_target(self.query, len(rows))
@@ -85,12 +83,11 @@ class _CompiledElsewhere(_CursorStatement):
 class _Raw(_CursorStatement):
     """Its first row has the names of the columns."""
 
-    form = "named"
     _is_described = True
 
     def __init__(self, cursor: Any, sql: str, params: Any, caller: FrameType, queryset: Any) -> None:
         super().__init__(cursor, sql, params, caller, _CHUNK)
-        self._queryset, self.model = queryset, queryset.model
+        self._queryset, self.model, self.form = queryset, queryset.model, "named"
 
     def request(self, any_order: bool = False, *, plain: bool = False) -> Request:
         raise unsupported("raw() from the indexes")

@@ -125,7 +125,8 @@ def _renewed(read: Read, entry: Entry, versions: list[bytes]) -> Entry | None:
 def _key_of(read: Read) -> tuple[Hashable, ...] | None:
     if read.request is None:
         return (read.sql_key,)
-    return cache_keys.of_request(read.stats, read.request) if read.stats and read.stats.admits() else None
+    key = cache_keys.of_request(read.stats, read.request) if read.stats and read.stats.admits() else None
+    return key and (*key, read.statement().form)
 
 
 def keep(read: Read, found: Answer) -> None:

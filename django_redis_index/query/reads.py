@@ -160,7 +160,7 @@ class _StatementRead(Read):
 
     def _selection(self) -> Selection:
         statement, stats = self._statement, self.stats
-        if statement.single or statement.form:
+        if statement.single:
             return NO_SELECTION
         if stats is None or statement.query.annotations:
             return statement.selection()

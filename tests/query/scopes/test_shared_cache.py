@@ -182,6 +182,14 @@ def test_an_iterator_is_remembered_if_its_rows_do_not_fill_one_chunk(size, later
     assert [in_scope(read), elsewhere(read), in_scope(read)] == [{each} for each in ("unsupported", *later)]
 
 
+def test_an_iterator_has_an_answer_of_its_own():
+    """A cursor on the server may get another plan, and so other rows where the order is open."""
+    rows = Book.objects.filter(title__regex="book")[:5]
+    assert [in_scope(lambda: list(rows.all())), in_scope(lambda: list(rows.iterator()))] == [
+        {"unsupported"}
+    ] * 2
+
+
 def test_a_long_iterator_is_still_read_chunk_by_chunk(monkeypatch):
     chunks, cursor_iter = [], compiler.cursor_iter
     monkeypatch.setattr(
