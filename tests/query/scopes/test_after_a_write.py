@@ -165,6 +165,14 @@ def test_a_table_that_cannot_catch_up_is_read_from_sql(monkeypatch):
     assert sources == ["transaction", "lease", "indexes"]
 
 
+def test_a_table_that_was_lost_is_rebuilt_though_every_request_writes(shared_redis):
+    in_scope(title), shared_redis.flushall()
+    with listening() as sources, read_scope():
+        Pass.objects.create(token="a")
+        title()
+    assert sources == ["indexes"]
+
+
 @pytest.mark.only("postgresql", "mysql")
 def test_a_later_transaction_is_served_only_if_nothing_is_left_to_copy():
     in_scope(title), in_scope(Stock.objects.count)

@@ -209,6 +209,59 @@ def test_a_table_that_is_only_shown_counts_by_the_rows_in_the_answer():
     assert [in_scope(shown), elsewhere(shown)] == [KEPT, {"remembered"}]
 
 
+JOINED = "SELECT p.id, p.id AS again, s.copies FROM press_shop p LEFT JOIN press_stock s ON s.shop_id = p.id"
+BEHIND = (
+    "SELECT a.id, a.publisher_id, p.rank FROM press_author a "
+    "LEFT JOIN press_publisher p ON p.id = a.publisher_id "
+    "LEFT JOIN press_book b ON b.pages = p.rank"
+)
+REVERSE = "SELECT a.id FROM press_author a JOIN press_account c ON c.author_id = a.id"
+
+
+@pytest.mark.parametrize(
+    ("sql", "model", "write"),
+    [
+        (f"{JOINED} ORDER BY p.id LIMIT 1 OFFSET 6", Stock, lambda: WRITES["create"](1)),
+        (f"{BEHIND} WHERE a.id > 8 ORDER BY a.id LIMIT 1 OFFSET 1", Publisher, lambda: rank(1, 300)),
+        (
+            f"{REVERSE} ORDER BY a.id DESC LIMIT 1",
+            Account,
+            lambda: Account.objects.filter(pk=1).update(author=7),
+        ),
+    ],
+    ids=["many rows for one", "many rows behind it", "an inner join by a column that can change"],
+)
+def test_a_join_that_can_add_rows_counts_whatever_rows_the_answer_has(sql, model, write):
+    Author.objects.bulk_create([Author(9, publisher_id=1), Author(10, publisher_id=2)])
+    read = raw(sql)
+    drain(Author), drain(model), in_scope(read), settle(model)
+    before = read()
+    write()
+    assert (in_scope(read), read() != before) == (DROPPED, True)
+
+
+def rank(publisher, value):
+    Publisher.objects.filter(pk=publisher).update(rank=value)
+
+
+@pytest.mark.only("sqlite", "mysql")
+def test_a_key_does_not_pass_through_a_column_of_another_kind():
+    read = raw(f"{FROM} JOIN press_shop p ON p.name = s.shop_id WHERE p.name = %s ORDER BY 1", 1)
+    in_scope(read), settle(), restock(2)
+    assert in_scope(read) == DROPPED
+
+
+def test_named_parameters_are_no_keys():
+    def read():
+        return [
+            each.copies
+            for each in Stock.objects.raw(f"{FROM} WHERE shop_id = %(shop)s ORDER BY 1", {"shop": 1})
+        ]
+
+    in_scope(read), settle(), restock(1)
+    assert in_scope(read) == DROPPED
+
+
 def test_raw_has_that_rule_too():
     read = raw(
         "SELECT s.id, s.book_id, b.title FROM press_stock s JOIN press_book b ON b.id = s.book_id "
@@ -327,6 +380,19 @@ def test_nor_does_one_that_leaves_between_a_poll_and_its_replay():
     with stopped(lambda: drain(Stock), after="ticket"):
         outside(GOES)
     assert in_scope(totals) == DROPPED
+
+
+def test_an_answer_that_cannot_be_settled_is_dropped(monkeypatch):
+    monkeypatch.setattr(surviving.upkeep, "poll_now", lambda mirrors: set())
+    outside(COMES), read_scope()(totals)(), outside(GOES), restock(3)
+    assert in_scope(totals) == DROPPED
+
+
+def test_a_write_to_one_table_does_not_settle_the_answer_for_another():
+    outside(COMES), read_scope()(shown)(), outside(GOES)
+    settle(Book), retitle(19), read_scope()(shown)()
+    drain(Stock)
+    assert in_scope(shown) == DROPPED
 
 
 def test_polls_for_new_answers_are_limited(statements):

@@ -21,6 +21,7 @@ from tests.support import eventually, outside, redis_client
 from tests.support.aliases import run
 from tests.support.operating import contents
 from tests.support.press import elsewhere, in_scope, listening
+from tests.support.staging import drain
 
 pytestmark = pytest.mark.usefixtures("press")
 LIFE = [{"unsupported"}, {"memory"}, {"remembered"}]
@@ -76,6 +77,16 @@ def test_a_view_is_remembered_until_one_of_its_tables_is_written(view):
         assert life(read) == LIFE
 
 
+def test_a_view_keeps_to_sql_where_a_table_would(view):
+    read = view(TOTALS)
+    in_scope(read)
+
+    def save():
+        return read()
+
+    assert in_scope(save) == {"scope"}
+
+
 def test_a_view_of_a_view(view):
     view(TOTALS, "beneath")
     read = view("SELECT id, name, number + 1 AS number FROM beneath")
@@ -91,6 +102,7 @@ def test_a_key_on_the_table_does_not_cover_what_a_view_reads_of_it(view):
         sql = "SELECT b.id, r.number FROM press_book b, report r WHERE b.id = %s"
         return [each.number for each in Book.objects.raw(sql, [1])]
 
+    drain(Book)
     assert life(read) == LIFE
     Book.objects.filter(pk=2).update(pages=9999)
     assert in_scope(read) == {"unsupported"}
