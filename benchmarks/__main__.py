@@ -65,7 +65,7 @@ SECTIONS = {
     "places": places.places,
 }
 #: These state when they were measured, so each can be recorded without the others.
-_APART = ("releases", "plumbing", "writes", "load", "setbacks", "breakeven", "crowds", "pages")
+_APART = ("releases", "plumbing", "writes", "load", "setbacks", "breakeven", "crowds", "shop", "pages")
 _PAGE = "benchmarks.md"
 _FEWEST_ROWS = 1000
 _LONGEST_SCRIPT, _OF_ALL_SECTIONS = 0.005, "longest script"

@@ -3,6 +3,7 @@
 import tempfile
 from collections import Counter, defaultdict
 from contextlib import ExitStack
+from datetime import date
 from difflib import unified_diff
 from statistics import fmean, median
 from time import sleep
@@ -15,7 +16,7 @@ from benchmarks.meter import Load, Meter
 from benchmarks.report import duration, factor, figure, table
 from benchmarks.shop import goods, visitors
 from benchmarks.shop.settings import settings_for
-from benchmarks.sides import INDEX, ORM, PEERS, Failed, Side
+from benchmarks.sides import CACHALOT, INDEX, ORM, PEERS, Failed, Side
 from example_project.servers import Redis
 
 PRODUCTS, VISITS, LOCALE = 1300, 20, "en_US.UTF-8"
@@ -143,7 +144,8 @@ def shop(stage, report):
         stale, reloads = _changes(site, report), _reloads(site, report)
         head = ("", "plain Django", *KINDS[1:])
         title = f"{len(site.products):,} products, {site.visits} visits of 6 GET and 2 POST requests."
-        report.show("shop", title, table(head, [*rows, _at_a_distance(site, report), *stale]), reloads)
+        when = f"Measured on {date.today()}, by `python run.py bench shop`."
+        report.show("shop", title, table(head, [*rows, _at_a_distance(site, report), *stale]), reloads, when)
 
 
 def _visits(site, report, title, selects_goal, all_goal):
@@ -163,6 +165,9 @@ def _visits(site, report, title, selects_goal, all_goal):
             figure(counts[ORM]),
             *(f"{figure(counts[k])} ({shares[k] - 100:+.0f}%)" for k in KINDS[1:]),
         )
+    if title == "repeated":
+        against = whole[INDEX].statements / whole[CACHALOT].statements
+        report.at_most("shop: all statements per visit, repeated, against cachalot", against, 1, "x")
     yield _times(report, f"time for a page, {title}", times, [ORM])
 
 
