@@ -18,7 +18,7 @@ from django_redis_index.following.entries import Entry, Followed, Table
 from django_redis_index.following.known_answers import Asked
 from django_redis_index.following.questions import ToIndexes, ToSQL, unpickled
 from django_redis_index.following.recording import require_commits
-from django_redis_index.query import replicas, visibility
+from django_redis_index.query import replicas, surviving, visibility
 from django_redis_index.query.execution.steps import Steps, drive, together
 from django_redis_index.query.scope import current_scope
 from django_redis_index.query.surviving import Basis
@@ -80,9 +80,6 @@ class Checker:
         if mirrors and not self.depth:
             self._sample[:] = mirrors[:1]
         return Check(self, entry, mirrors, self._versions_of(mirrors))
-
-    def times(self, mirrors: Sequence[Mirror]) -> list[int]:
-        return self._versions.times(mirrors)
 
     def _versions_of(self, mirrors: Sequence[Mirror]) -> list[bytes]:
         found: dict[Mirror, bytes] = {}
@@ -167,8 +164,10 @@ class Check:
         rows, _ = replicas.read(
             question.using, asked.mirrors, versions, lambda is_level: question.ask() if is_level else None
         )
-        basis = Basis(versions, self._checker.times(asked.mirrors))
-        return None if rows is None else asked.remember(rows, basis)
+        if rows is None:
+            return None
+        basis = surviving.basis_of(surviving.Query(asked.mirrors, question.sql, None, rows), versions)
+        return asked.remember(rows, basis or Basis(versions, []))
 
     def _asked(self, question: ToIndexes | ToSQL, read: Followed) -> tuple[Asked, list[bytes]]:
         mirrors = [self._mirrors[at] for at in read.tables]

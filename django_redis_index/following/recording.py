@@ -177,14 +177,11 @@ class Recording:
             self._stamps |= dict.fromkeys(query.mirrors, UNKNOWN)
         return result
 
-    def _held(self) -> Versions:
-        assert self._versions
-        return scope.versions if (scope := current_scope()) else self._versions
-
     def _take_versions(self, mirrors: Sequence[Mirror]) -> None:
-        found = [UNKNOWN] * len(mirrors)
+        assert self._versions
+        scope, found = current_scope(), [UNKNOWN] * len(mirrors)
         with suppress(NoLease, KeptToSQL):
-            found = self._held().of(mirrors)
+            found = (scope.versions if scope else self._versions).of(mirrors)
         for mirror, version in zip(mirrors, found, strict=True):
             self._stamps.setdefault(mirror, version)
 
@@ -236,9 +233,7 @@ class Recording:
         """Of the answer that SQL has just given, if it may outlast its versions."""
         stamps = [self._stamps[each] for each in query.mirrors]
         is_certain = UNKNOWN not in stamps and query.mirrors[0].database.sees_only_commits()
-        if is_certain and surviving.may_survive(query.answered_with(())):
-            return Basis(stamps, self._held().times(query.mirrors))
-        return None
+        return surviving.basis_of(query.answered_with(()), stamps) if is_certain else None
 
     def _to_sql(
         self,

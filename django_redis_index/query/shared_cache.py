@@ -79,13 +79,12 @@ def by_sql(read: Read, versions: list[bytes]) -> tuple[object, Answer | None]:
 
 def _keep(read: Read, found: Answer) -> None:
     """Put SQL's answer in both caches, once it is certain that it shows only what was committed."""
-    assert read.scope and found.versions
+    assert found.versions
     if len(found.rows) > local_cache.MAX_ROWS:
         return
-    query, stamp, basis = read.cacheable, cache_keys.of_versions(found.mirrors, found.versions), None
-    if surviving.may_survive(query.answered_with(found.rows)):
-        found.answered = read.scope.versions.times(found.mirrors)
-        basis = Basis(found.versions, found.answered)
+    query, stamp = read.cacheable, cache_keys.of_versions(found.mirrors, found.versions)
+    if basis := surviving.basis_of(query.answered_with(found.rows), found.versions):
+        found.answered = basis.answered
     admission.of_sql(hash(query.sql)).unused += 1
     # Both are made now, since the caller may change a value before the commit.
     key, entry = read.local_key, local_cache.entry_for(read, found)

@@ -17,8 +17,9 @@ from django_redis_index.columns.column import Column
 from django_redis_index.database import parsing
 from django_redis_index.database.key_filters import KeyFilter, Place, ResultFilter
 from django_redis_index.database.parsing import ParsedSelect
+from django_redis_index.exceptions import NotServed
 from django_redis_index.schema import registry
-from django_redis_index.store import journal
+from django_redis_index.store import journal, state
 from django_redis_index.store.journal import Entry, Journal
 from django_redis_index.sync import upkeep
 from django_redis_index.sync.mirror import Mirror
@@ -64,14 +65,17 @@ class Query(NamedTuple):
         return [{at: row[at] for at in positions} for row in self.rows] if positions else []
 
 
-def may_survive(query: Query) -> bool:
-    """A quick look, before there has been any write."""
-    return any(each.filters for each in query.select.reads) and any(map(_keeps_journal, query.mirrors))
+def basis_of(query: Query, versions: list[bytes]) -> Basis | None:
+    """Call it once SQL has answered. None if the answer cannot outlast these versions."""
+    if any(each.filters for each in query.select.reads) and any(map(_keeps_journal, query.mirrors)):
+        with suppress(NotServed):
+            return Basis(versions, [each.time for each in state.versions([m.store for m in query.mirrors])])
+    return None
 
 
 def renewed(query: Query, basis: Basis, versions: list[bytes]) -> Basis | None:
     """The answer's basis under these later versions. None unless it surely holds under them."""
-    if len(basis.versions) != len(versions):
+    if len(basis.answered) != len(versions):
         return None
     moved = [at for at, version in enumerate(versions) if version != basis.versions[at]]
     reads = {at: _reads_of(query, query.mirrors[at]) for at in moved}
@@ -118,12 +122,9 @@ def _marks(query: Query, mirror: Mirror, key: KeyFilter | ResultFilter) -> froze
         marks = {journal.CAME_OR_WENT} if key.inner else set()
     else:
         return None
-    with suppress(ValueError):
-        return (
-            None
-            if values is None
-            else frozenset(marks.union(journal.mark(column, _stored(column, each)) for each in values))
-        )
+    if values is not None:
+        with suppress(ValueError):
+            return frozenset(marks.union(journal.mark(column, _stored(column, each)) for each in values))
     return None
 
 

@@ -32,7 +32,6 @@ HELD_SECONDS = 0.1
 #: A table that another program has written within this time is taken to have more of that waiting.
 OUTSIDE_WRITE_SECONDS = 5.0
 _ROUTE_SECONDS = 600.0
-_NEVER = 1e12
 #: Of more tables than this, a route's look takes only those that one in so many of its scopes reads.
 _FEW_TABLES, _ONE_IN = 32, 8
 
@@ -73,7 +72,6 @@ class Versions:
         self._usual: dict[tuple[Hashable, str], list[Mirror]] = {}
         #: The tables that SQL has answered for, and whether that was because they were catching up.
         self._by_sql: dict[Mirror, bool] = {}
-        self._clocks: dict[Mirror, float] = {}  # how far Redis's clock is at most ahead of ours
 
     def clear(self) -> None:
         self._held, self._refused, self._usual = {}, {}, {}
@@ -119,11 +117,6 @@ class Versions:
                 self._held = {}
                 return False
         return True
-
-    def times(self, mirrors: Sequence[Mirror]) -> list[int]:
-        """Redis's time in microseconds, or a little later, for tables whose versions the scope has taken."""
-        now = monotonic()
-        return [int(1e6 * (now + self._clocks.get(each, _NEVER))) for each in mirrors]
 
     def news_counts(self, mirrors: Sequence[Mirror]) -> list[int]:
         """How often each has had news. Call it right after `of()`."""
@@ -209,7 +202,7 @@ class Versions:
         """Returns the versions that have a lease."""
         max_lag, found, held, news = conf.settings().max_lag, {}, {}, {}
         for mirror, version in zip(mirrors, looked, strict=True):
-            mirror.last_reads[mirror], self._clocks[mirror] = asked, version.time / 1e6 - asked
+            mirror.last_reads[mirror] = asked
             if version.lease_age < max_lag:
                 found[mirror] = version
                 held[mirror] = asked + min(HELD_SECONDS, max_lag - version.lease_age), version

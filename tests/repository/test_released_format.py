@@ -169,11 +169,8 @@ def test_an_answer_under_a_key_does_not_outlast_a_write_that_the_release_left_ou
             new("run('check_drift', 'press.Shop')"), new(measured)
             new("Shop.objects.filter(pk=2).update(name='c')")
             assert (new(measured), old(measured)[0]) == (([len(name)], ["remembered"]), [len(name)])
-            (
-                new("Shop.objects.filter(pk=1).update(name='a')"),
-                new("run('check_drift', 'press.Shop')"),
-                new(measured),
-            )
+            new("Shop.objects.filter(pk=1).update(name='a'), run('check_drift', 'press.Shop')")
+            new(measured)
 
 
 @pytest.mark.only("postgresql")

@@ -1,6 +1,5 @@
 """An answer of SQL's outlasts writes to rows that it is not about, and no other write."""
 
-import time
 from contextlib import nullcontext
 from decimal import Decimal
 from random import Random
@@ -68,7 +67,6 @@ WRITES = {
 
 def settle(model=Stock):
     """As when a second has passed since the answer, with no write."""
-    time.sleep(0.002)
     drain(model)
 
 
@@ -376,7 +374,7 @@ def test_a_row_that_only_sql_has_seen_under_the_key_does_not_stay_in_the_answer(
 
 
 def test_nor_does_one_that_leaves_between_a_poll_and_its_replay():
-    drain(Stock), outside(COMES), read_scope()(totals)(), time.sleep(0.002)
+    drain(Stock), outside(COMES), read_scope()(totals)()
     with stopped(lambda: drain(Stock), after="ticket"):
         outside(GOES)
     assert in_scope(totals) == DROPPED
