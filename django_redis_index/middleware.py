@@ -61,10 +61,10 @@ class ReadScopeMiddleware:
             return self._acall(request, seconds)
         with opened(lambda: route_of(request), sys._getframe()):
             if (visit := visits.begin(request, seconds)) is None:
-                return _streaming_in_scope(self._get_response(request))
+                return keep_while_streaming(self._get_response(request))
             try:
                 with visit:
-                    return _streaming_in_scope(response := self._get_response(request))
+                    return keep_while_streaming(response := self._get_response(request))
             finally:
                 visit.finish(response)
 
@@ -72,10 +72,10 @@ class ReadScopeMiddleware:
         response = None
         with opened(lambda: route_of(request)):
             if (visit := visits.begin(request, seconds)) is None:
-                return _streaming_in_scope(await self._get_response(request))
+                return keep_while_streaming(await self._get_response(request))
             try:
                 with visit:
-                    return _streaming_in_scope(response := await self._get_response(request))
+                    return keep_while_streaming(response := await self._get_response(request))
             finally:
                 if visit.holds_turn:
                     await sync_to_async(visit.finish)(response)
@@ -135,11 +135,6 @@ class PageCacheMiddleware:
         while visit and (pause := await sync_to_async(_look)(visit)):
             await asyncio.sleep(pause)
         return visit.hit if visit else None
-
-
-def _streaming_in_scope(response: HttpResponseBase) -> HttpResponseBase:
-    keep_while_streaming(response)
-    return response
 
 
 def _look(visit: Visit) -> float:

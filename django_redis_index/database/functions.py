@@ -159,9 +159,8 @@ def _mysql(database: Database, names: set[str]) -> Iterator[tuple[str, Risk]]:
     # The server does not hold a stored function to what it declares, such as NO SQL.
     listing = "SELECT lower(routine_name) FROM information_schema.routines WHERE routine_type = 'FUNCTION'"
     stored = {name for (name,) in database.execute(listing)}
-    for name in (
-        names | _MYSQL_PURE | _MYSQL_BY_SETTINGS | _MYSQL_OPERATORS
-    ):  # so that one statement is enough
+    # The usual names are judged along with these, so that later queries need no statement of their own.
+    for name in names | _MYSQL_PURE | _MYSQL_BY_SETTINGS | _MYSQL_OPERATORS:
         pure = is_pure_on_mysql(name) or name in _MYSQL_BY_SETTINGS
         yield name, Risk.WRITES if name.lower() in stored else Risk.NONE if pure else Risk.VARIES
 

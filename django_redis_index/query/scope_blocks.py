@@ -20,6 +20,7 @@ from django_redis_index.query.reads import PlainRead
 from django_redis_index.query.scope import Scope, current_scope
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 Name = Callable[[], Hashable]
 
 
@@ -48,10 +49,11 @@ def opened(name: Name, opener: FrameType | None = None, function: CodeType | Non
     return Override() if _context.current().sql_only else _Opened(Scope(name, opener, function))
 
 
-def keep_while_streaming(response: object) -> None:
+def keep_while_streaming(response: T) -> T:
     """Call it in a scope, which a streamed response then has again while it makes its chunks."""
     if (ended := current_scope()) is not None:
         streaming.stream_within(response, lambda opener: _reopened(ended, opener))
+    return response
 
 
 def _reopened(ended: Scope, opener: FrameType | None) -> Override:
@@ -110,8 +112,7 @@ class _Block:
         return cast(F, wraps(function)(acall if iscoroutinefunction(function) else call))
 
     def _finish(self, result: object) -> object:
-        keep_while_streaming(result)
-        return result
+        return keep_while_streaming(result)
 
 
 class _SQLOnly(_Block):

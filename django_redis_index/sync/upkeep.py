@@ -99,7 +99,7 @@ def _in_transaction(mirror: Mirror) -> None:
     database, left = mirror.database, [mirror]
     connection = database.connection
     known = orm.has_hook(connection, _AfterCommit(mirror)) or mirror.lease.paused()
-    if not known and database.in_transaction() and database.sees_every_commit(mirror.site):
+    if not known and database.can_poll(mirror.site):
         with suppress(Error):
             busy, quiet = peers.of(mirror)
             left = catchup.keep_fresh(peers.Peers([mirror, *busy], quiet))
