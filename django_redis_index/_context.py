@@ -23,6 +23,8 @@ class Context(Struct, frozen=True):
     blocks: tuple[tuple[object, Any], ...] = ()
     #: The `Offer` of the `redis_filter()` that is being evaluated.
     offer: Any = None
+    #: The `Read` that SQL is answering.
+    falling_back: Any = None
     #: The `Replay` of the async read that is running.
     replay: Any = None
     #: While a cache group's value is computed, reads must show every commit made before this time.

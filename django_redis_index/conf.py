@@ -1,5 +1,6 @@
 """The REDIS_INDEX setting, read once. Private."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
 from functools import cache
@@ -36,6 +37,13 @@ class Settings:
     page_bytes: int = 64_000_000
     release: str = ""
     mirror_bytes: int | None = None
+    shadow: bool = False
+    verify: float | None = None
+
+    @property
+    def compared_share(self) -> float:
+        """Of the served reads and cached pages, or in shadow of the requests."""
+        return float(self.shadow) if self.verify is None else self.verify
 
 
 _LONGEST_PAGE = 366 * 24 * 3600
@@ -48,6 +56,9 @@ def _fault(name: str, value: object) -> str | None:
         return "is unknown. " + (f"Did you mean {close[0]!r}?" if close else f"Use: {', '.join(_DEFAULTS)}.")
     if value is None and _DEFAULTS[name] is None:
         return None
+    if name == "VERIFY":
+        is_share = isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= 1
+        return None if is_share else "must be a share from 0 to 1, such as 0.001 for one read in a thousand."
     kind = int if name == "MIRROR_BYTES" else type(_DEFAULTS[name])
     if kind is float:
         return None if _is_positive(value) else "must be a number of seconds above zero."
@@ -111,6 +122,12 @@ def settings() -> Settings:
         raise ImproperlyConfigured(" ".join(found))
     given = getattr(django_settings, "REDIS_INDEX", {})
     return Settings(**{name.lower(): value for name, value in given.items()})
+
+
+def in_shadow() -> bool:
+    with suppress(ImproperlyConfigured):  # a system check reports it
+        return settings().shadow
+    return False
 
 
 def specificity(pattern: str) -> tuple[bool, int]:

@@ -98,6 +98,18 @@ class Disabled(Refusal):
     code = "disabled"
 
 
+class Differed(Refusal):
+    code = "differed"
+
+
+class InShadow(Refusal):
+    code = "shadow"
+
+
+class NotTakingPart(InShadow):
+    pass
+
+
 class Failed(Refusal):
     """Its `__cause__` is an error in the package's own code."""
 
@@ -120,7 +132,9 @@ def may_quote_a_value(refusal: NotServed) -> bool:
     """Whether its reason may hold a server's error, and with it a value. The tally keeps no such reason."""
     if isinstance(refusal, NotStored):
         return refusal.may_quote
-    return not isinstance(refusal, (AboutTheQuery, InTransaction, KeptToSQL, Resting, Failed))
+    return not isinstance(
+        refusal, (AboutTheQuery, InTransaction, KeptToSQL, Resting, Differed, InShadow, Failed)
+    )
 
 
 def unsupported(what: str, hint: str = "") -> Unsupported:

@@ -22,6 +22,7 @@ from django_redis_index.pages.release import release
 from django_redis_index.pages.visits import Visit, visit_of
 from django_redis_index.query.scope import current_scope
 from django_redis_index.query.scope_blocks import keep_while_streaming, opened
+from django_redis_index.sync import tally
 
 __all__ = ["PageCacheMiddleware", "ReadScopeMiddleware"]
 
@@ -60,6 +61,7 @@ class ReadScopeMiddleware:
         if self._is_async:
             return self._acall(request, seconds)
         with opened(lambda: route_of(request), sys._getframe()):
+            tally.counters.requests += bool(current_scope())
             if (visit := visits.begin(request, seconds)) is None:
                 return keep_while_streaming(self._get_response(request))
             try:
@@ -71,6 +73,7 @@ class ReadScopeMiddleware:
     async def _acall(self, request: HttpRequest, seconds: float) -> Any:
         response = None
         with opened(lambda: route_of(request)):
+            tally.counters.requests += bool(current_scope())
             if (visit := visits.begin(request, seconds)) is None:
                 return keep_while_streaming(await self._get_response(request))
             try:
@@ -107,7 +110,10 @@ class PageCacheMiddleware:
         return _captured(request, self._get_response(request))
 
     async def _acall(self, request: HttpRequest) -> HttpResponseBase:
-        return _captured(request, await self._get_response(request))
+        response = await self._get_response(request)
+        if (visit := visit_of(request)) and visit.is_rehearsed:
+            return await sync_to_async(_captured)(request, response)
+        return _captured(request, response)
 
     def process_exception(self, request: HttpRequest, exception: Exception) -> None:
         """Another middleware may answer it with a 200."""

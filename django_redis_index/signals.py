@@ -9,6 +9,7 @@ from asgiref.sync import iscoroutinefunction
 from django.dispatch import Signal
 
 __all__ = [
+    "answer_differed",
     "page_answered",
     "read_fell_back",
     "read_served",
@@ -35,6 +36,9 @@ class _Signal(Signal):
 read_served = _Signal()
 #: SQL answered a read. Arguments: queryset, using, code, reason, hint, duration, sql.
 read_fell_back = _Signal()
+#: A comparison has found an answer to differ from SQL's. Arguments: using, shape, source, reason, and
+#: `report`, the text for a bug report. None of them holds a value.
+answer_differed = _Signal()
 #: The page cache has dealt with a GET. It has no sender. Arguments: request, route, outcome, code, reason,
 #: hint, duration. `outcome` is "hit", "rechecked", "stored", "not-stored" or "bypassed".
 page_answered = _Signal()

@@ -6,7 +6,6 @@ iterables make the results of them.
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from itertools import chain, islice
@@ -21,6 +20,7 @@ from django.db.models.sql.constants import GET_ITERATOR_CHUNK_SIZE, MULTI, SINGL
 
 from django_redis_index import _context
 from django_redis_index._orm import inserting, missing_rows, reading, stock
+from django_redis_index._orm.selects import Select
 from django_redis_index._orm.shapes import Hop, Loading, Request
 from django_redis_index._orm.sql_queries import may_be_empty
 from django_redis_index.columns.codecs import ModelField
@@ -158,6 +158,13 @@ class Statement:
         self._compiled = found = self._compiled or self._compiler.as_sql()
         return found  # type: ignore[return-value]
 
+    def select(self, query: Query | None = None) -> tuple[Select | None, str, Sequence[object]]:
+        """What is known of its SELECT, with the SQL and the parameters. `query` stands in for its own."""
+        if query is not None:
+            return Select.anew(query, self.using, self._compiler.elide_empty)
+        compiled = self.compiled()
+        return Select(self._compiler), *compiled
+
     def text(self) -> str:
         """For people to read."""
         sql, params = self.query.clone().get_compiler(using=self.using).as_sql()
@@ -219,11 +226,6 @@ class Offer:
     model: type[Model]
     query: Query | None  # None: whichever query `count()`, `exists()` or `aggregate()` makes
     answer: Callable[[Statement], object] | None
-
-
-def outside_scope() -> AbstractContextManager[None]:
-    """Inside, plain querysets use SQL."""
-    return _context.Override(scope_handler=None)
 
 
 def offering(

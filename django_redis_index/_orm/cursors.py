@@ -47,6 +47,9 @@ class _CursorStatement(Statement):
         sql, params = self.compiled()
         return sql if params is None else sql % (params if isinstance(params, dict) else tuple(params))
 
+    def select(self, query: object = None) -> tuple[None, str, Sequence[object]]:
+        return None, *self.compiled()
+
     def selection(self) -> Selection:
         return NO_SELECTION
 

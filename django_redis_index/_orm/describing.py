@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from django_redis_index._orm.shapes import Comparison, Condition, Junction, Path, Shape, Subquery
+from django_redis_index._orm.shapes import Comparison, Condition, Junction, Path, Reach, Shape, Subquery
 from django_redis_index.columns.codecs import ModelField
 
 _EQUAL, _RANGES = ("exact", "in", "isnull"), ("gt", "gte", "lt", "lte", "range")
@@ -41,6 +41,14 @@ def describe(shape: Shape) -> str:
         text += f".order_by({', '.join(map(repr, terms))})"
     ending = "" if shape.grouping and shape.returns == "values" else _ENDINGS.get(shape.returns, "")
     return text + ".distinct()" * shape.distinct + "[:?]" * shape.paged + ending
+
+
+def results(shape: Shape) -> str:
+    """What it selects, which `describe()` leaves out."""
+    outputs = [*(shape.columns or ()), *(each for _, each in (*shape.annotations, *shape.aggregates))]
+    names = [_name(*each) if isinstance(each, Reach) else type(each).__name__ for each in outputs]
+    loading = shape.loading._replace(names=sorted(shape.loading.names))  # type: ignore[arg-type]
+    return repr((names, [function for function, _ in shape.aggregates], tuple(loading)))
 
 
 def _required(node: Condition) -> Iterator[Condition]:

@@ -20,6 +20,7 @@ from django.urls import path, reverse
 from django.utils.translation import gettext
 from django.views.decorators.http import require_POST, require_safe
 
+from django_redis_index import conf
 from django_redis_index._boundary import contain
 from django_redis_index.admin import jobs, permissions, tasks, traffic, wording
 from django_redis_index.database.connection import Database
@@ -113,6 +114,7 @@ class MirrorsAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             ("", require_safe(self._status), "changelist"),
             ("job/", require_safe(self._progress), "job"),
             ("advice/", require_safe(partial(traffic.view, self)), "advice"),
+            ("release/", require_POST(partial(traffic.release, self)), "release"),
             ("run/", require_POST(self._run), "run"),
         )
         return [
@@ -136,6 +138,7 @@ class MirrorsAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             opts=self.opts,
             entries=entries,
             search=search,
+            shadow=conf.in_shadow(),
             unhealthy=sum(not entry["status"].healthy for entry in entries),
             bytes=sum(entry["bytes"] for entry in entries),
             remembered=remembered,

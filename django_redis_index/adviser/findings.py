@@ -12,13 +12,14 @@ from django.db import Error
 from django_redis_index import conf
 from django_redis_index.adviser import btrees
 from django_redis_index.adviser.boundary import about_one_model
+from django_redis_index.adviser.evidence import Evidence, evidence
 from django_redis_index.adviser.pages import Unstored, outcomes, unstored
 from django_redis_index.adviser.weighing import added_bytes
-from django_redis_index.exceptions import NotServed, RedisIndexError
+from django_redis_index.exceptions import Differed, NotServed, RedisIndexError
 from django_redis_index.query.guard import STEPS_UP
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
-from django_redis_index.store import measuring, tallies
+from django_redis_index.store import cached_answers, cached_pages, differences, measuring, tallies
 from django_redis_index.store.tallies import Listed
 from django_redis_index.sync import stepping
 from django_redis_index.sync.mirror import database_for, locate
@@ -79,6 +80,7 @@ class SteppedBack:
 
 @dataclass
 class Findings:
+    evidence: Evidence
     hours: list[HourOfReads]
     reads: dict[str, int]
     sql_seconds: float
@@ -104,7 +106,8 @@ def _by_source(counts: Mapping[str, int]) -> dict[str, int]:
 
 def findings(top: int = TOP) -> Findings:
     """Raises RedisIndexError if there is no tally to go by."""
-    if not conf.settings().tally:
+    differed = differences.current() if conf.settings().enabled else []
+    if not (conf.settings().tally or conf.settings().compared_share or differed):
         raise RedisIndexError('No reads are counted, because REDIS_INDEX["TALLY"] is False. Remove it.')
     hours = tallies.last_day()
     totals: Counter[str] = sum((hour.totals for hour in hours), Counter())
@@ -114,15 +117,22 @@ def findings(top: int = TOP) -> Findings:
             shapes[listed].update(counts)
     declared = {each.label: each for each in registry.everything() if not (each.group or each.faults)}
     reads = _by_source(totals)
-    # What stepping back has left to SQL needs no advice, and its tables have a list of their own.
-    refused = (each for each in shapes if each.code and each.hint != STEPS_UP)
+    # What stepping back or a difference has left to SQL needs no advice, and has a list of its own.
+    refused = (each for each in shapes if each.code not in ("", Differed.code) and each.hint != STEPS_UP)
     dearest = sorted(refused, key=lambda each: -shapes[each]["microseconds"])
     stepped = [each for one in declared.values() for each in _stepped_back(one)]
     resting = {each.model for each in stepped if each.state == "resting"}
     awake = {label: each for label, each in declared.items() if label not in resting}
     served = sum(reads.values()) - reads["sql"]
-    unused = [each for one in awake.values() if served for each in _unused(one, totals, shapes)]
+    memory = {label: _memory(each) for label, each in declared.items()}
+    size = (
+        sum(sum(each.values()) for each in memory.values()) + cached_answers.usage()[1] + cached_pages.usage()
+    )
+    unused = [
+        each for one in awake.values() if served for each in _unused(one, memory[one.label], totals, shapes)
+    ]
     return Findings(
+        evidence=evidence(hours, totals, shapes, differed, size),
         hours=[
             HourOfReads(datetime.fromtimestamp(hour.start, UTC), _by_source(hour.totals)) for hour in hours
         ],
@@ -204,18 +214,17 @@ def _how_to_drop(declaration: Declaration) -> str:
 
 
 def _unused(
-    declaration: Declaration, totals: Counter[str], shapes: Mapping[Listed, object]
+    declaration: Declaration, memory: dict[str, int], totals: Counter[str], shapes: Mapping[Listed, object]
 ) -> Iterator[Unused]:
     label = declaration.label
     if not totals[f"reads {label}"]:
         wanted = any(each.model == label for each in shapes)  # SQL answered, and `costly` says why
-        if not (wanted or declaration.model._meta.auto_created) and (memory := _memory(declaration)):
+        if not (wanted or declaration.model._meta.auto_created) and memory:
             yield Unused(label, "", sum(memory.values()), _how_to_drop(declaration))
         return
     # Those that follow from the table's own indexes cannot be left out.
     listed = map(repr, declaration.options.get("indexes", ()))
     idle = [name for name in listed if not totals[f"used {label} {name}"]]
-    memory = _memory(declaration) if idle else {}
     for name in filter(memory.__contains__, idle):
         yield Unused(label, name, memory[name], f"Remove it from {declaration.where('indexes')}.")
 

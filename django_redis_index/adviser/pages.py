@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from django_redis_index.pages.reporting import OTHER_TEXT
 from django_redis_index.store.tallies import Hour, ListedRoute
 
 OUTCOMES = ("hit", "rechecked", "stored", "not-stored", "bypassed")
@@ -24,6 +25,21 @@ class Unstored:
     code: str
     reason: str
     advice: str
+
+
+@dataclass
+class OtherText:
+    """A route's compared hits whose body was not the rendered one, although their reads agreed."""
+
+    route: str
+    requests: int
+
+
+def with_other_text(hours: Sequence[Hour]) -> list[OtherText]:
+    found: Counter[str] = Counter()
+    for listed, counts in (pair for hour in hours for pair in hour.routes.items()):
+        found[listed.route] += counts["requests"] * (listed.code == OTHER_TEXT)
+    return [OtherText(*each) for each in (+found).most_common()]
 
 
 def outcomes(hours: Sequence[Hour]) -> dict[str, int]:

@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 from django_redis_index._logging import FAULTS
 from django_redis_index._process import owned
-from django_redis_index.database import key_filters
+from django_redis_index.database import key_filters, openings
 from django_redis_index.database.key_filters import TableRead
+from django_redis_index.database.openings import Opening
 
 #: "writes" ends with its transaction, as a row's lock does. "unknown" may not, as a session's lock does not.
 Effect = Literal["", "writes", "unknown"]
@@ -73,6 +74,8 @@ class ParsedSelect(NamedTuple):
     lists: int = 0
     #: The names of its results, in lower case.
     results: frozenset[str] = frozenset()
+    #: What lets the database give more than one answer, apart from the order of ties.
+    leaves_open: frozenset[Opening] = frozenset()
 
     def with_view(self, view: "ParsedSelect", columns: Sequence[str]) -> "ParsedSelect":
         """With all that a view reads and calls. Any of its columns may be compared under another name."""
@@ -84,6 +87,8 @@ class ParsedSelect(NamedTuple):
             compared=self.compared | view.columns,
             attributes=self.attributes - own | view.attributes,
             unquoted=self.unquoted - own | view.unquoted,
+            # Nobody has seen to it that a view selects only what it groups by.
+            leaves_open=self.leaves_open.union(["choice"] if view.leaves_open else []),
         )
 
 
@@ -106,11 +111,36 @@ def parse(vendor: str, sql: str) -> ParsedSelect:
 @lru_cache(maxsize=256)
 def _parse_alike(vendor: str, sql: str) -> ParsedSelect:
     """Texts that differ only in their numbers, or in the length of a list of values, are parsed once."""
-    sql = _VALUES.sub(lambda found: found[1] or found[2] or "1", sql)
-    sql = _ROWS.sub(lambda found: found[1] or found[2], sql)
-    if len(sql) > MAX_LENGTH:
+    if len(sql := _alike(sql)) > MAX_LENGTH:
         return ParsedSelect("unknown", uncacheable_reason=f"more than {MAX_LENGTH:,} characters")
     return _parse(vendor, sql)
+
+
+def _alike(sql: str) -> str:
+    sql = _VALUES.sub(lambda found: found[1] or found[2] or "1", sql)
+    return _ROWS.sub(lambda found: found[1] or found[2], sql)
+
+
+def without_values(vendor: str, sql: str) -> str:
+    """With `?` for each parameter, text and number, or for a list of them. It may be shown to anybody."""
+    return (_without_values if len(sql) < _SHORT else _without_values.__wrapped__)(vendor, sql)
+
+
+@owned
+@lru_cache(maxsize=1024)
+def _without_values(vendor: str, sql: str) -> str:
+    sql, parts, end = _without_parameters(_alike(sql))[0], [], 0
+    for token in _dialect(vendor).tokenize(sql):
+        is_value = token.token_type.name.endswith(("STRING", "NUMBER"))
+        parts += [" " * (token.start > end), "?" if is_value else sql[token.start : token.end + 1]]
+        end = token.end + 1
+    return re.sub(r"\( \?", "(?", re.sub(r"\? ([,)])", r"?\1", "".join(parts)))
+
+
+def _dialect(vendor: str) -> Any:
+    import sqlglot  # that takes up to half a second, and many processes can do without
+
+    return sqlglot.Dialect.get_or_raise("postgres" if vendor == "postgresql" else vendor)
 
 
 def parameter_lists(sql: str, params: object, count: int) -> list[Sequence[object] | None] | None:
@@ -141,9 +171,9 @@ def _without_parameters(sql: str) -> tuple[str, dict[int, int]]:
 @owned
 @lru_cache(maxsize=1024)
 def _parse(vendor: str, sql: str) -> ParsedSelect:
-    import sqlglot  # that takes up to half a second, and many processes can do without
+    import sqlglot
 
-    dialect = sqlglot.Dialect.get_or_raise("postgres" if vendor == "postgresql" else vendor)
+    dialect = _dialect(vendor)
     sql, marks = _without_parameters(sql)
     try:
         tokens = dialect.tokenize(sql)
@@ -193,6 +223,7 @@ def _parse(vendor: str, sql: str) -> ParsedSelect:
         ),
         lists=len(marks),
         results=frozenset(map(str.lower, getattr(tree, "named_selects", ()))),
+        leaves_open=openings.find(tree, called),
     )
 
 

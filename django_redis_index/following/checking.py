@@ -22,6 +22,7 @@ from django_redis_index.query import replicas, surviving, visibility
 from django_redis_index.query.execution.steps import Steps, drive, together
 from django_redis_index.query.scope import current_scope
 from django_redis_index.query.surviving import Basis
+from django_redis_index.query.verifying import quarantine
 from django_redis_index.query.versions import Versions
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
@@ -61,6 +62,8 @@ class Checker:
     def look(self) -> Steps[None]:
         """Run it along with the entry's own call. Then a hit needs no second round trip."""
         self._versions.clear()  # a write must show at once, even in a scope that began before it
+        if quarantine.is_outdated():
+            yield from quarantine.refresh()
         for mirror in self._sample.copy():
             yield from self._versions.prefetch(mirror)
 
@@ -70,6 +73,9 @@ class Checker:
         if declarations is None or any(
             tenants.session_of(alias) != own for alias, own in entry.sessions.items()
         ):
+            return None
+        labels = (each.label for each in entry.tables)
+        if entry.differences != quarantine.stamp_for(labels, quarantine.known.listing):
             return None
         mirrors: list[Mirror] = []
         for table, declaration in zip(entry.tables, declarations, strict=True):
@@ -131,6 +137,9 @@ class Check:
                 )
         except (NotServed, Error):
             return False
+
+    def versions(self) -> dict[Mirror, bytes]:
+        return dict(zip(self._mirrors, self._versions, strict=True))
 
     def renewed(self) -> Entry:
         """Once it `holds()`. The versions were taken before the reads were asked again."""

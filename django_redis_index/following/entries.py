@@ -51,6 +51,8 @@ class Entry(Struct, frozen=True, array_like=True):
     value: bytes
     #: A read has tested a secret column, so its parameters, or the value, may hold a secret.
     private: bool
+    #: Of the shapes on its tables that had differed from SQL when it was begun. It goes if one more does.
+    differences: bytes = b""
 
     def reads(self) -> list[Followed]:
         return _reads.decode(zlib.decompress(self.packed_reads))

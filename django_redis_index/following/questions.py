@@ -5,7 +5,6 @@ Questions hold SQL and pickles, so one that comes out of Redis is used only if i
 
 import pickle
 from collections.abc import Sequence
-from contextlib import nullcontext
 from datetime import datetime
 from functools import lru_cache
 from hashlib import blake2b
@@ -14,14 +13,13 @@ from typing import Any, NamedTuple
 
 from django.apps import apps
 from django.core.exceptions import FieldDoesNotExist
-from django.db import connections, transaction
+from django.db import connections
 from django.db.models.base import ModelBase
 from django.utils import timezone
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from django_redis_index._orm.compilers import Statement
-from django_redis_index._orm.cursors import column_names
 from django_redis_index._orm.shapes import Request, Shape
 from django_redis_index._process import owned
 from django_redis_index.columns.column import Row
@@ -34,6 +32,7 @@ from django_redis_index.query.execution import executor
 from django_redis_index.query.execution.steps import Steps
 from django_redis_index.query.planning.plan import Binding
 from django_redis_index.query.planning.planner import MAX_PLANS
+from django_redis_index.query.references import fetch
 
 _UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, RecursionError)
 _encode = msgpack.Encoder(enc_hook=pickle.dumps).encode
@@ -51,6 +50,15 @@ def digest_of(rows: Sequence[Row]) -> bytes | None:
         return None
 
 
+def has_one_digest(rows: Sequence[Row]) -> bool:
+    """Whether it needs no pickles, which may differ for equal values."""
+    try:
+        msgpack.encode(rows)
+    except (TypeError, ValueError, OverflowError):
+        return False
+    return True
+
+
 class ToSQL(Struct, frozen=True, array_like=True, tag="sql"):
     alias: str
     sql: str
@@ -66,14 +74,8 @@ class ToSQL(Struct, frozen=True, array_like=True, tag="sql"):
         return self.replica or self.alias
 
     def ask(self) -> list[Row]:
-        connection = connections[self.using]
-        # The computation may be ready for a failure, so that must not end the caller's transaction.
-        guard = nullcontext() if connection.get_autocommit() else transaction.atomic(self.using)
-        with guard, connection.cursor() as cursor:
-            cursor.execute(self.sql, clock.with_now(unpickled(self.params), self.now, _adapter(self.alias)))
-            rows = cursor.fetchmany(1) if self.single else cursor.fetchall()
-            rows = [column_names(cursor), *rows] if self.named else rows
-        return [row[: self.width] for row in rows]
+        params = clock.with_now(unpickled(self.params), self.now, _adapter(self.alias))
+        return fetch(self.using, self.sql, params, single=self.single, named=self.named, width=self.width)
 
 
 class ToIndexes(Struct, frozen=True, array_like=True, tag="indexes"):

@@ -10,6 +10,7 @@ from typing import ParamSpec, TypeVar
 from django.core.exceptions import EmptyResultSet
 from django.db import connections
 from django.utils import timezone
+from msgspec.structs import replace
 
 from django_redis_index import _context
 from django_redis_index._boundary import log_once, refusal_for
@@ -20,6 +21,7 @@ from django_redis_index.columns.column import Row
 from django_redis_index.exceptions import KeptToSQL, NoLease, NotServed, NotStored
 from django_redis_index.following import entries, questions, tenants
 from django_redis_index.following.entries import UNKNOWN, Entry, Followed, Table
+from django_redis_index.following.expectations import Expectations
 from django_redis_index.following.known_answers import Asked
 from django_redis_index.following.questions import Question, ViewInUse
 from django_redis_index.query import replicas, surviving, visibility
@@ -28,6 +30,7 @@ from django_redis_index.query.local_cache import MAX_ROWS
 from django_redis_index.query.reads import Answer, Read
 from django_redis_index.query.scope import current_scope
 from django_redis_index.query.surviving import Basis
+from django_redis_index.query.verifying import quarantine
 from django_redis_index.query.versions import Versions
 from django_redis_index.schema.registry import find
 from django_redis_index.sync.mirror import Mirror, primary
@@ -62,6 +65,9 @@ class Recording:
         self._asked: dict[Question, tuple[Sequence[Mirror], bytes]] = {}
         self._whole: set[Mirror] = set()  # any write to these counts as a change
         self._nested: dict[bytes, bytes] = {}
+        self._differences = quarantine.known.listing
+        #: Those of the entry that this render is compared with.
+        self.expectations: Expectations | None = None
 
     def follow(self, name: Hashable, sessions: dict[str, bytes] | None = None) -> "Recording":
         """`name` is that of its reads outside a scope. `sessions` are those that will check the entry."""
@@ -143,6 +149,7 @@ class Recording:
             entries.pack_reads(reads),
             value,
             bool(self.private_because),
+            quarantine.stamp_for((each.label for each in tables), self._differences),
         )
 
     def _guarded(self, label: str, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
@@ -200,7 +207,7 @@ class Recording:
             asked = self._to_sql(read.statement(), read.cacheable, found.rows, basis)
         elif read.request and read.is_just_its_request:
             asked = questions.to_indexes(read.alias, read.request, self._began)
-        return self._keep(found.mirrors, asked if len(found.rows) <= MAX_ROWS else [], answer)
+        return self._keep(read, found, asked, answer)
 
     def _prepare(self, statement: Statement) -> CacheableQuery | None:
         self._require_unchosen()
@@ -227,7 +234,9 @@ class Recording:
             asked = self._to_sql(
                 statement, query, rows or (), None if rows is None else self._basis_of(query)
             )
-            self._keep(query.mirrors, asked if len(rows or ()) <= MAX_ROWS else [], answer)
+            self._keep(
+                _context.current().falling_back, Answer("sql", rows or (), query.mirrors), asked, answer
+            )
 
     def _basis_of(self, query: CacheableQuery) -> Basis | None:
         """Of the answer that SQL has just given, if it may outlast its versions."""
@@ -270,7 +279,8 @@ class Recording:
             )
         self.answers.append(answer)
 
-    def _keep(self, mirrors: Sequence[Mirror], asked: list[Question], answer: bytes | None) -> None:
+    def _keep(self, read: Read | None, found: Answer, asked: list[Question], answer: bytes | None) -> None:
+        mirrors = found.mirrors
         for alias in {each.alias for each in mirrors}:
             self._note_session(alias)
         for mirror in mirrors:
@@ -278,7 +288,10 @@ class Recording:
                 model = mirror.declaration.model
                 self._stamps.setdefault(mirror, UNKNOWN)
                 self._tables[mirror] = Table(mirror.alias, model._meta.label, tenants.route_of(model))
-        if not asked or answer is None or len(self._asked) >= MAX_QUESTIONS:
+        if self.expectations and asked and answer:
+            stamps = [self._stamps[each] for each in mirrors]
+            self.expectations.note(asked[0], answer, read, replace(found, versions=stamps))
+        if not asked or answer is None or len(found.rows) > MAX_ROWS or len(self._asked) >= MAX_QUESTIONS:
             self._whole.update(mirrors)
         elif any(self._asked.setdefault(each, (mirrors, answer))[1] != answer for each in asked):
             raise NotStored("changing", f"One read of {mirrors[0].declaration.label} has given two answers.")

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from django_redis_index import _context
+from django_redis_index import _context, conf
 from django_redis_index._logging import report
-from django_redis_index.exceptions import InTransaction, KeptToSQL, NoLease, NotServed, NotStored
+from django_redis_index.exceptions import InShadow, InTransaction, KeptToSQL, NoLease, NotServed, NotStored
 from django_redis_index.following import entries, questions, tenants
 from django_redis_index.following.checking import Checker, Renewing, may_renew
 from django_redis_index.following.recording import Recording
@@ -100,6 +100,8 @@ class Slot:
     def _open(self) -> Steps[tuple[GroupEntry, list[Mirror]]]:
         """Raises NotServed unless this connection may use the cache now."""
         transport()
+        if conf.settings().shadow:
+            raise InShadow("SHADOW is on, so every value is computed.")
         if self.follows:
             yield leave_loop
             if _context.current().fresh_since is not None:

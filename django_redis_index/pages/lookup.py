@@ -9,10 +9,11 @@ from django.conf import settings
 from django.http import HttpRequest
 from django.utils import timezone, translation
 
+from django_redis_index import conf
 from django_redis_index._process import owned
 from django_redis_index.exceptions import NotServed, NotStored
 from django_redis_index.following import entries, tenants
-from django_redis_index.following.checking import Checker
+from django_redis_index.following.checking import Check, Checker
 from django_redis_index.following.entries import Entry
 from django_redis_index.pages.inputs import Inputs
 from django_redis_index.pages.release import release
@@ -28,7 +29,8 @@ _IN_EVERY_ADDRESS = {"scope scheme"} | {
 
 
 class Hit(NamedTuple):
-    value: bytes
+    key: bytes
+    check: Check
     seconds_left: float
     rechecked: bool  # a table had changed, and its reads were asked again
 
@@ -60,6 +62,7 @@ class Lookup:
             *(meta.get("QUERY_STRING"), meta.get("CONTENT_TYPE") or ""),  # its charset decodes the query
             *(translation.get_language(), own.get("LANGUAGE_CODE"), timezone.get_current_timezone_name()),
             *(sorted(inputs.earlier.items()), earlier_answers),
+            *["shadow"] * conf.settings().shadow,  # its bodies are made of other rows than its entries name
         )
         self._address = entries.keyed_digest(ascii(address).encode())
         self._guess = _guess_for(self._name[0])
@@ -85,7 +88,7 @@ class Lookup:
         self.was_stale = bool(check)
         if check and not check.has_moved:
             if check.holds():
-                return Hit(check.entry.value, found.seconds_left, False)
+                return Hit(key, check, found.seconds_left, False)
             check = None
         signature = found.entry[: entries.SIGNATURE_BYTES]
         self.turn, self.outdated = cached_pages.take_turn(key, signature), key
@@ -94,7 +97,7 @@ class Lookup:
         turn, self.turn = self.turn, None
         with suppress(NotServed):
             cached_pages.replace(turn, signature, entries.signed(key, check.renewed()))
-        return Hit(check.entry.value, found.seconds_left, True)
+        return Hit(key, check, found.seconds_left, True)
 
     def _fetch(self, checker: Checker) -> tuple[bytes, Stored | Turn]:
         def get(key: bytes) -> Steps[Stored | OtherInputs | Turn]:
@@ -134,6 +137,10 @@ class Lookup:
         turn, self.turn, self._guess[0] = self.turn, None, names
         if not cached_pages.store(turn, self._address, names, key, signed, seconds):
             raise _no_room()
+
+    def drop(self, hit: Hit) -> None:
+        with suppress(NotServed):
+            cached_pages.drop(Turn(hit.key), hit.key)
 
     def give_up(self) -> None:
         turn, self.turn = self.turn, None

@@ -4,13 +4,15 @@ from typing import Literal, NamedTuple
 
 from django.http import HttpRequest, HttpResponseBase
 
-from django_redis_index import _boundary, signals
+from django_redis_index import _boundary, conf, signals
 from django_redis_index.exceptions import NotServed, may_quote_a_value
 from django_redis_index.pages.lookup import route_of
 from django_redis_index.store.tallies import ListedRoute
 from django_redis_index.sync import tally
 
 _NAME = "redis-index"
+#: The code of a hit that was compared, if its body was not the rendered one although its reads agreed.
+OTHER_TEXT = "other-text"
 
 
 class Outcome(NamedTuple):
@@ -35,12 +37,28 @@ class Outcome(NamedTuple):
         return f"{_NAME}; fwd={forward}; " + ("stored" if self.kind == "stored" else f"detail={self.code}")
 
 
-def tell(request: HttpRequest, response: HttpResponseBase, outcome: Outcome, seconds: float) -> None:
-    response["Cache-Status"] = ", ".join(filter(None, [response.get("Cache-Status"), outcome.status()]))
-    kind, code, reason, hint = outcome[:4]
-    route = route_of(request)
+def as_given(counted: Outcome, is_rehearsed: bool) -> Outcome:
+    """The tally counts what the cache could have done. This is what the visitor has got."""
+    if conf.in_shadow():
+        otherwise = f"SHADOW is on. Otherwise its outcome would be {counted.kind!r}. {counted.reason}"
+        return Outcome("bypassed", "shadow", otherwise.strip(), counted.hint)
+    return (
+        Outcome("bypassed", "compared", "It was rendered in order to be compared.")
+        if is_rehearsed
+        else counted
+    )
+
+
+def count(request: HttpRequest, outcome: Outcome) -> None:
     if request.resolver_match:
-        tally.note_page(ListedRoute(route, kind, code, *(() if outcome.may_quote else (reason, hint))))
+        why = () if outcome.may_quote else (outcome.reason, outcome.hint)
+        tally.note_page(ListedRoute(route_of(request), outcome.kind, outcome.code, *why))
+
+
+def tell(request: HttpRequest, response: HttpResponseBase, outcome: Outcome, seconds: float) -> None:
+    if not conf.in_shadow():
+        response["Cache-Status"] = ", ".join(filter(None, [response.get("Cache-Status"), outcome.status()]))
     if signals.page_answered.receivers:
+        kind, code, reason, hint = outcome[:4]
         told = {"outcome": kind, "code": code, "reason": reason, "hint": hint, "duration": seconds}
-        _boundary.send(signals.page_answered, None, request=request, route=route, **told)
+        _boundary.send(signals.page_answered, None, request=request, route=route_of(request), **told)

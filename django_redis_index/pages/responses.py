@@ -134,6 +134,11 @@ def _decompressed(packed: bytes) -> list[bytes]:
     return found
 
 
+def parts_in(packed: bytes) -> list[bytes]:
+    """The body, around its tokens."""
+    return _decompressed(_pages.decode(packed).parts)
+
+
 def response_for(request: HttpRequest, packed: bytes) -> HttpResponse:
     """The page, with this visitor's own token and nonce. Raises NotStored if it is not for them."""
     page = _pages.decode(packed)

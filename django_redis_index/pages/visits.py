@@ -21,12 +21,14 @@ from django_redis_index.exceptions import NotServed, NotStored
 from django_redis_index.following.checking import Renewing
 from django_redis_index.following.recording import Recording
 from django_redis_index.following.waiting import Patience
-from django_redis_index.pages import reporting, responses, rules
+from django_redis_index.pages import rehearsals, reporting, responses, rules
 from django_redis_index.pages.inputs import Inputs, cookie_names
 from django_redis_index.pages.lookup import Lookup, route_of
+from django_redis_index.pages.rehearsals import Rehearsal
 from django_redis_index.pages.reporting import Outcome
 from django_redis_index.pages.responses import Captured
 from django_redis_index.store.cached_pages import TURN_SECONDS
+from django_redis_index.sync import tally
 
 _ATTRIBUTE = "_redis_index_visit"
 #: Each cookie that is read is noted. Middleware adds the others for what it does to a hit as well.
@@ -37,7 +39,9 @@ _COVERED_OUTSIDE = {"cookie", "accept-encoding", "accept-language"}
 def begin(request: HttpRequest, seconds: float) -> "Visit | None":
     """A request that a view makes of its own site counts as part of that view."""
     wanted = seconds and request.method == "GET" and conf.settings().enabled and conf.settings().page_bytes
-    return Visit(request, seconds) if wanted and not _context.current().recording else None
+    context = _context.current()
+    is_left_out = wanted and context.sql_only and conf.settings().shadow
+    return Visit(request, seconds) if wanted and not (context.recording or is_left_out) else None
 
 
 def visit_of(request: HttpRequest) -> "Visit | None":
@@ -60,6 +64,7 @@ class Visit(Override):
         self._lookup: Lookup | None = None
         self._captured: Captured | None = None
         self._patience: Patience | None = None
+        self._rehearsal: Rehearsal | None = None
         self._duration = 0.0
         vars(request)[_ATTRIBUTE] = self
         self._step(self._begin)
@@ -74,10 +79,19 @@ class Visit(Override):
         return bool(self._lookup and self._lookup.turn)
 
     @property
+    def is_rehearsed(self) -> bool:
+        """If not, `capture()` needs no I/O."""
+        return self._rehearsal is not None
+
+    @property
     def outcome(self) -> Outcome:
-        """So far."""
+        """So far, as the visitor has it."""
+        return reporting.as_given(self._counted_outcome(), self.is_rehearsed)
+
+    def _counted_outcome(self) -> Outcome:
         refusal = self._recording.refusal
-        return self._outcome if refusal is None or self.hit else self._outcome.refused(refusal)
+        is_hit = self.hit or self._rehearsal
+        return self._outcome if refusal is None or is_hit else self._outcome.refused(refusal)
 
     def look(self) -> float:
         """Returns how long to wait before looking again, or 0 once there is a `hit` or the view is to run."""
@@ -87,7 +101,9 @@ class Visit(Override):
         return sum(pause)
 
     def capture(self, response: HttpResponseBase) -> None:
-        if self._recording and self._outcome.kind == "not-stored":
+        if self._rehearsal:
+            self._step(self._end_rehearsal, response, self._duration)
+        elif self._recording and self._outcome.kind == "not-stored":
             self._step(self._capture, response)
         self._recording.close()
         if self._inputs:
@@ -107,6 +123,7 @@ class Visit(Override):
             self._inputs.end()
         vars(self.request).pop(_ATTRIBUTE, None)
         if response is not None:
+            reporting.count(self.request, self._counted_outcome())
             reporting.tell(self.request, response, self.outcome, self._duration)
 
     def _step(self, step: Callable[..., object], *args: object) -> None:
@@ -127,7 +144,7 @@ class Visit(Override):
 
     def _look(self) -> float:
         if self._lookup is None or self._patience is None:
-            self._patience = Patience(TURN_SECONDS)
+            self._patience = Patience(0 if conf.settings().shadow else TURN_SECONDS)
             self._lookup = self._new_lookup()
         assert self._inputs
         lookup = self._lookup
@@ -140,10 +157,13 @@ class Visit(Override):
                 return pause
             raise
         if hit:
-            self._inputs.stop()
-            self.hit = responses.response_for(self.request, hit.value)
+            if rehearsals.is_due():
+                self._rehearsal = Rehearsal(hit, lookup, self._recording)
+            else:
+                self._inputs.stop()
+                self.hit = responses.response_for(self.request, hit.check.entry.value)
+                self._recording.close()
             self._outcome = Outcome("rechecked" if hit.rechecked else "hit", seconds_left=hit.seconds_left)
-            self._recording.close()
             return 0
         assert lookup.turn
         if pause := self._patience.pause(lookup.turn.ends * lookup.turn.busy, False):
@@ -167,6 +187,15 @@ class Visit(Override):
     def _capture(self, response: HttpResponseBase) -> None:
         assert self._inputs
         self._captured = Captured(self.request, response, self._inputs.minting)
+
+    def _end_rehearsal(self, response: HttpResponseBase, seconds_of_a_hit: float) -> None:
+        assert self._inputs and self._rehearsal
+        rehearsal = self._rehearsal
+        rehearsal.end()
+        tally.note_rehearsal(rehearsal.seconds - seconds_of_a_hit)
+        if self._recording:
+            rehearsal.compare_text(Captured(self.request, response, self._inputs.minting))
+            self._outcome = self._outcome._replace(code=reporting.OTHER_TEXT * rehearsal.has_other_text)
 
     def _store(self, final: HttpResponseBase) -> None:
         assert self._inputs and self._lookup and self._captured

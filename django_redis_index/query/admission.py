@@ -26,6 +26,8 @@ class ShapeStats:
 
     #: What Django selects for it.
     selection: Selection | None = None
+    #: Its name in every process, once that has been needed.
+    name = ""
     #: How often in a row its answers were outdated.
     outdated = 0
     #: Where Redis lacks one of its columns: how often the indexes are still asked whether it has no rows.

@@ -1,10 +1,12 @@
 """Who would answer a query, and by which plan."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from django.core.exceptions import EmptyResultSet
 from django.db import connections
 
+from django_redis_index import conf
 from django_redis_index._orm import compilers
 from django_redis_index._orm.shapes import Request
 from django_redis_index.columns.column import Row
@@ -16,6 +18,7 @@ from django_redis_index.query.planning.plan import Binding
 from django_redis_index.query.planning.planner import plan_for
 from django_redis_index.query.reads import CompiledRead, Marked, PlainRead, mirror_alias
 from django_redis_index.query.scope import Scope, current_scope
+from django_redis_index.query.verifying import quarantine
 from django_redis_index.query.visibility import readable_plan
 from django_redis_index.schema.registry import declaration_of
 from django_redis_index.sync.mirror import locate
@@ -43,10 +46,26 @@ def run_unannounced(queryset: Marked, request: Request) -> tuple[str, Sequence[R
 
 
 def explain(queryset: Marked) -> str:
+    found = _explain(queryset)
+    return f"{found}\nWhile SHADOW is on, SQL answers all the same." if conf.in_shadow() else found
+
+
+def _require_trusted(queryset: Marked) -> None:
+    """Raises NotServed if its shape has differed from SQL."""
+    read = CompiledRead(queryset, compilers.statement_of(queryset._in_mode(""), counting=False))
+    with suppress(AboutTheQuery, EmptyResultSet):
+        guard.check(read)
+        if read.mirrors:
+            steps.drive(quarantine.refresh())
+            quarantine.check(read)
+
+
+def _explain(queryset: Marked) -> str:
     refusal = None
     try:
         request = request_of(queryset, counting=False)
         explain_plan(queryset, request, small=True)  # first, because a fault of the query outlasts any other
+        _require_trusted(queryset)
         found = f"Redis: {run_unannounced(queryset, request)[0]}."
     except NotServed as error:
         found, refusal = f"SQL: {error}", error
@@ -76,6 +95,7 @@ def _source_in(scope: Scope, queryset: Marked, refusal: NotServed | None) -> str
         CompiledRead(queryset, statement) if queryset._redis else PlainRead(scope, queryset.model, statement)
     )
     guard.check(read)
+    quarantine.check(read)
     if local_cache.get(read):
         return "memory"
     if not refusal and read.request and not read.plan(read.request).defers:

@@ -1,6 +1,7 @@
 """`redis_top()` and `redis_rank()`: their arguments, and their kind of read."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import lru_cache
 from typing import Any, cast
 
@@ -15,8 +16,10 @@ from django_redis_index.columns.codecs import ModelField, scale
 from django_redis_index.columns.column import Row
 from django_redis_index.exceptions import unsupported
 from django_redis_index.query import pipeline, visibility
+from django_redis_index.query.judging import Leeway
 from django_redis_index.query.planning.plan import Plan, Ranking
 from django_redis_index.query.reads import Answer, Marked, MarkedRead
+from django_redis_index.query.references import Reference, aside
 from django_redis_index.query.sql_rankings import SQLRanking, prepared
 from django_redis_index.sync.mirror import primary
 
@@ -132,10 +135,38 @@ class _RankingRead(MarkedRead):
     def by_sql(self) -> object:
         return self._by_sql(self._totals())
 
+    def by_sql_with_rows(self) -> tuple[object, Sequence[Row]]:
+        return (rows := self._by_sql(self._totals())), rows
+
+    def reference(self, found: Answer) -> Reference:
+        return _OfRanking(self._by_sql, self._totals(), self._totals(on_primary=True))
+
     def sql_text(self) -> str:
         return self._totals().text(*self._window)
 
-    def _totals(self) -> SQLRanking:
-        leaders = self._leaders
-        shards = [self.queryset.using(alias) for alias in leaders.shards] or [self.queryset]
+    def _totals(self, *, on_primary: bool = False) -> SQLRanking:
+        leaders, aliases = self._leaders, self._leaders.shards
+        if on_primary:
+            aliases = [self.alias, *map(primary, aliases[1:])]
+        shards = [self.queryset.using(alias) for alias in aliases] or [self.queryset]
         return SQLRanking([each._in_mode("") for each in shards], leaders.field, leaders.summed)
+
+
+class _OfRanking(Reference):
+    def __init__(
+        self, by_sql: Callable[[SQLRanking], list[Any]], usual: SQLRanking, on_primary: SQLRanking
+    ) -> None:
+        self._by_sql, self._usual, self._on_primary = by_sql, usual, on_primary
+
+    def ask(self, *, on_primary: bool) -> Sequence[Row]:
+        totals = self._on_primary if on_primary else self._usual
+        with ExitStack() as stack:
+            for shard in totals.shards:
+                stack.enter_context(aside(shard.db))
+            return self._by_sql(totals)
+
+    def sql(self) -> str:
+        return self._usual.sql()
+
+    def leeway(self) -> Leeway:
+        return Leeway(is_total=True)

@@ -6,14 +6,18 @@ answers them.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from time import perf_counter
 from typing import Any, Literal
 
+from django.core.exceptions import EmptyResultSet
 from django.db import router
 from django.db.models import Model
+from django.db.models.sql import Query
 from django.utils.functional import cached_property  # before Python 3.12, its own has one lock for all
 from msgspec import Struct
 
+from django_redis_index import conf
 from django_redis_index._boundary import contained
 from django_redis_index._orm import compilers, querysets
 from django_redis_index._orm.compilers import NO_SELECTION, Selection, Statement
@@ -25,6 +29,7 @@ from django_redis_index.query import cache_keys, sql_ties, visibility
 from django_redis_index.query.admission import ShapeStats
 from django_redis_index.query.cacheable import CacheableQuery
 from django_redis_index.query.planning.plan import Binding, Plan
+from django_redis_index.query.references import OfEarlierAnswer, OfPlan, Reference
 from django_redis_index.query.scope import Scope, current_scope
 from django_redis_index.sync.mirror import Mirror, primary, write_alias
 
@@ -79,6 +84,8 @@ class Read(ABC):
     local_key: tuple[Hashable, ...] | None = None
     #: The versions under which SQL's answer is to be cached.
     cache_under: list[bytes] | None = None
+    #: In shadow, the `Comparison` of the answer that we would have given.
+    withheld: Any = None
 
     def parse(self) -> None:
         """Find the request, or the indexes' reason for refusing the query."""
@@ -138,6 +145,24 @@ class Read(ABC):
     def for_signals(self) -> AnyQuerySet:
         """The queryset that signals name."""
 
+    def by_sql_with_rows(self) -> tuple[object, Sequence[Row] | None]:
+        """What `by_sql()` gives, and SQL's rows unless they are too many to hold."""
+        statement = self.statement()
+        with suppress(EmptyResultSet):
+            statement.compiled()  # once, for SQL and for its reference
+        result = statement.by_sql()
+        return result, None if statement.chunk_size else statement.rows_in(result)
+
+    def reference(self, found: Answer) -> Reference:
+        """What this answer of ours is compared with."""
+        if found.plan:
+            return OfPlan(self.statement(), self.alias, found.plan, self._promised_query())
+        return OfEarlierAnswer(self.statement(), self.cacheable)
+
+    def _promised_query(self) -> Query | None:
+        """The query whose answer the indexes promise, if that is not the statement's own."""
+        return None
+
     def sql_text(self) -> str:
         return self.statement().text()
 
@@ -194,7 +219,7 @@ class MarkedRead(Read):
     def __init__(self, queryset: Marked, using: str) -> None:
         self.started, self.queryset, self.model = perf_counter(), queryset, queryset.model
         self.using, self.alias = using, mirror_alias(queryset) if router.routers else primary(using)
-        if queryset._redis == "required":
+        if queryset._redis == "required" and not conf.settings().shadow:
             self.required = True
         else:
             self.scope = current_scope()
@@ -208,6 +233,12 @@ class MarkedRead(Read):
 
     def _any_order(self) -> bool:
         return self.queryset._any_order
+
+    def _promised_query(self) -> Query:
+        statement = self.statement()
+        if self.refusal or statement.single or self._any_order():
+            return statement.query
+        return sql_ties.with_ties_broken(statement.query, statement.using)
 
     def _with_ties_ordered(self, statement: Statement) -> Statement:
         if self.refusal and not self._any_order():
@@ -273,6 +304,13 @@ class LazyRead(MarkedRead):
     def by_sql(self) -> object:
         return self._evaluate(lambda own: self._with_ties_ordered(own).by_sql())
 
+    def by_sql_with_rows(self) -> tuple[object, Sequence[Row]]:
+        rows = super().by_sql_with_rows()[1] or []
+        return self.results(Answer("sql", rows), rows) if rows else self._without_rows(), rows
+
+    def _without_rows(self) -> object:
+        return []
+
 
 class LazyGet(LazyRead):
     """What `get(**lookups)` reads, without its three clones."""
@@ -301,3 +339,7 @@ class LazyCount(LazyRead):
 
     def results(self, found: Answer, rows: Sequence[Any]) -> object:
         return int(rows[0][0])
+
+    def _without_rows(self) -> object:
+        """Django has found by itself that none can match."""
+        return 0

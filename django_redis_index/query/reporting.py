@@ -14,13 +14,23 @@ from django_redis_index.exceptions import (
     InTestCase,
     NoLease,
     NotServed,
+    NotTakingPart,
     Resting,
 )
 from django_redis_index.query import local_cache
 from django_redis_index.query.reads import NO_ROWS, Answer, Read
 from django_redis_index.schema import registry
 from django_redis_index.sync import reviewing, tally, trimming
-from django_redis_index.sync.tally import MICROSECONDS, SOURCES, SQL, counters
+from django_redis_index.sync.tally import (
+    MICROSECONDS,
+    SOURCES,
+    SQL,
+    TIMED,
+    TIMED_OWN,
+    TIMED_SQL,
+    WASTED,
+    counters,
+)
 
 _COLUMNS = {source: at for at, source in enumerate(SOURCES)}
 _PLANS = {
@@ -47,11 +57,32 @@ def served(read: Read, found: Answer) -> None:
     _send(signals.read_served, read, read.alias, source=source, **details)
 
 
-def count_served(read: Read, found: Answer) -> None:
+def withheld(read: Read, found: Answer, refusal: NotServed) -> None:
+    """In shadow, the tally counts what would have happened. Signals tell what has."""
+    count_served(read, found)
+    counters.totals["shadowed"] += 1
+    if signals.read_fell_back.receivers:
+        _send(signals.read_fell_back, read, read.using, code=refusal.code, reason=refusal.reason, hint="")
+
+
+def compared(read: Read, found: Answer, outcome: str, own_seconds: float, sql_seconds: float) -> None:
+    counts = _counts_of(read, found)
+    counts[TIMED] += 1
+    counts[TIMED_OWN] += int(own_seconds * 1e6)
+    counts[TIMED_SQL] += int(sql_seconds * 1e6)
+    counters.totals["undecided" if outcome == "undecided" else "compared"] += 1
+    if read.scope:
+        read.scope.seconds_comparing += perf_counter() - read.started
+
+
+def _counts_of(read: Read, found: Answer) -> list[int]:
     shape = read.shape
     key = found.plan.root if found.plan and shape else (read.stats or shape or read.model, *found.mirrors)
-    counted = counters.shapes.get(key) or tally.add_shape(key, read.model, shape, found.mirrors)
-    counted.counts[_COLUMNS[found.source]] += 1
+    return (counters.shapes.get(key) or tally.add_shape(key, read.model, shape, found.mirrors)).counts
+
+
+def count_served(read: Read, found: Answer) -> None:
+    _counts_of(read, found)[_COLUMNS[found.source]] += 1
     for mirror in found.mirrors:
         if found.source == "indexes":
             mirror.usage.indexed += 1
@@ -74,9 +105,9 @@ def fell_back(read: Read, seconds: float) -> None:
     # Only now: had SQL failed too, the fault would be the query's.
     if isinstance(refusal, Failed) and refusal.__cause__:
         _boundary.log_once(refusal.__cause__, f"SQL answered a read of {model._meta.label}.")
-    if not isinstance(refusal, Disabled | InTestCase):  # those must not make us connect
+    if not isinstance(refusal, Disabled | InTestCase | NotTakingPart):  # those must not make us connect
         _count_sql(read, refusal, seconds)
-    if declaration := registry.find(model):
+    if not isinstance(refusal, NotTakingPart) and (declaration := registry.find(model)):
         trimming.after_fallback(declaration, read.alias, refusal)
     level = logging.INFO if isinstance(refusal, AboutTheQuery) else logging.DEBUG
     report((model, reason), "SQL answered a read of %s. %s %s", model._meta.label, reason, hint, level=level)
@@ -89,6 +120,7 @@ def _count_sql(read: Read, refusal: NotServed, seconds: float) -> None:
     counted = counters.shapes.get(key) or tally.add_shape(key, read.model, read.shape, refusal=refusal)
     counted.counts[SQL] += 1
     counted.counts[MICROSECONDS] += int(seconds * 1e6)
+    counted.counts[WASTED] += int((perf_counter() - read.started - seconds) * 1e6)
     for mirror in read.mirrors if isinstance(refusal, AboutTheQuery | NoLease | Resting) else ():
         mirror.usage.note_miss(seconds)
     for mirror in read.uncopied:

@@ -25,6 +25,10 @@ class Scope:
         #: For `after_write.py`: the tables that were polled since the last write, and whether each caught up.
         self.polled: dict[Mirror, bool] = {}
         self.catch_ups = self.reads_after_writes = 0
+        #: Each read that is served is compared with SQL, and not only a share of them.
+        self.compares_all: bool = bool(self.outer and self.outer.compares_all)
+        #: What the reads have taken that were compared, on both sides.
+        self.seconds_comparing = 0.0
 
     def note(self, effect: Effect) -> None:
         """Call it before the statement, and again after it, since it may have waited for a lock."""

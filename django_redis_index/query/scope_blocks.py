@@ -11,13 +11,14 @@ from typing import Any, TypeVar, cast
 from asgiref.sync import iscoroutinefunction
 from django.template.response import SimpleTemplateResponse
 
-from django_redis_index import _context
+from django_redis_index import _context, conf
 from django_redis_index._boundary import contain
 from django_redis_index._context import Override
 from django_redis_index._orm.compilers import Statement
 from django_redis_index.query import pipeline, streaming
 from django_redis_index.query.reads import PlainRead
 from django_redis_index.query.scope import Scope, current_scope
+from django_redis_index.query.verifying import sampling
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -46,7 +47,11 @@ class _Opened(Override):
 
 
 def opened(name: Name, opener: FrameType | None = None, function: CodeType | None = None) -> Override:
-    return Override() if _context.current().sql_only else _Opened(Scope(name, opener, function))
+    if _context.current().sql_only:
+        return Override()
+    if conf.in_shadow() and not (current_scope() or sampling.is_drawn()):
+        return _only_sql()
+    return _Opened(Scope(name, opener, function))
 
 
 def keep_while_streaming(response: T) -> T:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from decimal import MAX_PREC, Decimal, localcontext
 from typing import Any
 
+from django.db import connections
 from django.db.models import Case, Count, F, Max, OrderBy, Q, Sum, Value, When, Window
 from django.db.models.functions import Coalesce, Round, RowNumber
 
@@ -36,6 +37,11 @@ class SQLRanking:
 
     def text(self, start: int, stop: int | None) -> str:
         return str(self._ranked()[start:stop].query)
+
+    def sql(self) -> str:
+        """Without its parameters."""
+        ranked = self._ranked()
+        return sql_queries.select_sql(ranked, connections[ranked.db])[0]
 
     def _ranked(self) -> AnyQuerySet:
         grouped = self._grouped(self.shards[0])

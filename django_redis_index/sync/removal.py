@@ -13,7 +13,7 @@ from django_redis_index.database.connection import Database
 from django_redis_index.database.site import FEED
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.schema import registry
-from django_redis_index.store import cached_answers, cached_pages, housekeeping, ledger, tallies
+from django_redis_index.store import cached_answers, cached_pages, differences, housekeeping, ledger, tallies
 from django_redis_index.store.locks import rebuild_lock
 from django_redis_index.sync import rebuild
 from django_redis_index.sync.estimate import trial_base
@@ -122,6 +122,8 @@ def shared() -> list[Removal]:
         found.append(
             Removal("the remembered answers and the tally", lambda: cached_answers.erase() + tallies.erase())
         )
+    if differences.keys():
+        found.append(Removal("the shapes that were compared with SQL", differences.erase))
     if ledger.keys():
         found.append(Removal("the ledger of what each table saves", ledger.erase))
     return found

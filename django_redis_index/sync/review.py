@@ -46,7 +46,7 @@ def add_counts(own: Sequence[Mirror], turns: dict[str, float]) -> Receipt:
     for mirror in used:
         usage, mirror.usage = mirror.usage, Usage()
         if stepping.may_step_back(mirror.declaration):
-            counts[mirror.log.feed].update(asdict(usage))
+            counts[mirror.log.feed].update(asdict(usage.of_all_requests()))
     receipt = ledger.add(own[0].account, counts, turns)
     for mirror in own:
         found = receipt.states.get(mirror.log.feed, "")

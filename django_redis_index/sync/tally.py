@@ -24,7 +24,9 @@ from django_redis_index.store.tallies import Listed, ListedRoute
 from django_redis_index.sync.mirror import Mirror
 
 SOURCES = ("memory", "indexes", "remembered", "sql")
-MEMORY, INDEXES, REMEMBERED, SQL, MICROSECONDS = range(5)
+#: Of the reads that SQL answered: its time, and ours. Then those that were compared, and their two times.
+_COUNTED = (*SOURCES, "microseconds", "wasted_microseconds", "timed", "timed_sql", "timed_own")
+MEMORY, INDEXES, REMEMBERED, SQL, MICROSECONDS, WASTED, TIMED, TIMED_SQL, TIMED_OWN = range(len(_COUNTED))
 #: Between two flushes. Where no response ends, as in a task, a read does one after the longer time.
 SECONDS, OVERDUE_SECONDS = 5.0, 60.0
 _MAX_SHAPES = 2000
@@ -35,7 +37,7 @@ _MAX_TEXT = 400
 class ShapeCounts:
     listed: Listed | None
     models: set[str]  # those whose mirrors it reads
-    counts: list[int] = field(default_factory=lambda: [0] * (MICROSECONDS + 1))
+    counts: list[int] = field(default_factory=lambda: [0] * len(_COUNTED))
 
 
 class Counters:
@@ -54,6 +56,8 @@ class Counters:
         self.shapes: dict[object, ShapeCounts] = {}
         self.totals: Counter[str] = Counter()
         self.pages: Counter[ListedRoute] = Counter()
+        #: Not among the totals, since a request that has read nothing is no reason to connect.
+        self.requests = 0
         self.process, self.statements = os.getpid(), Database.statements[0]
         self.due, self.overdue = perf_counter() + SECONDS, perf_counter() + OVERDUE_SECONDS
 
@@ -98,6 +102,15 @@ def note_write(mirror: Mirror) -> None:
     counters.totals[f"writes {mirror.declaration.label}"] += 1
 
 
+def note_own_statement() -> None:
+    """One that has gone through Django's cursor."""
+    Database.statements[0] += 1
+
+
+def note_rehearsal(seconds_saved: float) -> None:
+    counters.totals.update(rehearsed=1, rehearsed_microseconds=int(seconds_saved * 1e6))
+
+
 def note_page(route: ListedRoute) -> None:
     if route in counters.pages or len(counters.pages) < _MAX_SHAPES:
         counters.pages[route] += 1
@@ -121,9 +134,10 @@ def flush() -> None:
         return
     shapes, totals = list(taken.shapes.values()), taken.totals.copy()  # a thread may still count on them
     totals["own"] += counters.statements - taken.statements
+    totals["requests"] += taken.requests
     by_listing: dict[Listed, Counter[str]] = defaultdict(Counter)
     for counted in shapes:
-        counts = dict(zip((*SOURCES, "microseconds"), counted.counts, strict=True))
+        counts = dict(zip(_COUNTED, counted.counts, strict=True))
         totals.update(counts)
         if served := sum(counted.counts[:SQL]):
             totals.update({f"reads {label}": served for label in counted.models})

@@ -1,9 +1,13 @@
 """How one table has been used. Each process counts on its mirror, and the ledger adds the counts up."""
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+from django_redis_index import conf
 
 #: A read that takes SQL this long counts as one simple statement, and a longer one as several.
 SIMPLE_SECONDS = 0.001
+_OF_READS = ("indexed", "cached", "missed", "missed_weight", "wanted", "followed", "asked")
 
 
 class Usage(Struct):
@@ -34,6 +38,13 @@ class Usage(Struct):
     @property
     def writes(self) -> int:
         return max(self.named_writes + self.blind_writes, self.changes)
+
+    def of_all_requests(self) -> "Usage":
+        """In shadow only a share of the reads is seen, but every write."""
+        settings = conf.settings()
+        if not (settings.shadow and settings.verify):
+            return self
+        return replace(self, **{name: round(getattr(self, name) / settings.verify) for name in _OF_READS})
 
     def note_miss(self, seconds: float) -> None:
         self.missed += 1

@@ -4,8 +4,11 @@ from collections.abc import Iterator, Mapping
 import msgspec
 from django.core.management.base import CommandError
 
+from django_redis_index import conf
 from django_redis_index.adviser.findings import TOP, Findings, findings
+from django_redis_index.management import evidence_listing
 from django_redis_index.management.mirror_command import MirrorCommand, plural, size
+from django_redis_index.store import differences
 from django_redis_index.store.tallies import MAX_SHAPES
 from django_redis_index.sync.tally import SECONDS
 
@@ -14,25 +17,53 @@ _WIDTH = 40
 
 
 class Command(MirrorCommand):
-    help = "Show who answered the last day's reads, which indexes they want, and which they never use."
+    help = (
+        "Show what comparing with SQL has found, who answered the last day's reads, which indexes they want, "
+        "and which they never use. Exits with 1 if a shape has differed from SQL and is not released."
+    )
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--json", action="store_true", help="Print it as JSON.")
         parser.add_argument("--top", type=int, default=TOP, help=f"Entries per list. Default: {TOP}.")
+        parser.add_argument(
+            "--release",
+            nargs="+",
+            metavar="SHAPE",
+            help='Serve these shapes again, which have differed from SQL. Takes their names, or "all".',
+        )
 
-    def handle(self, *args: object, top: int, **options: object) -> None:
+    def handle(self, *args: object, top: int, release: list[str] | None, **options: object) -> None:
+        if release:
+            return self._release(release)
         if top < 1:
             raise CommandError("--top must be 1 or more.")
         found = findings(top)
         if options["json"]:
             self.stdout.write(msgspec.json.format(msgspec.json.encode(found)).decode())
-        elif any(found.reads.values()) or any(found.pages.values()) or found.stepped_back:
-            self.say("\n".join([*_overview(found), *_advice(found)]))
+        elif any(
+            [*found.reads.values(), *found.pages.values(), found.stepped_back, found.evidence.differences]
+        ):
+            self.say(
+                "\n".join([*evidence_listing.lines(found.evidence), "", *_overview(found), *_advice(found)])
+            )
+        elif not conf.settings().tally:
+            self.say("\n".join(evidence_listing.lines(found.evidence)))
         else:
             self.say(
                 "No read was counted in the last day. Only read scopes and redis_filter() count, and a "
                 f"process hands its counts in after a response, at most every {SECONDS:.0f} s."
             )
+        if differed := found.evidence.differences:
+            raise CommandError(f"{plural(len(differed), 'shape')} differed from SQL.")
+        return None
+
+    def _release(self, names: list[str]) -> None:
+        known = [each.shape for each in differences.current()]
+        if unknown := sorted({*names} - {"all", *known}):
+            listed = f"These have: {', '.join(known)}." if known else "None has."
+            raise CommandError(f"No shape named {unknown[0]!r} has differed. {listed}")
+        differences.release(chosen := known if "all" in names else {*names})
+        self.say(f"Released {plural(len(chosen), 'shape')}. Every process follows within MAX_LAG.")
 
 
 def _shares(reads: Mapping[str, int]) -> str:
@@ -50,12 +81,14 @@ def _bar(reads: Mapping[str, int]) -> str:
 
 
 def _overview(found: Findings) -> Iterator[str]:
+    would = ", as they would be without SHADOW" * found.evidence.shadow
     if any(found.pages.values()):
-        yield f"{plural(sum(found.pages.values()), 'page')} in the last day: {_shares(found.pages)}."
+        yield f"{plural(sum(found.pages.values()), 'page')} in the last day{would}: {_shares(found.pages)}."
     if not any(found.reads.values()):
         return
-    yield f"{plural(sum(found.reads.values()), 'read')} in the last day: {_shares(found.reads)}."
-    yield f"Statements saved: {found.saved_statements:,}, net of {found.own_statements:,} of our own."
+    yield f"{plural(sum(found.reads.values()), 'read')} in the last day{would}: {_shares(found.reads)}."
+    if not found.evidence.has_compared:
+        yield f"Statements saved: {found.saved_statements:,}, net of {found.own_statements:,} of our own."
     yield "\n  UTC    " + "  ".join(f"{mark} {source}" for source, mark in _MARKS.items())
     for hour in found.hours:
         if total := sum(hour.reads.values()):

@@ -1,0 +1,128 @@
+"""A SELECT as Django has compiled it: its columns, their conversion, and what its order decides."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from django.db.models import DecimalField, FloatField, ForeignKey, OneToOneRel
+from django.db.models.expressions import Col, ColPairs, Ref
+from django.db.models.sql import Query
+from django.db.models.sql.datastructures import Join
+
+from django_redis_index.columns.codecs import kind_of
+from django_redis_index.columns.column import Row
+
+
+class Order(NamedTuple):
+    #: The columns of the result that it goes by. Each has one sequence of values, however ties are broken.
+    columns: tuple[int, ...] = ()
+    #: No two rows can tie.
+    is_total: bool = False
+
+
+class Select:
+    """`compiler` must have compiled its query."""
+
+    def __init__(self, compiler: Any) -> None:
+        self._compiler, self.query = compiler, compiler.query
+        self._selected = [each for each, _, _ in compiler.select]
+        self._info, self._annotations = compiler.klass_info, compiler.annotation_col_map
+        self._aliases = [alias for _, _, alias in compiler.select]
+        #: Django drops the columns that it has selected only to order by.
+        self.width: int | None = compiler.col_count if compiler.has_extra_select else None
+
+    @classmethod
+    def anew(cls, query: Query, using: str, elide_empty: bool) -> tuple["Select", str, Sequence[object]]:
+        """With its SQL and its parameters. It leaves the query as it is."""
+        compiler = query.clone().get_compiler(using=using, elide_empty=elide_empty)
+        sql, params = compiler.as_sql()
+        return cls(compiler), sql, params
+
+    @property
+    def computes(self) -> bool:
+        """Whether a result is anything but a stored column."""
+        return any(type(each) is not Col for each in self._selected)
+
+    def names(self) -> list[str]:
+        """An annotation's own name is left out, since code may have made it of a value."""
+        columns = (
+            part
+            for each in self._selected
+            for part in (each.get_cols() if type(each) is ColPairs else [each])
+        )
+        return [
+            f"{each.target.model._meta.label}.{each.target.name}"
+            if type(each) is Col
+            else f"{type(each).__name__}()"
+            for each in columns
+        ]
+
+    def loaded(self, rows: Sequence[Row], *, by_fields: bool) -> list[list[object]]:
+        """As Django converts them. Unless `by_fields`, a column stops short of its field's own conversion."""
+        connection, loaded = self._compiler.connection, list(map(list, rows))
+        for at, expression in enumerate(self._selected if loaded else ()):
+            for convert in self._converters(expression, by_fields):
+                for row in loaded:
+                    row[at] = convert(row[at], expression, connection)
+        return loaded
+
+    def _converters(self, expression: Any, by_fields: bool) -> list[Callable[..., object]]:
+        connection = self._compiler.connection
+        own = expression.get_db_converters(connection)
+        if (
+            type(expression) is Col and not by_fields
+        ):  # DurationField lists the backend's converter as its own
+            is_duration = kind_of(expression.target) == "duration"
+            own = [each for each in own if is_duration and each == connection.ops.convert_durationfield_value]
+        return [*connection.ops.get_db_converters(expression), *own]
+
+    def places_of(
+        self, select: Sequence[Any], info: dict[str, Any], annotations: dict[str, int]
+    ) -> list[int]:
+        """Where its rows have each column of instances that were selected in another way."""
+        places = dict(self._places(select, info, self._info))
+        named = {alias: at for at, alias in enumerate(self._aliases)} | self._annotations
+        places |= {at: named[name] for name, at in annotations.items()}
+        return [places[at] for at in sorted(places)]
+
+    def _places(self, select: Sequence[Any], other: Any, own: Any) -> Iterator[tuple[int, int]]:
+        by_field = {self._selected[at].target: at for at in own["select_fields"]}
+        yield from ((at, by_field[select[at][0].target]) for at in other["select_fields"])
+        related = {(each["field"], each["reverse"]): each for each in own.get("related_klass_infos", ())}
+        for each in other.get("related_klass_infos", ()):
+            yield from self._places(select, each, related[each["field"], each["reverse"]])
+
+    def order(self) -> Order:
+        # Working out an order adds joins to the query.
+        query = self.query.clone()
+        compiler = query.get_compiler(connection=self._compiler.connection, elide_empty=False)
+        _, terms, groups = compiler.pre_sql_setup()
+        if (groups and compiler._meta_ordering) or any(type(each) is ColPairs for each in self._selected):
+            return Order()
+        texts, columns, own_fields = [text for _, text, _ in compiler.select], [], set()
+        for term, _ in terms:
+            by = term.expression
+            source: Any = by.get_source_expressions()[0] if isinstance(by, Ref) else by
+            text = compiler.compile(source)
+            columns += [at for at, each in enumerate(texts) if (each[0], [*each[1]]) == (text[0], [*text[1]])]
+            if type(source) is Col:
+                own_fields |= {source.target} if source.alias == query.base_table else set()
+            elif isinstance(source._output_field_or_none, FloatField | DecimalField | None):
+                break  # its last digits decide whether the next term has a say
+        is_total = own_fields.issuperset(query.get_meta().pk_fields) and _has_each_row_once(query)
+        return Order(tuple(columns), is_total)
+
+
+def _has_each_row_once(query: Any) -> bool:
+    """A view's primary key need not be unique."""
+    links = [
+        each.join_field
+        for alias, each in query.alias_map.items()
+        if isinstance(each, Join) and query.alias_refcount[alias]
+    ]
+    return (
+        not (query.combinator or query.extra_tables)
+        and query.get_meta().managed
+        and all(
+            isinstance(each, ForeignKey | OneToOneRel) and each.related_model._meta.managed for each in links
+        )
+    )

@@ -1,0 +1,125 @@
+"""What the comparisons with SQL have shown, what the package saves or would save, and the verdict on both."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from django_redis_index import conf
+from django_redis_index.adviser.pages import OtherText, with_other_text
+from django_redis_index.store.differences import Difference
+from django_redis_index.store.tallies import Hour, Listed
+from django_redis_index.sync.tally import SOURCES
+
+Verdict = Literal["differs", "not-compared", "too-early", "no-gain", "agrees"]
+
+#: Fewer comparisons than this are no reason to switch on.
+ENOUGH = 1000
+_SERVING = [each for each in SOURCES if each != "sql"]
+_HOW_TO_BEGIN = 'Set REDIS_INDEX["SHADOW"] to True, or "VERIFY" to a share such as 0.001.'
+
+
+@dataclass
+class Evidence:
+    """All but the differences and the memory is of the last day. In shadow, each saving is a forecast."""
+
+    verdict: Verdict
+    summary: str
+    shadow: bool
+    hours: int  # in which anything was compared
+    requests: int  # that had a scope
+    compared_reads: int
+    #: Those whose answers were not the same, where a write or SQL's own choice may be the cause.
+    undecided_reads: int
+    compared_pages: int
+    served_share: float
+    saved_statements: int  # less our own
+    #: Estimated from the reads that were compared. None without any.
+    saved_sql_seconds: float | None
+    #: By the reads alone, less our own time. Then what the page cache saves on top of that.
+    saved_page_seconds: float | None
+    saved_rendering_seconds: float | None
+    #: What the mirrors, the remembered answers and the pages take in Redis.
+    bytes: int
+    differences: list[Difference]
+    other_text: list[OtherText]
+
+    @property
+    def has_compared(self) -> bool:
+        return bool(self.compared_reads or self.undecided_reads or self.compared_pages)
+
+    @property
+    def saved_per_request(self) -> float | None:
+        """In milliseconds."""
+        if self.saved_page_seconds is None or not self.requests:
+            return None
+        return 1000 * (self.saved_page_seconds + (self.saved_rendering_seconds or 0)) / self.requests
+
+
+def _served(counts: Mapping[str, int]) -> int:
+    return sum(counts[each] for each in _SERVING)
+
+
+def _seconds(side: str, totals: Counter[str], shapes: Mapping[Listed, Counter[str]]) -> float:
+    """What the served reads take on one side. Each shape goes by its own comparisons, if it has any."""
+    timed = [each for each in shapes.values() if each["timed"]]
+    others = _served(totals) - sum(map(_served, timed))
+    microseconds = sum(_served(each) * each[side] / each["timed"] for each in timed)
+    return (microseconds + others * totals[side] / totals["timed"]) / 1e6
+
+
+def evidence(
+    hours: Sequence[Hour],
+    totals: Counter[str],
+    shapes: Mapping[Listed, Counter[str]],
+    differences: list[Difference],
+    size: int,
+) -> Evidence:
+    served, hits = _served(totals), sum(hour.pages["hit"] + hour.pages["rechecked"] for hour in hours)
+    sql = page = rendering = None
+    if totals["timed"]:
+        sql = _seconds("timed_sql", totals, shapes)
+        page = sql - _seconds("timed_own", totals, shapes) - totals["wasted_microseconds"] / 1e6
+    if totals["rehearsed"]:
+        rendering = hits * totals["rehearsed_microseconds"] / totals["rehearsed"] / 1e6
+    found = Evidence(
+        verdict="agrees",
+        summary="",
+        shadow=conf.settings().shadow or 2 * totals["shadowed"] > served,
+        hours=sum(bool(hour.totals["timed"]) for hour in hours),
+        requests=totals["requests"],
+        compared_reads=totals["compared"],
+        undecided_reads=totals["undecided"],
+        compared_pages=totals["rehearsed"],
+        served_share=served / max(1, served + totals["sql"]),
+        saved_statements=served - totals["own"],
+        saved_sql_seconds=sql,
+        saved_page_seconds=page,
+        saved_rendering_seconds=rendering,
+        bytes=size,
+        differences=differences,
+        other_text=with_other_text(hours),
+    )
+    found.verdict, found.summary = _verdict(found)
+    return found
+
+
+def _verdict(found: Evidence) -> tuple[Verdict, str]:
+    settings, count = conf.settings(), len(found.differences)
+    if count:
+        shapes = "one kind of query" if count == 1 else f"{count:,} kinds of query"
+        wait = " Find the cause before you switch on." * settings.shadow
+        return "differs", f"Answers to {shapes} have differed from SQL's, so SQL now answers those.{wait}"
+    if not settings.tally:
+        return "not-compared", 'No difference is known. Comparisons are not counted while "TALLY" is False.'
+    if not found.has_compared:
+        how = "It needs requests whose reads can be served." if settings.compared_share else _HOW_TO_BEGIN
+        return "not-compared", f"No read was compared with SQL in the last day. {how}"
+    agreed = f"No difference from SQL was found in {found.compared_reads:,} reads"
+    if not settings.shadow:
+        return "agrees", f"{agreed}."
+    if found.compared_reads < ENOUGH:
+        return "too-early", f"{agreed}. That is too few to go by: let it compare {ENOUGH:,} or more."
+    if found.saved_statements <= 0:
+        return "no-gain", f"{agreed}, but the package would send more statements than it saves."
+    return "agrees", f'{agreed}. If those cover your usual traffic, you can switch on: remove "SHADOW".'

@@ -1,0 +1,128 @@
+"""SQL's side of a comparison: how to ask it, how its rows line up with ours, and what it leaves open."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+from django.db import connections, transaction
+from django.db.models.sql import Query
+
+from django_redis_index._orm.compilers import Statement
+from django_redis_index._orm.cursors import column_names
+from django_redis_index.columns.column import Row
+from django_redis_index.database.vendors import database_of
+from django_redis_index.query.cacheable import CacheableQuery
+from django_redis_index.query.judging import Leeway
+from django_redis_index.query.planning.plan import Plan
+
+
+def aside(using: str) -> AbstractContextManager[object]:
+    """For a statement that the application has not sent. Its failure must not end their transaction."""
+    return nullcontext() if connections[using].get_autocommit() else transaction.atomic(using)
+
+
+def fetch(using: str, sql: str, params: object, *, single: bool, named: bool, width: int | None) -> list[Row]:
+    """The rows as Django would get them. With `named`, the first has the names of the columns."""
+    with aside(using), connections[using].cursor() as cursor:
+        cursor.execute(sql, params)  # type: ignore[arg-type]
+        rows = cursor.fetchmany(1) if single else cursor.fetchall()
+        rows = [column_names(cursor), *rows] if named else rows
+    return [row[:width] for row in rows]
+
+
+class Reference(ABC):
+    @abstractmethod
+    def sql(self) -> str:
+        """It may hold values, but not its parameters."""
+
+    @abstractmethod
+    def ask(self, *, on_primary: bool) -> Sequence[Row]:
+        """Send its SQL, where Django would or else to the database that the mirrors follow."""
+
+    def like_ours(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """SQL's rows, with the columns and the conversions that ours have."""
+        return rows
+
+    def names(self) -> Sequence[str]:
+        """Those of our columns, as far as they are known."""
+        return ()
+
+    @abstractmethod
+    def leeway(self) -> Leeway: ...
+
+    def is_current(self) -> bool:
+        """Whether nothing has changed that our answer may lag behind, and that no version would show."""
+        return True
+
+
+class _OfStatement(Reference):
+    def __init__(self, statement: Statement, alias: str, query: Query | None = None) -> None:
+        self._statement, self._alias = statement, alias
+        self._select, self._sql, self._params = statement.select(query)
+
+    def sql(self) -> str:
+        return self._sql
+
+    def ask(self, *, on_primary: bool) -> Sequence[Row]:
+        statement, width = self._statement, self._select.width if self._select else None
+        using, named = self._alias if on_primary else statement.using, statement.form == "named"
+        return fetch(using, self._sql, self._params, single=statement.single, named=named, width=width)
+
+    def names(self) -> Sequence[str]:
+        return self._select.names() if self._select else ()
+
+    def _by_its_order(self) -> Leeway:
+        if self._select is None or self._statement.single:
+            return Leeway()
+        query, order = self._select.query, self._select.order()
+        limit = None if query.high_mark is None else query.high_mark - query.low_mark
+        return Leeway(order.columns, order.is_total, bool(query.low_mark), limit)
+
+
+class OfEarlierAnswer(_OfStatement):
+    """For rows that SQL itself gave before. It may have changed its mind about anything that is open."""
+
+    def __init__(self, statement: Statement, cacheable: CacheableQuery) -> None:
+        super().__init__(statement, cacheable.mirrors[0].alias)
+        self._cacheable = cacheable
+
+    def leeway(self) -> Leeway:
+        left_open = self._cacheable.leaves_open
+        if self._select is None:  # we know neither its order nor what its groups may select
+            return Leeway(is_boundless=bool(left_open))
+        merges = "merging" in left_open
+        return self._by_its_order()._replace(merges=merges, is_boundless="choice" in left_open)
+
+    def is_current(self) -> bool:
+        database = database_of(connections[self._alias])
+        return all(database.view(name) == view for name, view in self._cacheable.views.items())
+
+
+class OfPlan(_OfStatement):
+    """For the rows of the indexes.
+
+    A `redis_filter()` gives its `query`, with the ties broken. It may leave columns out. A plain queryset's
+    slice must hold the very rows that SQL's does.
+    """
+
+    def __init__(self, statement: Statement, alias: str, plan: Plan, query: Query | None) -> None:
+        super().__init__(statement, alias, query)
+        assert self._select
+        self._plan, self._is_plain, self._columns = plan, query is None, self._select
+        self._places = list(range(len(self._columns.names())))
+        if plan.selection.klass_info:
+            own = self._columns.places_of(*plan.selection)  # type: ignore[arg-type]
+            self._places = own + sorted({*self._places} - {*own}) * self._is_plain
+
+    def like_ours(self, rows: Sequence[Row]) -> Sequence[Row]:
+        loaded = self._columns.loaded(rows, by_fields=self._plan.loader is None)
+        return [[row[at] for at in self._places] for row in loaded]
+
+    def names(self) -> Sequence[str]:
+        return list(map(self._columns.names().__getitem__, self._places))
+
+    def leeway(self) -> Leeway:
+        found = self._by_its_order()
+        keys = [self._places.index(at) for at in found.keys if at in self._places]
+        found = found._replace(keys=keys, rounds=self._columns.computes)
+        return found._replace(skips=False, limit=None) if self._is_plain else found

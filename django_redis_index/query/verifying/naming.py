@@ -1,0 +1,33 @@
+"""The name of a read's shape. It is the same in every process, and holds no value."""
+
+from functools import lru_cache
+from hashlib import blake2b
+
+from django.db import connections
+
+from django_redis_index._orm import describing
+from django_redis_index._orm.shapes import Shape
+from django_redis_index._process import owned
+from django_redis_index.database import parsing
+from django_redis_index.query.planning.planner import MAX_PLANS
+from django_redis_index.query.reads import Read
+
+
+def shape_name(read: Read) -> str:
+    """Raises NotServed if no source could have its answer."""
+    if read.stats:  # which is quicker to get at than a shape is to hash
+        read.stats.name = read.stats.name or _of_shape(read.shape)
+        return read.stats.name
+    if read.request:
+        return (_of_shape if read.shape else _of_shape.__wrapped__)(read.request.shape)
+    return _digest(parsing.without_values(connections[read.using].vendor, read.cacheable.sql))
+
+
+@owned
+@lru_cache(maxsize=MAX_PLANS)
+def _of_shape(shape: Shape) -> str:
+    return _digest(f"{shape.model._meta.label} {describing.describe(shape)} {describing.results(shape)}")
+
+
+def _digest(text: str) -> str:
+    return blake2b(text.encode(errors="backslashreplace"), digest_size=6).hexdigest()
