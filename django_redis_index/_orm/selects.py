@@ -24,11 +24,15 @@ class Select:
 
     def __init__(self, compiler: Any) -> None:
         self._compiler, self.query = compiler, compiler.query
-        self._selected = [each for each, _, _ in compiler.select]
+        # An aggregate over a subquery is compiled without a list of its columns.
+        select = compiler.select or [
+            (each, None, name) for name, each in self.query.annotation_select.items()
+        ]
+        self._selected = [each for each, _, _ in select]
         self._info, self._annotations = compiler.klass_info, compiler.annotation_col_map
-        self._aliases = [alias for _, _, alias in compiler.select]
+        self._aliases = [alias for _, _, alias in select]
         #: Django drops the columns that it has selected only to order by.
-        self.width: int | None = compiler.col_count if compiler.has_extra_select else None
+        self.width: int | None = compiler.col_count if vars(compiler).get("has_extra_select") else None
 
     @classmethod
     def anew(cls, query: Query, using: str, elide_empty: bool) -> tuple["Select", str, Sequence[object]]:

@@ -124,7 +124,8 @@ class _RankingRead(MarkedRead):
         parts = tuple([part for plan in plans if isinstance(plan.root, Ranking) for part in plan.root.parts])
         if len({each.source.mirror.layout.fingerprint for each in parts}) > 1:
             raise unsupported("one ranking over databases of different kinds")
-        return first._replace(root=Ranking(parts, self._place_of))
+        mirrors = tuple([each for plan in plans for each in plan.mirrors])
+        return first._replace(root=Ranking(parts, self._place_of), mirrors=mirrors)
 
     def statement(self) -> Statement:
         raise unsupported("a ranking from the shared cache")

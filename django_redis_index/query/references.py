@@ -13,7 +13,7 @@ from django_redis_index.columns.column import Row
 from django_redis_index.database.vendors import database_of
 from django_redis_index.query.cacheable import CacheableQuery
 from django_redis_index.query.judging import Leeway
-from django_redis_index.query.planning.plan import Plan
+from django_redis_index.query.planning.plan import Count, Plan
 
 
 def aside(using: str) -> AbstractContextManager[object]:
@@ -72,8 +72,10 @@ class _OfStatement(Reference):
         return self._select.names() if self._select else ()
 
     def _by_its_order(self) -> Leeway:
-        if self._select is None or self._statement.single:
+        if self._select is None:
             return Leeway()
+        if self._statement.single:  # `exists()` may take any one of its rows
+            return Leeway(limit=1 if self._select.query.is_sliced else None)
         query, order = self._select.query, self._select.order()
         limit = None if query.high_mark is None else query.high_mark - query.low_mark
         return Leeway(order.columns, order.is_total, bool(query.low_mark), limit)
@@ -115,6 +117,8 @@ class OfPlan(_OfStatement):
             self._places = own + sorted({*self._places} - {*own}) * self._is_plain
 
     def like_ours(self, rows: Sequence[Row]) -> Sequence[Row]:
+        if isinstance(self._plan.root, Count) and self._plan.root.any:
+            return [(1,)] * len(rows)  # `exists()` selects whole rows if they must be distinct
         loaded = self._columns.loaded(rows, by_fields=self._plan.loader is None)
         return [[row[at] for at in self._places] for row in loaded]
 

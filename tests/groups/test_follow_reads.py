@@ -20,8 +20,9 @@ from django.utils import timezone
 from django_redis_index import CacheGroup, RedisIndexQuerySet, _process, read_scope, signals
 from django_redis_index.following import checking, entries, recording
 from django_redis_index.schema import registry
+from tests.apps.boards.models import Post
 from tests.apps.press.models import Account, Author, Book, Publisher, Shop, Stock
-from tests.support import child, expire_lease, outside, redis_client
+from tests.support import build, child, expire_lease, outside, redis_client
 from tests.support.aliases import alias, run
 from tests.support.group_cases import closing_connections, elsewhere, never, round_trips  # noqa: F401
 from tests.support.press import listening, mirrored
@@ -551,3 +552,16 @@ def test_set_is_refused_and_so_is_a_wrong_option():
         CacheGroup("menus", follow_reads=True).set((), "key", 1)
     with pytest.raises(TypeError, match="must be True or False"):
         CacheGroup("menus", follow_reads="yes")
+
+
+@in_and_outside_a_scope
+def test_a_ranking_over_shards_follows_each_of_them(scope):
+    for using in ("default", "other"):
+        Post.objects.using(using).create(author=1)
+        build(Post, using=using)
+    value = Value(
+        lambda: Post.objects.redis_required().redis_top("author", using=["default", "other"]), scope
+    )
+    assert (value(), value(), value.computed) == ([(1, 2)], [(1, 2)], 1)
+    Post.objects.using("other").create(author=1)
+    assert value() == [(1, 3)]

@@ -1,0 +1,67 @@
+"""What the tests of SHADOW and VERIFY share."""
+
+from collections import Counter
+from contextlib import contextmanager
+
+import pytest
+
+from django_redis_index import signals
+from django_redis_index.query import reporting
+from django_redis_index.sync import tally
+from tests.support.operating import run
+
+MODES = {"shadow": {"SHADOW": True}, "verify": {"VERIFY": 1}}
+
+
+@pytest.fixture(params=MODES)
+def mode(request, configure):
+    """Every served read is compared, in one way and then in the other. List it after `press`."""
+    configure(**MODES[request.param])
+    return request.param
+
+
+@pytest.fixture
+def alarms():
+    """The arguments of each `answer_differed`."""
+    with hearing_alarms() as found:
+        yield found
+
+
+@contextmanager
+def hearing_alarms():
+    found = []
+
+    def note(signal, **details):
+        found.append(details)
+
+    signals.answer_differed.connect(note)
+    try:
+        yield found
+    finally:
+        signals.answer_differed.disconnect(note)
+
+
+@pytest.fixture
+def outcomes(monkeypatch):
+    """Per comparison, the source of our answer and what came of it."""
+    found, usual = [], reporting.compared
+
+    def compared(read, answer, outcome, *times):
+        found.append((answer.source, outcome))
+        usual(read, answer, outcome, *times)
+
+    monkeypatch.setattr(reporting, "compared", compared)
+    return found
+
+
+def kinds(outcomes):
+    return Counter(outcome for _, outcome in outcomes)
+
+
+def advise(*arguments):
+    tally.flush()
+    return run("redis_index_advise", *arguments)
+
+
+def evidence():
+    return advise("--json").json()["evidence"]
