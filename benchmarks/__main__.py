@@ -20,6 +20,7 @@ from benchmarks.report import Report, duration, table
 from benchmarks.sections import (
     breakeven,
     commands,
+    comparing,
     crowds,
     groups,
     growth,
@@ -62,10 +63,12 @@ SECTIONS = {
     "crowds": crowds.crowds,
     "shop": shop.shop,
     "pages": pages.pages,
+    "comparing": comparing.comparing,
     "places": places.places,
 }
 #: These state when they were measured, so each can be recorded without the others.
 _APART = ("releases", "plumbing", "writes", "load", "setbacks", "breakeven", "crowds", "shop", "pages")
+_APART += ("comparing",)
 _PAGE = "benchmarks.md"
 _FEWEST_ROWS = 1000
 _LONGEST_SCRIPT, _OF_ALL_SECTIONS = 0.005, "longest script"

@@ -1,6 +1,6 @@
 """Writers and readers in processes of their own, random faults, and every read held against the commits.
 
-    python -m tests.soak [--seconds 120] [--reads 0] [--seed 1]
+    python -m tests.soak [--seconds 120] [--reads 0] [--seed 1] [--verify]
 
 TEST_DATABASE chooses the database. Exits with 1 if an answer was wrong or a write failed.
 """
@@ -20,6 +20,7 @@ WRITERS, READERS = 3, 2
 #: Each of these must have answered.
 SOURCES = ("memory", "indexes", "remembered")
 CACHED = ("value hit", "value computed", "page hit", "page rechecked", "page stored")
+COMPARED = ("same", "lagged", "undecided", "differs", "page compared")
 TORN_AMONG = 50_000  # answers, of which one may fall between two links. See `site_history.py`.
 CALM = 0.15  # of the run has no faults. There, a write through Django must be visible at once.
 WORKER = """
@@ -139,7 +140,7 @@ def is_served(declaration):
 def soak(server, seconds, reads, random):
     from django.core.management import call_command
 
-    from django_redis_index import check_drift
+    from django_redis_index import check_drift, conf
     from django_redis_index.schema import registry
     from tests.apps.store.models import Product
     from tests.support import VENDOR, build, eventually, outside
@@ -192,8 +193,12 @@ def soak(server, seconds, reads, random):
     print(f"stalest row read: {fleet.stalest:.3f} s after it was replaced")
     print(f"drift at the end: {' '.join(drifted) or 'none'}")
     print(f"wrong answers and errors: {len(fleet.wrong)}", *fleet.wrong[:20], sep="\n")
+    needed = (*SOURCES, *CACHED)
+    if conf.settings().verify:  # a difference is among the wrong answers. No page is a hit.
+        print(f"comparisons: {', '.join(f'{name} {counts[name]:,}' for name in COMPARED)}")
+        needed = (*SOURCES, "same", "page compared")
     often_torn = counts["between two links"] > 1 + counts["checked"] / TORN_AMONG
-    return not (drifted or fleet.wrong or often_torn) and all(counts[name] for name in (*SOURCES, *CACHED))
+    return not (drifted or fleet.wrong or often_torn) and all(map(counts.get, needed))
 
 
 def main():
@@ -201,6 +206,7 @@ def main():
     parser.add_argument("--seconds", type=int, default=120)
     parser.add_argument("--reads", type=int, default=0, help="go on until so many answers have been checked")
     parser.add_argument("--seed", type=int, default=1, help="orders the faults")
+    parser.add_argument("--verify", action="store_true", help='with "VERIFY": 1, which must find nothing')
     arguments = parser.parse_args()
     os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
     django.setup()
@@ -209,6 +215,7 @@ def main():
     from example_project.servers import Redis
 
     options = {"COOL_DOWN": 1, "MODELS": {"press.*": {}}, "PATHS": {"*": {"cache": 3600}}, "RELEASE": "soak"}
+    options["VERIFY"] = int(arguments.verify)
     with Redis() as server, override_settings(REDIS_INDEX={"URL": server.url, **options}):
         return 0 if soak(server, arguments.seconds, arguments.reads, Random(arguments.seed)) else 1
 

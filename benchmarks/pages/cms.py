@@ -23,9 +23,9 @@ class CMS(Site):
     name, package, goals, refusal = "CMS", "django-cms", (20, 5), "cache-control"
     cookies = "; django_language=en"
 
-    def prepare(self):
+    def prepare(self, *contenders):
         self._python = _new_environment(self.folder / "environment")
-        return super().prepare()
+        return super().prepare(*contenders)
 
     def start(self, kind, database, redis_url, changes):
         return ForeignSide(self._python, kind, database, redis_url, **changes)

@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import ExitStack
 from importlib import import_module
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 from platform import python_version
 
@@ -15,6 +16,8 @@ from benchmarks.pages.contenders import CONTENDERS, PAGES, PLAIN, settings_of
 from benchmarks.sections.shop import install, new_database
 from benchmarks.sides import INDEX, ORM, Side
 from example_project.servers import Redis
+
+_numbers = count()
 
 
 def cookies_of(visitor):
@@ -47,17 +50,18 @@ class Site(ExitStack):
     def start(self, kind, database, redis_url, changes):
         return Side(kind, database, redis_url, **changes)
 
-    def prepare(self):
+    def prepare(self, contenders=CONTENDERS, settings_of=settings_of):
         postgres, name = self.stage.postgres, f"pages_{self.name.lower()}"
+        name += f"_{next(_numbers)}"
         template = new_database(postgres, name) | self.database_options
-        urls = {each: self.enter_context(Redis()).url for each in CONTENDERS}
+        urls = {each: self.enter_context(Redis()).url for each in contenders}
         with self.start(ORM, template, urls[PLAIN], self.plain_settings(urls[PLAIN])) as side:
             self.fill(side)
             self.session = side(_new_session)
             self.versions = side(_versions, self.package)
         #: By contender, the arguments of `start()`.
         self.set_ups = {}
-        for at, (contender, kind) in enumerate(CONTENDERS.items()):
+        for at, (contender, kind) in enumerate(contenders.items()):
             with postgres.connect() as server:
                 server.execute(f"CREATE DATABASE {name}_{at} TEMPLATE {name}")
             url = urls[contender]

@@ -62,10 +62,11 @@ class Checker:
     def look(self) -> Steps[None]:
         """Run it along with the entry's own call. Then a hit needs no second round trip."""
         self._versions.clear()  # a write must show at once, even in a scope that began before it
+        looks = list(map(self._versions.prefetch, self._sample.copy()))
         if quarantine.is_outdated():
-            yield from quarantine.refresh()
-        for mirror in self._sample.copy():
-            yield from self._versions.prefetch(mirror)
+            yield from together([quarantine.refresh(), *looks])
+        elif looks:
+            yield from looks[0]
 
     def begin(self, entry: Entry) -> "Check | None":
         """None if the entry is not for whoever is asking. Raises NotServed if we cannot tell its state."""

@@ -39,10 +39,7 @@ def _without_sql(read: Read) -> Steps[Answer]:
         yield from serving.enter_shadow(read)
     try:
         guard.check(read)
-        if (read.mirrors or read.plain) and quarantine.is_outdated():
-            yield from quarantine.refresh()
-        quarantine.check(read)
-        found = yield from _from_a_source(read)
+        found = yield from quarantine.unless_listed(read, _from_a_source(read))
     except EmptyResultSet:  # Django knows this by itself, and will ask no database
         found = NO_ROWS
     if found is None:

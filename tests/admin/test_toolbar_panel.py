@@ -146,8 +146,9 @@ def test_a_count_and_a_ranking_show_their_own_sql(visit):
 
 def test_an_empty_range_is_not_credited_to_a_redis_that_is_away(visit, configure):
     with Redis() as server:
-        configure(URL=server.url, CLUSTER=False)
+        configure(URL=server.url, CLUSTER=False, MAX_LAG=600)
         build(Product)
+        Product.objects.redis_filter().count()
 
     def view(request):
         assert not list(Product.objects.redis_filter(price__gt=5, price__lt=2))

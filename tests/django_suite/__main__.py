@@ -29,6 +29,7 @@ def _arguments():
     parser = argparse.ArgumentParser("python -m tests.django_suite", description=__doc__)
     parser.add_argument("labels", nargs="*", help="modules, classes or tests; all modules unless given")
     parser.add_argument("--quick", action="store_true", help="only the modules that .ci/run takes")
+    parser.add_argument("--shadow", action="store_true", help="in shadow, which must find no difference")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="modules to run at once")
     parser.add_argument("--source", type=Path, help="the installed Django's source; downloaded unless given")
     parser.add_argument("--verbose", action="store_true", help="list the tests that fail without the package")
@@ -63,7 +64,8 @@ def main():
 
     sys.stdout.reconfigure(line_buffering=True)
     multiprocessing.set_forkserver_preload(_PRELOADED)
-    servers, report = {"DATABASES": DATABASES, "REDIS_INDEX": REDIS_INDEX}, Report(options.verbose)
+    servers = {"DATABASES": DATABASES, "REDIS_INDEX": REDIS_INDEX | {"SHADOW": options.shadow}}
+    report = Report(options.verbose, options.shadow)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as threads:
         tests = (options.source or _download(folder)).absolute() / "tests"
         if not (options.labels or options.quick):

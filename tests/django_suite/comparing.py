@@ -15,6 +15,7 @@ from django.db import router
 from django.db.models import F, Model, OrderBy
 
 from django_redis_index import NotServed, read_scope, signals
+from django_redis_index.query import reporting
 from django_redis_index.query.local_cache import LocalCache
 from django_redis_index.query.queryset import _with_redis
 from django_redis_index.schema import registry
@@ -180,6 +181,17 @@ class _Comparison:
                 f"{_place_in_the_test()}: {way}, {source}\n"
                 f"  {' '.join(self.plain.statements):.700}\n  got:      {found}\n  expected: {expected}"
             )
+
+
+def count_comparisons():
+    """Those that the package makes by itself, in shadow. It logs a difference as an error."""
+    usual = reporting.compared
+
+    def compared(read, found, outcome, *times):
+        answers["compared", outcome] += 1
+        usual(read, found, outcome, *times)
+
+    reporting.compared = compared
 
 
 def compare(read, queryset):

@@ -11,12 +11,14 @@ _LEAST_SHARES = {
     ("elsewhere", "indexes"): 0.5,
     ("elsewhere", "remembered"): 0.15,
 }
+_LEAST_IN_SHADOW = {("again", "shadow"): 0.75, ("compared", "same"): 2.5}
 #: A test that fails without the package too may have stopped before its reads.
 _MOST_FAILING_ANYWAY = 0.03
 
 
 class Report:
-    def __init__(self, verbose):
+    def __init__(self, verbose, shadow):
+        self.least_shares = _LEAST_IN_SHADOW if shadow else _LEAST_SHARES
         self.verbose, self.modules = verbose, set()
         self.answers, self.totals = Counter(), Counter()
 
@@ -70,7 +72,7 @@ class Report:
         if representative:
             faults += [
                 f"The source {source!r} has answered less than {share:.0%} of the reads under {way!r}."
-                for (way, source), share in _LEAST_SHARES.items()
+                for (way, source), share in self.least_shares.items()
                 if self.answers[way, source] < max(1, share * reads)
             ]
             if totals["anyway"] > _MOST_FAILING_ANYWAY * totals["tests"]:

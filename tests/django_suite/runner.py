@@ -171,6 +171,7 @@ def run_module(run, tests, servers, with_package):
         from tests.django_suite import comparing
 
         judge = comparing.compare
+        comparing.count_comparisons()
         outcome.answers, outcome.kinds = comparing.answers, comparing.kinds
         outcome.differences = comparing.differences
         logging.getLogger("django_redis_index").addHandler(_Errors(outcome.differences))

@@ -50,6 +50,7 @@ def test_each_kind_of_read_is_one_round_trip_and_no_sql(products, trips, reads, 
         lambda: list(listing.order_by("-price")[2:4]),
         listing.count,
     ]
+    assert (questions[0]().sku, len(trips)) == ("A-7", 1)  # with the list of the shapes that have differed
     with django_assert_num_queries(0):
         for question in questions * 2:
             trips.clear()

@@ -37,6 +37,7 @@ def parse():
     )
     parser.add_argument("--pages", type=int, help="the size of the first crawl, in place of the site's own")
     parser.add_argument("--database", choices=SERVERS, help="in place of the site's own")
+    parser.add_argument("--shadow", action="store_true", help="in shadow, and print the package's own report")
     parser.add_argument("--measure", action="store_true", help="only count statements, and rank their causes")
     parser.add_argument("--examples", action="store_true", help="with --measure: print SQL for each cause")
     parser.add_argument(
@@ -49,6 +50,8 @@ def parse():
         parser.error(f"There is no site {min(unknown)!r}. Choose from {', '.join(applications.NAMES)}.")
     if (options.examples or options.keep) and not options.measure:
         parser.error("--examples and --keep need --measure.")
+    if options.shadow and options.measure:
+        parser.error("In shadow there is nothing to measure.")
     able = [name for name in applications.NAMES if runs_on(applications.load(name), options.database)]
     if unable := set(options.names) - set(able):
         parser.error(f"{min(unable)} does not run on {options.database}. Choose from {', '.join(able)}.")
@@ -68,7 +71,12 @@ def passes(name, options):
         Redis() as redis,
     ):
         site = Installation(
-            name, options.environments.absolute() / name, Path(folder, "site"), database, redis
+            name,
+            options.environments.absolute() / name,
+            Path(folder, "site"),
+            database,
+            redis,
+            options.shadow,
         )
         pages = options.pages or application.PAGES
         kept = (site.environment if options.keep else Path(folder)) / f"kept-{database.name}"

@@ -32,7 +32,8 @@ class Installation:
     "pages" adds the page cache to "ours". In "leaving" the app is there, without MODELS or middleware.
     """
 
-    def __init__(self, name, environment, folder, database, redis):
+    def __init__(self, name, environment, folder, database, redis, shadow):
+        self.shadow = shadow
         self.name, self.application = name, applications.load(name)
         self.environment, self.folder, self.database, self.redis = environment, folder, database, redis
         self._python = environment / "bin" / "python"
@@ -42,6 +43,7 @@ class Installation:
             "database": database.create(),
             "log": str(database.directory / database.log),
             "redis": redis.port,
+            "shadow": shadow,
         }
         # The checkout stays off the path, so that only the installed package can be imported.
         shutil.copytree(Path(__file__).parent, folder / "code/tests/sites", dirs_exist_ok=True)

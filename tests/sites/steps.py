@@ -81,6 +81,10 @@ class Trial:
                     self._note(f"After an edit through {way}", crawler.crawl(self.pages // 3, text))
             with step("redis_index_check_drift"):
                 site.manage("ours", "redis_index_check_drift")
+            if site.shadow:
+                with step("redis_index_advise"):
+                    ours.hand_in_counts(), pages.hand_in_counts()
+                    self._read_verdict()
             with step("sabotage"):
                 self._sabotage(Crawler(site, ours, plain, Tally()))
 
@@ -96,8 +100,32 @@ class Trial:
         self._note("Before the sabotage", crawler.crawl(0))
         [last] = self.site.database.execute(f"SELECT coalesce(max(id), 0) FROM {_LOG}")
         self._edit_outside("Hidden from the log", f"DELETE FROM {_LOG} WHERE id > {last}")
-        if not any(" differs " in fault for fault in crawler.crawl(0)):
+        if self.site.shadow:
+            self._sabotage_in_shadow(crawler)
+        elif not any(" differs " in fault for fault in crawler.crawl(0)):
             self.faults.append("The comparison missed a write that was hidden from the package.")
+
+    def _sabotage_in_shadow(self, crawler):
+        """No response may show it, and the package must find it by itself."""
+        self._note_errors()
+        self._note("After the sabotage", crawler.crawl(0, "Hidden from the log"))
+        try:
+            self.site.manage("ours", "redis_index_advise")
+            self.faults.append("The package missed a write that was hidden from it.")
+        except Failure as failure:
+            if "differed from SQL." not in str(failure) or "Hidden from" in str(failure):
+                raise
+        (self.site.folder / "errors.log").write_text("")
+
+    def _read_verdict(self):
+        """The command fails if there is a difference."""
+        print(verdict := self.site.manage("ours", "redis_index_advise").partition("\n\n")[0])
+        if "Reads compared" not in verdict:
+            self.faults.append("Nothing was compared.")
+
+    def _note_errors(self):
+        if errors := self.site.logged("errors"):
+            self.faults.append(f"Errors were logged:\n{errors[:8000]}")
 
     def _uninstall(self):
         site = self.site
@@ -123,8 +151,7 @@ class Trial:
             self._report_reads()
         for warning, count in Counter(self.site.logged("warnings").splitlines()).most_common(5):
             print(f"Logged {count} times: {warning[:300]}")
-        if errors := self.site.logged("errors"):
-            self.faults.append(f"Errors were logged:\n{errors[:8000]}")
+        self._note_errors()
         for fault in self.faults[:20]:
             print(f"\nFAULT. {fault}")
         if self.faults:

@@ -13,11 +13,13 @@ from django.http import JsonResponse
 from django.test import AsyncClient, Client
 from django.urls import path
 
-from django_redis_index import CacheGroup, read_scope
+from django_redis_index import CacheGroup, read_scope, signals
 from tests.support.pages import FIRST, LAST, outcome
 from tests.support.site_history import QUESTIONS, SiteHistory
+from tests.support.verifying import count_outcomes
 
 VALUES, PAGES, _WRITERS = 40, 12, 3
+_COUNTED = ("hit", "rechecked", "stored", "compared")
 _values = CacheGroup("history", timeout=3600, follow_reads=True, lock_timeout=1)
 
 
@@ -43,6 +45,11 @@ class CachedHistory(SiteHistory):
         super().__init__(path)
         settings.ROOT_URLCONF, settings.MIDDLEWARE, settings.ALLOWED_HOSTS = __name__, [FIRST, LAST], ["*"]
         self._client, self._async_client = Client(), AsyncClient()
+        signals.answer_differed.connect(self._differed)
+        count_outcomes(self.counts)
+
+    def _differed(self, report, **details):
+        self.wrong.append(f"A comparison has found a difference:\n{report}")
 
     def _value(self, random):
         """Its key, the test of its rows, its computation, and a list that is not empty once that has run."""
@@ -57,7 +64,7 @@ class CachedHistory(SiteHistory):
     def _judge_page(self, started, page, response):
         own, numbers = _asked_by(page)
         kind = outcome(response)
-        self.counts[f"page {kind if kind in ('hit', 'rechecked', 'stored') else 'not stored'}"] += 1
+        self.counts[f"page {kind if kind in _COUNTED else 'not stored'}"] += 1
         for number, seen in zip(numbers, json.loads(response.content), strict=True):
             self.counts["followed"] += 1
             self.judge_version(started, number, own, seen, f"a page ({kind})")

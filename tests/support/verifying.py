@@ -54,6 +54,17 @@ def outcomes(monkeypatch):
     return found
 
 
+def count_outcomes(counter):
+    """For the rest of this process."""
+    usual = reporting.compared
+
+    def compared(read, answer, outcome, *times):
+        counter[outcome] += 1
+        usual(read, answer, outcome, *times)
+
+    reporting.compared = compared
+
+
 def kinds(outcomes):
     return Counter(outcome for _, outcome in outcomes)
 

@@ -4,15 +4,18 @@ from collections.abc import Iterable
 from hashlib import blake2b
 from math import inf
 from time import monotonic
+from typing import TypeVar
 
 from django_redis_index import conf
 from django_redis_index._process import owned
 from django_redis_index.exceptions import Differed
-from django_redis_index.query.execution.steps import Steps, drive
+from django_redis_index.query.execution.steps import Steps, drive, together
 from django_redis_index.query.reads import Read
 from django_redis_index.query.verifying.naming import shape_name
 from django_redis_index.store import differences
 from django_redis_index.store.differences import Difference, Listing
+
+T = TypeVar("T")
 
 #: Once so many shapes have differed, the package is not to be trusted with any other on this site.
 MAX_SHAPES = 500
@@ -56,6 +59,21 @@ def add(difference: Difference) -> None:
     known.unsent[difference.shape], known.asked = difference, -inf
     known.listing = Listing(known.listing.stamp, {difference.shape: difference} | known.listing.by_shape)
     drive(refresh())
+
+
+def unless_listed(read: Read, source: Steps[T]) -> Steps[T]:
+    """The source's steps, unless the read's shape has differed. A refresh shares their round trip."""
+    if not (is_outdated() and (read.mirrors or read.plain)):
+        check(read)
+        return source
+    return _while_refreshing(read, source)
+
+
+def _while_refreshing(read: Read, source: Steps[T]) -> Steps[T]:
+    found: T
+    _, found = yield from together([refresh(), source])
+    check(read)
+    return found
 
 
 def check(read: Read) -> None:

@@ -31,13 +31,24 @@ class Server:
             signals.page_answered.connect(self._answered)
 
     def _answered(self, outcome, code, reason, **details):
+        if code == "shadow":  # its reason begins with the outcome that it would have had
+            _, outcome, reason = reason.split("'", 2)
+            code = "first-miss" if "second miss" in reason else outcome * (reason != ".")
         self._page = f"{code}: {reason}" if code and code != "first-miss" else code or outcome
 
     def _served(self, source, **details):
         self._sources[source] += 1
 
     def _fell_back(self, code, reason, **details):
-        self._reasons[code, str(reason)] += 1
+        if code == "shadow":
+            self._sources[reason.split("'")[1]] += 1
+        else:
+            self._reasons[code, str(reason)] += 1
+
+    def hand_in_counts(self):
+        from django_redis_index.sync import tally
+
+        tally.flush()
 
     def arrive(self):
         self._visitors = {"anonymous": Browser()}
@@ -100,7 +111,8 @@ class Server:
         self._sources.clear()
         self._reasons.clear()
         response = self._visitors[visitor].get(url)
-        del response["Cache-Status"]
+        if not site.shadow:
+            del response["Cache-Status"]
         body = b"".join(response) if response.streaming else response.content
         head = [response.status_code, *(f"{name}: {value}" for name, value in response.items())]
         head += [f"Set-Cookie: {name}" for name in sorted(response.cookies)]

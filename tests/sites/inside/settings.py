@@ -32,6 +32,7 @@ if site.mode != "plain":
 if site.mode in ("ours", "pages"):
     MIDDLEWARE = ["django_redis_index.middleware.ReadScopeMiddleware", *_own["MIDDLEWARE"]]
     REDIS_INDEX["MODELS"] = {"*": {}}
+    REDIS_INDEX["SHADOW"] = site.shadow
 if site.mode == "pages":
     MIDDLEWARE.append("django_redis_index.middleware.PageCacheMiddleware")
     REDIS_INDEX["PATHS"] = {"*": {"cache": 3600}}
