@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests import page_rules
+from tests import comparing_rules, page_rules
 
 ROOT = Path(__file__).parents[1]
 WRITE, RENEW, READING = (f"store/lua/{name}.lua" for name in ("write", "renew", "_reading"))
@@ -557,6 +557,7 @@ RULES = {
         "if False:",
     ),
     **page_rules.RULES,
+    **comparing_rules.RULES,
 }
 
 

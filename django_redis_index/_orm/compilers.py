@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from itertools import chain, islice
+from time import perf_counter
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
@@ -112,6 +113,8 @@ class Statement:
 
     #: The versions that the replica which it is about to ask was found to have. Empty if it lags.
     level_with: Sequence[bytes] | None = None
+    #: What `compiled()` has taken. Django would have needed that time too.
+    seconds_compiling = 0.0
 
     def __init__(
         self, compiler: Any, single: bool, execute: Callable[[], object], chunk_size: int, caller: FrameType
@@ -155,8 +158,11 @@ class Statement:
 
     def compiled(self) -> tuple[str, Sequence[object]]:
         """The SQL and its parameters. Raises EmptyResultSet if no row can match."""
-        self._compiled = found = self._compiled or self._compiler.as_sql()
-        return found  # type: ignore[return-value]
+        if not self._compiled:
+            started = perf_counter()
+            self._compiled = self._compiler.as_sql()
+            self.seconds_compiling = perf_counter() - started
+        return self._compiled  # type: ignore[return-value]
 
     def select(self, query: Query | None = None) -> tuple[Select | None, str, Sequence[object]]:
         """What is known of its SELECT, with the SQL and the parameters. `query` stands in for its own."""

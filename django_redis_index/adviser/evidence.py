@@ -60,12 +60,12 @@ def _served(counts: Mapping[str, int]) -> int:
     return sum(counts[each] for each in _SERVING)
 
 
-def _seconds(side: str, totals: Counter[str], shapes: Mapping[Listed, Counter[str]]) -> float:
-    """What the served reads take on one side. Each shape goes by its own comparisons, if it has any."""
+def _sql_seconds(totals: Counter[str], shapes: Mapping[Listed, Counter[str]]) -> float:
+    """What SQL would take for the served reads. Each shape goes by its own comparisons, if it has any."""
     timed = [each for each in shapes.values() if each["timed"]]
     others = _served(totals) - sum(map(_served, timed))
-    microseconds = sum(_served(each) * each[side] / each["timed"] for each in timed)
-    return (microseconds + others * totals[side] / totals["timed"]) / 1e6
+    microseconds = sum(_served(each) * each["timed_microseconds"] / each["timed"] for each in timed)
+    return (microseconds + others * totals["timed_microseconds"] / totals["timed"]) / 1e6
 
 
 def evidence(
@@ -78,8 +78,8 @@ def evidence(
     served, hits = _served(totals), sum(hour.pages["hit"] + hour.pages["rechecked"] for hour in hours)
     sql = page = rendering = None
     if totals["timed"]:
-        sql = _seconds("timed_sql", totals, shapes)
-        page = sql - _seconds("timed_own", totals, shapes) - totals["wasted_microseconds"] / 1e6
+        sql = _sql_seconds(totals, shapes)
+        page = sql - totals["own_microseconds"] / 1e6
     if totals["rehearsed"]:
         rendering = hits * totals["rehearsed_microseconds"] / totals["rehearsed"] / 1e6
     found = Evidence(
@@ -122,4 +122,6 @@ def _verdict(found: Evidence) -> tuple[Verdict, str]:
         return "too-early", f"{agreed}. That is too few to go by: let it compare {ENOUGH:,} or more."
     if found.saved_statements <= 0:
         return "no-gain", f"{agreed}, but the package would send more statements than it saves."
-    return "agrees", f'{agreed}. If those cover your usual traffic, you can switch on: remove "SHADOW".'
+    no_faster = " The database would have less to do, but pages would be no faster."
+    agreed += "." + no_faster * ((found.saved_per_request or 0) < 0)
+    return "agrees", f'{agreed} If those reads cover your usual traffic, you can switch on: remove "SHADOW".'

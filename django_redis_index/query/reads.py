@@ -86,6 +86,9 @@ class Read(ABC):
     cache_under: list[bytes] | None = None
     #: In shadow, the `Comparison` of the answer that we would have given.
     withheld: Any = None
+    #: What its comparison with SQL has taken.
+    seconds_comparing = 0.0
+    _statement: Statement | None = None
 
     def parse(self) -> None:
         """Find the request, or the indexes' reason for refusing the query."""
@@ -122,6 +125,10 @@ class Read(ABC):
     def sql_key(self) -> bytes:
         query = self.cacheable
         return cache_keys.of_sql(self.statement(), query.mirrors[0], query.sql, query.values)
+
+    @property
+    def seconds_compiling(self) -> float:
+        return self._statement.seconds_compiling if self._statement else 0
 
     def plan(self, request: Request) -> Plan:
         return visibility.plan_on(self.mirrors[0], request, self.using)
@@ -273,7 +280,6 @@ class LazyRead(MarkedRead):
     """A `redis_filter()` that needs neither a `Query` nor the compiler, as long as the indexes answer."""
 
     request: Request
-    _statement: Statement | None = None
 
     def __init__(self, queryset: Marked, request: Request) -> None:
         super().__init__(queryset, queryset.db)

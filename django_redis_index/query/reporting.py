@@ -21,16 +21,7 @@ from django_redis_index.query import local_cache
 from django_redis_index.query.reads import NO_ROWS, Answer, Read
 from django_redis_index.schema import registry
 from django_redis_index.sync import reviewing, tally, trimming
-from django_redis_index.sync.tally import (
-    MICROSECONDS,
-    SOURCES,
-    SQL,
-    TIMED,
-    TIMED_OWN,
-    TIMED_SQL,
-    WASTED,
-    counters,
-)
+from django_redis_index.sync.tally import MICROSECONDS, OWN, SOURCES, SQL, TIMED, TIMED_SQL, counters
 
 _COLUMNS = {source: at for at, source in enumerate(SOURCES)}
 _PLANS = {
@@ -65,10 +56,9 @@ def withheld(read: Read, found: Answer, refusal: NotServed) -> None:
         _send(signals.read_fell_back, read, read.using, code=refusal.code, reason=refusal.reason, hint="")
 
 
-def compared(read: Read, found: Answer, outcome: str, own_seconds: float, sql_seconds: float) -> None:
+def compared(read: Read, found: Answer, outcome: str, sql_seconds: float) -> None:
     counts = _counts_of(read, found)
     counts[TIMED] += 1
-    counts[TIMED_OWN] += int(own_seconds * 1e6)
     counts[TIMED_SQL] += int(sql_seconds * 1e6)
     counters.totals["undecided" if outcome == "undecided" else "compared"] += 1
     if read.scope:
@@ -82,7 +72,9 @@ def _counts_of(read: Read, found: Answer) -> list[int]:
 
 
 def count_served(read: Read, found: Answer) -> None:
-    _counts_of(read, found)[_COLUMNS[found.source]] += 1
+    counts = _counts_of(read, found)
+    counts[_COLUMNS[found.source]] += 1
+    counts[OWN] += int((perf_counter() - read.started - read.seconds_comparing) * 1e6)
     for mirror in found.mirrors:
         if found.source == "indexes":
             mirror.usage.indexed += 1
@@ -120,7 +112,8 @@ def _count_sql(read: Read, refusal: NotServed, seconds: float) -> None:
     counted = counters.shapes.get(key) or tally.add_shape(key, read.model, read.shape, refusal=refusal)
     counted.counts[SQL] += 1
     counted.counts[MICROSECONDS] += int(seconds * 1e6)
-    counted.counts[WASTED] += int((perf_counter() - read.started - seconds) * 1e6)
+    # Its compiling is done once, be it for us or for SQL.
+    counted.counts[OWN] += int(max(0, perf_counter() - read.started - seconds - read.seconds_compiling) * 1e6)
     for mirror in read.mirrors if isinstance(refusal, AboutTheQuery | NoLease | Resting) else ():
         mirror.usage.note_miss(seconds)
     for mirror in read.uncopied:

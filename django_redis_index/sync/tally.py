@@ -24,9 +24,9 @@ from django_redis_index.store.tallies import Listed, ListedRoute
 from django_redis_index.sync.mirror import Mirror
 
 SOURCES = ("memory", "indexes", "remembered", "sql")
-#: Of the reads that SQL answered: its time, and ours. Then those that were compared, and their two times.
-_COUNTED = (*SOURCES, "microseconds", "wasted_microseconds", "timed", "timed_sql", "timed_own")
-MEMORY, INDEXES, REMEMBERED, SQL, MICROSECONDS, WASTED, TIMED, TIMED_SQL, TIMED_OWN = range(len(_COUNTED))
+#: SQL's time for the reads that it answered, and ours for all. Then the compared reads, and SQL's time.
+_COUNTED = (*SOURCES, "microseconds", "own_microseconds", "timed", "timed_microseconds")
+MEMORY, INDEXES, REMEMBERED, SQL, MICROSECONDS, OWN, TIMED, TIMED_SQL = range(len(_COUNTED))
 #: Between two flushes. Where no response ends, as in a task, a read does one after the longer time.
 SECONDS, OVERDUE_SECONDS = 5.0, 60.0
 _MAX_SHAPES = 2000

@@ -56,7 +56,7 @@ def test_each_kind_of_read_is_one_round_trip_and_no_sql(products, trips, reads, 
             trips.clear()
             assert question()
             assert [len(calls) for calls in trips] == [1]
-    assert reads == ["redis"] * 2 * len(questions)
+    assert reads == ["redis"] * (1 + 2 * len(questions))
 
 
 def test_a_row_is_stored_once(products):

@@ -101,7 +101,20 @@ def test_an_existing_site_goes_quiet(run, tmp_path, own_redis):
 
     add_settings(tmp_path, own_redis)
     assert "shop.Item: 300 rows" in run(block("python manage.py migrate"))
-    assert visit("visit.py") == (pages, "3")  # the counts, once each
+    assert visit("visit.py") == (pages, statements)
+    assert "too few to go by" in run(block("python manage.py redis_index_advise"))
+    (tmp_path / "day.py").write_text(SITE["visit.py"].replace("[1, 2, 3, 1, 2, 3]", "[4, 5] * 170"))
+    assert visit("day.py")[1] == "1020"
+    verdict, compared, differed, served, *_ = run(block("python manage.py redis_index_advise")).splitlines()
+    assert verdict.endswith('you can switch on: remove "SHADOW".')
+    assert [each.split(":")[1].split()[0] for each in (compared, differed, served)] == ["1,033", "0", "99.5%"]
+
+    with open(tmp_path / "mysite/settings.py", "a") as file:
+        file.write(block("REDIS_INDEX |="))
+    assert visit("visit.py")[0] == pages  # each shape is compared once more
+    with open(tmp_path / "mysite/settings.py", "a") as file:
+        file.write('del REDIS_INDEX["VERIFY"]\n')  # so that no statement below is left to chance
+    assert visit("visit.py") == (pages, "0")
     advice = run(block("python manage.py redis_index_advise"))
     entry = re.search(r'Add (".*}) to REDIS_INDEX\["MODELS"\]', advice)[1]
 
@@ -120,7 +133,7 @@ def test_an_existing_site_goes_quiet(run, tmp_path, own_redis):
 @pytest.mark.slow
 @pytest.mark.only("sqlite")
 def test_the_quick_start_for_single_queries(run, tmp_path, own_redis):
-    add_settings(tmp_path, own_redis, 'del REDIS_INDEX["MODELS"], MIDDLEWARE[0]\n')
+    add_settings(tmp_path, own_redis, 'del REDIS_INDEX["MODELS"], REDIS_INDEX["SHADOW"], MIDDLEWARE[0]\n')
     (tmp_path / "shop/models.py").write_text(block("# shop/models.py"))
     assert "shop.Product: 0 rows" in run(block("python manage.py makemigrations"))
 

@@ -108,6 +108,7 @@ class Trial:
     def _sabotage_in_shadow(self, crawler):
         """No response may show it, and the package must find it by itself."""
         self._note_errors()
+        warnings = self.site.logged("warnings")
         self._note("After the sabotage", crawler.crawl(0, "Hidden from the log"))
         try:
             self.site.manage("ours", "redis_index_advise")
@@ -116,6 +117,7 @@ class Trial:
             if "differed from SQL." not in str(failure) or "Hidden from" in str(failure):
                 raise
         (self.site.folder / "errors.log").write_text("")
+        (self.site.folder / "warnings.log").write_text(warnings)
 
     def _read_verdict(self):
         """The command fails if there is a difference."""

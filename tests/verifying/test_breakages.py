@@ -196,7 +196,8 @@ def answers(broken):
 @pytest.fixture(params=BREAKAGES)
 def broken(press, request, monkeypatch, scratch):
     def make():
-        drain(Book), drain(Author), drain(Publisher)
+        for model in (Book, Author, Publisher, Book.authors.through):  # a first poll may move a version
+            drain(model)
         return BREAKAGES[request.param](monkeypatch, scratch)
 
     return make

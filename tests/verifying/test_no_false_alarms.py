@@ -123,12 +123,12 @@ def test_a_view_that_another_program_has_just_changed(scratch, outcomes):
 
 def test_ties_that_the_indexes_and_sql_break_differently(outcomes, statements):
     def read():
-        return list(Book.objects.filter(publisher__in=[1, 2, 3]).order_by("-publisher_id"))
+        return list(Book.objects.filter(pk__in=range(1, 21)).order_by("-pages"))
 
     drain(Book), statements.clear()
     with read_scope():
         read()
-    keys = [(each.publisher_id, each.pk) for each in read()]
+    keys = [(each.pages, each.pk) for each in read()]
     assert keys != sorted(keys, reverse=True)
     assert outcomes == [("indexes", "same")]
     assert not [each for each in statements if "django_redis_index_change" in each]  # it has needed no poll

@@ -48,10 +48,12 @@ def test_the_verdict_goes_from_nothing_to_switching_on(configure, monkeypatch):
     assert (found["served_share"], found["differences"]) == (0.75, [])
     assert 200 < found["saved_statements"] <= 300
     assert found["bytes"] > 1000
-    assert printed.startswith("Verdict: No difference from SQL was found in 300 reads. If those cover")
+    assert printed.startswith("Verdict: No difference from SQL was found in 300 reads.")
     assert re.search(r"Reads that would be served: +75.0%", printed)
     assert "400 reads in the last day, as they would be without SHADOW" in printed
 
+    tallies.add({"own_microseconds": 10**9, "requests": 1}, [])
+    assert "pages would be no faster" in evidence()["summary"]
     tallies.add({"own": 300}, [])
     assert evidence()["verdict"] == "no-gain"
 
@@ -63,18 +65,18 @@ def test_a_site_that_does_not_compare_is_told_how_to(configure):
 
 
 def test_each_shape_saves_what_its_own_comparisons_took():
-    slow = {"indexes": 10, "timed": 1, "timed_sql": 1_000_000, "timed_own": 100_000}
-    quick = {"memory": 1000, "timed": 9, "timed_sql": 9000, "timed_own": 900}
-    totals = Counter(slow) + Counter(quick) + Counter(compared=10, remembered=10, wasted_microseconds=500_000)
+    slow = {"indexes": 10, "timed": 1, "timed_microseconds": 1_000_000}
+    quick = {"memory": 1000, "timed": 9, "timed_microseconds": 9000}
+    totals = Counter(slow) + Counter(quick) + Counter(compared=10, remembered=10, own_microseconds=500_000)
     totals += Counter(requests=100, rehearsed=2, rehearsed_microseconds=200_000)
     tallies.add(totals, [(Listed("press.Book", "slow"), slow), (Listed("press.Book", "quick"), quick)])
     tallies.add({"hit": 30}, [(ListedRoute("", "hit"), {"requests": 30})], of_pages=True)
     found = evidence()
-    sql, own = 10 + 1 + 10 * 0.1009, 1 + 0.1 + 10 * 0.01009  # the rest go by the mean
+    sql = 10 + 1 + 10 * 0.1009  # the rest go by the mean
     assert found["saved_sql_seconds"] == pytest.approx(sql)
-    assert found["saved_page_seconds"] == pytest.approx(sql - own - 0.5)
+    assert found["saved_page_seconds"] == pytest.approx(sql - 0.5)
     assert found["saved_rendering_seconds"] == pytest.approx(3)
-    assert "10.31 s by the reads, and 3.00 s by the page cache; 133.1 ms for each of 100" in advise().output
+    assert "11.51 s by the reads, and 3.00 s by the page cache; 145.1 ms for each of 100" in advise().output
 
 
 def test_a_page_is_timed_on_both_sides(site):

@@ -15,7 +15,7 @@ from django_redis_index import _context
 from django_redis_index._process import one_per_process
 from django_redis_index.columns.column import Row
 from django_redis_index.exceptions import NotServed
-from django_redis_index.query import judging
+from django_redis_index.query import judging, reporting
 from django_redis_index.query.execution.steps import Steps, drive
 from django_redis_index.query.judging import Undecided
 from django_redis_index.query.reads import Answer, Read
@@ -66,7 +66,12 @@ class Comparison:
 
     def __init__(self, read: Read, found: Answer, sources: Sources) -> None:
         self._read, self.found, self._sources = copy(read), found, sources
-        self.own_seconds = perf_counter() - read.started
+        self._started, self._seconds_compiling = perf_counter(), read.seconds_compiling
+
+    def count(self, read: Read, outcome: Outcome, sql_seconds: float) -> None:
+        """Without us, the read would also have been compiled."""
+        read.seconds_comparing = perf_counter() - self._started
+        reporting.compared(read, self.found, outcome, sql_seconds + self._seconds_compiling)
 
     def outcome(self, reference: Reference, rows: Sequence[Row]) -> Outcome:
         """`rows` are SQL's. It sounds the alarm if ours differ."""

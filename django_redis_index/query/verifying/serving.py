@@ -65,7 +65,7 @@ def _compare(read: Read, comparison: Comparison, is_due: bool, may_be_new: bool)
             tally.note_own_statement()
             rows = reference.ask(on_primary=False)
         seconds, outcome = perf_counter() - started, comparison.outcome(reference, rows)
-        reporting.compared(read, comparison.found, outcome, comparison.own_seconds, seconds)
+        comparison.count(read, outcome, seconds)
         return outcome
 
     # A synchronous read on an event loop cannot ask SQL.
@@ -79,12 +79,11 @@ def in_shadow(read: Read, comparison: Comparison, refusal: NotServed) -> object:
     found, started = comparison.found, perf_counter()
     with _context.Override(recording=None, scope_handler=None):
         result, rows = read.by_sql_with_rows()
-    seconds = perf_counter() - started
+    seconds = read.seconds_comparing = perf_counter() - started
 
     def compare() -> None:
         if rows is not None:
-            outcome = comparison.outcome(read.reference(found), rows)
-            reporting.compared(read, found, outcome, comparison.own_seconds, seconds)
+            comparison.count(read, comparison.outcome(read.reference(found), rows), seconds)
 
     _guarded(compare)
     _guarded(partial(reporting.withheld, read, found, refusal))

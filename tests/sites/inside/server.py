@@ -1,6 +1,7 @@
 """A long-lived process of the site, which answers the crawler's requests."""
 
 import pickle
+import re
 import sys
 import traceback
 from collections import Counter
@@ -32,8 +33,8 @@ class Server:
 
     def _answered(self, outcome, code, reason, **details):
         if code == "shadow":  # its reason begins with the outcome that it would have had
-            _, outcome, reason = reason.split("'", 2)
-            code = "first-miss" if "second miss" in reason else outcome * (reason != ".")
+            outcome, reason = re.search(r"'(.*?)'\. ?(.*)", reason).groups()
+            code = "first-miss" if "second miss" in reason else outcome * bool(reason)
         self._page = f"{code}: {reason}" if code and code != "first-miss" else code or outcome
 
     def _served(self, source, **details):
