@@ -11,6 +11,7 @@ from django.conf import settings
 from django.core.exceptions import SynchronousOnlyOperation
 from django.dispatch import Signal
 
+from django_redis_index import conf
 from django_redis_index._context import Override
 from django_redis_index._logging import logger
 from django_redis_index._process import owned
@@ -74,7 +75,8 @@ def refusal_for(error: Exception) -> NotServed:
 
 
 def require_ours(error: Exception, *, any_class: bool = False) -> None:
-    ours = any_class or type(error).__module__.partition(".")[0] in _OUR_PACKAGES
+    # In shadow, Django goes on to do all that it would, and then raises what is the application's by itself.
+    ours = any_class or conf.in_shadow() or type(error).__module__.partition(".")[0] in _OUR_PACKAGES
     # The package's own tests set this private setting, so that the boundary hides nothing from them.
     if not ours or is_interruption(error) or getattr(settings, "_REDIS_INDEX_RAISES", False):
         raise error

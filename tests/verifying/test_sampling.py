@@ -8,6 +8,7 @@ from django.db import connection, transaction
 from django_redis_index import NotServed, _process, conf, read_scope
 from django_redis_index.query import references
 from django_redis_index.query.verifying import sampling
+from django_redis_index.sync import tally
 from tests.apps.press.models import Book
 from tests.apps.store.models import Category, Product
 from tests.support import build, child, make_products, redis_client
@@ -85,6 +86,15 @@ def test_our_answer_is_served_if_sql_fails(press, monkeypatch, outcomes):
         with transaction.atomic():
             assert in_scope(book) == {"memory"}  # and the transaction goes on
     assert outcomes == []
+
+
+@pytest.mark.redis_index(VERIFY=1)
+def test_a_read_that_was_compared_has_saved_no_statement(press):
+    in_scope(book), tally.counters.clear()
+    for _ in range(5):
+        in_scope(book)
+    found = evidence()
+    assert (found["served_share"], found["compared_reads"], found["saved_statements"]) == (1, 5, 0)
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """In shadow, SQL answers everything, and nothing that the package finds or fails at changes a response."""
 
+from unittest.mock import Mock
+
 import pytest
 from asgiref.sync import async_to_sync
 from django.db import DatabaseError, connection, transaction
@@ -121,10 +123,10 @@ class OwnError(Exception):
 @pytest.mark.parametrize(
     "place", [(judging, "are_same"), (references.OfPlan, "__init__"), (local_cache, "keep")]
 )
-def test_an_error_of_ours_changes_no_answer(place, boundary, monkeypatch, caplog):
-    monkeypatch.setattr(*place, lambda *given: 1 / 0)
+def test_an_error_of_any_class_in_our_work_changes_no_answer(place, boundary, monkeypatch, caplog):
+    monkeypatch.setattr(*place, Mock(side_effect=OwnError))
     assert in_scope(page)
-    assert "ZeroDivisionError" in caplog.text
+    assert "OwnError" in caplog.text
 
 
 def test_nor_does_an_outage():

@@ -97,7 +97,7 @@ class Comparison:
         found = drive(self._sources(copy(read)))
         if found is None or (bool(found.plan), {*found.mirrors}) != (bool(first.plan), {*first.mirrors}):
             return "lagged" if found is None else "undecided"  # a cache has dropped its answer
-        tally.note_own_statement()
+        tally.note_comparison(read.alias)
         rows = reference.ask(on_primary=True)
         if not (what := _difference(found, reference, rows)):
             return "lagged"

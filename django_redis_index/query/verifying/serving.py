@@ -62,7 +62,7 @@ def _compare(read: Read, comparison: Comparison, is_due: bool, may_be_new: bool)
         started = perf_counter()
         with _context.Override(recording=None, scope_handler=None):
             reference = read.reference(comparison.found)
-            tally.note_own_statement()
+            tally.note_comparison(read.using)
             rows = reference.ask(on_primary=False)
         seconds, outcome = perf_counter() - started, comparison.outcome(reference, rows)
         comparison.count(read, outcome, seconds)
