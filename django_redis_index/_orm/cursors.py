@@ -17,6 +17,7 @@ from django.db.models import QuerySet
 from django_redis_index import _context
 from django_redis_index._orm import missing_rows
 from django_redis_index._orm.compilers import NO_SELECTION, Rows, Selection, Statement, is_ours
+from django_redis_index._orm.frames import place_of
 from django_redis_index._orm.shapes import Request
 from django_redis_index.exceptions import unsupported
 
@@ -147,20 +148,16 @@ class _Rows:
         return list(self._rows)
 
 
-def _place(frame: FrameType) -> tuple[object, str]:
-    return frame.f_globals.get("__name__"), frame.f_code.co_name
-
-
 def _statement(cursor: Any, sql: str, params: Any, caller: FrameType) -> _CursorStatement | None:
     if not (isinstance(sql, str) and _QUERY.match(sql)):
         return None
-    if _place(caller) == _COMPILER:
+    if place_of(caller) == _COMPILER:
         reads = caller.f_locals["result_type"] in ("multi", "single")
         return _CompiledElsewhere(cursor, sql, params, caller) if reads else None
     # The `RawQuery` has no model. The iterable that goes through it has the queryset.
     iterating = caller.f_back and caller.f_back.f_back
     queryset = getattr(iterating.f_locals.get("self"), "queryset", None) if iterating else None
-    is_its_own = _place(caller) == _RAW and getattr(queryset, "query", None) is caller.f_locals["self"]
+    is_its_own = place_of(caller) == _RAW and getattr(queryset, "query", None) is caller.f_locals["self"]
     return _Raw(cursor, sql, params, caller, queryset) if is_its_own else None
 
 
@@ -182,7 +179,7 @@ def hook(connection: Any) -> None:
             caller: Any = sys._getframe(1)
             while caller.f_back and caller.f_code.co_name in _MAKE_CURSORS:
                 caller = caller.f_back
-            place = _place(caller)
+            place = place_of(caller)
             if place == _RAW or (place == _COMPILER and not is_ours(caller.f_locals["self"])):
                 cursor.execute = partial(_offer, cursor)
         return cursor

@@ -2,12 +2,12 @@
 
 import sys
 from functools import lru_cache
-from types import FrameType
 from typing import Any
 
 from django.db.models.expressions import Col, ColPairs
 from django.db.models.sql import Query
 
+from django_redis_index._orm.frames import is_within
 from django_redis_index._orm.sql_queries import all_of
 
 #: Django's functions that follow a foreign key, a generic one too.
@@ -31,7 +31,9 @@ def lacks_a_target(query: Query, rows: int) -> bool:
             continue
         fields = test.lhs.targets if type(test.lhs) is ColPairs else [test.lhs.target]
         named = all(map(_is_target, fields))
-        if (named and len(tests) == 1) or ((named or fields[0].primary_key) and _is_following()):
+        if (named and len(tests) == 1) or (
+            (named or fields[0].primary_key) and is_within(sys._getframe(), _FOLLOWING)
+        ):
             return not listed or rows < len({repr(each) for each in test.rhs if each is not None})
     return False
 
@@ -43,10 +45,3 @@ def _is_target(field: Any) -> bool:
     return (field.is_relation and field.remote_field.parent_link) or any(
         field in getattr(getattr(each, "field", None), "foreign_related_fields", ()) for each in relations
     )
-
-
-def _is_following() -> bool:
-    frame: FrameType | None = sys._getframe()
-    while frame and (frame.f_globals.get("__name__"), frame.f_code.co_name) not in _FOLLOWING:
-        frame = frame.f_back
-    return frame is not None

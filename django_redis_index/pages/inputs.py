@@ -14,6 +14,7 @@ from django.db.models import Model
 from django.http import HttpHeaders, HttpRequest, parse_cookie
 
 from django_redis_index._orm import requests
+from django_redis_index._orm.frames import module_of
 from django_redis_index.exceptions import NotStored
 from django_redis_index.pages.tokens import Minting, forms_of
 
@@ -24,10 +25,6 @@ _HARMLESS = ("django.middleware.common", "debug_toolbar.")
 _LIST_EARLIER = "If its work changes no page, list that middleware before ReadScopeMiddleware."
 #: A middleware's attribute of the request counts as an input if the page shows it, and it is this long.
 _SHORTEST_SHOWN = 8
-
-
-def _module(frame: FrameType | None) -> str:
-    return str(frame.f_globals.get("__name__")) if frame else ""
 
 
 def _text(value: Any) -> str | None:
@@ -102,17 +99,17 @@ class Inputs:
             self._cannot_compare(f"reads all of request.{source}", reader)
 
     def _is_harmless(self, reader: FrameType) -> bool:
-        module = _module(reader)
+        module = module_of(reader)
         if module == "django.middleware.csrf":  # each visitor gets a token of their own
             return True
         if module == "django.utils.translation.trans_real":
             callers = (reader.f_back, reader.f_back and reader.f_back.f_back)
-            return not self._at_view and "django.middleware.locale" in map(_module, callers)
+            return not self._at_view and "django.middleware.locale" in map(module_of, callers)
         return not self._at_view and module.startswith(_HARMLESS)
 
     def _cannot_compare(self, what: str, reader: FrameType) -> None:
         self._refuse(
-            NotStored("inputs", f"{_module(reader)} {what}.", "" if self._at_view else _LIST_EARLIER)
+            NotStored("inputs", f"{module_of(reader)} {what}.", "" if self._at_view else _LIST_EARLIER)
         )
 
     def begin_view(self) -> None:
@@ -209,7 +206,7 @@ class _Noting(dict[str, Any]):
         return dict.__contains__(self, key)
 
     def update(self, *others: Any, **named: Any) -> None:
-        if _module(sys._getframe(1)) == "django.middleware.csrf":
+        if module_of(sys._getframe(1)) == "django.middleware.csrf":
             self.inputs.minting.note_new_secret()
         dict.update(self, changes := dict(*others, **named))
         self.inputs.note_changed(self.source, changes)
@@ -263,6 +260,6 @@ class _NotingHeaders(HttpHeaders):
 
 def _reader_of_headers(frame: FrameType) -> FrameType:
     """The caller of a mapping's own methods, such as `get()`."""
-    while _module(frame) in ("collections.abc", "_collections_abc", __name__) and frame.f_back:
+    while module_of(frame) in ("collections.abc", "_collections_abc", __name__) and frame.f_back:
         frame = frame.f_back
     return frame

@@ -16,6 +16,7 @@ from django.middleware.csrf import CSRF_TOKEN_LENGTH, rotate_token
 from django.utils.html import escape, escapejs
 
 from django_redis_index._orm import requests
+from django_redis_index._orm.frames import module_of
 from django_redis_index.exceptions import NotStored
 
 _ALTERED = "It has made a {} that is not in its body just as it was made."
@@ -60,7 +61,7 @@ class Minting:
     def watch(self, secret: str, get_token: FrameType) -> str:
         if not self.open:
             return secret
-        caller = get_token.f_back.f_globals.get("__name__") if get_token.f_back else ""
+        caller = module_of(get_token.f_back)
         self._minted.append(
             minted := _Minted(secret, self._in_view and caller != "django.views.decorators.csrf")
         )

@@ -1,12 +1,12 @@
 """The first step of a read: it goes no further where the code around it may rely on SQL."""
 
 from collections.abc import Sequence
-from traceback import walk_stack
 from types import FrameType
 
 from django.db import connections
 
 from django_redis_index import _context
+from django_redis_index._orm.frames import is_within, module_of
 from django_redis_index.capture.writes import Writes, writes_of
 from django_redis_index.exceptions import KeptToSQL, Resting, Unsupported
 from django_redis_index.query import after_write, visibility
@@ -33,6 +33,7 @@ _NO_WRITERS = (
     "django.utils.",
     "django_redis.",
 )
+#: The admin shows what a deletion would take along. The deletion itself collects those rows anew.
 _LISTS_DELETIONS = "django.contrib.admin.utils", "get_deleted_objects"
 
 
@@ -98,16 +99,9 @@ def check_scope(read: Read, writes: Writes, frame: FrameType | None) -> None:
 
 def _is_writer(frame: FrameType, scope: Scope) -> bool:
     """A function that opens a scope means to be served, whatever its name."""
-    module = str(frame.f_globals.get("__name__"))
-    if frame.f_code is scope.function or module.startswith(_NO_WRITERS):
+    if frame.f_code is scope.function or module_of(frame).startswith(_NO_WRITERS):
         return False
-    return not (frame.f_code.co_name == "collect" and _only_lists(frame))
-
-
-def _only_lists(collecting: FrameType) -> bool:
-    """The admin shows what a deletion would take along. The deletion itself collects those rows anew."""
-    callers = (frame for frame, _ in walk_stack(collecting))
-    return any((each.f_globals.get("__name__"), each.f_code.co_name) == _LISTS_DELETIONS for each in callers)
+    return not (frame.f_code.co_name == "collect" and is_within(frame, [_LISTS_DELETIONS]))
 
 
 def check_missing_rows(read: Read, found: Answer) -> None:

@@ -121,7 +121,7 @@ class Trial:
 
     def _read_verdict(self):
         """The command fails if there is a difference."""
-        print(verdict := self.site.manage("ours", "redis_index_advise").partition("\n\n")[0])
+        print(verdict := self.site.manage("ours", "redis_index_advise", "--skip-checks").partition("\n\n")[0])
         if "Reads compared" not in verdict:
             self.faults.append("Nothing was compared.")
 
