@@ -16,7 +16,6 @@ Verdict = Literal["differs", "not-compared", "too-early", "no-gain", "agrees"]
 #: Fewer comparisons than this are no reason to switch on.
 ENOUGH = 1000
 _SERVING = [each for each in SOURCES if each != "sql"]
-_HOW_TO_BEGIN = 'Set REDIS_INDEX["SHADOW"] to True, or "VERIFY" to a share such as 0.001.'
 
 
 @dataclass
@@ -104,6 +103,14 @@ def evidence(
     return found
 
 
+def _how_to_begin() -> str:
+    if conf.settings().compared_share:
+        return "That takes reads which the package can serve."
+    if conf.settings().shadow:
+        return 'No request takes part while REDIS_INDEX["VERIFY"] is 0.'
+    return 'Set REDIS_INDEX["SHADOW"] to True, or "VERIFY" to a share such as 0.001.'
+
+
 def _verdict(found: Evidence) -> tuple[Verdict, str]:
     settings, count = conf.settings(), len(found.differences)
     if count:
@@ -113,8 +120,7 @@ def _verdict(found: Evidence) -> tuple[Verdict, str]:
     if not settings.tally:
         return "not-compared", 'No difference is known. Comparisons are not counted while "TALLY" is False.'
     if not found.has_compared:
-        how = "It needs requests whose reads can be served." if settings.compared_share else _HOW_TO_BEGIN
-        return "not-compared", f"No read was compared with SQL in the last day. {how}"
+        return "not-compared", f"No read was compared with SQL in the last day. {_how_to_begin()}"
     agreed = f"No difference from SQL was found in {found.compared_reads:,} reads"
     if not settings.shadow:
         return "agrees", f"{agreed}."

@@ -62,6 +62,8 @@ def test_a_site_that_does_not_compare_is_told_how_to(configure):
     configure(SHADOW=False)
     browse(1)
     assert 'Set REDIS_INDEX["SHADOW"] to True' in advise().output
+    configure(SHADOW=True, VERIFY=0)
+    assert "No request takes part" in advise().output
 
 
 def test_each_shape_saves_what_its_own_comparisons_took():
