@@ -25,11 +25,11 @@ _BY_FILE = {
         "a slice may cut ties": (
             "changes_its_mind",
             REFERENCES,
-            "bool(query.low_mark), limit)",
-            "False, None)",
+            "limit=None if query.high_mark is None",
+            "limit=None if True",
         ),
         "a subquery may choose": ("changes_its_mind", REFERENCES, '"choice" in left_open', "False"),
-        "floats are rounded": ("changes_its_mind", REFERENCES, '"merging" in left_open', "False"),
+        "floats may be added": ("changes_its_mind", REFERENCES, " and self._has_floats()", " and False"),
         "all shards count": ("another_shard", "query/rankings.py", ", mirrors=mirrors)", ")"),
     },
     "quarantine": {

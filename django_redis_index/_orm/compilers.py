@@ -21,6 +21,7 @@ from django.db.models.sql.constants import GET_ITERATOR_CHUNK_SIZE, MULTI, SINGL
 
 from django_redis_index import _context
 from django_redis_index._orm import inserting, missing_rows, reading, stock
+from django_redis_index._orm.connections import statements_sent
 from django_redis_index._orm.selects import Select
 from django_redis_index._orm.shapes import Hop, Loading, Request
 from django_redis_index._orm.sql_queries import may_be_empty
@@ -115,6 +116,8 @@ class Statement:
     level_with: Sequence[bytes] | None = None
     #: What `compiled()` has taken. Django would have needed that time too.
     seconds_compiling = 0.0
+    #: False once it has been answered without the database, as by django-cachalot. Those rows may be stale.
+    was_sent = True
 
     def __init__(
         self, compiler: Any, single: bool, execute: Callable[[], object], chunk_size: int, caller: FrameType
@@ -199,10 +202,12 @@ class Statement:
     def execute(self) -> object:
         if self._compiled:  # on the instance, so that no subclass adds its part a second time
             self._compiler.as_sql = lambda *args, **kwargs: self._compiled
+        before = statements_sent(self._compiler.connection)
         try:
             result: Any = self._execute()
         finally:
             vars(self._compiler).pop("as_sql", None)
+        self.was_sent = before is None or before != statements_sent(self._compiler.connection)
         return self._read_if_short(iter(result)) if self.chunk_size else result
 
     def _read_if_short(self, chunks: Iterator[Rows]) -> Iterable[Rows]:

@@ -20,11 +20,13 @@ class _Wrappers(list[Wrapper]):
 
     outermost: Wrapper
     innermost: Wrapper
+    statements = 0
 
     def others(self) -> list[Wrapper]:
         return [each for each in self if each is not self.outermost]
 
     def __reversed__(self) -> Iterator[Wrapper]:
+        self.statements += 1
         if len(self) < 2:
             return super().__reversed__()
         return chain([self.innermost], reversed(self.others()), [self.outermost])
@@ -39,6 +41,11 @@ def wrap(connection: BaseDatabaseWrapper, outermost: Wrapper, innermost: Wrapper
 def other_wrappers(connection: BaseDatabaseWrapper) -> list[Wrapper]:
     wrappers: list[Wrapper] = connection.execute_wrappers
     return wrappers.others() if isinstance(wrappers, _Wrappers) else wrappers
+
+
+def statements_sent(connection: BaseDatabaseWrapper) -> int | None:
+    """How many have gone through its cursors. None if we do not see them."""
+    return getattr(connection.execute_wrappers, "statements", None)
 
 
 def has_hook(connection: BaseDatabaseWrapper, hook: Callable[[], None]) -> bool:

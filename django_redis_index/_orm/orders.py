@@ -54,7 +54,9 @@ def _sorts(query: Query, term: object, flip: bool) -> Iterator[Sort]:
     elif name in query.extra:
         raise unsupported("extra()")
     else:
-        yield from _columns(query.model, name, Sort(None, descending != flip, nulls), isinstance(term, str))
+        # A name that `values()` has selected stands for that column, even a foreign key's.
+        expands = isinstance(term, str) and name not in query.values_select
+        yield from _columns(query.model, name, Sort(None, descending != flip, nulls), expands)
 
 
 def _columns(model: Any, name: str, how: Sort, expands: bool, path: Path = ()) -> Iterator[Sort]:

@@ -1,6 +1,7 @@
 """A SELECT as Django has compiled it: its columns, their conversion, and what its order decides."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from django.db.models import DecimalField, FloatField, ForeignKey, OneToOneRel
@@ -8,7 +9,7 @@ from django.db.models.expressions import Col, ColPairs, Ref
 from django.db.models.sql import Query
 from django.db.models.sql.datastructures import Join
 
-from django_redis_index.columns.codecs import kind_of
+from django_redis_index.columns.codecs import ModelField, kind_of
 from django_redis_index.columns.column import Row
 
 
@@ -17,6 +18,16 @@ class Order(NamedTuple):
     columns: tuple[int, ...] = ()
     #: No two rows can tie.
     is_total: bool = False
+    #: It also goes by something that is not among `columns`.
+    hides_keys: bool = False
+
+
+class Identity(NamedTuple):
+    """Columns of a result."""
+
+    key: tuple[int, ...] = ()  # the model's primary key, if all of it is there
+    own: tuple[int, ...] = ()  # those of its own table
+    is_unique: bool = False  # no two rows have one key
 
 
 class Select:
@@ -95,25 +106,44 @@ class Select:
         for each in other.get("related_klass_infos", ()):
             yield from self._places(select, each, related[each["field"], each["reverse"]])
 
-    def order(self) -> Order:
-        # Working out an order adds joins to the query.
-        query = self.query.clone()
-        compiler = query.get_compiler(connection=self._compiler.connection, elide_empty=False)
+    def fields(self) -> dict[int, ModelField]:
+        """Of the results that are stored columns. Empty where results and columns do not line up."""
+        if self.query.combinator or any(type(each) is ColPairs for each in self._selected):
+            return {}
+        return {at: each.target for at, each in enumerate(self._selected) if type(each) is Col}
+
+    def identity(self) -> Identity:
+        query, options = self.query, self.query.get_meta()
+        own = {at: each for at, each in self.fields().items() if self._selected[at].alias == query.base_table}
+        if not (options.managed and {*options.pk_fields} <= {*own.values()}):
+            return Identity()
+        key = tuple(at for at, each in own.items() if each in options.pk_fields)
+        return Identity(key, tuple(own), _has_each_row_once(self._ordered[0].query))
+
+    @cached_property
+    def _ordered(self) -> tuple[Any, list[Any]]:
+        """A compiler and the order's terms. It has a copy of the query, since an order adds joins to that."""
+        compiler = self.query.clone().get_compiler(connection=self._compiler.connection, elide_empty=False)
         _, terms, groups = compiler.pre_sql_setup()
-        if (groups and compiler._meta_ordering) or any(type(each) is ColPairs for each in self._selected):
-            return Order()
-        texts, columns, own_fields = [text for _, text, _ in compiler.select], [], set()
-        for term, _ in terms:
-            by = term.expression
-            source: Any = by.get_source_expressions()[0] if isinstance(by, Ref) else by
-            text = compiler.compile(source)
-            columns += [at for at, each in enumerate(texts) if (each[0], [*each[1]]) == (text[0], [*text[1]])]
+        return compiler, [] if groups and compiler._meta_ordering else [term.expression for term, _ in terms]
+
+    def order(self) -> Order:
+        compiler, terms = self._ordered
+        query, has_pairs = compiler.query, any(type(each) is ColPairs for each in self._selected)
+        texts = [] if has_pairs else [(sql, [*params]) for _, (sql, params), _ in compiler.select]
+        columns: list[int] = []
+        own_fields, shown = set(), 0
+        for term in terms:
+            source: Any = term.get_source_expressions()[0] if isinstance(term, Ref) else term
+            sql, params = compiler.compile(source)
+            columns += (places := [at for at, each in enumerate(texts) if each == (sql, [*params])])
+            shown += bool(places)
             if type(source) is Col:
                 own_fields |= {source.target} if source.alias == query.base_table else set()
             elif isinstance(source._output_field_or_none, FloatField | DecimalField | None):
                 break  # its last digits decide whether the next term has a say
         is_total = own_fields.issuperset(query.get_meta().pk_fields) and _has_each_row_once(query)
-        return Order(tuple(columns), is_total)
+        return Order(tuple(columns), is_total, shown < len(terms))
 
 
 def _has_each_row_once(query: Any) -> bool:

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Literal
 
 from django_redis_index import conf
@@ -25,6 +27,8 @@ class Evidence:
     verdict: Verdict
     summary: str
     shadow: bool
+    #: Those that count as served, although SQL answered them in shadow.
+    shadowed_reads: int
     hours: int  # in which anything was compared
     requests: int  # that had a scope
     compared_reads: int
@@ -62,9 +66,10 @@ def _served(counts: Mapping[str, int]) -> int:
 def _sql_seconds(totals: Counter[str], shapes: Mapping[Listed, Counter[str]]) -> float:
     """What SQL would take for the served reads. Each shape goes by its own comparisons, if it has any."""
     timed = [each for each in shapes.values() if each["timed"]]
-    others = _served(totals) - sum(map(_served, timed))
+    others = _served(totals) + totals["reads_in_hits"] - sum(map(_served, timed))
     microseconds = sum(_served(each) * each["timed_microseconds"] / each["timed"] for each in timed)
-    return (microseconds + others * totals["timed_microseconds"] / totals["timed"]) / 1e6
+    microseconds += others * totals["timed_microseconds"] / totals["timed"]
+    return (microseconds - totals["verifying_microseconds"]) / 1e6
 
 
 def evidence(
@@ -84,14 +89,15 @@ def evidence(
     found = Evidence(
         verdict="agrees",
         summary="",
-        shadow=conf.settings().shadow or 2 * totals["shadowed"] > served,
+        shadow=conf.settings().shadow,
+        shadowed_reads=totals["shadowed"],
         hours=sum(bool(hour.totals["timed"]) for hour in hours),
         requests=totals["requests"],
         compared_reads=totals["compared"],
         undecided_reads=totals["undecided"],
         compared_pages=totals["rehearsed"],
         served_share=served / max(1, served + totals["sql"]),
-        saved_statements=served - totals["own"],
+        saved_statements=served + totals["reads_in_hits"] - totals["own"],
         saved_sql_seconds=sql,
         saved_page_seconds=page,
         saved_rendering_seconds=rendering,
@@ -99,7 +105,7 @@ def evidence(
         differences=differences,
         other_text=with_other_text(hours),
     )
-    found.verdict, found.summary = _verdict(found)
+    found.verdict, found.summary = _verdict(found, hours)
     return found
 
 
@@ -111,7 +117,7 @@ def _how_to_begin() -> str:
     return 'Set REDIS_INDEX["SHADOW"] to True, or "VERIFY" to a share such as 0.001.'
 
 
-def _verdict(found: Evidence) -> tuple[Verdict, str]:
+def _verdict(found: Evidence, hours: Sequence[Hour]) -> tuple[Verdict, str]:
     settings, count = conf.settings(), len(found.differences)
     if count:
         shapes = "one kind of query" if count == 1 else f"{count:,} kinds of query"
@@ -121,11 +127,19 @@ def _verdict(found: Evidence) -> tuple[Verdict, str]:
         return "not-compared", 'No difference is known. Comparisons are not counted while "TALLY" is False.'
     if not found.has_compared:
         return "not-compared", f"No read was compared with SQL in the last day. {_how_to_begin()}"
-    agreed = f"No difference from SQL was found in {found.compared_reads:,} reads"
+    clean = list(takewhile(lambda hour: not hour.totals["differed"], reversed(hours)))
+    reads = sum(hour.totals["compared"] for hour in clean)
+    agreed = f"No difference from SQL was found in {reads:,} reads"
+    if len(clean) < len(hours):
+        until = datetime.fromtimestamp(hours[-len(clean) - 1].start + 3600, UTC)
+        earlier = f"An answer differed before {until:%H:%M} UTC, and its shape has been released."
+        agreed = f"{earlier} {agreed} from that time on"
+    if reads < (least := ENOUGH if settings.shadow else 1):
+        return "too-early", f"{agreed}. That is too few to go by" + f": it takes {least:,}" * (
+            least > 1
+        ) + "."
     if not settings.shadow:
         return "agrees", f"{agreed}."
-    if found.compared_reads < ENOUGH:
-        return "too-early", f"{agreed}. That is too few to go by: let it compare {ENOUGH:,} or more."
     if found.saved_statements <= 0:
         return "no-gain", f"{agreed}, but the package would send more statements than it saves."
     no_faster = " The database would have less to do, but pages would be no faster."

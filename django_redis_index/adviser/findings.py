@@ -131,15 +131,16 @@ def findings(top: int = TOP) -> Findings:
     unused = [
         each for one in awake.values() if served for each in _unused(one, memory[one.label], totals, shapes)
     ]
+    compared = evidence(hours, totals, shapes, differed, size)
     return Findings(
-        evidence=evidence(hours, totals, shapes, differed, size),
+        evidence=compared,
         hours=[
             HourOfReads(datetime.fromtimestamp(hour.start, UTC), _by_source(hour.totals)) for hour in hours
         ],
         reads=reads,
         sql_seconds=totals["microseconds"] / 1e6,
         own_statements=totals["own"],
-        saved_statements=served - totals["own"],
+        saved_statements=compared.saved_statements,
         incomplete=bool(totals["unlisted"]),
         costly=[_costly(each, shapes, declared) for each in dearest[:top]],
         together=list(_together(dearest[:top], declared)),

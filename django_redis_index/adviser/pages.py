@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from django_redis_index.pages.reporting import OTHER_TEXT
+from django_redis_index.pages.reporting import COMPARED, OTHER_TEXT
 from django_redis_index.store.tallies import Hour, ListedRoute
 
 OUTCOMES = ("hit", "rechecked", "stored", "not-stored", "bypassed")
@@ -53,7 +53,7 @@ def unstored(hours: Sequence[Hour]) -> list[Unstored]:
     for listed, counts in (pair for hour in hours for pair in hour.routes.items()):
         if listed.outcome in ("hit", "rechecked"):
             hits[listed.route] += counts["requests"]
-        elif listed.code and listed.code not in _PERSONAL:
+        elif listed.code and listed.code not in (*_PERSONAL, COMPARED, OTHER_TEXT):
             rendered[listed] += counts["requests"]
     return [
         Unstored(

@@ -4,22 +4,24 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any, Literal
 
-#: "slice": its own LIMIT or OFFSET may cut through ties. "merging": it adds floats, or one value stands for
-#: several that are equal. "choice": some order that does not show in the result may decide any part of it.
-Opening = Literal["slice", "merging", "choice"]
+#: "slice": its own LIMIT or OFFSET may cut through ties. "merging": one value stands for several that are
+#: equal. "adding": it may add floats. "choice": an order that the result does not show may decide any of it.
+Opening = Literal["slice", "merging", "adding", "choice"]
 
-_MERGES = re.compile(r"sum|total|avg|min|max|std\w*|var\w*|corr|covar\w+|regr_\w+|percentile_\w+")
-_GOES_BY_ORDER = re.compile(r"\w*agg(_\w+)?|\w*group_\w+|array|any_value|first|last|mode")
-
-
-def find(tree: Any, calls: Collection[str]) -> frozenset[Opening]:
-    found = set(_in_nodes(tree))
-    found.update(["merging"] if any(map(_MERGES.fullmatch, calls)) else [])
-    found.update(["choice"] if any(map(_GOES_BY_ORDER.fullmatch, calls)) else [])
-    return frozenset(found)
+_BY_CALL: dict[Opening, re.Pattern[str]] = {
+    "merging": re.compile(r"min|max|percentile_\w+"),
+    "adding": re.compile(r"sum|total|avg|std\w*|variance|var_\w+|corr|covar_\w+|regr_\w+"),
+    "choice": re.compile(r"\w*agg(_\w+)?|\w*group_\w+|array|any_value|first|last|mode"),
+}
+_TAKE_ANY_ROWS = ("in", "from", "join", "exists", "union", "intersect", "except", "cte", "subquery")
 
 
-def _in_nodes(tree: Any) -> Iterator[Opening]:
+def find(vendor: str, tree: Any, calls: Collection[str]) -> frozenset[Opening]:
+    called = (kind for kind, names in _BY_CALL.items() if any(map(names.fullmatch, calls)))
+    return frozenset([*_in_nodes(vendor, tree), *called])
+
+
+def _in_nodes(vendor: str, tree: Any) -> Iterator[Opening]:
     for node in tree.walk():
         if node.key in ("limit", "offset"):
             if node.parent is tree:
@@ -30,3 +32,5 @@ def _in_nodes(tree: Any) -> Iterator[Opening]:
             yield "choice"
         elif node.key in ("group", "distinct", "union", "intersect", "except"):
             yield "merging"
+        elif (vendor, node.key) == ("sqlite", "subquery") and (node.parent or node).key not in _TAKE_ANY_ROWS:
+            yield "choice"  # of several rows it takes the first, where other databases raise

@@ -111,30 +111,21 @@ def parse(vendor: str, sql: str) -> ParsedSelect:
 @lru_cache(maxsize=256)
 def _parse_alike(vendor: str, sql: str) -> ParsedSelect:
     """Texts that differ only in their numbers, or in the length of a list of values, are parsed once."""
-    if len(sql := _alike(sql)) > MAX_LENGTH:
+    if len(sql := alike(sql)) > MAX_LENGTH:
         return ParsedSelect("unknown", uncacheable_reason=f"more than {MAX_LENGTH:,} characters")
     return _parse(vendor, sql)
 
 
-def _alike(sql: str) -> str:
+def alike(sql: str) -> str:
+    """With 1 for each whole number, and one value for each list of them."""
     sql = _VALUES.sub(lambda found: found[1] or found[2] or "1", sql)
     return _ROWS.sub(lambda found: found[1] or found[2], sql)
 
 
-def without_values(vendor: str, sql: str) -> str:
-    """With `?` for each parameter, text and number, or for a list of them. It may be shown to anybody."""
-    return (_without_values if len(sql) < _SHORT else _without_values.__wrapped__)(vendor, sql)
-
-
-@owned
-@lru_cache(maxsize=1024)
-def _without_values(vendor: str, sql: str) -> str:
-    sql, parts, end = _without_parameters(_alike(sql))[0], [], 0
-    for token in _dialect(vendor).tokenize(sql):
-        is_value = token.token_type.name.endswith(("STRING", "NUMBER"))
-        parts += [" " * (token.start > end), "?" if is_value else sql[token.start : token.end + 1]]
-        end = token.end + 1
-    return re.sub(r"\( \?", "(?", re.sub(r"\? ([,)])", r"?\1", "".join(parts)))
+def tokens_of(vendor: str, sql: str) -> tuple[str, list[Any]]:
+    """The text with an empty string for each parameter, and sqlglot's tokens of that."""
+    sql = _without_parameters(sql)[0]
+    return sql, _dialect(vendor).tokenize(sql)
 
 
 def _dialect(vendor: str) -> Any:
@@ -223,7 +214,7 @@ def _parse(vendor: str, sql: str) -> ParsedSelect:
         ),
         lists=len(marks),
         results=frozenset(map(str.lower, getattr(tree, "named_selects", ()))),
-        leaves_open=openings.find(tree, called),
+        leaves_open=openings.find(vendor, tree, called),
     )
 
 

@@ -53,6 +53,8 @@ class Entry(Struct, frozen=True, array_like=True):
     private: bool
     #: Of the shapes on its tables that had differed from SQL when it was begun. It goes if one more does.
     differences: bytes = b""
+    #: How many reads went into it, which each hit saves.
+    read_count: int = 0
 
     def reads(self) -> list[Followed]:
         return _reads.decode(zlib.decompress(self.packed_reads))

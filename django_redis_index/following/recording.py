@@ -65,6 +65,7 @@ class Recording:
         self._asked: dict[Question, tuple[Sequence[Mirror], bytes]] = {}
         self._whole: set[Mirror] = set()  # any write to these counts as a change
         self._nested: dict[bytes, bytes] = {}
+        self._reads = 0
         self._differences = quarantine.known.listing
         #: Those of the entry that this render is compared with.
         self.expectations: Expectations | None = None
@@ -150,6 +151,7 @@ class Recording:
             value,
             bool(self.private_because),
             quarantine.stamp_for((each.label for each in tables), self._differences),
+            self._reads,
         )
 
     def _guarded(self, label: str, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
@@ -230,6 +232,8 @@ class Recording:
         answer = None if rows is None else questions.digest_of(rows)
         if not self._versions:
             self._keep_answer(answer)
+        elif query and not statement.was_sent:
+            raise NotStored("read", "Another cache has answered one of its reads, which cannot be followed.")
         elif query:
             asked = self._to_sql(
                 statement, query, rows or (), None if rows is None else self._basis_of(query)
@@ -280,7 +284,7 @@ class Recording:
         self.answers.append(answer)
 
     def _keep(self, read: Read | None, found: Answer, asked: list[Question], answer: bytes | None) -> None:
-        mirrors = found.mirrors
+        mirrors, self._reads = found.mirrors, self._reads + 1
         for alias in {each.alias for each in mirrors}:
             self._note_session(alias)
         for mirror in mirrors:

@@ -6,6 +6,7 @@ from textwrap import indent
 from django_redis_index.adviser.evidence import Evidence
 from django_redis_index.management.mirror_command import plural, size
 
+_SLOWER = ". Below zero, the package's reads take longer than SQL's."
 _WHAT_NEXT = """
 Run `manage.py redis_index_check_drift --repair` for the model. If it finds drift, look for a write that fires
 no trigger. Otherwise please report the difference: the lines above hold none of your values.
@@ -32,6 +33,8 @@ def _figures(found: Evidence) -> Iterator[tuple[str, str]]:
     if found.compared_pages:
         yield "Cached pages compared", f"{found.compared_pages:,}"
     yield "Shapes that differed", f"{len(found.differences):,}"
+    if found.shadowed_reads and not found.shadow:
+        yield "Reads from shadow", f"{found.shadowed_reads:,}, which count as if they had been served"
     served, saved = ("that would be served", "it would save") if found.shadow else ("served", "saved")
     yield f"Reads {served}", f"{found.served_share:.1%}"
     yield f"Statements {saved}", f"{found.saved_statements:,}, net of the package's own"
@@ -42,5 +45,5 @@ def _figures(found: Evidence) -> Iterator[tuple[str, str]]:
             text += f" by the reads, and {found.saved_rendering_seconds:,.2f} s by the page cache"
         if found.saved_per_request is not None:
             text += f"; {found.saved_per_request:,.1f} ms for each of {plural(found.requests, 'request')}"
-        yield f"Page time {saved}", text
+        yield f"Page time {saved}", text + _SLOWER * (found.saved_page_seconds < 0)
     yield "Memory in Redis", size(found.bytes)

@@ -43,4 +43,5 @@ class Rehearsal:
 
     def compare_text(self, captured: Captured) -> None:
         is_same = captured.parts == responses.parts_in(self._hit.check.entry.value)
-        self.has_other_text = not (is_same or self._expectations.have_failed)
+        is_explained = self._expectations.have_failed or bool(self._scope and self._scope.has_disagreed)
+        self.has_other_text = not (is_same or is_explained)

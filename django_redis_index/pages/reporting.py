@@ -13,6 +13,7 @@ from django_redis_index.sync import tally
 _NAME = "redis-index"
 #: The code of a hit that was compared, if its body was not the rendered one although its reads agreed.
 OTHER_TEXT = "other-text"
+COMPARED = "compared"
 
 
 class Outcome(NamedTuple):
@@ -38,18 +39,18 @@ class Outcome(NamedTuple):
 
 
 def as_given(counted: Outcome, is_rehearsed: bool) -> Outcome:
-    """The tally counts what the cache could have done. This is what the visitor has got."""
+    """In shadow, the tally counts what the cache would have done. This is what the visitor has got."""
     if conf.in_shadow():
         otherwise = f"SHADOW is on. Otherwise its outcome would be {counted.kind!r}. {counted.reason}"
         return Outcome("bypassed", "shadow", otherwise.strip(), counted.hint)
     return (
-        Outcome("bypassed", "compared", "It was rendered in order to be compared.")
-        if is_rehearsed
-        else counted
+        Outcome("bypassed", COMPARED, "It was rendered in order to be compared.") if is_rehearsed else counted
     )
 
 
-def count(request: HttpRequest, outcome: Outcome) -> None:
+def count(request: HttpRequest, outcome: Outcome, is_rehearsed: bool) -> None:
+    if is_rehearsed and not conf.settings().shadow:
+        outcome = Outcome("bypassed", outcome.code or COMPARED)
     if request.resolver_match:
         why = () if outcome.may_quote else (outcome.reason, outcome.hint)
         tally.note_page(ListedRoute(route_of(request), outcome.kind, outcome.code, *why))

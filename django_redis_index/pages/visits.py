@@ -123,7 +123,7 @@ class Visit(Override):
             self._inputs.end()
         vars(self.request).pop(_ATTRIBUTE, None)
         if response is not None:
-            reporting.count(self.request, self._counted_outcome())
+            reporting.count(self.request, self._counted_outcome(), self.is_rehearsed)
             reporting.tell(self.request, response, self.outcome, self._duration)
 
     def _step(self, step: Callable[..., object], *args: object) -> None:
@@ -163,6 +163,7 @@ class Visit(Override):
                 self._inputs.stop()
                 self.hit = responses.response_for(self.request, hit.check.entry.value)
                 self._recording.close()
+                tally.counters.totals["reads_in_hits"] += hit.check.entry.read_count
             self._outcome = Outcome("rechecked" if hit.rechecked else "hit", seconds_left=hit.seconds_left)
             return 0
         assert lookup.turn

@@ -63,7 +63,7 @@ class CacheableQuery:
         if self.views:
             _require_current(database, self.views)
             self.values += repr(self.views)
-        self.leaves_open = select.leaves_open
+        self.parsed = select
         secrets = set(chain.from_iterable(map(registry.secret_columns, select.tables)))
         #: Its parameters may hold a secret.
         self.compares_secret = bool(params and secrets and ({"*"} | secrets) & select.compared)

@@ -1,35 +1,49 @@
-"""Whether two answers to one query differ in anything that SQL decides. It does no I/O."""
+"""Whether two answers to one query differ in anything that SQL decides. It does no I/O.
 
+Two answers agree if SQL surely allows both, and differ if it surely does not. Between those lies `Undecided`.
+"""
+
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
-from itertools import islice, pairwise
+from itertools import pairwise
 from math import isclose
 from typing import NamedTuple
 
 from django_redis_index.columns.column import Row
 from django_redis_index.query.cache_keys import exact_text
 
-#: Of the rows that have no exact twin, so many are searched for one that is as good.
+#: Of the rows that have no exact twin, so many are searched for one that may be as good.
 _SEARCHED = 20
 _NAMED_COLUMNS = 5
+#: MySQL sorts a long text by its start.
+_SORTED_LENGTH = 200
+#: A collation may ignore all but letters and digits. In JSON, 1.0 equals 1.
+_MAY_BE_IGNORED = re.compile(r"(?<=\.)(\d*?)0+\b|[^a-z0-9]")
 
 
 class Leeway(NamedTuple):
     """What SQL leaves open about one query's answer. The default is nothing but the order."""
 
-    #: The columns that its order goes by, as far as the result has them.
+    #: The columns that its order goes by, and whether it goes by anything else too.
     keys: Sequence[int] = ()
+    hides_keys: bool = False
     #: No two rows tie.
     is_total: bool = False
     #: Where its slice may cut through tied rows: at its start, and at its end if it has so many rows.
     skips: bool = False
     limit: int | None = None
-    #: It computes floats, whose last digits depend on the order of the sum.
+    #: The columns of its model's primary key, and those that are the same in any two rows with one key.
+    identity: Sequence[int] = ()
+    fixed: Sequence[int] = ()
+    #: The columns whose texts are known to be equal only if their bytes are.
+    exact: Collection[int] = ()
+    #: It computes floats, whose last digits may vary.
     rounds: bool = False
-    #: One value stands for several that the database finds equal, as "a" may for "A".
+    #: One value stands for several: "a" may for "A", and a sum of floats depends on their order.
     merges: bool = False
-    #: A choice is hidden inside it, as in a sliced subquery. Any answer may be right.
+    #: A choice is hidden inside it, as in a sliced subquery. Any rows may be right.
     is_boundless: bool = False
 
 
@@ -57,37 +71,38 @@ def are_same(ours: Sequence[Row], theirs: Sequence[Row]) -> bool:
     return len(ours) == len(theirs) and list(map(form, ours)) == list(map(form, theirs))
 
 
-def _are_close(first: object, second: object) -> bool:
-    if type(first) is not float or type(second) is not float:
-        return False
-    return isclose(first, second, rel_tol=1e-9, abs_tol=1e-6)
-
-
-def _may_be_equal(first: object, second: object) -> bool:
-    """To some database, under some collation."""
-    if isinstance(first, str) and isinstance(second, str):
-        return not (first + second).isascii() or _letters(first) == _letters(second)
-    numbers = isinstance(first, int | float | Decimal) and isinstance(second, int | float | Decimal)
-    return _text(first) == _text(second) or _are_close(first, second) or (numbers and first == second)
-
-
-def _letters(text: str) -> list[str]:
-    """MySQL sorts a long text by its start."""
-    return [each for each in text[:200].lower() if each.isalnum()]
-
-
-def _may_tie(first: Row, second: Row, leeway: Leeway) -> bool:
-    return all(_may_be_equal(first[at], second[at]) for at in leeway.keys)
+def _agree(first: Row, second: Row, columns: Iterable[int], leeway: Leeway) -> bool:
+    """Surely."""
+    return all(_is_as_good(first[at], second[at], leeway) for at in columns)
 
 
 def _is_as_good(first: object, second: object, leeway: Leeway) -> bool:
-    if leeway.merges:
-        return _may_be_equal(first, second)
-    return _text(first) == _text(second) or (leeway.rounds and _are_close(first, second))
+    if leeway.rounds and type(first) is float and type(second) is float:
+        return isclose(first, second, rel_tol=1e-9, abs_tol=1e-6) or repr(first) == repr(second)
+    return _text(first) == _text(second)
 
 
-def _are_alike(first: Row, second: Row, leeway: Leeway) -> bool:
-    return all(_is_as_good(*pair, leeway) for pair in zip(first, second, strict=True))
+def _may_be_equal(first: Row, second: Row, columns: Iterable[int], leeway: Leeway) -> bool:
+    """To some database, under some collation."""
+    return all(
+        _is_as_good(first[at], second[at], leeway)
+        or (at not in leeway.exact and _is_blurred(first[at], second[at], leeway))
+        for at in columns
+    )
+
+
+def _is_blurred(first: object, second: object, leeway: Leeway) -> bool:
+    if isinstance(first, str) and isinstance(second, str):
+        return not (first + second).isascii() or _letters(first) == _letters(second)
+    if type(first) is type(second) and (
+        isinstance(first, list | dict) or (type(first) is float and leeway.merges)
+    ):
+        return True
+    return isinstance(first, int | float | Decimal) and first == second
+
+
+def _letters(text: str) -> str:
+    return _MAY_BE_IGNORED.sub(r"\1", text[:_SORTED_LENGTH].lower())
 
 
 def _edges(rows: Sequence[Row], leeway: Leeway) -> list[Row]:
@@ -105,60 +120,81 @@ def _without(rows: Iterable[Row], others: Iterable[Row]) -> list[Row]:
     return found
 
 
-def _strangers(rows: Sequence[Row], others: Sequence[Row], leeway: Leeway) -> list[Row]:
-    """Some of the rows for which the others have none that is as good."""
-    mine, theirs = _without(rows, others), _without(others, rows)
-    return [
-        row for row in islice(mine, _SEARCHED) if not any(_are_alike(row, each, leeway) for each in theirs)
-    ]
-
-
 def difference(ours: Sequence[Row], theirs: Sequence[Row], leeway: Leeway, names: Sequence[str]) -> str:
     """What is wrong with our rows, in words that hold no value. Empty if nothing is. Raises Undecided."""
+    if ours and theirs and len(ours[0]) != len(theirs[0]):
+        return "Its rows have other columns than SQL's."
+    if told := _difference_by_key(ours, theirs, leeway, names):
+        return told
+    columns = range(len(theirs[0]) if theirs else 0)
+    pairs = [pair for pair in zip(ours, theirs, strict=False) if not _agree(*pair, columns, leeway)]
+    if not pairs and len(ours) == len(theirs):
+        return ""
     if leeway.is_boundless:
         raise Undecided
     if len(ours) != len(theirs):
         return f"It has {'more' if len(ours) > len(theirs) else 'fewer'} rows than SQL's answer."
-    if any(len(first) != len(second) for first, second in zip(ours, theirs, strict=True)):
-        return "Its rows have other columns than SQL's."
-    pairs = [pair for pair in zip(ours, theirs, strict=True) if not _are_alike(*pair, leeway)]
-    if not pairs:
-        return ""
-    is_ordered = not leeway.is_total and all(_may_tie(*pair, leeway) for pair in pairs)
-    edges = _edges(theirs, leeway) if is_ordered else []
-    inside = [pair for pair in pairs if not any(_may_tie(pair[1], edge, leeway) for edge in edges)]
-    mine, sqls = [first for first, _ in inside], [second for _, second in inside]
-    # An edge's ties are told by keys that may be blurred, so a row may have changed places with one of them.
-    spare = [[row for row in side if any(_may_tie(row, e, leeway) for e in edges)] for side in (ours, theirs)]
-    wrong, lacking = _strangers(mine, sqls + spare[1], leeway), _strangers(sqls, mine + spare[0], leeway)
+    firsts, seconds = zip(*pairs, strict=True)
+    mine, sqls = _without(firsts, seconds), _without(seconds, firsts)
+    keys = columns if leeway.is_total else leeway.keys
+    may_be_ordered = all(_may_be_equal(*pair, keys, leeway) for pair in pairs)
+    edges = _edges(theirs, leeway) if may_be_ordered else []
+    wrong, lacking = _strangers(mine, sqls, edges, leeway), _strangers(sqls, mine, edges, leeway)
     if wrong or lacking:
-        return _what_differs(wrong or mine, lacking or sqls, leeway, names)
-    if not is_ordered:
+        return _row_difference((wrong or mine)[0], lacking or sqls, leeway, names)
+    if not may_be_ordered or (leeway.is_total and not mine):
         return "It has SQL's rows, but in another order."
-    if _strangers(ours, theirs, leeway) and not inside and not leeway.keys:
-        raise Undecided  # nothing but the number of rows could be compared
+    if mine or leeway.hides_keys or not all(_agree(*pair, keys, leeway) for pair in pairs):
+        raise Undecided
     return ""
 
 
-def _what_differs(wrong: Sequence[Row], lacking: Sequence[Row], leeway: Leeway, names: Sequence[str]) -> str:
-    """It goes by the row of SQL's that is most like one of ours."""
+def _difference_by_key(
+    ours: Sequence[Row], theirs: Sequence[Row], leeway: Leeway, names: Sequence[str]
+) -> str:
+    """Whatever else is open, one row of a table has one set of values."""
+    by_key = {form([row[at] for at in leeway.identity]): row for row in theirs} if leeway.identity else {}
+    for row in ours if by_key else ():
+        twin = by_key.get(form([row[at] for at in leeway.identity]), row)
+        if places := [at for at in leeway.fixed if not _agree(row, twin, [at], leeway)]:
+            return f"A row has other values than SQL's in {_named(places, row, twin, names)}."
+    return ""
 
+
+def _strangers(rows: Sequence[Row], others: Sequence[Row], edges: Sequence[Row], leeway: Leeway) -> list[Row]:
+    """Some of the rows that none of the others can stand for, and that the slice cannot have left out."""
+    may_stand_for = _may_be_equal if leeway.merges else _agree
+    inside = [row for row in rows if not any(_may_be_equal(row, each, leeway.keys, leeway) for each in edges)]
+    return [
+        row
+        for row in inside[:_SEARCHED]
+        if not any(may_stand_for(row, each, range(len(row)), leeway) for each in others)
+    ]
+
+
+def _row_difference(row: Row, lacking: Sequence[Row], leeway: Leeway, names: Sequence[str]) -> str:
     def places(other: Row) -> list[int]:
-        return [at for at, value in enumerate(wrong[0]) if not _is_as_good(value, other[at], leeway)]
+        return [at for at in range(len(row)) if not _agree(row, other, [at], leeway)]
 
-    nearest, told = min(lacking, key=lambda each: len(places(each))), []
-    for at in places(nearest)[:_NAMED_COLUMNS]:
-        types = [type(each[at]).__name__ for each in (wrong[0], nearest)]
+    nearest = min(lacking, key=lambda each: len(places(each)))
+    columns = _named(places(nearest), row, nearest, names)
+    return f"A row is not among SQL's. It differs from the most similar one in {columns}."
+
+
+def _named(places: Sequence[int], ours: Row, theirs: Row, names: Sequence[str]) -> str:
+    told = []
+    for at in places[:_NAMED_COLUMNS]:
+        types = [type(each[at]).__name__ for each in (ours, theirs)]
         has_type = types[0] != types[1] and "NoneType" not in types
         name = names[at] if at < len(names) else f"column {at + 1}"
         told.append(name + " ({} where SQL has {})".format(*types) * has_type)
-    further = " and further columns" * (len(places(nearest)) > _NAMED_COLUMNS)
-    return f"A row is not among SQL's. It differs from the most similar one in {', '.join(told)}{further}."
+    return ", ".join(told) + " and further columns" * (len(places) > _NAMED_COLUMNS)
 
 
 def is_the_only_answer(rows: Sequence[Row], leeway: Leeway) -> bool:
     """Whether SQL must give just these rows, in this order and to the last digit."""
-    blurred = (str, float, Decimal) if leeway.merges else (float,) if leeway.rounds else ()
-    if leeway.is_boundless or _edges(rows, leeway) or any(type(e) in blurred for row in rows for e in row):
+    blurred = (str, float, Decimal, list, dict) if leeway.merges else (float,) if leeway.rounds else ()
+    values = (value for row in rows for at, value in enumerate(row) if at not in leeway.exact)
+    if leeway.is_boundless or _edges(rows, leeway) or any(type(each) in blurred for each in values):
         return False
-    return leeway.is_total or not any(_may_tie(*pair, leeway) for pair in pairwise(rows))
+    return leeway.is_total or not any(_may_be_equal(*pair, leeway.keys, leeway) for pair in pairwise(rows))

@@ -153,18 +153,18 @@ class Read(ABC):
         """The queryset that signals name."""
 
     def by_sql_with_rows(self) -> tuple[object, Sequence[Row] | None]:
-        """What `by_sql()` gives, and SQL's rows unless they are too many to hold."""
+        """What `by_sql()` gives, and SQL's rows unless they are too many to hold, or another cache's."""
         statement = self.statement()
         with suppress(EmptyResultSet):
             statement.compiled()  # once, for SQL and for its reference
         result = statement.by_sql()
-        return result, None if statement.chunk_size else statement.rows_in(result)
+        return result, statement.rows_in(result) if statement.was_sent and not statement.chunk_size else None
 
     def reference(self, found: Answer) -> Reference:
         """What this answer of ours is compared with."""
         if found.plan:
             return OfPlan(self.statement(), self.alias, found.plan, self._promised_query())
-        return OfEarlierAnswer(self.statement(), self.cacheable)
+        return OfEarlierAnswer(self.statement(), self.alias, self.cacheable)
 
     def _promised_query(self) -> Query | None:
         """The query whose answer the indexes promise, if that is not the statement's own."""
@@ -310,9 +310,10 @@ class LazyRead(MarkedRead):
     def by_sql(self) -> object:
         return self._evaluate(lambda own: self._with_ties_ordered(own).by_sql())
 
-    def by_sql_with_rows(self) -> tuple[object, Sequence[Row]]:
-        rows = super().by_sql_with_rows()[1] or []
-        return self.results(Answer("sql", rows), rows) if rows else self._without_rows(), rows
+    def by_sql_with_rows(self) -> tuple[object, Sequence[Row] | None]:
+        result, from_sql = super().by_sql_with_rows()
+        rows = self.statement().rows_in(result)
+        return self.results(Answer("sql", rows), rows) if rows else self._without_rows(), from_sql
 
     def _without_rows(self) -> object:
         return []

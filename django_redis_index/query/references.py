@@ -1,7 +1,7 @@
 """SQL's side of a comparison: how to ask it, how its rows line up with ours, and what it leaves open."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 from django.db import connections, transaction
@@ -9,16 +9,23 @@ from django.db.models.sql import Query
 
 from django_redis_index._orm.compilers import Statement
 from django_redis_index._orm.cursors import column_names
+from django_redis_index._orm.selects import Select
+from django_redis_index.columns.codecs import ModelField, kind_of
 from django_redis_index.columns.column import Row
+from django_redis_index.columns.dialect import plain_name
+from django_redis_index.database.connection import Database
 from django_redis_index.database.vendors import database_of
 from django_redis_index.query.cacheable import CacheableQuery
 from django_redis_index.query.judging import Leeway
 from django_redis_index.query.planning.plan import Count, Plan
+from django_redis_index.sync.mirror import Mirror
 
 
 def aside(using: str) -> AbstractContextManager[object]:
     """For a statement that the application has not sent. Its failure must not end their transaction."""
-    return nullcontext() if connections[using].get_autocommit() else transaction.atomic(using)
+    is_alone = connections[using].get_autocommit()
+    Database.statements[0] += 1 if is_alone else 3  # with its savepoint
+    return nullcontext() if is_alone else transaction.atomic(using)
 
 
 def fetch(using: str, sql: str, params: object, *, single: bool, named: bool, width: int | None) -> list[Row]:
@@ -56,8 +63,10 @@ class Reference(ABC):
 
 
 class _OfStatement(Reference):
-    def __init__(self, statement: Statement, alias: str, query: Query | None = None) -> None:
-        self._statement, self._alias = statement, alias
+    def __init__(
+        self, statement: Statement, alias: str, mirrors: Sequence[Mirror], query: Query | None = None
+    ) -> None:
+        self._statement, self._alias, self._mirrors = statement, alias, mirrors
         self._select, self._sql, self._params = statement.select(query)
 
     def sql(self) -> str:
@@ -71,29 +80,57 @@ class _OfStatement(Reference):
     def names(self) -> Sequence[str]:
         return self._select.names() if self._select else ()
 
-    def _by_its_order(self) -> Leeway:
-        if self._select is None:
-            return Leeway()
+    def _by_its_select(self, select: Select) -> Leeway:
+        query = select.query
         if self._statement.single:  # `exists()` may take any one of its rows
-            return Leeway(limit=1 if self._select.query.is_sliced else None)
-        query, order = self._select.query, self._select.order()
-        limit = None if query.high_mark is None else query.high_mark - query.low_mark
-        return Leeway(order.columns, order.is_total, bool(query.low_mark), limit)
+            return Leeway(limit=1 if query.is_sliced else None)
+        order, identity = select.order(), select.identity()
+        return Leeway(
+            order.columns,
+            order.hides_keys,
+            order.is_total,
+            skips=bool(query.low_mark),
+            limit=None if query.high_mark is None else query.high_mark - query.low_mark,
+            identity=identity.key,
+            fixed=range(len(select.names())) if identity.is_unique else identity.own,
+            exact=[at for at, field in select.fields().items() if self._has_exact_texts(field)],
+        )
+
+    def _has_exact_texts(self, field: ModelField) -> bool:
+        """MySQL may pad even a binary text, and sorts by its start."""
+        layouts = [each.layout for each in self._mirrors if each.layout.dialect.vendor != "mysql"]
+        codecs = [each.by_field[field].codec for each in layouts if field in each.by_field]
+        return any(each.kind == "text" and each.equal for each in codecs)
 
 
 class OfEarlierAnswer(_OfStatement):
     """For rows that SQL itself gave before. It may have changed its mind about anything that is open."""
 
-    def __init__(self, statement: Statement, cacheable: CacheableQuery) -> None:
-        super().__init__(statement, cacheable.mirrors[0].alias)
+    def __init__(self, statement: Statement, alias: str, cacheable: CacheableQuery) -> None:
+        super().__init__(statement, alias, cacheable.mirrors)
         self._cacheable = cacheable
 
     def leeway(self) -> Leeway:
-        left_open = self._cacheable.leaves_open
+        left_open = self._cacheable.parsed.leaves_open
         if self._select is None:  # we know neither its order nor what its groups may select
-            return Leeway(is_boundless=bool(left_open))
-        merges = "merging" in left_open
-        return self._by_its_order()._replace(merges=merges, is_boundless="choice" in left_open)
+            return Leeway(hides_keys=True, rounds=True, is_boundless=bool(left_open))
+        merges = bool(left_open & {"merging", "adding"})
+        found = self._by_its_select(self._select)._replace(merges=merges, rounds=merges)
+        is_boundless = "choice" in left_open or ("adding" in left_open and self._has_floats())
+        own = self._select.identity().own if found.identity and (merges or is_boundless) else found.fixed
+        return found._replace(is_boundless=is_boundless, fixed=own)
+
+    def _has_floats(self) -> bool:
+        """A sum of those may come out as anything, and may then be rounded, cast or compared."""
+        parsed, layouts = self._cacheable.parsed, [each.layout for each in self._mirrors]
+        kinds = ("float", "decimal") if layouts[0].dialect.vendor == "sqlite" else ("float",)
+        fields = (field for each in layouts for field in each.declaration.model._meta.concrete_fields)
+        names = {plain_name(each.column) for each in fields if kind_of(each) in (*kinds, "json", None)}
+        return (
+            not parsed.compared.isdisjoint(["*", *names])
+            or any(each.startswith(("::float", "::double", "::real")) for each in parsed.calls)
+            or any(isinstance(each, float) for each in self._params or ())
+        )
 
     def is_current(self) -> bool:
         database = database_of(connections[self._alias])
@@ -108,7 +145,7 @@ class OfPlan(_OfStatement):
     """
 
     def __init__(self, statement: Statement, alias: str, plan: Plan, query: Query | None) -> None:
-        super().__init__(statement, alias, query)
+        super().__init__(statement, alias, plan.mirrors, query)
         assert self._select
         self._plan, self._is_plain, self._columns = plan, query is None, self._select
         self._places = list(range(len(self._columns.names())))
@@ -126,7 +163,15 @@ class OfPlan(_OfStatement):
         return list(map(self._columns.names().__getitem__, self._places))
 
     def leeway(self) -> Leeway:
-        found = self._by_its_order()
-        keys = [self._places.index(at) for at in found.keys if at in self._places]
-        found = found._replace(keys=keys, rounds=self._columns.computes)
+        def ours(columns: Iterable[int]) -> list[int]:
+            return [self._places.index(at) for at in columns if at in self._places]
+
+        found = self._by_its_select(self._columns)
+        found = found._replace(
+            keys=ours(found.keys),
+            identity=ours(found.identity),
+            fixed=ours(found.fixed),
+            exact=ours(found.exact),
+            rounds=self._columns.computes,
+        )
         return found._replace(skips=False, limit=None) if self._is_plain else found

@@ -5,7 +5,7 @@ from time import perf_counter
 
 from django.dispatch import Signal
 
-from django_redis_index import _boundary, signals
+from django_redis_index import _boundary, conf, signals
 from django_redis_index._logging import report
 from django_redis_index.exceptions import (
     AboutTheQuery,
@@ -61,8 +61,11 @@ def compared(read: Read, found: Answer, outcome: str, sql_seconds: float) -> Non
     counts[TIMED] += 1
     counts[TIMED_SQL] += int(sql_seconds * 1e6)
     counters.totals["undecided" if outcome == "undecided" else "compared"] += 1
+    if not conf.settings().shadow:
+        counters.totals["verifying_microseconds"] += int(sql_seconds * 1e6)
     if read.scope:
         read.scope.seconds_comparing += perf_counter() - read.started
+        read.scope.has_disagreed |= outcome != "same"
 
 
 def _counts_of(read: Read, found: Answer) -> list[int]:

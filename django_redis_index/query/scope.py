@@ -29,6 +29,8 @@ class Scope:
         self.compares_all: bool = bool(self.outer and self.outer.compares_all)
         #: What the reads have taken that were compared, on both sides.
         self.seconds_comparing = 0.0
+        #: In one of those, SQL's answer was not ours, be it only because of a write.
+        self.has_disagreed = False
 
     def note(self, effect: Effect) -> None:
         """Call it before the statement, and again after it, since it may have waited for a lock."""

@@ -70,7 +70,9 @@ def by_sql(read: Read, versions: list[bytes]) -> tuple[object, Answer | None]:
     found = Answer("sql", statement.rows_in(result), read.mirrors, versions)
     if read.stats and not found.rows:
         read.stats.tries_for_none = admission.TRIES_FOR_NONE
-    if is_level:
+    if not statement.was_sent:
+        read.refuse(not_remembered("another cache has given it"))
+    elif is_level:
         contained(_keep, "An answer of SQL's was not cached.")(read, found)
     else:
         read.refuse(not_remembered(f"the replica {read.using!r} may lack a commit"))

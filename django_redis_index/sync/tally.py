@@ -9,7 +9,6 @@ from copy import copy
 from dataclasses import dataclass, field
 from time import perf_counter
 
-from django.db import connections
 from django.db.models import Model
 
 from django_redis_index import conf
@@ -101,11 +100,6 @@ def note_used(mirror: Mirror, indexes: Iterable[Structure]) -> None:
 
 def note_write(mirror: Mirror) -> None:
     counters.totals[f"writes {mirror.declaration.label}"] += 1
-
-
-def note_comparison(using: str) -> None:
-    """Its statement goes through Django's cursor, and in a transaction has a savepoint around it."""
-    Database.statements[0] += 1 if connections[using].get_autocommit() else 3
 
 
 def note_rehearsal(seconds_saved: float) -> None:

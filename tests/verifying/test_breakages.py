@@ -132,8 +132,18 @@ def a_write_fires_no_trigger(monkeypatch, scratch):
         return list(Author.objects.annotate(Count("books")).order_by("pk"))
 
     served(read)
-    unseen("UPDATE press_author SET name = 'hush' WHERE id = 8")
+    unseen("UPDATE press_author SET name = 'hush é' WHERE id = 8")
     return Broken(read, "memory", "press.Author.name")
+
+
+@breakage
+def the_row_at_the_edge_of_a_slice_is_stale(monkeypatch, scratch):
+    def read():
+        return Book.objects.filter(title__regex="k").latest("published")
+
+    served(read)
+    unseen("UPDATE press_book SET pages = 4711")
+    return Broken(read, "memory", "press.Book.pages")
 
 
 @breakage

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 from django.db import connection
 
-from django_redis_index.database import parsing
+from django_redis_index.database import masking, parsing
 from django_redis_index.query import judging
 from django_redis_index.query.judging import Leeway, Undecided
 
@@ -25,22 +25,43 @@ def verdict(ours, theirs, leeway):
         return "undecided"
 
 
+BY_KEY = Leeway(identity=[0], fixed=[0, 1])
+
+
 @pytest.mark.parametrize(
     ("ours", "theirs", "leeway"),
     [
         ([(1, "a"), (2, "b")], [(2, "b"), (1, "a")], Leeway()),
-        ([("a", 1), ("A ", 2), ("b", 3)], [("A ", 2), ("a", 1), ("b", 3)], BY_FIRST),
-        ([("ß", 1), ("ss", 2)], [("ss", 2), ("ß", 1)], BY_FIRST),
-        ([(Decimal("1.0"), 1), (Decimal(1), 2)], [(Decimal(1), 2), (Decimal("1.0"), 1)], BY_FIRST),
-        ([(0.1 + 0.2, "a")], [(0.3, "a")], Leeway(merges=True)),
+        ([("é",), ("a",), ("b",)], [("a",), ("b",), ("é",)], Leeway(merges=True)),
+        ([(1, "a"), (1, "b")], [(1, "b"), (1, "a")], BY_FIRST),
+        ([(0.1 + 0.2, "a")], [(0.3, "a")], Leeway(rounds=True, is_boundless=True)),
         ([(1e-12, "a")], [(0.0, "a")], Leeway(rounds=True)),
-        ([(0.3, "b"), (0.1 + 0.2, "a")], [(0.3, "a"), (0.1 + 0.2, "b")], BY_FIRST._replace(merges=True)),
-        ([(2, "Red")], [(2, "red")], Leeway(merges=True)),
         ([(float("nan"), object())], [(float("nan"), object())], Leeway(is_total=True)),
     ],
 )
 def test_what_sql_leaves_open_is_no_difference(ours, theirs, leeway):
     assert verdict(ours, theirs, leeway) == ""
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "leeway"),
+    [
+        ([("a", 1), ("A ", 2), ("b", 3)], [("A ", 2), ("a", 1), ("b", 3)], BY_FIRST),
+        ([("ß", 1), ("ss", 2)], [("ss", 2), ("ß", 1)], BY_FIRST),
+        ([(Decimal("1.0"), 1), (Decimal(1), 2)], [(Decimal(1), 2), (Decimal("1.0"), 1)], BY_FIRST),
+        ([(0.3, "b"), (0.1 + 0.2, "a")], [(0.3, "a"), (0.1 + 0.2, "b")], BY_FIRST._replace(merges=True)),
+        ([(2, "Red")], [(2, "red")], Leeway(merges=True)),
+        ([('{"a": 1}',)], [('{"a": 1.0}',)], Leeway(merges=True)),
+        ([(13.38,)], [(13.379997,)], Leeway(merges=True)),
+        ([(1, "a"), (2, "b")], [(2, "b"), (1, "a")], Leeway(hides_keys=True)),
+        ([(1, "a")], [(2, "b")], Leeway(limit=1)),
+        ([(1, "a")], [(1, "b")], BY_FIRST._replace(limit=1)),
+        ([("Анна", 1)], [("Глеб", 2)], BY_FIRST._replace(limit=1)),
+        ([(1, "a")], [], Leeway(is_boundless=True)),
+    ],
+)
+def test_what_may_be_open_does_not_count_as_agreement(ours, theirs, leeway):
+    assert verdict(ours, theirs, leeway) == "undecided"
 
 
 @pytest.mark.parametrize(
@@ -61,8 +82,10 @@ def test_what_sql_leaves_open_is_no_difference(ours, theirs, leeway):
         ([(1, "x")], [(1, "a")], Leeway([0], is_total=True, limit=1), "one in name."),
         ([(1, "x"), (2, "b")], [(1, "a"), (2, "b")], Leeway([0], limit=2), "one in name."),
         ([(1, "a"), (2, "x")], [(1, "a"), (2, "b")], Leeway([0], limit=3), "one in name."),
-        ([(1, "a")], [(2, "b")], Leeway(limit=1), "undecided"),
-        ([(1, "a")], [], Leeway(is_boundless=True), "undecided"),
+        ([(1, "a")], [(1, "b")], BY_KEY._replace(limit=1), "other values than SQL's in name."),
+        ([(1, "Анна")], [(1, "Яков"), (2, "")], BY_KEY._replace(is_boundless=True), "in name."),
+        ([("Анна", 1)], [("Глеб", 2)], BY_FIRST._replace(limit=1, exact=[0]), "one in rank, name."),
+        ([(1, "1.50")], [(1, "-150")], Leeway(merges=True, exact=[1]), "one in name."),
     ],
 )
 def test_anything_else_is_one(ours, theirs, leeway, told):
@@ -78,7 +101,7 @@ def test_every_way_to_break_the_ties_of_a_slice_is_right_and_no_other_key_is(see
         tuple(sorted(each, key=lambda row: row[0])[start : start + limit]) for each in permutations(rows)
     }
     leeway, theirs = Leeway([0], skips=bool(start), limit=limit), min(slices)
-    assert {verdict(ours, theirs, leeway) for ours in slices} == {""}
+    assert {verdict(ours, theirs, leeway) for ours in slices} <= {"", "undecided"}
     assert "rank" in verdict([(9, theirs[0][1]), *theirs[1:]], theirs, leeway)
     assert len(slices) == 1 or not judging.is_the_only_answer(theirs, leeway)
 
@@ -99,7 +122,7 @@ def test_the_only_answer():
         ("SELECT a FROM t WHERE EXISTS(SELECT 1 FROM u LIMIT 1) ORDER BY a", ""),
         ("SELECT count(*) FROM t", ""),
         ("SELECT a FROM t LIMIT 3 OFFSET 2", "slice"),
-        ("SELECT sum(a) FROM t", "merging"),
+        ("SELECT sum(a) FROM t", "adding"),
         ("SELECT DISTINCT a FROM t", "merging"),
         ("SELECT a FROM t UNION SELECT a FROM u LIMIT 2", "merging slice"),
         ("SELECT a FROM t GROUP BY a", "merging"),
@@ -128,5 +151,21 @@ def test_the_parser_finds_what_is_open(sql, left_open):
     ],
 )
 def test_no_value_is_left_in_the_sql(vendor, value):
-    text = parsing.without_values(vendor, f"SELECT t.a2 FROM t WHERE a = {value} AND b IN (%s, %s) LIMIT 47")
-    assert text == "SELECT t.a2 FROM t WHERE a = ? AND b IN (?) LIMIT ?"
+    sql = "SELECT U0.pages, 4 FROM press_book U0 WHERE title = {} AND id IN ({}) ORDER BY 2 DESC, 1 LIMIT {}"
+    assert masking.without_values(vendor, sql.format(value, "%s, %s", 47)) == sql.format(*"???").replace(
+        "4", "?"
+    )
+
+
+def test_nor_in_a_name():
+    sql = 'SELECT max("id") AS {0} FROM press_book {1} WHERE "title" = {2} ORDER BY {0}, {3} * id'
+    masked = masking.without_values("sqlite", sql.format('"total_hush"', "hush", '"hush"', 47))
+    assert masked == sql.format("name1", "name2", "name2", "?")
+
+
+def test_only_sqlite_chooses_among_the_rows_of_a_scalar_subquery():
+    sql = "SELECT (SELECT b FROM u) FROM t"
+    assert [parsing.parse(each, sql).leaves_open for each in ("sqlite", "mysql")] == [{"choice"}, set()]
+    assert not parsing.parse(
+        "sqlite", "SELECT a FROM (SELECT a FROM t) s WHERE a IN (SELECT b FROM u)"
+    ).leaves_open

@@ -1,5 +1,7 @@
 """Lag, other writers, and what SQL leaves open are no differences."""
 
+from random import Random
+
 import pytest
 from django.db import models, transaction
 from django.db.models import Avg, Count, OuterRef, Subquery, Sum
@@ -145,6 +147,9 @@ CHOICES = {
     "ties by a hidden column": lambda: list(Book.objects.order_by("listed").values_list("title")[7:10]),
     "a sliced subquery": lambda: list(Publisher.objects.annotate(any=_any_book()).values_list("pk", "any")),
     "a raw limit": lambda: [each.pk for each in Book.objects.raw("SELECT id FROM press_book LIMIT 3")],
+    "a test of a float sum": lambda: (
+        Shop.objects.values("longitude").annotate(n=Sum("latitude")).filter(n__lte=0.6).count()
+    ),
     "a float sum": lambda: Shop.objects.aggregate(Sum("latitude"), Avg("latitude")),
 }
 
@@ -156,13 +161,19 @@ def test_sql_changes_its_mind_with_no_write(outcomes):
         Shop.objects.filter(pk=pk).update(latitude=latitude)
     drain(Book), drain(Shop), drain(Publisher)
     before = {name: read_scope()(read)() for name, read in CHOICES.items()}
-    for table, count in (("press_book", 20), ("press_shop", 3)):
-        unseen("".join(f"UPDATE {table} SET id = id WHERE id = {pk};" for pk in range(count, 0, -1)))
-        outside(f"REINDEX TABLE {table}")
-    for name, read in CHOICES.items():
-        outcomes.clear(), read_scope()(read)()
-        assert read() != before[name], name
-        assert outcomes in ([("memory", "same")], [("memory", "undecided")]), name
+    random, unchanged = Random(1), set(CHOICES)
+    for _ in range(40):
+        for table, count in (("press_book", 20), ("press_shop", 3)):
+            pks = random.sample(range(1, count + 1), count)
+            unseen("".join(f"UPDATE {table} SET id = id WHERE id = {pk};" for pk in pks))
+            outside(f"REINDEX TABLE {table}")
+        for name, read in CHOICES.items():
+            outcomes.clear(), read_scope()(read)()
+            assert outcomes in ([("memory", "same")], [("memory", "undecided")]), name
+            unchanged -= {name} if read() != before[name] else set()
+        if not unchanged:
+            break
+    assert not unchanged
 
 
 ORDINARY = {

@@ -8,6 +8,7 @@ from django.http import HttpResponse
 from django_redis_index import CacheGroup, read_scope
 from django_redis_index.following import checking, expectations
 from django_redis_index.pages import rehearsals
+from django_redis_index.sync import tally
 from tests.apps.press.models import Book, Shop
 from tests.support import outside
 from tests.support.admin_site import spoil
@@ -43,7 +44,14 @@ def test_a_hit_that_agrees_stays(site, drawn, outcomes, monkeypatch):
     monkeypatch.undo()
     site.use()
     assert outcome(site.get()) == "hit"
-    assert advise("--json").json()["pages"]["hit"] == 3
+    assert advise("--json").json()["pages"] == {
+        "hit": 2,
+        "rechecked": 0,
+        "stored": 1,
+        "not-stored": 1,
+        "bypassed": 1,
+    }
+    assert advise("--json").json()["unstored"] == []
 
 
 def test_the_share_decides(site, configure):
@@ -134,6 +142,20 @@ def test_a_page_that_shows_more_than_its_reads_is_listed_and_is_no_difference(si
     assert evidence()["other_text"] == [{"route": "", "requests": 1}]
     code, text, _ = advise()
     assert (code, "although every read agreed" in text) == (0, True)
+
+
+def test_a_page_that_only_lags_is_not_listed(site, drawn):
+    site.serve(title_of_first_book), site.store(), drawn()
+    outside("UPDATE press_book SET title = 'new' WHERE id = 1")
+    assert (site.get().content, evidence()["other_text"]) == (b"new", [])
+
+
+def test_a_hit_saves_the_statements_of_its_reads(site):
+    site.serve(lambda request: HttpResponse(sum(Book.objects.count() for _ in range(3))))
+    site.store()
+    before = evidence()["saved_statements"]
+    tally.counters.clear(), site.get(), site.get()
+    assert evidence()["saved_statements"] == before + 6
 
 
 def test_an_error_of_ours_leaves_the_response_alone(site, drawn, boundary, monkeypatch, caplog):

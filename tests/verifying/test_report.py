@@ -40,6 +40,7 @@ def test_the_verdict_goes_from_nothing_to_switching_on(configure, monkeypatch):
     monkeypatch.setattr(weighing, "ENOUGH", 300)
     tally.counters.clear()  # of the statements that built the mirrors
     assert evidence()["verdict"] == "not-compared"
+    assert advise().output.startswith("Verdict: No read was compared")
     browse(2)
     assert evidence()["verdict"] == "too-early"
     browse(98)
@@ -109,6 +110,20 @@ def test_a_difference_can_be_pasted_into_a_bug_report(alarms, caplog):
     assert alarm["report"] in caplog.text
     for told in (as_json.output, as_text.output, caplog.text, repr(alarm)):
         assert not re.search("hush|book 1", told)
+
+
+def test_a_release_does_not_wipe_out_what_was_found(monkeypatch):
+    monkeypatch.setattr(weighing, "ENOUGH", 3)
+    hour = tallies._this_hour()
+    browse(2), differ(), advise("--release", "all")
+    found = evidence()
+    assert (found["verdict"], advise().code) == ("too-early", 0)
+    assert (
+        "has been released. No difference from SQL was found in 0 reads from that time on" in found["summary"]
+    )
+    monkeypatch.setattr(tallies, "_this_hour", lambda: hour + 2)
+    browse(2)
+    assert evidence()["verdict"] != "too-early"
 
 
 def test_it_is_reported_without_a_tally_too(configure):

@@ -1,5 +1,7 @@
 """With VERIFY, a share of the served reads is compared, and new shapes go first."""
 
+from unittest.mock import Mock
+
 import pytest
 from asgiref.sync import async_to_sync
 from django.core.exceptions import ImproperlyConfigured
@@ -86,6 +88,12 @@ def test_our_answer_is_served_if_sql_fails(press, monkeypatch, outcomes):
         with transaction.atomic():
             assert in_scope(book) == {"memory"}  # and the transaction goes on
     assert outcomes == []
+
+
+@pytest.mark.redis_index(VERIFY=1)
+def test_or_if_a_wrapper_forbids_queries(press, monkeypatch):
+    monkeypatch.setattr(references, "fetch", Mock(side_effect=PermissionError))
+    assert in_scope(book) == {"indexes"}
 
 
 @pytest.mark.redis_index(VERIFY=1)

@@ -46,9 +46,9 @@ class Command(MirrorCommand):
             self.say(
                 "\n".join([*evidence_listing.lines(found.evidence), "", *_overview(found), *_advice(found)])
             )
-        elif not conf.settings().tally:
-            self.say("\n".join(evidence_listing.lines(found.evidence)))
         else:
+            if conf.settings().shadow or conf.settings().compared_share:
+                self.say("\n".join(evidence_listing.lines(found.evidence)))
             self.say(
                 "No read was counted in the last day. Only read scopes and redis_filter() count, and a "
                 f"process hands its counts in after a response, at most every {SECONDS:.0f} s."

@@ -11,7 +11,7 @@ from django.db import connections
 
 from django_redis_index import _boundary, signals
 from django_redis_index._logging import logger
-from django_redis_index.database import parsing
+from django_redis_index.database import masking
 from django_redis_index.exceptions import NotServed
 from django_redis_index.query.reads import Read
 from django_redis_index.query.references import Reference
@@ -19,13 +19,14 @@ from django_redis_index.query.verifying import quarantine
 from django_redis_index.query.verifying.naming import shape_name
 from django_redis_index.store import differences
 from django_redis_index.store.differences import Difference
+from django_redis_index.sync import tally
 from django_redis_index.sync.mirror import Mirror
 
 _MAX_SQL = 4000
 
 
 def sound(read: Read, reference: Reference, mirrors: Sequence[Mirror], source: str, what: str) -> None:
-    sql = parsing.without_values(connections[read.alias].vendor, reference.sql())
+    sql = masking.without_values(connections[read.alias].vendor, reference.sql())
     found = Difference(
         shape=shape_name(read),
         model=read.model._meta.label,
@@ -36,6 +37,7 @@ def sound(read: Read, reference: Reference, mirrors: Sequence[Mirror], source: s
         time=datetime.now(UTC).replace(microsecond=0),
         software=_software(read.alias),
     )
+    tally.counters.totals["differed"] += 1
     with suppress(NotServed):
         quarantine.add(found)
         for mirror in mirrors:  # or the wrong answer would still be in the caches after a release

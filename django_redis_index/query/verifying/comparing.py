@@ -22,7 +22,7 @@ from django_redis_index.query.reads import Answer, Read
 from django_redis_index.query.references import Reference
 from django_redis_index.query.verifying import alarms
 from django_redis_index.store import state
-from django_redis_index.sync import tally, upkeep
+from django_redis_index.sync import upkeep
 from django_redis_index.sync.lease import TimeBudget
 from django_redis_index.sync.mirror import Mirror
 
@@ -97,7 +97,6 @@ class Comparison:
         found = drive(self._sources(copy(read)))
         if found is None or (bool(found.plan), {*found.mirrors}) != (bool(first.plan), {*first.mirrors}):
             return "lagged" if found is None else "undecided"  # a cache has dropped its answer
-        tally.note_comparison(read.alias)
         rows = reference.ask(on_primary=True)
         if not (what := _difference(found, reference, rows)):
             return "lagged"

@@ -8,9 +8,11 @@ from django.db import connections
 from django_redis_index._orm import describing
 from django_redis_index._orm.shapes import Shape
 from django_redis_index._process import owned
-from django_redis_index.database import parsing
+from django_redis_index.database import masking, parsing
 from django_redis_index.query.planning.planner import MAX_PLANS
 from django_redis_index.query.reads import Read
+
+_SHORT = 16_000  # characters of a text that may be a key of a cache
 
 
 def shape_name(read: Read) -> str:
@@ -20,7 +22,14 @@ def shape_name(read: Read) -> str:
         return read.stats.name
     if read.request:
         return (_of_shape if read.shape else _of_shape.__wrapped__)(read.request.shape)
-    return _digest(parsing.without_values(connections[read.using].vendor, read.cacheable.sql))
+    sql = parsing.alike(read.cacheable.sql)
+    return (_of_sql if len(sql) < _SHORT else _of_sql.__wrapped__)(connections[read.using].vendor, sql)
+
+
+@owned
+@lru_cache(maxsize=1024)
+def _of_sql(vendor: str, sql: str) -> str:
+    return _digest(masking.without_values(vendor, sql))
 
 
 @owned

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from django_redis_index import conf
 from django_redis_index._process import owned
-from django_redis_index.exceptions import Differed
+from django_redis_index.exceptions import AboutTheQuery, Differed, NoLease, NotBuilt
 from django_redis_index.query.execution.steps import Steps, drive, together
 from django_redis_index.query.reads import Read
 from django_redis_index.query.verifying.naming import shape_name
@@ -71,7 +71,12 @@ def unless_listed(read: Read, source: Steps[T]) -> Steps[T]:
 
 def _while_refreshing(read: Read, source: Steps[T]) -> Steps[T]:
     found: T
-    _, found = yield from together([refresh(), source])
+    try:
+        _, found = yield from together([refresh(), source])
+    except (AboutTheQuery, NoLease, NotBuilt):  # a page must learn the reason that counts
+        yield from refresh() if is_outdated() else ()
+        check(read)
+        raise
     check(read)
     return found
 

@@ -10,7 +10,7 @@ from django.core.exceptions import EmptyResultSet
 from django.db import Error
 
 from django_redis_index import _context, conf
-from django_redis_index._boundary import contain
+from django_redis_index._boundary import contain, is_interruption
 from django_redis_index.exceptions import InShadow, KeptToSQL, NotServed, NotTakingPart
 from django_redis_index.query import reporting
 from django_redis_index.query.execution import steps
@@ -18,7 +18,6 @@ from django_redis_index.query.reads import Answer, Read
 from django_redis_index.query.verifying import quarantine, sampling
 from django_redis_index.query.verifying.comparing import Comparison, Outcome, Sources
 from django_redis_index.query.verifying.naming import shape_name
-from django_redis_index.sync import tally
 
 T = TypeVar("T")
 
@@ -58,12 +57,16 @@ def _guarded(work: Callable[[], T]) -> T | None:
 def _compare(read: Read, comparison: Comparison, is_due: bool, may_be_new: bool) -> Outcome | None:
     """None if SQL was not asked, or has failed. Our answer is then served, as it is when not compared."""
 
-    def compare() -> Outcome:
+    def compare() -> Outcome | None:
         started = perf_counter()
         with _context.Override(recording=None, scope_handler=None):
             reference = read.reference(comparison.found)
-            tally.note_comparison(read.using)
-            rows = reference.ask(on_primary=False)
+            try:
+                rows = reference.ask(on_primary=False)
+            except Exception as error:  # the database's, or that of a wrapper which forbids queries here
+                if is_interruption(error):
+                    raise
+                return None
         seconds, outcome = perf_counter() - started, comparison.outcome(reference, rows)
         comparison.count(read, outcome, seconds)
         return outcome

@@ -239,3 +239,12 @@ def test_a_sum_of_keys_has_the_type_that_sql_gives_it():
 def test_whoever_runs_a_compiler_gets_the_drivers_rows():
     rows = books.filter(pk=1).values_list("details", "price")
     assert in_scope(lambda: list(rows.all().query.get_compiler("default").execute_sql())) == set()
+
+
+@pytest.mark.small_tables
+@pytest.mark.parametrize("name", ["publisher", "-publisher"])
+def test_a_foreign_key_that_values_selects_sorts_by_its_own_column(press, name):
+    """Otherwise it sorts as the other model's Meta.ordering says."""
+    for selected in ("publisher", "publisher_id"):
+        rows = Book.objects.order_by(name, "pk").values_list(selected, "pk")
+        assert in_scope(lambda rows=rows: list(rows.all())) == {"indexes"}
