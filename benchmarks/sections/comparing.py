@@ -2,8 +2,11 @@
 
 import os
 from collections import defaultdict
+from contextlib import ExitStack
 from datetime import date
 from statistics import median
+from time import perf_counter
+from unittest import mock
 
 from benchmarks.pages import serving
 from benchmarks.pages.cms import CMS
@@ -29,6 +32,7 @@ def _settings(contender, site, redis_url):
 
 
 def comparing(stage, report):
+    """With `--profile`, it only prints a profile of requests in shadow."""
     own, shadows, shares = Report(), [], []
     count = max(2, round(_ROUNDS * stage.seconds))
     for kind in (Shop, CMS):
@@ -36,18 +40,30 @@ def comparing(stage, report):
             site.prepare({each: ORM if each == PLAIN else INDEX for each in _LIKE}, _settings)
             addresses = site.addresses[: min(count, _ADDRESSES)]
             rounds = [addresses[at % len(addresses)] for at in range(count)]
+            if stage.profile:
+                _profile(site, rounds)
+                continue
             plain, row = _in_shadow(site, rounds, own)
             shadows.append(row)
             shares += _with_a_share(site, rounds, plain, own)
+    if stage.profile:
+        return
     flags = f" --seconds {stage.seconds:g}" * (stage.seconds != 1)
     report.show(
         "comparing",
         f"Measured on {date.today()}, by `python run.py bench comparing{flags}`, on {os.cpu_count()} cores.",
         table((f"Median of {count} rounds", PLAIN, _SHADOW, _SHADOW_PAGES, "Reads compared a page"), shadows),
-        table(("VERIFY", "Not set", "Set, and not drawn", "Drawn", f"Mean cost at {_SHARE:g}"), shares),
+        table(("VERIFY", "Not drawn", "Of that, choosing", "Drawn", f"Mean cost at {_SHARE:g}"), shares),
         own.target_table(),
     )
     report.targets += [each._replace(work=f"comparing, {each.work}") for each in own.targets]
+
+
+def _profile(site, rounds):
+    for title in (None, None, None, f"the {site.name}, {_SHADOW_PAGES}"):
+        for address in rounds:
+            site.sides[_SHADOW_PAGES](serving.ask, address, cookies_of(0) + site.cookies, 1, title)
+    site.sides[_SHADOW_PAGES](serving.print_profiles)
 
 
 def _in_shadow(site, rounds, report):
@@ -75,39 +91,54 @@ def _in_shadow(site, rounds, report):
 
 
 def _with_a_share(site, rounds, plain, report):
-    """One process changes its setting between requests, since two processes differ by more than is sought."""
+    """A share of 0.001 costs less than two requests differ by, so its parts are timed apart."""
     for name, what, outcome in ((SCOPES, "a rendered page", RENDERED), (PAGES, "a cached page", HIT)):
-        times, side, cookies = defaultdict(list), site.sides[name], cookies_of(0) + site.cookies
-        for number, address in enumerate([*dict.fromkeys(rounds), *rounds]):
-            site.ask(name, address, 3 if name == PAGES else 1)
-            for share in (*[None, _NEVER][:: (-1) ** number], 1):
-                repeats = _HITS if name == PAGES and share != 1 else 1
-                answers = side(_ask_with, share, address, cookies, repeats)
-                expected = "compared" if name == PAGES and share == 1 else outcome
-                times[share].append([each.seconds for each in answers if each.outcome == expected])
-        timed = [list(map(median, each)) for each in zip(*times.values(), strict=True) if all(each)]
-        if len(timed := timed[-len(rounds) :]) < len(rounds) / 2:
+        side, cookies = site.sides[name], cookies_of(0) + site.cookies
+        undrawn, sampling, drawn = [], [], []
+        for address in dict.fromkeys(rounds):
+            side(_ask_with, _NEVER, address, cookies, 3)
+        for address in rounds:
+            answers, seconds = side(_ask_with, _NEVER, address, cookies, _HITS if name == PAGES else 1)
+            if usual := [each.seconds for each in answers if each.outcome == outcome]:
+                undrawn.append(median(usual))
+                sampling.append(seconds / len(answers))
+            (answer,), _ = side(_ask_with, 1, address, cookies, 1)
+            drawn += [answer.seconds] * (answer.outcome in (RENDERED, "compared"))
+        if min(len(undrawn), len(drawn)) < len(rounds) / 2:
             raise Failed(f"{site.name}: most requests for {what} had another outcome.")
-        unset, undrawn, drawn = map(median, zip(*timed, strict=True))
-        added = median(b - a for a, b, _ in timed) + _SHARE * (drawn - undrawn)
-        report.at_most(f"{site.name}: VERIFY {_SHARE:g} on {what}", 100 * added / unset, 1, "%")
-        cost = f"{figure(100 * added / unset)}%, or {figure(100 * added / plain)}% of a plain page"
-        yield f"{site.name}: {what}", *map(duration, (unset, undrawn, drawn)), cost
+        undrawn, sampling, drawn = map(median, (undrawn, sampling, drawn))
+        added = sampling + _SHARE * (drawn - undrawn)
+        report.at_most(f"{site.name}: VERIFY {_SHARE:g} on {what}", 100 * added / undrawn, 1, "%")
+        cost = f"{figure(100 * added / undrawn)}%, or {figure(100 * added / plain)}% of a plain page"
+        yield f"{site.name}: {what}", *map(duration, (undrawn, sampling, drawn)), cost
 
 
 # The rest runs in a side's process.
 
 
 def _ask_with(share, address, cookies, times):
+    """Returns the answers, and the seconds that went into choosing what to compare."""
     from django_redis_index import conf
-    from django_redis_index.query.verifying.sampling import sampler
+    from django_redis_index.pages import rehearsals
+    from django_redis_index.query.verifying import sampling
+
+    spent = []
+
+    def timed(function):
+        def call(*arguments):
+            started = perf_counter()
+            found = function(*arguments)
+            spent.append(perf_counter() - started)
+            return found
+
+        return call
 
     object.__setattr__(conf.settings(), "verify", share)  # a change of the setting would empty the caches
-    sampler.advance = 0
-    try:
-        return serving.ask(address, cookies, times)
-    finally:
-        object.__setattr__(conf.settings(), "verify", None)
+    sampling.sampler.advance = 0
+    with ExitStack() as stack:
+        for module, name in ((sampling, "is_due"), (sampling, "may_be_new"), (rehearsals, "is_due")):
+            stack.enter_context(mock.patch.object(module, name, timed(getattr(module, name))))
+        return serving.ask(address, cookies, times), sum(spent)
 
 
 def _compared_reads():

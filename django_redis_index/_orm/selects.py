@@ -39,9 +39,8 @@ class Select:
         select = compiler.select or [
             (each, None, name) for name, each in self.query.annotation_select.items()
         ]
-        self._selected = [each for each, _, _ in select]
+        self._select, self._selected = select, [each for each, _, _ in select]
         self._info, self._annotations = compiler.klass_info, compiler.annotation_col_map
-        self._aliases = [alias for _, _, alias in select]
         #: Django drops the columns that it has selected only to order by.
         self.width: int | None = compiler.col_count if vars(compiler).get("has_extra_select") else None
 
@@ -71,13 +70,21 @@ class Select:
             for each in columns
         ]
 
-    def loaded(self, rows: Sequence[Row], *, by_fields: bool) -> list[list[object]]:
+    @property
+    def size(self) -> int:
+        return len(self._selected)
+
+    def converted(self, *, by_fields: bool) -> list[int]:
+        """The columns that `loaded()` has to change."""
+        return [at for at, each in enumerate(self._selected) if self._converters(each, by_fields)]
+
+    def loaded(self, rows: Sequence[Row], columns: Sequence[int], *, by_fields: bool) -> list[list[object]]:
         """As Django converts them. Unless `by_fields`, a column stops short of its field's own conversion."""
         connection, loaded = self._compiler.connection, list(map(list, rows))
-        for at, expression in enumerate(self._selected if loaded else ()):
-            for convert in self._converters(expression, by_fields):
+        for at in columns if loaded else ():
+            for convert in self._converters(self._selected[at], by_fields):
                 for row in loaded:
-                    row[at] = convert(row[at], expression, connection)
+                    row[at] = convert(row[at], self._selected[at], connection)
         return loaded
 
     def _converters(self, expression: Any, by_fields: bool) -> list[Callable[..., object]]:
@@ -95,7 +102,7 @@ class Select:
     ) -> list[int]:
         """Where its rows have each column of instances that were selected in another way."""
         places = dict(self._places(select, info, self._info))
-        named = {alias: at for at, alias in enumerate(self._aliases)} | self._annotations
+        named = {alias: at for at, (_, _, alias) in enumerate(self._select)} | self._annotations
         places |= {at: named[name] for name, at in annotations.items()}
         return [places[at] for at in sorted(places)]
 

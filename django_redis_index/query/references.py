@@ -1,8 +1,9 @@
 """SQL's side of a comparison: how to ask it, how its rows line up with ours, and what it leaves open."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 from django.db import connections, transaction
 from django.db.models.sql import Query
@@ -10,6 +11,7 @@ from django.db.models.sql import Query
 from django_redis_index._orm.compilers import Statement
 from django_redis_index._orm.cursors import column_names
 from django_redis_index._orm.selects import Select
+from django_redis_index._process import owned
 from django_redis_index.columns.codecs import ModelField, kind_of
 from django_redis_index.columns.column import Row
 from django_redis_index.columns.dialect import plain_name
@@ -18,6 +20,7 @@ from django_redis_index.database.vendors import database_of
 from django_redis_index.query.cacheable import CacheableQuery
 from django_redis_index.query.judging import Leeway
 from django_redis_index.query.planning.plan import Count, Plan
+from django_redis_index.query.planning.planner import MAX_PLANS
 from django_redis_index.sync.mirror import Mirror
 
 
@@ -137,6 +140,14 @@ class OfEarlierAnswer(_OfStatement):
         return all(database.view(name) == view for name, view in self._cacheable.views.items())
 
 
+class _Alignment(NamedTuple):
+    places: list[int]  # of our columns, among SQL's
+    converted: list[int]
+
+
+_alignments: dict[Hashable, _Alignment] = owned({})
+
+
 class OfPlan(_OfStatement):
     """For the rows of the indexes.
 
@@ -148,15 +159,24 @@ class OfPlan(_OfStatement):
         super().__init__(statement, alias, plan.mirrors, query)
         assert self._select
         self._plan, self._is_plain, self._columns = plan, query is None, self._select
-        self._places = list(range(len(self._columns.names())))
+        key = plan.root, self._is_plain, self._columns.size
+        if (found := _alignments.get(key)) is None:
+            if len(_alignments) >= MAX_PLANS:
+                _alignments.clear()
+            found = _alignments[key] = self._alignment()
+        self._places, self._converted = found
+
+    def _alignment(self) -> _Alignment:
+        plan, places = self._plan, list(range(self._columns.size))
         if plan.selection.klass_info:
             own = self._columns.places_of(*plan.selection)  # type: ignore[arg-type]
-            self._places = own + sorted({*self._places} - {*own}) * self._is_plain
+            places = own + sorted({*places} - {*own}) * self._is_plain
+        return _Alignment(places, self._columns.converted(by_fields=plan.loader is None))
 
     def like_ours(self, rows: Sequence[Row]) -> Sequence[Row]:
         if isinstance(self._plan.root, Count) and self._plan.root.any:
             return [(1,)] * len(rows)  # `exists()` selects whole rows if they must be distinct
-        loaded = self._columns.loaded(rows, by_fields=self._plan.loader is None)
+        loaded = self._columns.loaded(rows, self._converted, by_fields=self._plan.loader is None)
         return [[row[at] for at in self._places] for row in loaded]
 
     def names(self) -> Sequence[str]:
