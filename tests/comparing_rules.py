@@ -40,7 +40,7 @@ _BY_FILE = {
             "not found.stamp and listing.by_shape",
             "False",
         ),
-        "it is sent later": ("only_delays", QUARANTINE, "listing, unsent.values()", "listing, ()"),
+        "it is sent later": ("only_delays", QUARANTINE, "= difference, -inf", "= difference, monotonic()"),
     },
     "pages": {
         "its pages go": (
