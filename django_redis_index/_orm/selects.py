@@ -1,7 +1,6 @@
 """A SELECT as Django has compiled it: its columns, their conversion, and what its order decides."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from django.db.models import DecimalField, FloatField, ForeignKey, OneToOneRel
@@ -27,7 +26,6 @@ class Identity(NamedTuple):
 
     key: tuple[int, ...] = ()  # the model's primary key, if all of it is there
     own: tuple[int, ...] = ()  # those of its own table
-    is_unique: bool = False  # no two rows have one key
 
 
 class Select:
@@ -51,10 +49,9 @@ class Select:
         sql, params = compiler.as_sql()
         return cls(compiler), sql, params
 
-    @property
-    def computes(self) -> bool:
-        """Whether a result is anything but a stored column."""
-        return any(type(each) is not Col for each in self._selected)
+    def computed(self) -> list[int]:
+        """The results that may be anything but a stored column."""
+        return sorted({*range(len(self.names()))} - self.fields().keys())
 
     def names(self) -> list[str]:
         """An annotation's own name is left out, since code may have made it of a value."""
@@ -125,17 +122,13 @@ class Select:
         if not (options.managed and {*options.pk_fields} <= {*own.values()}):
             return Identity()
         key = tuple(at for at, each in own.items() if each in options.pk_fields)
-        return Identity(key, tuple(own), _has_each_row_once(self._ordered[0].query))
-
-    @cached_property
-    def _ordered(self) -> tuple[Any, list[Any]]:
-        """A compiler and the order's terms. It has a copy of the query, since an order adds joins to that."""
-        compiler = self.query.clone().get_compiler(connection=self._compiler.connection, elide_empty=False)
-        _, terms, groups = compiler.pre_sql_setup()
-        return compiler, [] if groups and compiler._meta_ordering else [term.expression for term, _ in terms]
+        return Identity(key, tuple(own))
 
     def order(self) -> Order:
-        compiler, terms = self._ordered
+        # With a copy of the query, since an order adds joins to that.
+        compiler = self.query.clone().get_compiler(connection=self._compiler.connection, elide_empty=False)
+        _, pairs, groups = compiler.pre_sql_setup()
+        terms = [] if groups and compiler._meta_ordering else [term.expression for term, _ in pairs]
         query, has_pairs = compiler.query, any(type(each) is ColPairs for each in self._selected)
         texts = [] if has_pairs else [(sql, [*params]) for _, (sql, params), _ in compiler.select]
         columns: list[int] = []

@@ -12,8 +12,9 @@ from django_redis_index.database import parsing
 
 #: Django's own aliases, and the words of SQL that the tokenizer takes for names.
 _HARMLESS = re.compile(
-    r"[a-z]\d+|col\d+|subquery|__count|a|nulls|last|at|zone|epoch|year|month|day|hour|minute|second"
-    r"|unbounded|preceding|following|current|signed|unsigned|redis_index_\w+"
+    r"(?-i:[A-Z])\d\d?|col\d\d?|subquery|__count|a|nulls|last|at|zone|epoch|year|month|day|hour|minute|second"
+    r"|unbounded|preceding|following|current|signed|unsigned|redis_index_\w+",
+    re.IGNORECASE,
 )
 _AFTER_A_POSITION = ("COMMA", "ASC", "DESC", "R_PAREN", "HAVING", "ORDER_BY", "LIMIT", "")
 
@@ -39,8 +40,8 @@ def _parts(sql: str, tokens: list[Any]) -> Iterator[str]:
     clauses = [""]  # per open bracket
     for token, before, kind, after in zip(tokens, ["", *kinds], kinds, [*kinds[1:], ""], strict=False):
         word, name = sql[token.start : token.end + 1], token.text.lower()
-        if kind in ("L_PAREN", "R_PAREN"):
-            clauses = [*clauses, ""] if kind == "L_PAREN" else clauses[:-1] or [""]
+        if kind in ("L_PAREN", "R_PAREN", "L_BRACKET", "R_BRACKET"):
+            clauses = [*clauses, ""] if kind.startswith("L_") else clauses[:-1] or [""]
         elif kind in ("ORDER_BY", "GROUP_BY", "LIMIT", "SELECT"):
             clauses[-1] = kind
         elif kind.endswith(("STRING", "NUMBER")):
@@ -48,7 +49,7 @@ def _parts(sql: str, tokens: list[Any]) -> Iterator[str]:
             word = word if in_order and kind == "NUMBER" and after in _AFTER_A_POSITION else "?"
         elif kind == "IDENTIFIER" or (kind == "VAR" and after != "L_PAREN" and before != "DCOLON"):
             is_known = all(each in _names_of_models() for each in name.split("__"))
-            if not (is_known or _HARMLESS.fullmatch(name)):  # SQLite even takes "a text" for a name
+            if not (is_known or _HARMLESS.fullmatch(token.text)):  # SQLite even takes "a text" for a name
                 word = f"name{numbers.setdefault(name, len(numbers) + 1)}"
         yield " " * (token.start > end) + word
         end = token.end + 1

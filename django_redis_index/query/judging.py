@@ -12,15 +12,16 @@ from math import isclose
 from typing import NamedTuple
 
 from django_redis_index.columns.column import Row
-from django_redis_index.query.cache_keys import exact_text
+from django_redis_index.query.cache_keys import exact_text, parts_of
 
 #: Of the rows that have no exact twin, so many are searched for one that may be as good.
 _SEARCHED = 20
 _NAMED_COLUMNS = 5
 #: MySQL sorts a long text by its start.
 _SORTED_LENGTH = 200
-#: A collation may ignore all but letters and digits. In JSON, 1.0 equals 1.
-_MAY_BE_IGNORED = re.compile(r"(?<=\.)(\d*?)0+\b|[^a-z0-9]")
+#: A collation may ignore all but letters and digits. To some, and in JSON, 01 and 1.0 equal 1.
+_MAY_BE_IGNORED = re.compile(r"(?<=\.)(\d*?)0+\b|(?<!\d)0+(?=\d)|[^a-z0-9]")
+_ADDRESS = re.compile(r"0x[0-9a-fA-F]+")
 
 
 class Leeway(NamedTuple):
@@ -39,8 +40,8 @@ class Leeway(NamedTuple):
     fixed: Sequence[int] = ()
     #: The columns whose texts are known to be equal only if their bytes are.
     exact: Collection[int] = ()
-    #: It computes floats, whose last digits may vary.
-    rounds: bool = False
+    #: The columns that may have a float whose last digits vary.
+    rounded: Collection[int] = ()
     #: One value stands for several: "a" may for "A", and a sum of floats depends on their order.
     merges: bool = False
     #: A choice is hidden inside it, as in a sliced subquery. Any rows may be right.
@@ -52,11 +53,11 @@ class Undecided(Exception):
 
 
 def _text(value: object) -> str:
-    """An object that we do not know counts by its class alone."""
+    """An object that we do not know counts by what it shows of itself, apart from its address."""
     try:
         return exact_text([value])
     except TypeError:
-        return type(value).__qualname__
+        return _ADDRESS.sub("", f"{type(value).__qualname__} {value!r}")
 
 
 def form(row: Row) -> str:
@@ -73,11 +74,11 @@ def are_same(ours: Sequence[Row], theirs: Sequence[Row]) -> bool:
 
 def _agree(first: Row, second: Row, columns: Iterable[int], leeway: Leeway) -> bool:
     """Surely."""
-    return all(_is_as_good(first[at], second[at], leeway) for at in columns)
+    return all(_is_as_good(first[at], second[at], at in leeway.rounded) for at in columns)
 
 
-def _is_as_good(first: object, second: object, leeway: Leeway) -> bool:
-    if leeway.rounds and type(first) is float and type(second) is float:
+def _is_as_good(first: object, second: object, is_rounded: bool) -> bool:
+    if is_rounded and type(first) is float and type(second) is float:
         return isclose(first, second, rel_tol=1e-9, abs_tol=1e-6) or repr(first) == repr(second)
     return _text(first) == _text(second)
 
@@ -85,18 +86,19 @@ def _is_as_good(first: object, second: object, leeway: Leeway) -> bool:
 def _may_be_equal(first: Row, second: Row, columns: Iterable[int], leeway: Leeway) -> bool:
     """To some database, under some collation."""
     return all(
-        _is_as_good(first[at], second[at], leeway)
-        or (at not in leeway.exact and _is_blurred(first[at], second[at], leeway))
+        _is_as_good(first[at], second[at], at in leeway.rounded)
+        or (
+            at not in leeway.exact
+            and _is_blurred(first[at], second[at], leeway.merges and at in leeway.rounded)
+        )
         for at in columns
     )
 
 
-def _is_blurred(first: object, second: object, leeway: Leeway) -> bool:
+def _is_blurred(first: object, second: object, is_a_sum: bool) -> bool:
     if isinstance(first, str) and isinstance(second, str):
         return not (first + second).isascii() or _letters(first) == _letters(second)
-    if type(first) is type(second) and (
-        isinstance(first, list | dict) or (type(first) is float and leeway.merges)
-    ):
+    if type(first) is type(second) and (parts_of(first) is not None or (is_a_sum and type(first) is float)):
         return True
     return isinstance(first, int | float | Decimal) and first == second
 
@@ -193,7 +195,7 @@ def _named(places: Sequence[int], ours: Row, theirs: Row, names: Sequence[str]) 
 
 def is_the_only_answer(rows: Sequence[Row], leeway: Leeway) -> bool:
     """Whether SQL must give just these rows, in this order and to the last digit."""
-    blurred = (str, float, Decimal, list, dict) if leeway.merges else (float,) if leeway.rounds else ()
+    blurred = (str, float, Decimal, list, dict) if leeway.merges else (float,) if leeway.rounded else ()
     values = (value for row in rows for at, value in enumerate(row) if at not in leeway.exact)
     if leeway.is_boundless or _edges(rows, leeway) or any(type(each) in blurred for each in values):
         return False

@@ -95,7 +95,7 @@ class _OfStatement(Reference):
             skips=bool(query.low_mark),
             limit=None if query.high_mark is None else query.high_mark - query.low_mark,
             identity=identity.key,
-            fixed=range(len(select.names())) if identity.is_unique else identity.own,
+            fixed=identity.own,
             exact=[at for at, field in select.fields().items() if self._has_exact_texts(field)],
         )
 
@@ -116,12 +116,12 @@ class OfEarlierAnswer(_OfStatement):
     def leeway(self) -> Leeway:
         left_open = self._cacheable.parsed.leaves_open
         if self._select is None:  # we know neither its order nor what its groups may select
-            return Leeway(hides_keys=True, rounds=True, is_boundless=bool(left_open))
-        merges = bool(left_open & {"merging", "adding"})
-        found = self._by_its_select(self._select)._replace(merges=merges, rounds=merges)
-        is_boundless = "choice" in left_open or ("adding" in left_open and self._has_floats())
-        own = self._select.identity().own if found.identity and (merges or is_boundless) else found.fixed
-        return found._replace(is_boundless=is_boundless, fixed=own)
+            return Leeway(hides_keys=True, is_boundless=bool(left_open))
+        return self._by_its_select(self._select)._replace(
+            rounded=self._select.computed() if "adding" in left_open else (),
+            merges=bool(left_open & {"merging", "adding"}),
+            is_boundless="choice" in left_open or ("adding" in left_open and self._has_floats()),
+        )
 
     def _has_floats(self) -> bool:
         """A sum of those may come out as anything, and may then be rounded, cast or compared."""
@@ -192,6 +192,6 @@ class OfPlan(_OfStatement):
             identity=ours(found.identity),
             fixed=ours(found.fixed),
             exact=ours(found.exact),
-            rounds=self._columns.computes,
+            rounded=ours(self._columns.computed()),
         )
         return found._replace(skips=False, limit=None) if self._is_plain else found

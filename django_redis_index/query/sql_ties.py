@@ -9,20 +9,31 @@ from django.db.models import CharField, F, Func, Min, OrderBy
 from django.db.models.functions import Cast, Collate
 from django.db.models.sql import Query
 
+from django_redis_index import conf
 from django_redis_index._orm import orders, sql_queries
 from django_redis_index._orm.compilers import Statement
 from django_redis_index.columns.codecs import ModelField, kind_of
 from django_redis_index.database.vendors import VENDORS, database_of
-from django_redis_index.exceptions import NoIndex, NotServed, Unsupported
+from django_redis_index.exceptions import AboutTheQuery, NoIndex, NotServed, Unsupported
 from django_redis_index.schema import registry
 from django_redis_index.sync.mirror import locate, primary
 
 
 def order(statement: Statement, refusal: NotServed) -> None:
     """Ties go as in Redis wherever the query has an order, or Redis might answer the next time."""
-    unordered = isinstance(refusal, Unsupported | NoIndex) and not orders.ordering(statement.query)
-    if not (statement.single or unordered):
+    if not statement.single and (orders.ordering(statement.query) or _may_be_served(statement, refusal)):
         statement.replace(with_ties_broken(statement.query, statement.using))
+
+
+def _may_be_served(statement: Statement, refusal: NotServed) -> bool:
+    if not conf.settings().shadow:
+        return not isinstance(refusal, Unsupported | NoIndex)
+    # A read that takes no part is never planned, and must get the same rows as one that does.
+    try:
+        statement.request()
+    except AboutTheQuery:
+        return False
+    return True
 
 
 def _bytewise(name: str, field: ModelField, using: str) -> Any:

@@ -6,6 +6,8 @@ from random import Random
 
 import pytest
 from django.db import connection
+from psycopg.types.multirange import Multirange
+from psycopg.types.range import Range
 
 from django_redis_index.database import masking, parsing
 from django_redis_index.query import judging
@@ -34,8 +36,8 @@ BY_KEY = Leeway(identity=[0], fixed=[0, 1])
         ([(1, "a"), (2, "b")], [(2, "b"), (1, "a")], Leeway()),
         ([("é",), ("a",), ("b",)], [("a",), ("b",), ("é",)], Leeway(merges=True)),
         ([(1, "a"), (1, "b")], [(1, "b"), (1, "a")], BY_FIRST),
-        ([(0.1 + 0.2, "a")], [(0.3, "a")], Leeway(rounds=True, is_boundless=True)),
-        ([(1e-12, "a")], [(0.0, "a")], Leeway(rounds=True)),
+        ([(0.1 + 0.2, "a")], [(0.3, "a")], Leeway(rounded=[0], is_boundless=True)),
+        ([(1e-12, "a")], [(0.0, "a")], Leeway(rounded=[0])),
         ([(float("nan"), object())], [(float("nan"), object())], Leeway(is_total=True)),
     ],
 )
@@ -49,10 +51,16 @@ def test_what_sql_leaves_open_is_no_difference(ours, theirs, leeway):
         ([("a", 1), ("A ", 2), ("b", 3)], [("A ", 2), ("a", 1), ("b", 3)], BY_FIRST),
         ([("ß", 1), ("ss", 2)], [("ss", 2), ("ß", 1)], BY_FIRST),
         ([(Decimal("1.0"), 1), (Decimal(1), 2)], [(Decimal(1), 2), (Decimal("1.0"), 1)], BY_FIRST),
-        ([(0.3, "b"), (0.1 + 0.2, "a")], [(0.3, "a"), (0.1 + 0.2, "b")], BY_FIRST._replace(merges=True)),
+        (
+            [(0.3, "b"), (0.1 + 0.2, "a")],
+            [(0.3, "a"), (0.1 + 0.2, "b")],
+            BY_FIRST._replace(merges=True, rounded=[0]),
+        ),
         ([(2, "Red")], [(2, "red")], Leeway(merges=True)),
         ([('{"a": 1}',)], [('{"a": 1.0}',)], Leeway(merges=True)),
-        ([(13.38,)], [(13.379997,)], Leeway(merges=True)),
+        ([(13.38,)], [(13.379997,)], Leeway(merges=True, rounded=[0])),
+        ([("a1",)], [("a01",)], Leeway(merges=True)),
+        ([(Range(Decimal("1.0"), 2),)], [(Range(Decimal("1.00"), 2),)], Leeway(merges=True)),
         ([(1, "a"), (2, "b")], [(2, "b"), (1, "a")], Leeway(hides_keys=True)),
         ([(1, "a")], [(2, "b")], Leeway(limit=1)),
         ([(1, "a")], [(1, "b")], BY_FIRST._replace(limit=1)),
@@ -75,7 +83,7 @@ def test_what_may_be_open_does_not_count_as_agreement(ours, theirs, leeway):
         ([(None, "a")], [(1, "a")], Leeway(), "one in rank."),
         ([(Decimal("1.5"), "a")], [(Decimal("1.50"), "a")], Leeway(), "one in rank."),
         ([(0.1 + 0.2, "a")], [(0.3, "a")], Leeway(), "one in rank."),
-        ([(0.3001, "a")], [(0.3, "a")], Leeway(rounds=True), "one in rank."),
+        ([(0.3001, "a")], [(0.3, "a")], Leeway(rounded=[0]), "one in rank."),
         ([(1, "a"), (1, "a"), (2, "b")], [(1, "a"), (2, "b"), (2, "b")], Leeway(), "not among"),
         ([(2, "b"), (1, "a")], [(1, "a"), (2, "b")], BY_FIRST, "another order"),
         ([(1, "b"), (1, "a")], [(1, "a"), (1, "b")], Leeway(is_total=True), "another order"),
@@ -85,6 +93,8 @@ def test_what_may_be_open_does_not_count_as_agreement(ours, theirs, leeway):
         ([(1, "a")], [(1, "b")], BY_KEY._replace(limit=1), "other values than SQL's in name."),
         ([(1, "Анна")], [(1, "Яков"), (2, "")], BY_KEY._replace(is_boundless=True), "in name."),
         ([("Анна", 1)], [("Глеб", 2)], BY_FIRST._replace(limit=1, exact=[0]), "one in rank, name."),
+        ([(2e-7, 0.5)], [(9e-7, 0.5)], Leeway(merges=True, rounded=[1]), "one in rank."),
+        ([(1, Multirange([Range(1, 3)]))], [(1, Multirange([Range(5, 9)]))], Leeway(), "one in name."),
         ([(1, "1.50")], [(1, "-150")], Leeway(merges=True, exact=[1]), "one in name."),
     ],
 )
@@ -113,7 +123,7 @@ def test_the_only_answer():
     assert judging.is_the_only_answer(rows, Leeway(is_total=True, limit=2))
     for leeway in (Leeway(), BY_FIRST._replace(merges=True), BY_FIRST._replace(is_boundless=True)):
         assert not judging.is_the_only_answer(rows, leeway)
-    assert not judging.is_the_only_answer([(0.5,)], Leeway(rounds=True))
+    assert not judging.is_the_only_answer([(0.5,)], Leeway(rounded=[0]))
 
 
 @pytest.mark.parametrize(
@@ -161,6 +171,8 @@ def test_nor_in_a_name():
     sql = 'SELECT max("id") AS {0} FROM press_book {1} WHERE "title" = {2} ORDER BY {0}, {3} * id'
     masked = masking.without_values("sqlite", sql.format('"total_hush"', "hush", '"hush"', 47))
     assert masked == sql.format("name1", "name2", "name2", "?")
+    masked = masking.without_values("postgresql", 'SELECT id AS "u47" FROM press_book ORDER BY array[4,7,11]')
+    assert masked == "SELECT id AS name1 FROM press_book ORDER BY array[?]"
 
 
 def test_only_sqlite_chooses_among_the_rows_of_a_scalar_subquery():

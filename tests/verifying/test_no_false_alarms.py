@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 from django.db import models, transaction
-from django.db.models import Avg, Count, OuterRef, Subquery, Sum
+from django.db.models import Avg, Count, Func, OuterRef, Subquery, Sum
 
 from django_redis_index import read_scope
 from django_redis_index.query import local_cache
@@ -146,6 +146,9 @@ CHOICES = {
     "a slice through ties": lambda: list(Book.objects.order_by("listed")[7:10]),
     "ties by a hidden column": lambda: list(Book.objects.order_by("listed").values_list("title")[7:10]),
     "a sliced subquery": lambda: list(Publisher.objects.annotate(any=_any_book()).values_list("pk", "any")),
+    "rows that a function repeats": lambda: list(
+        Book.objects.annotate(n=Func(1, 2, function="generate_series")).values_list("pk", "n")
+    ),
     "a raw limit": lambda: [each.pk for each in Book.objects.raw("SELECT id FROM press_book LIMIT 3")],
     "a test of a float sum": lambda: (
         Shop.objects.values("longitude").annotate(n=Sum("latitude")).filter(n__lte=0.6).count()

@@ -178,6 +178,17 @@ def test_a_request_takes_part_as_a_whole(site, configure, monkeypatch, outcomes)
     assert 12 <= counts.count(2) == evidence()["requests"] <= 28
 
 
+@pytest.mark.only("postgresql")
+@pytest.mark.parametrize("test", [{"name__regex": "P"}, {"stock__gte": 0}, {"color__in": ["red", "blue"]}])
+def test_the_draw_does_not_decide_which_rows_an_unordered_slice_has(products, configure, test):
+    Product.objects.filter(pk__in=[each.pk for each in products[:6]]).update(stock=1)  # they move on the disk
+    found = []
+    for share in (0, 1):
+        configure(VERIFY=share)
+        found.append(list(Product.objects.redis_filter(**test)[:3]))
+    assert found[0] == found[1]
+
+
 def test_under_sql_only_nothing_is_compared(products, outcomes):
     with sql_only():
         assert Product.objects.redis_filter().count() == 12
