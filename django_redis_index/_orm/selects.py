@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from django.db.models import DecimalField, FloatField, ForeignKey, OneToOneRel
+from django.db.models import CharField, DecimalField, FloatField, ForeignKey, Max, Min, OneToOneRel, TextField
 from django.db.models.expressions import Col, ColPairs, Ref
 from django.db.models.sql import Query
 from django.db.models.sql.datastructures import Join
@@ -52,6 +52,20 @@ class Select:
     def computed(self) -> list[int]:
         """The results that may be anything but a stored column."""
         return sorted({*range(len(self.names()))} - self.fields().keys())
+
+    def uses_an_extreme_text(self) -> bool:
+        """Whether a result is worked out from a `Min` or a `Max` of texts, of which several may be equal."""
+        inner = (
+            part
+            for each in self._selected
+            if hasattr(each, "flatten")
+            for part in each.flatten()
+            if part is not each
+        )
+        return any(
+            isinstance(each, Min | Max) and isinstance(each.output_field, CharField | TextField)
+            for each in inner
+        )
 
     def names(self) -> list[str]:
         """An annotation's own name is left out, since code may have made it of a value."""

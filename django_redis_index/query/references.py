@@ -117,10 +117,11 @@ class OfEarlierAnswer(_OfStatement):
         left_open = self._cacheable.parsed.leaves_open
         if self._select is None:  # we know neither its order nor what its groups may select
             return Leeway(hides_keys=True, is_boundless=bool(left_open))
+        chooses = "choice" in left_open or ("merging" in left_open and self._select.uses_an_extreme_text())
         return self._by_its_select(self._select)._replace(
             rounded=self._select.computed() if "adding" in left_open else (),
             merges=bool(left_open & {"merging", "adding"}),
-            is_boundless="choice" in left_open or ("adding" in left_open and self._has_floats()),
+            is_boundless=chooses or ("adding" in left_open and self._has_floats()),
         )
 
     def _has_floats(self) -> bool:

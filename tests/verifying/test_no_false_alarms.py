@@ -4,7 +4,8 @@ from random import Random
 
 import pytest
 from django.db import models, transaction
-from django.db.models import Avg, Count, Func, OuterRef, Subquery, Sum
+from django.db.models import Avg, Count, Func, Min, OuterRef, Subquery, Sum
+from django.db.models.functions import Length
 
 from django_redis_index import read_scope
 from django_redis_index.query import local_cache
@@ -177,6 +178,18 @@ def test_sql_changes_its_mind_with_no_write(outcomes):
         if not unchanged:
             break
     assert not unchanged
+
+
+def test_what_is_worked_out_from_the_least_text_is_open(outcomes):
+    """A collation may find "a1" and "a01" equal."""
+
+    def read():
+        return Book.objects.aggregate(n=Length(Min("title")))
+
+    drain(Book), in_scope(read)
+    unseen("UPDATE press_book SET title = 'book 01' WHERE id = 1")
+    in_scope(read)
+    assert outcomes == [("memory", "undecided")]
 
 
 ORDINARY = {
