@@ -135,9 +135,7 @@ def _verdict(found: Evidence, hours: Sequence[Hour]) -> tuple[Verdict, str]:
         earlier = f"An answer differed before {until:%H:%M} UTC, and its shape has been released."
         agreed = f"{earlier} {agreed} from that time on"
     if reads < (least := ENOUGH if settings.shadow else 1):
-        return "too-early", f"{agreed}. That is too few to go by" + f": it takes {least:,}" * (
-            least > 1
-        ) + "."
+        return "too-early", f"{agreed}. That is too few to go by: it takes at least {least:,}."
     if not settings.shadow:
         return "agrees", f"{agreed}."
     if found.saved_statements <= 0:

@@ -211,6 +211,7 @@ def test_a_read_of_two_partitions_does_not_straddle_a_move(sizes, monkeypatch):
         drain(Grouped)
         return first + run(transport, calls[1:])
 
+    Grouped.objects.redis_filter().count()  # a process's first read has one more call
     monkeypatch.setattr(Transport, "run", move_between_the_replies)
     assert Grouped.objects.redis_filter().redis_required().count() == 1
     assert not moves

@@ -26,7 +26,10 @@ def stopped(action, *, before="", after="", nth=1):
     run, arrived, released, errors, calls = Transport.run, threading.Event(), threading.Event(), [], []
 
     def wait(name, sent):
-        if threading.current_thread() is thread and sent and sent[0].script.name == name:
+        scripts = [
+            each.script.name for each in sent if each.script.name != "differences"
+        ]  # it joins any trip
+        if threading.current_thread() is thread and scripts[:1] == [name]:
             calls.append(name)
             if len(calls) == nth:
                 arrived.set()
