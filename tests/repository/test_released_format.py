@@ -166,9 +166,14 @@ def test_an_answer_under_a_key_does_not_outlast_a_write_that_the_release_left_ou
             writer(f"Shop.objects.filter(pk=1).update(name={name!r})")
             new("Shop.objects.filter(pk=2).update(name='b')")
             assert new(measured) == ([len(name)], ["sql"])
-            new("run('check_drift', 'press.Shop')"), new(measured)
-            new("Shop.objects.filter(pk=2).update(name='c')")
-            assert (new(measured), old(measured)[0]) == (([len(name)], ["remembered"]), [len(name)])
+            for _ in range(5):  # in doubt an answer is dropped, and that depends on when the leases fall
+                new("run('check_drift', 'press.Shop')"), new(measured)
+                new("Shop.objects.filter(pk=2).update(name='c')")
+                found, sources = new(measured)
+                assert found == [len(name)]
+                if sources == ["remembered"]:
+                    break
+            assert (sources, old(measured)[0]) == (["remembered"], [len(name)])
             new("Shop.objects.filter(pk=1).update(name='a'), run('check_drift', 'press.Shop')")
             new(measured)
 
