@@ -1,5 +1,7 @@
 """For tests/rules.py: the rules of comparing with SQL."""
 
+from tests.page_rules import named
+
 COMPARING, QUARANTINE, ALARMS, SERVING = (
     f"query/verifying/{name}.py" for name in ("comparing", "quarantine", "alarms", "serving")
 )
@@ -73,7 +75,7 @@ _BY_FILE = {
     },
 }
 RULES = {
-    f"comparing: {rule}": (f"tests/verifying/test_{file}.py::{test}", *how)
+    name: how
     for file, rules in _BY_FILE.items()
-    for rule, (test, *how) in rules.items()
+    for name, how in named("comparing", f"verifying/test_{file}", rules).items()
 }

@@ -7,7 +7,7 @@ RECORDING, CHECKING, ENTRIES = (f"following/{name}.py" for name in ("recording",
 REQUESTS = "_orm/requests.py"
 
 
-def _named(kind, file, rules):
+def named(kind, file, rules):
     return {f"{kind}: {rule}": (f"tests/{file}.py::{test}", *how) for rule, (test, *how) in rules.items()}
 
 
@@ -179,11 +179,11 @@ _VALUES = {
     ),
 }
 RULES = {
-    **_named("pages", "pages/test_visitors", _VISITORS),
-    **_named("pages", "pages/test_responses", _RESPONSES),
-    **_named("pages, in the key", "pages/test_inputs", _INPUTS),
-    **_named("pages", "pages/test_tokens", _TOKENS),
-    **_named(
+    **named("pages", "pages/test_visitors", _VISITORS),
+    **named("pages", "pages/test_responses", _RESPONSES),
+    **named("pages, in the key", "pages/test_inputs", _INPUTS),
+    **named("pages", "pages/test_tokens", _TOKENS),
+    **named(
         "pages",
         "pages/test_rest_framework",
         {
@@ -195,7 +195,7 @@ RULES = {
             )
         },
     ),
-    **_named("pages", "pages/test_following", _PAGES),
-    **_named("pages", "pages/test_telling_why", _TALLY),
-    **_named("following", "groups/test_follow_reads", _VALUES),
+    **named("pages", "pages/test_following", _PAGES),
+    **named("pages", "pages/test_telling_why", _TALLY),
+    **named("following", "groups/test_follow_reads", _VALUES),
 }

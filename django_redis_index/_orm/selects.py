@@ -101,9 +101,8 @@ class Select:
     def _converters(self, expression: Any, by_fields: bool) -> list[Callable[..., object]]:
         connection = self._compiler.connection
         own = expression.get_db_converters(connection)
-        if (
-            type(expression) is Col and not by_fields
-        ):  # DurationField lists the backend's converter as its own
+        if type(expression) is Col and not by_fields:
+            # DurationField lists the backend's converter as its own.
             is_duration = kind_of(expression.target) == "duration"
             own = [each for each in own if is_duration and each == connection.ops.convert_durationfield_value]
         return [*connection.ops.get_db_converters(expression), *own]
@@ -124,9 +123,12 @@ class Select:
         for each in other.get("related_klass_infos", ()):
             yield from self._places(select, each, related[each["field"], each["reverse"]])
 
+    def _has_composite_result(self) -> bool:
+        return any(type(each) is ColPairs for each in self._selected)
+
     def fields(self) -> dict[int, ModelField]:
         """Of the results that are stored columns. Empty where results and columns do not line up."""
-        if self.query.combinator or any(type(each) is ColPairs for each in self._selected):
+        if self.query.combinator or self._has_composite_result():
             return {}
         return {at: each.target for at, each in enumerate(self._selected) if type(each) is Col}
 
@@ -143,8 +145,8 @@ class Select:
         compiler = self.query.clone().get_compiler(connection=self._compiler.connection, elide_empty=False)
         _, pairs, groups = compiler.pre_sql_setup()
         terms = [] if groups and compiler._meta_ordering else [term.expression for term, _ in pairs]
-        query, has_pairs = compiler.query, any(type(each) is ColPairs for each in self._selected)
-        texts = [] if has_pairs else [(sql, [*params]) for _, (sql, params), _ in compiler.select]
+        query, select = compiler.query, [] if self._has_composite_result() else compiler.select
+        texts = [(sql, [*params]) for _, (sql, params), _ in select]
         columns: list[int] = []
         own_fields, shown = set(), 0
         for term in terms:

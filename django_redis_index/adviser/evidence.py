@@ -10,14 +10,12 @@ from typing import Literal
 from django_redis_index import conf
 from django_redis_index.adviser.pages import OtherText, with_other_text
 from django_redis_index.store.differences import Difference
-from django_redis_index.store.tallies import Hour, Listed
-from django_redis_index.sync.tally import SOURCES
+from django_redis_index.store.tallies import SERVING, Hour, Listed
 
 Verdict = Literal["differs", "not-compared", "too-early", "no-gain", "agrees"]
 
 #: Fewer comparisons than this are no reason to switch on.
 ENOUGH = 1000
-_SERVING = [each for each in SOURCES if each != "sql"]
 
 
 @dataclass
@@ -60,7 +58,7 @@ class Evidence:
 
 
 def _served(counts: Mapping[str, int]) -> int:
-    return sum(counts[each] for each in _SERVING)
+    return sum(counts[each] for each in SERVING)
 
 
 def _sql_seconds(totals: Counter[str], shapes: Mapping[Listed, Counter[str]]) -> float:

@@ -16,7 +16,7 @@ from django_redis_index.database.openings import Opening
 Effect = Literal["", "writes", "unknown"]
 
 MAX_LENGTH = 32_000
-_SHORT = 16_000  # characters of a text that may be a key of a cache
+SHORT = 16_000  # characters of a text that may be a key of a cache
 #: PostgreSQL and SQLite read these texts as the current time.
 CLOCK = re.compile(r"\b(now|today|tomorrow|yesterday|localtime|subsec|subsecond)\b", re.IGNORECASE)
 _SQLITE_CLOCK = re.compile(r"\b(date|time|datetime|julianday|unixepoch)\W? \( \)")
@@ -94,7 +94,7 @@ class ParsedSelect(NamedTuple):
 
 def is_plain(sql: str) -> bool:
     """Whether it only compares columns and counts rows, as most of Django's do. That needs no parser."""
-    return (_is_plain if len(sql) < _SHORT else _is_plain.__wrapped__)(sql)
+    return (_is_plain if len(sql) < SHORT else _is_plain.__wrapped__)(sql)
 
 
 @owned
@@ -104,7 +104,7 @@ def _is_plain(sql: str) -> bool:
 
 
 def parse(vendor: str, sql: str) -> ParsedSelect:
-    return (_parse_alike if len(sql) < _SHORT else _parse_alike.__wrapped__)(vendor, sql)
+    return (_parse_alike if len(sql) < SHORT else _parse_alike.__wrapped__)(vendor, sql)
 
 
 @owned

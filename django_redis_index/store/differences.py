@@ -16,10 +16,10 @@ from msgspec import DecodeError, Struct, json
 
 from django_redis_index import conf
 from django_redis_index.store.scripts import Call, Reply, Script
+from django_redis_index.store.tallies import SERVING
 from django_redis_index.store.transport import transport
 
 DIFFERENCES, CLAIM = map(Script, ("differences", "claim"))
-SOURCES = ("memory", "indexes", "remembered")
 _MAX_COMPARED, _COMPARED_SECONDS = 100_000, 7 * 24 * 3600
 
 
@@ -29,7 +29,7 @@ class Difference(Struct, frozen=True):
     shape: str  # the name under which it is released
     model: str
     tables: tuple[str, ...]  # the labels of all models that it reads
-    source: str  # one of SOURCES, or "page"
+    source: str  # one of SERVING, or "page"
     what: str
     sql: str
     time: datetime
@@ -97,7 +97,7 @@ def release(shapes: Collection[str]) -> None:
     """Each is then served again, and is among the first to be compared."""
     with transport().client() as client:
         for shape in shapes:
-            client.hdel(_compared_key(), *(f"{shape} {source}" for source in SOURCES))
+            client.hdel(_compared_key(), *(f"{shape} {source}" for source in SERVING))
             # The stamp stays, or a process would take the list for lost and restore it.
             client.hdel(_key("differences"), f"{build()} {shape}")
         client.hset(_key("differences"), "stamp", token_hex(8))

@@ -17,6 +17,8 @@ from django_redis_index.store import scripts
 from django_redis_index.store.scripts import Call
 from django_redis_index.store.transport import transport
 
+#: The sources that answer without SQL.
+SERVING = ("memory", "indexes", "remembered")
 HOURS = 24
 MAX_SHAPES = 500  # in one hour
 _PER_CALL = 100

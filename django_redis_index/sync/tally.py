@@ -23,7 +23,7 @@ from django_redis_index.store import tallies
 from django_redis_index.store.tallies import Listed, ListedRoute
 from django_redis_index.sync.mirror import Mirror
 
-SOURCES = ("memory", "indexes", "remembered", "sql")
+SOURCES = (*tallies.SERVING, "sql")
 #: SQL's time for the reads that it answered, and ours for all. Then the compared reads, and SQL's time.
 _COUNTED = (*SOURCES, "microseconds", "own_microseconds", "timed", "timed_microseconds")
 MEMORY, INDEXES, REMEMBERED, SQL, MICROSECONDS, OWN, TIMED, TIMED_SQL = range(len(_COUNTED))

@@ -41,28 +41,27 @@ def hearing_alarms():
         signals.answer_differed.disconnect(note)
 
 
+def _noting_comparisons(note):
+    usual = reporting.compared
+
+    def compared(read, answer, outcome, *times):
+        note(answer.source, outcome)
+        usual(read, answer, outcome, *times)
+
+    return compared
+
+
 @pytest.fixture
 def outcomes(monkeypatch):
     """Per comparison, the source of our answer and what came of it."""
-    found, usual = [], reporting.compared
-
-    def compared(read, answer, outcome, *times):
-        found.append((answer.source, outcome))
-        usual(read, answer, outcome, *times)
-
-    monkeypatch.setattr(reporting, "compared", compared)
+    found = []
+    monkeypatch.setattr(reporting, "compared", _noting_comparisons(lambda *pair: found.append(pair)))
     return found
 
 
 def count_outcomes(counter):
     """For the rest of this process."""
-    usual = reporting.compared
-
-    def compared(read, answer, outcome, *times):
-        counter[outcome] += 1
-        usual(read, answer, outcome, *times)
-
-    reporting.compared = compared
+    reporting.compared = _noting_comparisons(lambda source, outcome: counter.update([outcome]))
 
 
 def kinds(outcomes):

@@ -95,8 +95,10 @@ class Comparison:
         if read.scope:
             read.scope.versions.clear()
         found = drive(self._sources(copy(read)))
-        if found is None or (bool(found.plan), {*found.mirrors}) != (bool(first.plan), {*first.mirrors}):
-            return "lagged" if found is None else "undecided"  # a cache has dropped its answer
+        if found is None:  # a cache has dropped its answer
+            return "lagged"
+        if (bool(found.plan), {*found.mirrors}) != (bool(first.plan), {*first.mirrors}):
+            return "undecided"
         rows = reference.ask(on_primary=True)
         if not (what := _difference(found, reference, rows)):
             return "lagged"

@@ -12,8 +12,6 @@ from django_redis_index.database import masking, parsing
 from django_redis_index.query.planning.planner import MAX_PLANS
 from django_redis_index.query.reads import Read
 
-_SHORT = 16_000  # characters of a text that may be a key of a cache
-
 
 def shape_name(read: Read) -> str:
     """Raises NotServed if no source could have its answer."""
@@ -23,7 +21,7 @@ def shape_name(read: Read) -> str:
     if read.request:
         return (_of_shape if read.shape else _of_shape.__wrapped__)(read.request.shape)
     sql = parsing.alike(read.cacheable.sql)
-    return (_of_sql if len(sql) < _SHORT else _of_sql.__wrapped__)(connections[read.using].vendor, sql)
+    return (_of_sql if len(sql) < parsing.SHORT else _of_sql.__wrapped__)(connections[read.using].vendor, sql)
 
 
 @owned
