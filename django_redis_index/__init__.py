@@ -1,7 +1,7 @@
 """Mirror Django rows into Redis, and query them with the ORM's own spelling.
 
-Public: the names below, and the modules `admin`, `middleware`, `panels`, `signals` and `testing`.
-The rest is private.
+Public: the names below, and the modules `admin`, `dashboard`, `middleware`, `panels`, `signals` and
+`testing`. The rest is private.
 """
 
 from importlib import import_module

@@ -3,7 +3,7 @@
 from django.contrib import admin
 
 from django_redis_index.admin.mixin import RedisIndexAdminMixin
-from django_redis_index.admin.page import register_status_page
+from django_redis_index.admin.site import register_status_page
 
 __all__ = ["RedisIndexAdminMixin", "register_status_page"]
 

@@ -3,20 +3,21 @@
 from typing import Any
 
 from django.contrib.admin.utils import flatten_fieldsets, unquote
+from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpRequest, HttpResponse
 from django.utils.translation import gettext
 
 from django_redis_index import drift
-from django_redis_index.admin import permissions
-from django_redis_index.admin.tasks import mirror_of
+from django_redis_index.dashboard.host import Host
+from django_redis_index.dashboard.tasks import mirror_of
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.schema.stored_rows import encode
 
 
-def view(model_admin: Any, request: Any, object_id: str) -> HttpResponse:
-    permissions.require(permissions.may_view(request))
+def view(host: Host, model_admin: Any, request: Any, object_id: str) -> HttpResponse:
     row = model_admin.get_object(request, unquote(object_id))
-    permissions.require(model_admin.has_view_or_change_permission(request, row))
+    if not model_admin.has_view_or_change_permission(request, row):
+        raise PermissionDenied
     if row is None:
         raise Http404(gettext("There is no such row."))
     try:
@@ -24,8 +25,7 @@ def view(model_admin: Any, request: Any, object_id: str) -> HttpResponse:
     except RedisIndexError as refusal:
         compared, error = [], str(refusal)
     shown = _shown(model_admin, request, row)
-    return permissions.respond(
-        model_admin.admin_site,
+    return host.render(
         request,
         "comparison.html",
         title=gettext("SQL and Redis: %s") % row,

@@ -14,9 +14,10 @@ from django.utils.translation import gettext, gettext_lazy
 from django.views.decorators.http import require_safe
 
 from django_redis_index._orm.querysets import AnyQuerySet
-from django_redis_index.admin import comparison, jobs, permissions, wording
-from django_redis_index.admin.page import page_url
-from django_redis_index.admin.tasks import SelectedRows, mirror_of
+from django_redis_index.admin import comparison
+from django_redis_index.admin.site import AdminHost
+from django_redis_index.dashboard import jobs, wording
+from django_redis_index.dashboard.tasks import SelectedRows, mirror_of
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.models import Feed
 from django_redis_index.query.reads import mirror_alias
@@ -47,7 +48,7 @@ class RedisIndexAdminMixin(_Base):
         return found
 
     def has_manage_mirrors_permission(self, request: HttpRequest) -> bool:
-        return permissions.may_manage(request)
+        return AdminHost(self.admin_site).may_manage(request)
 
     @admin.action(
         description=gettext_lazy("Resync selected %(verbose_name_plural)s to Redis"),
@@ -69,13 +70,13 @@ class RedisIndexAdminMixin(_Base):
         transaction.on_commit(partial(self._redis_act_on, request, queryset, kind, alias), alias)
 
     def _redis_act_on(self, request: Any, queryset: AnyQuerySet, kind: str, alias: str) -> None:
-        job = jobs.Job(kind, request.user.get_username())
+        job = jobs.Job(kind, jobs.user_of(request))
         try:
             selection = SelectedRows(mirror_of(queryset), queryset)
             work = selection.resync if kind == "resync-rows" else selection.check
             if selection.is_long(kind):
                 jobs.start(selection.mirror, job, work, selection.pks().count)
-                return self.message_user(request, _started(self.admin_site, alias), messages.INFO)
+                return self.message_user(request, _started(self.admin_site, request, alias), messages.INFO)
         except RedisIndexError as error:
             return self.message_user(request, str(error), messages.ERROR)
         job.run(work)
@@ -85,7 +86,8 @@ class RedisIndexAdminMixin(_Base):
         return self.message_user(request, wording.outcome(job), level)
 
     def get_urls(self) -> list[Any]:
-        view = permissions.guarded(self.admin_site, require_safe(partial(comparison.view, self)))
+        host = AdminHost(self.admin_site)
+        view = host.guard(require_safe(partial(comparison.view, host, self)), host.may_view)
         name = f"{self.opts.app_label}_{self.opts.model_name}_redis"
         return [path("<path:object_id>/redis/", view, name=name), *super().get_urls()]
 
@@ -93,14 +95,19 @@ class RedisIndexAdminMixin(_Base):
         self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
     ) -> Any:
         response = super().render_change_form(request, context, *args, **kwargs)
-        if isinstance(response, TemplateResponse) and response.context_data and permissions.may_view(request):
+        if (
+            isinstance(response, TemplateResponse)
+            and response.context_data
+            and AdminHost(self.admin_site).may_view(request)
+        ):
             response.context_data["redis_index_parent"] = response.resolve_template(response.template_name)
             response.template_name = "django_redis_index/change_form.html"
         return response
 
 
-def _started(site: admin.AdminSite, alias: str) -> str:
+def _started(site: admin.AdminSite, request: HttpRequest, alias: str) -> str:
     text = gettext("That is many rows, so it runs in the background.")
     if not site.is_registered(Feed):
         return text
-    return format_html('{} <a href="{}">{}</a>', text, page_url(site, alias), gettext("See its progress."))
+    url = AdminHost(site).url(request, "status", alias)
+    return format_html('{} <a href="{}">{}</a>', text, url, gettext("See its progress."))

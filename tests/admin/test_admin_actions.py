@@ -7,8 +7,8 @@ from django.db.models import Sum
 from django.test.utils import CaptureQueriesContext
 
 from django_redis_index import check_drift, signals
-from django_redis_index.admin import jobs, tasks
-from django_redis_index.admin.tasks import SelectedRows
+from django_redis_index.dashboard import jobs, tasks
+from django_redis_index.dashboard.tasks import SelectedRows
 from tests.apps.kinds.models import Grouped, Listed, LoudNote, Note
 from tests.apps.store.models import Product, Tag
 from tests.support import admin_site, build, make_products, mirror_of, redis_client

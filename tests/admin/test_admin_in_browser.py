@@ -10,7 +10,7 @@ from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
 from playwright.sync_api import expect, sync_playwright
 
 from django_redis_index import check_drift
-from django_redis_index.admin import tasks
+from django_redis_index.dashboard import tasks
 from django_redis_index.sync import tally
 from tests.apps.store.models import Product
 from tests.support import build, make_products, need

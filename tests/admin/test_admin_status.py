@@ -7,7 +7,7 @@ import pytest
 from django.db import connection
 
 from django_redis_index import check_drift
-from django_redis_index.admin import jobs, tasks
+from django_redis_index.dashboard import jobs, tasks
 from django_redis_index.store.job_records import JobSlot
 from django_redis_index.store.keys import head_prefix
 from django_redis_index.sync import rebuild

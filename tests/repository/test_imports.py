@@ -13,7 +13,8 @@ def test_no_import_goes_round_in_a_circle():
         import importlib, os
         import django_redis_index as package
 
-        names = {f"django_redis_index.{each}" for each in (*package._LATER.values(), "middleware", "testing")}
+        public = ("dashboard", "middleware", "testing")
+        names = {f"django_redis_index.{each}" for each in (*package._LATER.values(), *public)}
         for name in [each for each in sys.modules if each.startswith("django_redis_index.")]:
             if name != "django_redis_index.models":
                 del sys.modules[name]

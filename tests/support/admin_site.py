@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from django.contrib import admin
 from django.contrib.auth.models import Permission, User
 from django.test import Client
-from django.urls import path
+from django.urls import include, path
 from django.utils.html import strip_tags
 
-from django_redis_index.admin import RedisIndexAdminMixin, jobs, page, register_status_page
+from django_redis_index.admin import RedisIndexAdminMixin, register_status_page
+from django_redis_index.dashboard import dashboard_urls, jobs, mirror_list
 from tests.apps.kinds.models import Grouped, Listed, LoudNote, Note
 from tests.apps.store.models import Product
 from tests.support import mirror_of, redis_client
@@ -40,7 +41,14 @@ register_status_page(site)
 bare = admin.AdminSite(name="bare")  # without the status page
 bare.register(Product, ProductAdmin)
 
-urlpatterns = [path("admin/", site.urls), path("bare/", bare.urls), path("default/", admin.site.urls)]
+_own = dashboard_urls(may_view=lambda request: request.user.is_staff, may_manage=lambda request: True)
+
+urlpatterns = [
+    path("admin/", site.urls),
+    path("bare/", bare.urls),
+    path("default/", admin.site.urls),
+    path("redis/", include(_own)),
+]
 
 
 def open_site(settings):
@@ -53,9 +61,9 @@ def open_site(settings):
 
 def list_only_products(monkeypatch):
     """The test apps have dozens of mirrors, and asking after them all for each page would take long."""
-    chosen = page._chosen
+    chosen = mirror_list._chosen
     monkeypatch.setattr(
-        page, "_chosen", lambda request: [e for e in chosen(request) if e[0].model is Product]
+        mirror_list, "_chosen", lambda request: [e for e in chosen(request) if e[0].model is Product]
     )
 
 

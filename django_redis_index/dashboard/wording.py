@@ -6,8 +6,8 @@ from django.utils.formats import number_format
 from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext, gettext_lazy, ngettext
 
-from django_redis_index.admin.jobs import Job
-from django_redis_index.admin.tasks import Copied
+from django_redis_index.dashboard.jobs import Job
+from django_redis_index.dashboard.tasks import Copied
 from django_redis_index.drift import Report
 from django_redis_index.sync.status import UNFINISHED
 

@@ -2,16 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
 
 from django.contrib import messages
-from django.contrib.admin import ModelAdmin
-from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
-from django.urls import reverse
+from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext
 
-from django_redis_index.admin import permissions, wording
 from django_redis_index.adviser.findings import Findings, findings
+from django_redis_index.dashboard import wording
+from django_redis_index.dashboard.host import Host
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.store import differences
 
@@ -43,35 +41,22 @@ def _context(found: Findings) -> dict[str, object]:
     }
 
 
-def view(page: "ModelAdmin[Any]", request: HttpRequest) -> HttpResponse:
-    permissions.require(permissions.may_view(request))
+def view(host: Host, request: HttpRequest) -> HttpResponse:
     try:
         context = _context(findings())
     except RedisIndexError as error:
         context = {"error": str(error)}
-    return permissions.respond(
-        page.admin_site,
-        request,
-        "advice.html",
-        title=gettext("Traffic and advice"),
-        opts=page.opts,
-        may_manage=permissions.may_manage(request),
-        **context,
-    )
+    return host.render(request, "advice.html", title=gettext("Traffic and advice"), **context)
 
 
-def release(page: "ModelAdmin[Any]", request: HttpRequest) -> HttpResponse:
-    permissions.require(permissions.may_manage(request))
+def release(host: Host, request: HttpRequest) -> HttpResponse:
     try:
         if (shape := request.POST.get("shape")) in {each.shape for each in differences.current()}:
             differences.release([shape])
-            page.message_user(
-                request, gettext("The shape is released. Every process follows within MAX_LAG.")
-            )
+            text = gettext("The shape is released. Every process follows within MAX_LAG.")
+            host.add_message(request, messages.SUCCESS, text)
         else:
-            page.message_user(request, gettext("That shape is not left to SQL any more."), messages.WARNING)
+            host.add_message(request, messages.WARNING, gettext("That shape is not left to SQL any more."))
     except RedisIndexError as error:
-        page.message_user(request, str(error), messages.ERROR)
-    return HttpResponseRedirect(
-        reverse("admin:django_redis_index_feed_advice", current_app=page.admin_site.name)
-    )
+        host.add_message(request, messages.ERROR, str(error))
+    return host.redirect(request, "advice")

@@ -8,10 +8,11 @@ from threading import Event, Thread
 
 import msgspec
 from django.db import Error, connections
+from django.http import HttpRequest
 from django.utils.translation import get_language, gettext, override
 
 from django_redis_index._logging import logger
-from django_redis_index.admin.tasks import Copied, Progress, Work
+from django_redis_index.dashboard.tasks import Copied, Progress, Work
 from django_redis_index.drift import Report
 from django_redis_index.exceptions import NotServed, RedisIndexError
 from django_redis_index.store.job_records import JobSlot
@@ -54,6 +55,12 @@ class Job:
             else:
                 self.done, self.report = result.checked, result
             self.state = "done"
+
+
+def user_of(request: HttpRequest) -> str:
+    """Empty where Django's authentication does not know who is asking."""
+    name = getattr(getattr(request, "user", None), "get_username", None)
+    return str(name()) if name else ""
 
 
 def latest(mirror: Mirror) -> Job | None:
