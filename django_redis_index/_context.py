@@ -1,6 +1,7 @@
 """What the code around a read or a write has asked for: one object, in the package's one context variable."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -38,6 +39,8 @@ class Context(Struct, frozen=True):
     transacting: tuple[Any, ...] = ()
     #: The `Misses` of cache groups that no `set()` has followed yet.
     group_misses: Any = None
+    #: A build, a check or a report is running. Its statements are no part of what serving reads costs.
+    in_maintenance: bool = False
     #: The toolbar's panel for this request.
     panel: object = None
 
@@ -55,6 +58,13 @@ def swap(context: Context) -> Context:
     replaced = current()
     _variable.set(context)
     return replaced
+
+
+@contextmanager
+def maintenance() -> Iterator[None]:
+    """Also a decorator."""
+    with Override(in_maintenance=True):
+        yield
 
 
 class Override:

@@ -1,3 +1,5 @@
+import atexit
+
 from django.apps import AppConfig
 from django.core.signals import request_finished, setting_changed
 from django.db import connections
@@ -28,6 +30,8 @@ class RedisIndexConfig(AppConfig):
         receive_first(request_finished, contained(upkeep.after_response, "Upkeep was left undone."), None)
         receive_first(request_finished, contained(reviewing.if_due, "No table was reviewed."), None)
         request_finished.connect(contained(tally.after_response, "Some reads were not counted."), weak=False)
+        # A command or a cron job may end before any flush is due.
+        atexit.register(contained(tally.at_exit, "Some reads were not counted."))
         hook_every_connection(inserts.run)
         # First: we must see a project's own receiver set the search path or the isolation level.
         receive_first(connection_created, _connected, None)

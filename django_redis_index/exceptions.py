@@ -1,5 +1,7 @@
 """The errors that this package raises."""
 
+from typing import Self
+
 
 class RedisIndexError(Exception):
     """Base class. Maintenance calls raise it when they cannot do their job."""
@@ -22,11 +24,18 @@ class NotServed(RedisIndexError):
 class Refusal(NotServed):
     """The package raises and catches the kinds below. They are private: users go by `code`."""
 
+    #: The place in the site's code that is to blame, where that is not the read itself.
+    culprit = ""
+
     def __init__(self, reason: str, hint: str = "") -> None:
         super().__init__(self.code, reason, hint)
 
     def __reduce__(self) -> tuple[object, ...]:
         return _restored, (type(self), self.args)
+
+    def caused_at(self, culprit: str) -> Self:
+        self.culprit = culprit
+        return self
 
 
 def _restored(kind: type[Refusal], args: tuple[str, str, str]) -> Refusal:

@@ -33,6 +33,7 @@ class _Signal(Signal):
 
 #: A read needed no SQL. Arguments: queryset, using, source, plan, duration, and `sql`, a function that gives
 #: its text. `source` is "indexes", "remembered", "none", or "memory", which adds hit_rate and size.
+#: For a cached answer of SQL's, `reason` and `hint` tell why the indexes did not give it.
 read_served = _Signal()
 #: SQL answered a read. Arguments: queryset, using, code, reason, hint, duration, sql.
 read_fell_back = _Signal()

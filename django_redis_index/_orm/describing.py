@@ -40,7 +40,7 @@ def describe(shape: Shape) -> str:
         )
         text += f".order_by({', '.join(map(repr, terms))})"
     ending = "" if shape.grouping and shape.returns == "values" else _ENDINGS.get(shape.returns, "")
-    return text + ".distinct()" * shape.distinct + "[:?]" * shape.paged + ending
+    return text + ".distinct()" * shape.distinct + "[:N]" * shape.paged + ending
 
 
 def results(shape: Shape) -> str:

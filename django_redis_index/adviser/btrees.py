@@ -1,15 +1,18 @@
 """The queries that Redis carries, and that SQL could answer only by reading a whole table."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
 from django.core.exceptions import FieldDoesNotExist
 from django.db import Error
+from django.db.models import Model
 
+from django_redis_index._wording import plural
 from django_redis_index.adviser.boundary import about_one_model
+from django_redis_index.adviser.todo import RESTART, Step, Todo, command
 from django_redis_index.exceptions import NotServed
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store.tallies import Listed
@@ -17,6 +20,8 @@ from django_redis_index.sync.mirror import database_for, locate
 
 #: Reading a table of up to so many rows hurts nobody.
 SMALL_ROWS = 10_000
+#: Of all reads, for a query to be worth a piece of advice.
+_LEAST_SHARE = 0.01
 
 
 @dataclass
@@ -44,6 +49,34 @@ def _leading_columns(declaration: Declaration) -> set[str] | None:
         for each in found
         if each["columns"] and (each["index"] or each["unique"] or each["primary_key"])
     }
+
+
+def todos(found: Iterable[BTree], declared: Mapping[str, Declaration], all_reads: int) -> Iterator[Todo]:
+    for each in found:
+        if each.reads < _LEAST_SHARE * all_reads or is_installed(declared[each.model].model):
+            continue
+        gain = (
+            "It saves nothing while Redis answers. But whenever Redis cannot, the database would read its "
+            f"whole table for `{each.query}`, which was asked {plural(each.reads, 'time')} in the last day."
+        )
+        build = command("makemigrations", each.model.partition(".")[0]), command("migrate")
+        steps = [
+            Step(f"Add this to `Meta.indexes` of {each.model}.", each.line),
+            Step(
+                "Make the migration and run it. It may block writes to the table meanwhile.", "\n".join(build)
+            ),
+            Step(
+                "The mirror may follow the table's indexes, so bring it up to date.",
+                command("redis_index_worker --once"),
+            ),
+            RESTART,
+        ]
+        yield Todo("btree", f"Give the table of {each.model} an index in the database", gain, steps)
+
+
+def is_installed(model: type[Model]) -> bool:
+    """Whether it belongs to a package, whose migrations are not the site's to make."""
+    return "-packages" in model._meta.app_config.path
 
 
 def missing(shapes: Mapping[Listed, Counter[str]], declared: Mapping[str, Declaration]) -> Iterator[BTree]:

@@ -9,8 +9,9 @@ from typing import Literal
 
 from django_redis_index import conf
 from django_redis_index.adviser.pages import OtherText, with_other_text
+from django_redis_index.adviser.traffic import Traffic, served_in
 from django_redis_index.store.differences import Difference
-from django_redis_index.store.tallies import SERVING, Hour, Listed
+from django_redis_index.store.tallies import Hour, Listed
 
 Verdict = Literal["differs", "not-compared", "too-early", "no-gain", "agrees"]
 
@@ -57,30 +58,21 @@ class Evidence:
         return 1000 * (self.saved_page_seconds + (self.saved_rendering_seconds or 0)) / self.requests
 
 
-def _served(counts: Mapping[str, int]) -> int:
-    return sum(counts[each] for each in SERVING)
-
-
 def _sql_seconds(totals: Counter[str], shapes: Mapping[Listed, Counter[str]]) -> float:
     """What SQL would take for the served reads. Each shape goes by its own comparisons, if it has any."""
     timed = [each for each in shapes.values() if each["timed"]]
-    others = _served(totals) + totals["reads_in_hits"] - sum(map(_served, timed))
-    microseconds = sum(_served(each) * each["timed_microseconds"] / each["timed"] for each in timed)
+    others = served_in(totals) + totals["reads_in_hits"] - sum(map(served_in, timed))
+    microseconds = sum(served_in(each) * each["timed_microseconds"] / each["timed"] for each in timed)
     microseconds += others * totals["timed_microseconds"] / totals["timed"]
     return (microseconds - totals["verifying_microseconds"]) / 1e6
 
 
-def evidence(
-    hours: Sequence[Hour],
-    totals: Counter[str],
-    shapes: Mapping[Listed, Counter[str]],
-    differences: list[Difference],
-    size: int,
-) -> Evidence:
-    served, hits = _served(totals), sum(hour.pages["hit"] + hour.pages["rechecked"] for hour in hours)
+def evidence(traffic: Traffic, differences: list[Difference], size: int) -> Evidence:
+    hours, totals = traffic.hours, traffic.totals
+    served, hits = served_in(totals), sum(hour.pages["hit"] + hour.pages["rechecked"] for hour in hours)
     sql = page = rendering = None
     if totals["timed"]:
-        sql = _sql_seconds(totals, shapes)
+        sql = _sql_seconds(totals, traffic.served)
         page = sql - totals["own_microseconds"] / 1e6
     if totals["rehearsed"]:
         rendering = hits * totals["rehearsed_microseconds"] / totals["rehearsed"] / 1e6

@@ -1,37 +1,28 @@
-"""What the last day's tally says: who answered, what to add and what to drop."""
+"""What the tally says: who answered, and a list of things to do, the best first."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import islice
-
-from django.db import Error
+from itertools import chain, islice
 
 from django_redis_index import conf
-from django_redis_index.adviser import btrees
-from django_redis_index.adviser.boundary import about_one_model
+from django_redis_index._context import maintenance
+from django_redis_index.adviser import btrees, causes, pages, tables
+from django_redis_index.adviser.declaring import Planning
 from django_redis_index.adviser.evidence import Evidence, evidence
-from django_redis_index.adviser.pages import Unstored, outcomes, unstored
-from django_redis_index.adviser.weighing import added_bytes
-from django_redis_index.exceptions import Differed, NotServed, RedisIndexError
-from django_redis_index.query.guard import STEPS_UP
-from django_redis_index.schema import registry
-from django_redis_index.schema.declaration import Declaration
-from django_redis_index.store import cached_answers, cached_pages, differences, measuring, tallies
-from django_redis_index.store.tallies import Listed
-from django_redis_index.sync import stepping
-from django_redis_index.sync.mirror import database_for, locate
+from django_redis_index.adviser.mirrors import Mirrors, SteppedBack
+from django_redis_index.adviser.pages import Unstored
+from django_redis_index.adviser.removals import removals
+from django_redis_index.adviser.todo import Query, Todo, queries_of
+from django_redis_index.adviser.traffic import Refused, Traffic
+from django_redis_index.exceptions import RedisIndexError
+from django_redis_index.store import cached_answers, cached_pages, differences, tallies
 from django_redis_index.sync.tally import SOURCES
 
 TOP = 20
-#: Fewer writes than this say nothing about a model.
-MANY_WRITES = 100
-_NOTHING = "No index can serve this. In a read scope its answer may be remembered."
-_UNHEALTHY = "Redis or the mirror was not ready.", "See `manage.py redis_index_status`."
-_STEPS_BACK = "It steps back by itself while that lasts, and its trigger stays. Is it always so? "
-_EXPECTED = "Nothing to do: SQL must answer here."
+#: Advice must save this share of all reads or pages, or else so many seconds a day.
+_LEAST_SHARE, _LEAST_SECONDS = 0.001, 10.0
 
 
 @dataclass
@@ -41,41 +32,15 @@ class HourOfReads:
 
 
 @dataclass
-class Costly:
-    """A shape that SQL answered."""
+class Rest:
+    """The reads and the pages for which no advice would help, or is worth taking."""
 
-    model: str
-    query: str  # empty if the indexes could not even read it
-    reads: dict[str, int]
+    reads: int
     sql_seconds: float
-    code: str
-    reason: str
-    advice: str
-    bytes: int | None = None  # that following the advice would take
-
-
-@dataclass
-class Unused:
-    model: str
-    index: str  # empty for the whole mirror
-    bytes: int
-    advice: str
-
-
-@dataclass
-class Busy:
-    model: str
-    writes: int
-    reads: int  # that needed no SQL
-    advice: str
-
-
-@dataclass
-class SteppedBack:
-    model: str
-    state: str
-    since: datetime
-    why: str
+    requests: int
+    #: The dearest of them. A query without a model stands for all that its `where` has sent to SQL.
+    queries: list[Query]
+    routes: list[Unstored]
 
 
 @dataclass
@@ -84,156 +49,116 @@ class Findings:
     hours: list[HourOfReads]
     reads: dict[str, int]
     sql_seconds: float
+    #: Those that keep Redis fresh. Builds, checks and reports are counted apart.
     own_statements: int
+    maintenance_statements: int
     saved_statements: int  # less our own
     #: Whether an hour had more shapes than the tally lists.
     incomplete: bool
-    costly: list[Costly]
-    #: For each model that several hints are about, one line that has them all.
-    together: list[str]
-    unused: list[Unused]
-    busy: list[Busy]
-    btrees: list[btrees.BTree]
+    todo: list[Todo]
+    rest: Rest
     #: The requests that the page cache has seen, by outcome.
     pages: dict[str, int]
-    unstored: list[Unstored]
     stepped_back: list[SteppedBack]
+    # The same advice in tables, for programs that read the JSON.
+    costly: list[tables.Costly]
+    together: list[str]
+    unused: list[tables.Unused]
+    busy: list[tables.Busy]
+    btrees: list[btrees.BTree]
+    unstored: list[Unstored]
 
 
 def _by_source(counts: Mapping[str, int]) -> dict[str, int]:
     return {source: counts[source] for source in SOURCES}
 
 
+@maintenance()
 def findings(top: int = TOP) -> Findings:
     """Raises RedisIndexError if there is no tally to go by."""
     differed = differences.current() if conf.settings().enabled else []
     if not (conf.settings().tally or conf.settings().compared_share or differed):
         raise RedisIndexError('No reads are counted, because REDIS_INDEX["TALLY"] is False. Remove it.')
-    hours = tallies.last_day()
-    totals: Counter[str] = sum((hour.totals for hour in hours), Counter())
-    shapes: dict[Listed, Counter[str]] = defaultdict(Counter)
-    for hour in hours:
-        for listed, counts in hour.shapes.items():
-            shapes[listed].update(counts)
-    declared = {each.label: each for each in registry.everything() if not (each.group or each.faults)}
-    reads = _by_source(totals)
-    # What stepping back or a difference has left to SQL needs no advice, and has a list of its own.
-    refused = (each for each in shapes if each.code not in ("", Differed.code) and each.hint != STEPS_UP)
-    dearest = sorted(refused, key=lambda each: -shapes[each]["microseconds"])
-    stepped = [each for one in declared.values() for each in _stepped_back(one)]
-    resting = {each.model for each in stepped if each.state == "resting"}
-    awake = {label: each for label, each in declared.items() if label not in resting}
-    served = sum(reads.values()) - reads["sql"]
-    memory = {label: _memory(each) for label, each in declared.items()}
-    size = (
-        sum(sum(each.values()) for each in memory.values()) + cached_answers.usage()[1] + cached_pages.usage()
-    )
-    unused = [
-        each for one in awake.values() if served for each in _unused(one, memory[one.label], totals, shapes)
+    traffic, mirrors = Traffic(tallies.last_day()), Mirrors()
+    totals, routes, planning = traffic.totals, pages.unstored(traffic.hours), Planning(traffic, mirrors)
+    planning.try_out(_worth_a_trial(traffic))
+    pages.plan(routes, planning)
+    for_reads = [
+        pair for pair in _for_reads(traffic, mirrors, planning) if _is_worth_it(pair[0], traffic.reads)
     ]
-    compared = evidence(hours, totals, shapes, differed, size)
+    outcomes = pages.outcomes(traffic.hours)
+    for_pages = [
+        pair for pair in pages.todos(routes, planning) if _is_worth_it(pair[0], sum(outcomes.values()))
+    ]
+    advice = {entry: todo for todo, entries in for_reads for entry in entries}
+    removed = sorted(removals(mirrors, planning), key=lambda each: each.todo.bytes or 0)
+    going = {each.model for each in removed if not each.indexes}
+    staying = {label: each for label, each in mirrors.declared.items() if label not in going}
+    missing = list(islice(btrees.missing(traffic.served, staying), top))
+    todo = _ranked(todo for todo, _ in chain(for_reads, for_pages))
+    todo += [*(each.todo for each in removed), *btrees.todos(missing, staying, traffic.reads)]
+    size = sum(map(mirrors.size, mirrors.declared)) + cached_answers.usage()[1] + cached_pages.usage()
+    compared = evidence(traffic, differed, size)
+    unhelped = [each for each in routes if not any(each in own for _, own in for_pages)]
     return Findings(
         evidence=compared,
         hours=[
-            HourOfReads(datetime.fromtimestamp(hour.start, UTC), _by_source(hour.totals)) for hour in hours
+            HourOfReads(datetime.fromtimestamp(e.start, UTC), _by_source(e.totals)) for e in traffic.hours
         ],
-        reads=reads,
+        reads=_by_source(totals),
         sql_seconds=totals["microseconds"] / 1e6,
         own_statements=totals["own"],
+        maintenance_statements=totals["maintenance"],
         saved_statements=compared.saved_statements,
         incomplete=bool(totals["unlisted"]),
-        costly=[_costly(each, shapes, declared) for each in dearest[:top]],
-        together=list(_together(dearest[:top], declared)),
-        unused=sorted(unused, key=lambda each: -each.bytes)[:top],
-        busy=list(_busy(declared, totals)),
-        btrees=list(islice(btrees.missing(shapes, declared), top)),
-        pages=outcomes(hours),
-        unstored=unstored(hours)[:top],
-        stepped_back=stepped,
+        todo=todo[:top],
+        rest=_rest([each for each in traffic.refused if each not in advice], unhelped, planning, top),
+        pages=outcomes,
+        stepped_back=mirrors.stepped_back,
+        costly=tables.costly(traffic, advice, planning, top),
+        together=tables.together(planning.changes.values()),
+        unused=tables.unused(removed)[:top],
+        busy=tables.busy(removed)[:top],
+        btrees=missing,
+        unstored=routes[:top],
     )
 
 
-def _lacking(listed: Listed, declared: Mapping[str, Declaration]) -> tuple[str, ...]:
-    """The hint's indexes that this code does not declare yet."""
-    declaration = declared.get(listed.adds_to)
-    present = set(map(repr, declaration.indexes)) if declaration else ()
-    return tuple(name for name in listed.indexes if name not in present)
+def _worth_a_trial(traffic: Traffic) -> list[Refused]:
+    """An index is not added to a model's list for a query that hardly ever comes."""
+    reads: Counter[str] = Counter()
+    for each in traffic.refused:
+        reads[each.listed.hint] += each.reads
+    least = _LEAST_SHARE * traffic.reads
+    return [e for e in traffic.refused if reads[e.listed.hint] >= least or e.seconds >= _LEAST_SECONDS]
 
 
-def _costly(
-    listed: Listed, shapes: Mapping[Listed, Counter[str]], declared: Mapping[str, Declaration]
-) -> Costly:
-    counts = shapes[listed].copy()
-    for other in shapes if listed.query else ():
-        if not other.code and (other.model, other.query) == (listed.model, listed.query):
-            counts.update(shapes[other])
-    reason, advice, size = listed.reason, listed.hint, None
-    if not reason:
-        reason, advice = _UNHEALTHY
-    elif not advice:
-        advice = _EXPECTED if listed.code in ("scope", "transaction") else _NOTHING
-    elif listed.indexes and not _lacking(listed, declared):
-        advice = f"Done: {' and '.join(listed.indexes)} has been declared since."
-    elif listed.adds_to:
-        size = added_bytes(listed.adds_to, _lacking(listed, declared))
-    seconds = counts["microseconds"] / 1e6
-    return Costly(listed.model, listed.query, _by_source(counts), seconds, listed.code, reason, advice, size)
+def _ranked(todos: Iterable[Todo]) -> list[Todo]:
+    """One change may serve a query and let a page be stored. It is then listed once, with both gains."""
+    found: dict[object, Todo] = {}
+    for todo in todos:
+        first = found.setdefault(tuple(todo.steps), todo)
+        if first is not todo:
+            first.gain, first.seconds = f"{first.gain} {todo.gain}", max(first.seconds, todo.seconds)
+            first.queries, first.obstacles = first.queries + todo.queries, first.obstacles + todo.obstacles
+    return sorted(found.values(), key=lambda each: -each.seconds)
 
 
-def _together(shapes: list[Listed], declared: Mapping[str, Declaration]) -> Iterator[str]:
-    wanted: dict[str, list[tuple[str, ...]]] = defaultdict(list)
-    for listed in shapes:
-        if listed.adds_to in declared and (lacking := _lacking(listed, declared)):
-            wanted[listed.adds_to].append(lacking)
-    for label, hints in wanted.items():
-        if len(set(hints)) > 1:
-            yield declared[label].how_to_add("indexes", *dict.fromkeys(sum(hints, ())))
+def _is_worth_it(todo: Todo, whole: int) -> bool:
+    return todo.kind == "build" or todo.reads >= _LEAST_SHARE * whole or todo.seconds >= _LEAST_SECONDS
 
 
-def _memory(declaration: Declaration) -> dict[str, int]:
-    with about_one_model(declaration.label), suppress(NotServed, Error):
-        mirror = locate(declaration, database_for(declaration.model))
-        return measuring.memory(view.live for view in mirror.store.look() if view.live)
-    return {}
+def _for_reads(
+    traffic: Traffic, mirrors: Mirrors, planning: Planning
+) -> Iterator[tuple[Todo, list[Refused]]]:
+    yield from planning.todos()
+    yield from causes.in_the_code(traffic.refused, traffic)
+    yield from causes.of_sessions(traffic.refused, traffic)
+    yield from causes.of_mirrors(traffic.refused, traffic, mirrors, planning)
+    yield from causes.of_leases(traffic.refused, traffic)
 
 
-def _stepped_back(declaration: Declaration) -> Iterator[SteppedBack]:
-    with about_one_model(declaration.label), suppress(NotServed, Error):
-        mirror = (
-            locate(declaration, database_for(declaration.model)) if declaration.origin == "wildcard" else None
-        )
-        if mirror and mirror.store.look() and (found := stepping.record_of(mirror)):
-            yield SteppedBack(
-                declaration.label, found.state, datetime.fromtimestamp(found.since, UTC), found.why
-            )
-
-
-def _how_to_drop(declaration: Declaration) -> str:
-    if declaration.origin in ("class", "register"):
-        return "Remove RedisIndexMixin." if declaration.origin == "class" else "Remove its register()."
-    return f'Set "{declaration.label}": None in REDIS_INDEX["MODELS"].'
-
-
-def _unused(
-    declaration: Declaration, memory: dict[str, int], totals: Counter[str], shapes: Mapping[Listed, object]
-) -> Iterator[Unused]:
-    label = declaration.label
-    if not totals[f"reads {label}"]:
-        wanted = any(each.model == label for each in shapes)  # SQL answered, and `costly` says why
-        if not (wanted or declaration.model._meta.auto_created) and memory:
-            yield Unused(label, "", sum(memory.values()), _how_to_drop(declaration))
-        return
-    # Those that follow from the table's own indexes cannot be left out.
-    listed = map(repr, declaration.options.get("indexes", ()))
-    idle = [name for name in listed if not totals[f"used {label} {name}"]]
-    for name in filter(memory.__contains__, idle):
-        yield Unused(label, name, memory[name], f"Remove it from {declaration.where('indexes')}.")
-
-
-def _busy(declared: Mapping[str, Declaration], totals: Counter[str]) -> Iterator[Busy]:
-    """A write costs a statement, and a read that is served saves one."""
-    for label, declaration in declared.items():
-        writes, reads = totals[f"writes {label}"], totals[f"reads {label}"]
-        if writes >= MANY_WRITES and writes > reads and not declaration.model._meta.auto_created:
-            advice = _STEPS_BACK * stepping.may_step_back(declaration) + _how_to_drop(declaration)
-            yield Busy(label, writes, reads, advice)
+def _rest(entries: Sequence[Refused], routes: list[Unstored], planning: Planning, top: int) -> Rest:
+    reads, seconds = sum(each.reads for each in entries), sum(each.seconds for each in entries)
+    queries = queries_of(entries, planning.why_no_advice)[:top]
+    return Rest(reads, seconds, sum(each.requests for each in routes), queries, routes[:top])

@@ -14,6 +14,7 @@ from django.db import DataError, Error, connections, router
 from django.db.migrations import Migration
 
 from django_redis_index._boundary import contain
+from django_redis_index._context import maintenance
 from django_redis_index._logging import logger
 from django_redis_index.capture import delivery, statements
 from django_redis_index.capture.writes import writes_of
@@ -47,6 +48,7 @@ def _boundary(database: Database, consequence: str, *, needs_lock: bool = False)
         contain(error, consequence, any_class=True)
 
 
+@maintenance()
 def before_migrate(using: str, plan: list[tuple[Migration, bool]], **kwargs: object) -> None:
     connection = connections[using]
     if connection.vendor not in VENDORS:
@@ -144,6 +146,7 @@ def _give_up(mirror: Mirror) -> None:
             examining.break_all(mirror, mirror.store.look(), examining.MIGRATING)
 
 
+@maintenance()
 def after_migrate(using: str, **kwargs: object) -> None:
     """Also runs after `flush`. A feed that no declaration claims stays paused."""
     connection = connections[using]

@@ -16,6 +16,7 @@ from django_redis_index import _context, conf
 from django_redis_index._boundary import contain, contained
 from django_redis_index._orm import connections as orm
 from django_redis_index._orm import cursors
+from django_redis_index._orm.callers import caller
 from django_redis_index.capture import delivery, statements
 from django_redis_index.capture.effects import Effect, evident_effect
 from django_redis_index.capture.statements import ParsedWrite, plain_table
@@ -66,6 +67,7 @@ class Writes:
         self.pending: dict[Mirror, set[Written] | None] = {}  # None: rows unknown
         self.rows = 0
         self.wrote = False  # to any table, or took a lock, in this transaction
+        self.culprit = ""  # where the site's code first did so, if that was in a scope
         self.expectation: Expectation | None = None
         self.log_unavailable = False  # a migration is changing the log's own tables
         self.log_is_new = False  # the `migrate` that is running creates them
@@ -154,9 +156,10 @@ class Writes:
             recording.note_statement("", "unknown")
 
     def _note_effect(self, effect: Effect) -> None:
-        _tell_scope(effect)
+        culprit = caller() if _context.current().scope else ""
+        _tell_scope(effect, culprit)
         if not self.connection.autocommit and not orm.in_test_case(self.connection):
-            self._join_transaction()
+            self._join_transaction(culprit)
 
     def _note_query(self, text: str) -> tuple[Effect, bool]:
         """Returns its effect as far as that is known, and whether it may change the session.
@@ -286,8 +289,9 @@ class Writes:
             self._holds[mirror] = monotonic() + HOLD_SECONDS / 10
             delivery.void(mirror, holder=self._holder, seconds=HOLD_SECONDS)
 
-    def _join_transaction(self) -> None:
+    def _join_transaction(self, culprit: str = "") -> None:
         self._forget_rollback()
+        self.culprit = self.culprit if self.wrote else culprit
         self.wrote = True
         if not self._hooked and not self.connection.autocommit:
             self._hooked = True
@@ -348,9 +352,9 @@ class Writes:
         return any(each.log.feed == mirror.log.feed and each.alias == mirror.alias for each in written)
 
 
-def _tell_scope(effect: Effect) -> None:
+def _tell_scope(effect: Effect, culprit: str = "") -> None:
     if effect and (scope := _context.current().scope):
-        scope.note(effect)
+        scope.note(effect, culprit)
 
 
 def _text_of(sql: object, cursor: Any) -> str:

@@ -36,12 +36,6 @@ PARTS = {
     "the primary key": gettext_lazy("Primary key"),
     UNFINISHED: gettext_lazy("Unfinished rebuild"),
 }
-SOURCES = {
-    "memory": gettext_lazy("Process memory"),
-    "indexes": gettext_lazy("Indexes"),
-    "remembered": gettext_lazy("Remembered"),
-    "sql": gettext_lazy("SQL"),
-}
 
 
 def _number(count: int) -> str:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from django.db import Error
 
-from django_redis_index import conf
+from django_redis_index import _context, conf
 from django_redis_index._orm import connections as orm
 from django_redis_index._process import owned
 from django_redis_index.columns.dialect import plain_name
@@ -129,8 +129,8 @@ class Database(ABC):
     #: Per kind of column, the SQL that tells whether the driver loads a value as the database compares it.
     well_formed: ClassVar[dict[str, str]] = {}
 
-    #: How many statements of its own the package has sent from this process.
-    statements: ClassVar[list[int]] = [0]
+    #: How many statements of its own the package has sent from this process: to serve, and for maintenance.
+    statements: ClassVar[list[int]] = [0, 0]
     #: How many of the application's statements in this process may have changed the catalogue.
     definitions: ClassVar[list[int]] = [0]
     _side_effects: ClassVar[dict[tuple[str, str], SideEffects]] = owned({})
@@ -161,7 +161,7 @@ class Database(ABC):
                 cursor.close()
 
     def _execute_on(self, cursor: Any, sql: str, params: Sequence[object]) -> list[object]:
-        self.statements[0] += 1
+        self.statements[_context.current().in_maintenance] += 1
         try:
             with self.connection.wrap_database_errors:
                 if self._limits_selects and sql.startswith("SELECT "):

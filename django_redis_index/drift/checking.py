@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import DecodeError
 
+from django_redis_index._context import maintenance
 from django_redis_index.database.log import BATCH_ROWS
 from django_redis_index.drift import entry_checks, row_checks
 from django_redis_index.drift.answer_checks import check_answers
@@ -56,6 +57,7 @@ def label_of(model: Any) -> str:
     return model if isinstance(model, str) else str(model._meta.concrete_model._meta.label)
 
 
+@maintenance()
 def check(
     mirror: Mirror,
     *,

@@ -26,6 +26,7 @@ from django_redis_index.query.verifying import quarantine
 from django_redis_index.query.versions import Versions
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
+from django_redis_index.sync import tally
 from django_redis_index.sync.mirror import Mirror
 
 #: Values that are nested deeper count as changed. It also ends a circle of values that have read each other.
@@ -84,6 +85,7 @@ class Checker:
                 return None
             mirrors.append(visibility.readable(declaration, table.alias))
             mirrors[-1].usage.followed += 1
+            tally.note_read(declaration.model)
         if mirrors and not self.depth:
             self._sample[:] = mirrors[:1]
         return Check(self, entry, mirrors, self._versions_of(mirrors))

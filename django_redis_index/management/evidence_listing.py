@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from textwrap import indent
 
+from django_redis_index._wording import plural, size
 from django_redis_index.adviser.evidence import Evidence
-from django_redis_index.management.mirror_command import plural, size
 
 _SLOWER = ". Below zero, the package's reads take longer than SQL's."
 _WHAT_NEXT = """

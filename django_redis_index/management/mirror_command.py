@@ -12,6 +12,8 @@ from django.db import Error, connections
 from tqdm import tqdm
 
 from django_redis_index._boundary import contain
+from django_redis_index._context import Override
+from django_redis_index._wording import size
 from django_redis_index.database.connection import Database
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.schema.declaration import Declaration
@@ -19,14 +21,6 @@ from django_redis_index.sync import mirror as mirrors
 from django_redis_index.sync.watching import is_about_the_rows
 
 _LINE_SECONDS = 5
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def size(count: int) -> str:
-    return str(tqdm.format_sizeof(count, "B")) if count >= 1000 else f"{count}B"
 
 
 def memory_lines(memory: dict[str, int]) -> list[str]:
@@ -46,6 +40,8 @@ def told(declaration: Declaration, source: Database, error: Exception) -> str:
 class MirrorCommand(BaseCommand):
     #: The exit code when the command cannot do its job.
     failure = 1
+    #: Its statements do not count against those that the package saves.
+    is_maintenance = True
     labels_help = "Default: every mirrored model."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
@@ -57,7 +53,8 @@ class MirrorCommand(BaseCommand):
     def execute(self, *args: object, **options: object) -> Any:
         self.verbosity = options["verbosity"]
         try:
-            return super().execute(*args, **options)
+            with Override(in_maintenance=self.is_maintenance):
+                return super().execute(*args, **options)
         except (RedisIndexError, Error, ImproperlyConfigured, SystemCheckError) as error:
             raise CommandError(str(error), returncode=self.failure) from error
 

@@ -7,6 +7,7 @@ from django.http import HttpRequest, HttpResponseBase
 from django_redis_index import _boundary, conf, signals
 from django_redis_index.exceptions import NotServed, may_quote_a_value
 from django_redis_index.pages.lookup import route_of
+from django_redis_index.schema.declaration import Addition
 from django_redis_index.store.tallies import ListedRoute
 from django_redis_index.sync import tally
 
@@ -48,12 +49,15 @@ def as_given(counted: Outcome, is_rehearsed: bool) -> Outcome:
     )
 
 
-def count(request: HttpRequest, outcome: Outcome, is_rehearsed: bool) -> None:
+def count(request: HttpRequest, outcome: Outcome, is_rehearsed: bool, seconds: float) -> None:
+    """`seconds` is what the whole request has taken."""
     if is_rehearsed and not conf.settings().shadow:
         outcome = Outcome("bypassed", outcome.code or COMPARED)
     if request.resolver_match:
-        why = () if outcome.may_quote else (outcome.reason, outcome.hint)
-        tally.note_page(ListedRoute(route_of(request), outcome.kind, outcome.code, *why))
+        reason, hint = ("", "") if outcome.may_quote else (outcome.reason, outcome.hint)
+        needs = hint.label if isinstance(hint, Addition) else ""
+        route = ListedRoute(route_of(request), outcome.kind, outcome.code, reason, str(hint), needs)
+        tally.note_page(route, seconds)
 
 
 def tell(request: HttpRequest, response: HttpResponseBase, outcome: Outcome, seconds: float) -> None:

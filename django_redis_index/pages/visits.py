@@ -65,7 +65,7 @@ class Visit(Override):
         self._captured: Captured | None = None
         self._patience: Patience | None = None
         self._rehearsal: Rehearsal | None = None
-        self._duration = 0.0
+        self._started, self._duration = perf_counter(), 0.0
         vars(request)[_ATTRIBUTE] = self
         self._step(self._begin)
 
@@ -123,7 +123,8 @@ class Visit(Override):
             self._inputs.end()
         vars(self.request).pop(_ATTRIBUTE, None)
         if response is not None:
-            reporting.count(self.request, self._counted_outcome(), self.is_rehearsed)
+            seconds = perf_counter() - self._started
+            reporting.count(self.request, self._counted_outcome(), self.is_rehearsed, seconds)
             reporting.tell(self.request, response, self.outcome, self._duration)
 
     def _step(self, step: Callable[..., object], *args: object) -> None:

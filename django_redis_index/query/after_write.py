@@ -16,18 +16,21 @@ from django_redis_index.sync.mirror import Mirror
 
 #: A scope catches up after so many writes, and after one more for every few reads that this has let it serve.
 FREE_CATCH_UPS, READS_PER_CATCH_UP = 3, 4
+RUN_IT_LAST = "Run that statement after the reads, or outside the request."
+WRITE_TOGETHER = "Collect those writes, and make them together before or after the reads."
 
 
 def check(scope: Scope) -> None:
     """Raises NotServed if no poll can make up for what the scope has done."""
     if scope.effect == "unknown":
-        raise KeptToSQL("This scope has run SQL that may write or lock, so the rest of it uses SQL.")
+        reason = "This scope has run SQL that may write or lock, so the rest of it uses SQL."
+        raise KeptToSQL(reason, RUN_IT_LAST).caused_at(scope.culprit)
     if conf.settings().capture != "triggers":
-        raise KeptToSQL(
-            "This scope has written or taken a lock, and without triggers the rest of it uses SQL."
-        )
+        reason = "This scope has written or taken a lock, and without triggers the rest of it uses SQL."
+        raise KeptToSQL(reason, RUN_IT_LAST).caused_at(scope.culprit)
     if any(each.wrote and not each.connection.autocommit for each in _context.current().transacting):
-        raise KeptToSQL("A transaction on another database has written or taken a lock.")
+        reason = "A transaction on another database has written or taken a lock."
+        raise KeptToSQL(reason, RUN_IT_LAST).caused_at(scope.culprit)
 
 
 def catch_up(scope: Scope, mirrors: Sequence[Mirror]) -> None:
@@ -35,7 +38,8 @@ def catch_up(scope: Scope, mirrors: Sequence[Mirror]) -> None:
     polled = scope.polled  # if another thread writes meanwhile, the scope gets a new one
     if not polled:
         if scope.catch_ups >= FREE_CATCH_UPS + scope.reads_after_writes // READS_PER_CATCH_UP:
-            raise KeptToSQL("This scope writes so often between its reads that catching up would cost more.")
+            reason = "This scope writes so often between its reads that catching up would cost more."
+            raise KeptToSQL(reason, WRITE_TOGETHER).caused_at(scope.culprit)
         scope.catch_ups += 1
     for mirror in mirrors:
         if mirror not in polled:

@@ -1,6 +1,6 @@
 """Which SQL may have its answer cached: that which reads only watched tables, and is repeatable."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import chain
 
 from django.db import connections
@@ -33,6 +33,19 @@ def _names_the_clock(value: object) -> bool:
     return any(map(_names_the_clock, parts_of(value) or ()))
 
 
+def why_unrepeatable(select: ParsedSelect, params: object) -> str:
+    """A clause, if the text or the parameters show that."""
+    reason = select.uncacheable_reason or ("the current time" if _names_the_clock(params) else "")
+    return reason and f"its SQL has {reason}"
+
+
+def require_repeatable_calls(database: Database, calls: Collection[str]) -> None:
+    risk, call = functions.riskiest(database, calls)
+    if risk:
+        name = f"{call}()" if functions.is_function(call) else repr(call)
+        raise not_remembered(f"its SQL has {name}, which may answer differently next time")
+
+
 class CacheableQuery:
     """A statement whose answer stays the same while its tables do. Raises NotServed for any other."""
 
@@ -42,8 +55,8 @@ class CacheableQuery:
         self._heading = statement.form == "named"
         database = database_of(connections[statement.using])
         select, watchers = parsing.parse(database.connection.vendor, sql), registry.watchers()
-        if reason := select.uncacheable_reason or ("the current time" if _names_the_clock(params) else ""):
-            raise not_remembered(f"its SQL has {reason}")
+        if why := why_unrepeatable(select, params):
+            raise not_remembered(why)
         #: Those that it reads, also through other views.
         self.views: dict[str, ViewDefinition] = {}
         if not select.tables or not select.tables <= watchers.keys():
@@ -97,10 +110,7 @@ class CacheableQuery:
         return select
 
     def _require_repeatable(self, database: Database, select: ParsedSelect) -> None:
-        risk, call = functions.riskiest(database, select.calls)
-        if risk:
-            name = f"{call}()" if functions.is_function(call) else repr(call)
-            raise not_remembered(f"its SQL has {name}, which may answer differently next time")
+        require_repeatable_calls(database, select.calls)
         doubtful = (
             select.unquoted | select.attributes
             if database.connection.vendor == "postgresql"

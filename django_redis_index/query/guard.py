@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from types import FrameType
 
 from django.db import connections
+from django.db.models import Model, QuerySet
 
 from django_redis_index import _context
+from django_redis_index._orm import callers
 from django_redis_index._orm.frames import is_within, module_of
 from django_redis_index.capture.writes import Writes, writes_of
 from django_redis_index.exceptions import KeptToSQL, Resting, Unsupported
@@ -16,6 +18,11 @@ from django_redis_index.schema.registry import declaration_of, find
 from django_redis_index.sync.mirror import Mirror
 
 STEPS_UP = "Nothing to do: it comes back by itself once reads want it."
+WRITE_AT_COMMIT = "Make that write after the reads, or put it off with transaction.on_commit()."
+LOOK_FIRST = "Look the row up with filter(...).first(), and call get_or_create() only if that finds none."
+OPEN_A_SCOPE = (
+    "If that function only has the name of a writer, and just reads, decorate it with @read_scope()."
+)
 
 #: Whatever a function of such a name reads, it reads in order to write or to validate. So overrides count.
 _WRITERS = frozenset(
@@ -85,7 +92,12 @@ def check_scope(read: Read, writes: Writes, frame: FrameType | None) -> None:
     if context.fresh_since is not None:
         raise KeptToSQL("A cache group's value is being computed.")
     if writes.has_effects() or context.postponed:
-        raise KeptToSQL("This transaction or bulk_writes() has written or taken a lock.")
+        reason = "This transaction or bulk_writes() has written or taken a lock."
+        culprit = writes.culprit if writes.wrote else ""
+        # On SQLite or with a snapshot, the transaction itself would keep the reads to SQL.
+        is_enough = culprit and not (writes.database.commits_late or writes.database.keeps_snapshot(None))
+        hint = WRITE_AT_COMMIT if is_enough else ""
+        raise KeptToSQL(reason, hint).caused_at(culprit)
     if scope.effect:
         after_write.check(scope)
     if writes.database.commits_late and writes.database.in_transaction():
@@ -93,8 +105,20 @@ def check_scope(read: Read, writes: Writes, frame: FrameType | None) -> None:
     opener = scope.opener
     while frame is not opener and frame:
         if frame.f_code.co_name in _WRITERS and _is_writer(frame, scope):
-            raise KeptToSQL(f"{frame.f_code.co_name}() reads in order to write or to validate.")
+            raise _in_a_writer(frame)
         frame = frame.f_back
+
+
+def _in_a_writer(frame: FrameType) -> KeptToSQL:
+    name = frame.f_code.co_name
+    reason = f"{name}() reads in order to write or to validate."
+    if callers.is_framework(frame):
+        return KeptToSQL(reason, LOOK_FIRST if name == "get_or_create" else "").caused_at(
+            callers.caller(frame)
+        )
+    # An override of a method of Django's does what its name says.
+    is_override = any(hasattr(each, name) for each in (Model, QuerySet)) and "." in frame.f_code.co_qualname
+    return KeptToSQL(reason, "" if is_override else OPEN_A_SCOPE).caused_at(callers.function_of(frame))
 
 
 def _is_writer(frame: FrameType, scope: Scope) -> bool:

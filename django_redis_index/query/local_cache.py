@@ -38,6 +38,8 @@ class Entry(NamedTuple):
     rows: tuple[Row, ...] | bytes  # pickled if a caller could change a value
     size: int
     answered: list[int] | None
+    #: The reason why the indexes did not give it, and the hint.
+    refused: tuple[str, ...] = ()
 
     def unpacked(self) -> Sequence[Row]:
         return pickle.loads(self.rows) if isinstance(self.rows, bytes) else self.rows
@@ -109,7 +111,7 @@ def get(read: Read) -> Answer | None:
         return Answer("memory", rows, entry.mirrors, versions, entry.origin)
     entry.origin.unused = 0
     read.scope.versions.note_sql(entry.mirrors, just_now=False)
-    return Answer("memory", rows, entry.mirrors, versions, answered=entry.answered)
+    return Answer("memory", rows, entry.mirrors, versions, answered=entry.answered, refused=entry.refused)
 
 
 def _renewed(read: Read, entry: Entry, versions: list[bytes]) -> Entry | None:
@@ -141,11 +143,12 @@ def entry_for(read: Read, found: Answer) -> Entry | None:
         return None
     origin = found.plan or admission.of_sql(hash(read.cacheable.sql))
     size, values = OVERHEAD + sum(map(getsizeof, key)), list(chain.from_iterable(rows))
+    rest = found.answered, read.refusal.args[1:] if read.refusal else ()
     if _IMMUTABLE.issuperset(map(type, values)):
         size += sum(map(getsizeof, values)) + 8 * len(values) + 56 * len(rows)
-        return Entry(found.mirrors, found.versions, origin, tuple(map(tuple, rows)), size, found.answered)
+        return Entry(found.mirrors, found.versions, origin, tuple(map(tuple, rows)), size, *rest)
     try:
         pickled = pickle.dumps(rows)
     except (pickle.PicklingError, TypeError, AttributeError):
         return None
-    return Entry(found.mirrors, found.versions, origin, pickled, size + len(pickled), found.answered)
+    return Entry(found.mirrors, found.versions, origin, pickled, size + len(pickled), *rest)

@@ -83,6 +83,6 @@ def _fall_back(read: Read, refusal: NotServed) -> Any:
     with _context.Override(scope_handler=None, falling_back=read):
         result, found = (read.by_sql(), None) if versions is None else shared_cache.by_sql(read, versions)
     contained(reporting.fell_back, "A read that SQL answered was not reported.")(
-        read, perf_counter() - started
+        read, perf_counter() - started, result
     )
     return read.results(found, found.rows) if found else result

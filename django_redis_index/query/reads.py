@@ -47,6 +47,8 @@ class Answer(Struct):
     binding: Binding | None = None
     #: By when SQL had given it, if it may outlast those versions. See `surviving.Basis`.
     answered: list[int] | None = None
+    #: Where the local cache has SQL's answer: the reason why the indexes did not give it, and the hint.
+    refused: tuple[str, ...] = ()
 
 
 NO_ROWS = Answer("none", ())
@@ -152,6 +154,10 @@ class Read(ABC):
     def for_signals(self) -> AnyQuerySet:
         """The queryset that signals name."""
 
+    def count_rows(self, result: Any) -> int:
+        """In what `by_sql()` has given. It is 0 for a single row, and for rows that are not fetched yet."""
+        return len(result) if type(result) is list else 0
+
     def by_sql_with_rows(self) -> tuple[object, Sequence[Row] | None]:
         """What `by_sql()` gives, and SQL's rows unless they are too many to hold, or another cache's."""
         statement = self.statement()
@@ -201,6 +207,9 @@ class _StatementRead(Read):
 
     def by_sql(self) -> object:
         return self.statement().by_sql()
+
+    def count_rows(self, result: Any) -> int:
+        return sum(map(len, result)) if type(result) is list and not self._statement.single else 0
 
 
 class PlainRead(_StatementRead):

@@ -22,6 +22,8 @@ class Scope:
         self.outer = current_scope()
         self.versions, self.opener, self.function = Versions(name), opener, function
         self.effect: Effect = self.outer.effect if self.outer else ""
+        #: Where the site's code had that effect: the first unknown SQL, or else the last write.
+        self.culprit: str = self.outer.culprit if self.outer else ""
         #: For `after_write.py`: the tables that were polled since the last write, and whether each caught up.
         self.polled: dict[Mirror, bool] = {}
         self.catch_ups = self.reads_after_writes = 0
@@ -32,17 +34,19 @@ class Scope:
         #: In one of those, SQL's answer was not ours, be it only because of a write.
         self.has_disagreed = False
 
-    def note(self, effect: Effect) -> None:
+    def note(self, effect: Effect, culprit: str = "") -> None:
         """Call it before the statement, and again after it, since it may have waited for a lock."""
+        if culprit and self.effect != "unknown":
+            self.culprit = culprit
         self.effect, self.polled = "unknown" if self.effect == "unknown" else effect, {}
         if self.outer:
-            self.outer.note(effect)
+            self.outer.note(effect, culprit)
 
     def reopened(self, opener: FrameType | None) -> "Scope":
         """A new one that goes on where this one has ended."""
         scope = Scope(self._name, opener)
         if self.effect:
-            scope.note(self.effect)
+            scope.note(self.effect, self.culprit)
         return scope
 
     def close(self) -> None:

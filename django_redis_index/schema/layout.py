@@ -41,6 +41,9 @@ def inputs_of(declaration: Declaration) -> list[Any]:
 
 
 class Layout:
+    #: Only for the adviser, which plans queries without their values and runs none of them.
+    takes_condition_as_met = False
+
     def __init__(self, declaration: Declaration, dialect: Dialect) -> None:
         self.declaration, self.dialect = declaration, dialect
         options = declaration.model._meta

@@ -121,7 +121,7 @@ def declaration_of(model: type[Model]) -> Declaration:
     """Raises NotServed if it has none."""
     declaration = find(model)
     if declaration is None:
-        hint = _how_to_mirror(model._meta.concrete_model or model)
+        hint = how_to_mirror(model._meta.concrete_model or model)
         raise NotMirrored(f"{model._meta.label} is not mirrored.", hint)
     return declaration
 
@@ -223,12 +223,12 @@ def may_be_a_view(table: str) -> bool:
 
 def how_to_watch(table: str) -> str:
     models = [each for each in _models_by_table().get(plain_name(table), ()) if not each._meta.proxy]
-    return _how_to_mirror(models[0]) if models else "Give it a model, and name that in the settings."
+    return how_to_mirror(models[0]) if models else "Give it a model, and name that in the settings."
 
 
 @owned
 @cache
-def _how_to_mirror(model: type[Model]) -> str:
+def how_to_mirror(model: type[Model]) -> str:
     if patterns.is_excluded(model):
         return 'Nothing to do, unless you take its None out of REDIS_INDEX["MODELS"].'
     if model._meta.label == "sessions.Session":

@@ -7,6 +7,7 @@ from secrets import token_bytes
 from typing import NamedTuple
 from uuid import UUID
 
+from django_redis_index._context import maintenance
 from django_redis_index.columns.column import Row
 from django_redis_index.database.connection import Database
 from django_redis_index.database.site import Site
@@ -83,6 +84,7 @@ def trial_base(label: str, database: Database, schema: str, origin: str | None) 
     return key_base(f"{label}~trial", database, schema, origin)
 
 
+@maintenance()
 def estimate(declaration: Declaration, database: Database, stage_rows: int) -> Estimate:
     """Installs no trigger, and leaves the real mirror alone."""
     require_autocommit(database, "redis_index_reindex")

@@ -11,6 +11,7 @@ from time import monotonic, sleep
 from django.db import Error
 
 from django_redis_index import conf, signals
+from django_redis_index._context import maintenance
 from django_redis_index._logging import logger
 from django_redis_index.database import feeds
 from django_redis_index.database.connection import DDL_PATIENCE, Database
@@ -40,6 +41,7 @@ def _ignore(rows: int) -> None:
     pass
 
 
+@maintenance()
 def begin(
     mirror: Mirror, heads: list[Head], partitions: Sequence[int], *, watch: str = "", sparing: bool = False
 ) -> None:
@@ -73,6 +75,7 @@ def begin(
         signals.rebuild_started.send_robust(mirror.declaration.model, using=mirror.alias)
 
 
+@maintenance()
 def advance(mirror: Mirror, pages: int, progress: Progress = _ignore, *, sparing: bool = False) -> bool:
     """Do a bounded part of the rebuild. Returns whether none is left to do."""
     heads = mirror.store.look()
@@ -146,6 +149,7 @@ def require_autocommit(database: Database, what: str) -> None:
         )
 
 
+@maintenance()
 def prepare(declaration: Declaration, database: Database) -> Mirror:
     """The mirror, with its triggers in place."""
     require_autocommit(database, "redis_index_reindex")
@@ -158,6 +162,7 @@ def prepare(declaration: Declaration, database: Database) -> Mirror:
     return mirror
 
 
+@maintenance()
 def reindex(
     mirror: Mirror,
     progress: Progress = _ignore,

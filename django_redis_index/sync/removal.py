@@ -118,7 +118,11 @@ def _discard(mirror: Mirror) -> int:
 def shared() -> list[Removal]:
     """What belongs to no one mirror."""
     found = [Removal("the cached pages", cached_pages.erase)] if cached_pages.usage() else []
-    if cached_answers.usage()[0] or any(hour.totals or hour.routes for hour in tallies.last_day()):
+    if (
+        cached_answers.usage()[0]
+        or tallies.last_weeks()
+        or any(hour.totals or hour.routes for hour in tallies.last_day())
+    ):
         found.append(
             Removal("the remembered answers and the tally", lambda: cached_answers.erase() + tallies.erase())
         )

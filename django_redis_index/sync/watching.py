@@ -43,6 +43,16 @@ def why_too_large(mirror: Mirror) -> str:
     return _too_large(mirror) if large else ""
 
 
+def is_for_its_size(why: str) -> bool:
+    return why.startswith(_TOO_LARGE)
+
+
+def lacks_its_rows(mirror: Mirror) -> bool:
+    """Whether the user has named a model since a wildcard left its rows out."""
+    declaration = mirror.declaration
+    return mirror.store.watches and not declaration.watched and declaration.origin != "wildcard"
+
+
 def why_watched(head: Head) -> str:
     """Why a wildcard has left out the rows of the live generation, if it says so."""
     return head.of(head.live, b"choice").decode() if head.live and head.live.watches else ""
@@ -54,7 +64,7 @@ def why_still_watched(mirror: Mirror, head: Head) -> str:
     if not (head.live or head.next) and is_ours_to_choose(mirror):  # as after a change of its columns
         record = ledger.record(mirror.account, mirror.log.feed)
         why = STEPPED_BACK if record and record.cause else ""
-    return why if is_ours_to_choose(mirror) and not why.startswith(_TOO_LARGE) else ""
+    return why if is_ours_to_choose(mirror) and not is_for_its_size(why) else ""
 
 
 def why_not_copied(error: Exception) -> str:

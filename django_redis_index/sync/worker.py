@@ -144,7 +144,7 @@ class Worker:
                     resting.add(tracked)
                     self._unattended.add(mirror)
                     self._tell(tracked, "resting")
-                elif not _lacks_its_rows(mirror):
+                elif not watching.lacks_its_rows(mirror):
                     places[mirror.place][mirror] = tracked
             except Exception as error:  # `_attend` meets the same fault, and tells of it
                 _contain(tracked, error)
@@ -176,7 +176,7 @@ class Worker:
                 backoff.check_catch_up(mirror, mirror.store.look())
                 catchup.follow(mirror)
             catchup.catch_up(mirror, _BATCHES, take_turn=True)
-            if _lacks_its_rows(mirror):
+            if watching.lacks_its_rows(mirror):
                 raise examining.not_built(mirror, "a wildcard had only watched it")
         except (NoLease, InTransaction) as refusal:  # a backlog, or another process is at it
             if isinstance(refusal, NoLease):
@@ -248,12 +248,6 @@ class Worker:
             longest = _LONGEST_REST if unfit else 0
         tracked.pause = max(PAUSE_SECONDS, min(longest, 4 * tracked.pause))
         tracked.due = monotonic() + tracked.pause
-
-
-def _lacks_its_rows(mirror: Mirror) -> bool:
-    """Whether the user has named a model since a wildcard left its rows out."""
-    declaration = mirror.declaration
-    return mirror.store.watches and not declaration.watched and declaration.origin != "wildcard"
 
 
 def _contain(tracked: _TrackedMirror, error: Exception) -> None:

@@ -7,39 +7,25 @@ from time import time
 import pytest
 from django.core.signals import request_finished
 from django.db import connection
-from django.db.models import Count, F
+from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 
-from django_redis_index import Leaderboard, SetIndex, SortedIndex, read_scope
+from django_redis_index import SortedIndex, read_scope, signals
 from django_redis_index.adviser import btrees, weighing
+from django_redis_index.adviser.changes import Change
 from django_redis_index.query import local_cache
 from django_redis_index.store import tallies
 from django_redis_index.sync import removal, tally
 from django_redis_index.sync.status import status
-from tests.apps.press.models import Author, Book, Publisher
+from tests.apps.press.models import Book
 from tests.apps.store.models import Product
-from tests.support import build, make_products, mirror_of
+from tests.support import build, child, make_products, mirror_of
 from tests.support.admin_site import STATUS, open_site, staff, text
+from tests.support.advising import advise, visit
 from tests.support.operating import declared, run
-from tests.support.press import listening
+from tests.support.press import listening, mirrored
 
-LISTED = [SortedIndex("pages"), SetIndex("price"), Leaderboard("publisher"), SortedIndex("published")]
-
-
-@pytest.fixture(autouse=True)
-def nothing_weighed():
-    weighing.added_bytes.cache_clear()
-
-
-def advise(*arguments):
-    tally.flush()
-    return run("redis_index_advise", "--json", *arguments).json()
-
-
-def visit(read, times=1):
-    for _ in range(times):
-        with read_scope():
-            read()
+pytestmark = pytest.mark.usefixtures("nothing_weighed")
 
 
 def test_counts_each_source_and_what_was_saved_net_of_our_own(press, statements):
@@ -57,7 +43,7 @@ def test_counts_each_source_and_what_was_saved_net_of_our_own(press, statements)
     assert all(expected.values())
     assert found["reads"] == expected | {"sql": len(queries) - 4} == found["hours"][-1]["reads"]
     assert (found["own_statements"], found["saved_statements"]) == (own, sum(expected.values()) - own)
-    assert found["costly"][0]["advice"].startswith("No index can serve this.")
+    assert (found["todo"], found["rest"]["reads"]) == ([], 1)
 
 
 def test_the_costliest_shapes_come_with_the_line_to_paste_and_no_value(press, shared_redis, configure):
@@ -67,16 +53,18 @@ def test_the_costliest_shapes_come_with_the_line_to_paste_and_no_value(press, sh
     found = advise()
     page = next(each for each in found["costly"] if "title" in each["query"])
     assert (page["model"], page["reads"]["sql"]) == ("press.Book", 3) and page["sql_seconds"] > 0
-    assert page["query"] == "filter(title=?).order_by('-price')[:?]"
+    assert page["query"] == "filter(title=?).order_by('-price')[:N]"
     count = next(each for each in found["costly"] if each["query"] == "filter(pages__gt=?).count()")
     assert (
-        count["advice"] == 'Add "press.Book": {"indexes": [SortedIndex("pages")]} to REDIS_INDEX["MODELS"].'
+        'REDIS_INDEX["MODELS"]["press.Book"] = {' in count["advice"]
+        and 'SortedIndex("pages")' in count["advice"]
     )
     stored = repr([shared_redis.hgetall(key) for key in shared_redis.scan_iter("*{tally}*")])
     assert "pages__gt" in stored and "hush" not in stored and "987654" not in stored
     assert len(advise("--top=1")["costly"]) == 1
     configure(MODELS={"press.*": {}, "press.Book": {"indexes": [SortedIndex("pages")]}})
-    assert 'Done: SortedIndex("pages") has been declared since.' in [e["advice"] for e in advise()["costly"]]
+    with mirrored():
+        assert "Done: the code now declares what it takes." in [e["advice"] for e in advise()["costly"]]
 
 
 def test_hints_for_one_model_are_joined_and_weighed():
@@ -87,32 +75,58 @@ def test_hints_for_one_model_are_joined_and_weighed():
     found = advise()
     assert sorted(found["together"][0].split()[1:4:2]) == ['SortedIndex("created")', 'SortedIndex("stock")']
     estimate = next(each["bytes"] for each in found["costly"] if "stock" in each["query"])
-    with declared(Product, indexes=[SortedIndex("stock")]):
+    with declared(Product, indexes=[SortedIndex("stock"), SortedIndex("created")]):
         build(Product)
-        assert estimate == pytest.approx(status(mirror_of(Product)).memory['SortedIndex("stock")'], rel=0.25)
+        memory = status(mirror_of(Product)).memory
+    assert estimate == pytest.approx(
+        memory['SortedIndex("stock")'] + memory['SortedIndex("created")'], rel=0.25
+    )
 
 
 def test_text_from_redis_is_never_run(tmp_path):
-    assert weighing.added_bytes("store.Product", (f"open({str(tmp_path / 'made')!r}, 'w')",)) is None
+    assert weighing.weigh(Change("store.Product", (f"open({str(tmp_path / 'made')!r}, 'w')",))) is None
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.redis_index(MODELS={"press.*": {}, "press.Book": {"indexes": LISTED}})
-def test_what_no_read_used_and_what_is_written_too_often(press):
-    books = Book.objects
-    tally.counters.clear()  # the fixture's writes
-    visit(lambda: list(books.filter(pages=100, price=2).select_related("publisher")))
-    visit(lambda: list(books.values("publisher").annotate(n=Count("pk")).order_by("-n")[:2]))
-    visit(lambda: Author.objects.get(pk=1))
-    for age in range(100):
-        Author.objects.filter(pk=1).update(age=age)
-    Publisher.objects.filter(pk=1).update(rank=2)
-    found = advise()
-    unused = {(each["model"], each["index"]): each for each in found["unused"]}
-    assert [index for model, index in unused if model == "press.Book"] == ['SortedIndex("published")']
-    assert unused["press.Shop", ""]["advice"] == 'Set "press.Shop": None in REDIS_INDEX["MODELS"].'
-    assert ("press.Publisher", "") not in unused and all(each["bytes"] for each in unused.values())
-    assert [(e["model"], e["writes"], e["reads"]) for e in found["busy"]] == [("press.Author", 100, 1)]
+def test_a_build_does_not_count_against_what_is_saved(press):
+    tally.counters.clear()
+    visit(lambda: Book.objects.get(pk=1), 3)
+    before = advise()
+    (
+        run("redis_index_reindex", "press"),
+        run("redis_index_check_drift", "press"),
+        run("redis_index_status", "press"),
+    )
+    after = advise()
+    assert after["saved_statements"] == before["saved_statements"]
+    assert after["maintenance_statements"] > before["maintenance_statements"] + 20
+
+
+def test_a_process_that_ends_at_once_reports_its_reads():
+    make_products(3)
+    build(Product)
+    tally.counters.clear()
+    child("from tests.apps.store.models import Product; list(Product.objects.redis_filter(color='red'))")
+    assert advise()["reads"]["indexes"] == 1
+
+
+def test_a_cached_answer_tells_why_the_indexes_did_not_give_it(press):
+    told = []
+
+    def note(source, reason, hint, **details):
+        told.append((source, reason, hint))
+
+    signals.read_served.connect(note)
+    try:
+        visit(Book.objects.filter(pages=1).count, 2)
+        local_cache.cache().clear()
+        visit(Book.objects.filter(pages=1).count, 2)
+        visit(lambda: Book.objects.get(pk=1), 2)
+    finally:
+        signals.read_served.disconnect(note)
+    assert [source for source, *_ in told] == ["memory", "remembered", "memory", "indexes", "memory"]
+    assert all("finds rows by 'pages'" in reason and "SortedIndex" in hint for _, reason, hint in told[:3])
+    assert [each[1:] for each in told[3:]] == [("", "")] * 2
 
 
 def test_the_btree_that_a_fallback_would_need(monkeypatch):
@@ -137,7 +151,8 @@ def test_it_is_bounded_and_expires(press, monkeypatch, shared_redis):
         tally.flush()
     found = advise()
     assert (len(found["costly"]), found["reads"]["sql"], found["incomplete"]) == (2, 4, True)
-    assert all(0 < shared_redis.ttl(key) <= 25 * 3600 for key in shared_redis.scan_iter("*{tally}*"))
+    for key in shared_redis.scan_iter("*{tally}*"):
+        assert 0 < shared_redis.ttl(key) <= (36 * 24 if b":day:" in key else 25) * 3600
     now = time()
     monkeypatch.setattr(tallies, "time", lambda: now + 24 * 3600)
     assert "No read was counted" in run("redis_index_advise").output
@@ -185,7 +200,7 @@ def test_the_command_and_the_admin_page_tell_it(press, settings):
     visit(Book.objects.filter(pages=1).count)
     tally.flush()
     output, page = run("redis_index_advise").output, unescape(text(boss.get(url)))
-    assert "4 reads in the last day: memory 50.0%, indexes 25.0%, sql 25.0%." in output
-    assert "#" * 20 + "=" * 10 + "." * 10 in output and "Process memory 50.0%" in page
+    assert "4 reads in the last day: the local cache 50.0%, the Redis indexes 25.0%, SQL 25.0%." in output
+    assert "#" * 20 + "=" * 10 + "." * 10 in output and "Local cache 50.0%" in page
     assert all('[SortedIndex("pages")]' in each and "It takes about" in each for each in (output, page))
     assert staff().get(url).status_code == 403

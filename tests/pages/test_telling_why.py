@@ -86,7 +86,7 @@ def test_the_adviser_lists_the_busiest_routes_that_were_not_stored(traffic):
     ]
     assert (route, requests, code) == ("track/<int:pk>/", 4, "cookie")
     said = run("redis_index_advise").output
-    assert "11 pages in the last day" in said and "/track/<int:pk>/: 4 requests, beside 0 hits" in said
+    assert "11 pages in the last day" in said and "1. Let the page cache store /track/<int:pk>/" in said
     with redis_client() as client:
         assert not any("hush" in str(client.hgetall(key)) for key in client.scan_iter("*tally*"))
 
@@ -144,7 +144,7 @@ def test_the_tally_keeps_no_reason_that_may_quote_a_server(site, monkeypatch, co
 def test_the_admin_lists_them_too(traffic, settings):
     open_site(settings)
     page = text(staff("view_mirrors").get(f"{STATUS}advice/"))
-    assert "Served from it: 1" in page and "/track/&lt;int:pk&gt;/ Requests: 4." in page
+    assert "Served from it: 1" in page and "4 requests for /track/&lt;int:pk&gt;/" in page
 
 
 def test_the_uninstall_removes_the_pages(traffic):

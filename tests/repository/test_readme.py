@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from textwrap import dedent
 
 import pytest
 
@@ -46,13 +47,11 @@ Item.objects.bulk_create(map(Item, range(1, 301), [1] * 300, range(300)))
     "visit.py": """
 from django.db import connection
 from django.test import Client
-from django_redis_index.sync import tally
 
 sent = []
 with connection.execute_wrapper(lambda execute, sql, *rest: sent.append(sql) or execute(sql, *rest)):
     pages = [Client(SERVER_NAME="localhost").get(f"/{pk}/").text for pk in [1, 2, 3, 1, 2, 3]]
 
-tally.counters.shapes and tally.flush()  # as a later response would
 print(pages, len(sent))
 """,
 }
@@ -94,9 +93,8 @@ def test_an_existing_site_goes_quiet(run, tmp_path, own_redis):
 
     for name, text in SITE.items():
         (tmp_path / name).write_text(text)
-    (tmp_path / "plain.py").write_text(re.sub(r".*tally.*", "", SITE["visit.py"]))
     run("python manage.py makemigrations && python manage.py migrate && python manage.py shell < fill.py")
-    pages, statements = visit("plain.py")
+    pages, statements = visit("visit.py")
     assert statements == "18"
 
     add_settings(tmp_path, own_redis)
@@ -116,11 +114,11 @@ def test_an_existing_site_goes_quiet(run, tmp_path, own_redis):
         file.write('del REDIS_INDEX["VERIFY"]\n')  # so that no statement below is left to chance
     assert visit("visit.py") == (pages, "0")
     advice = run(block("python manage.py redis_index_advise"))
-    entry = re.search(r'Add (".*}) to REDIS_INDEX\["MODELS"\]', advice)[1]
+    code = re.search(r"end of your settings.\n(.*?)\n +Step 2", advice, re.S)[1]
 
     with open(tmp_path / "mysite/settings.py", "a") as file:
-        file.write(f'from django_redis_index import SortedIndex\nREDIS_INDEX["MODELS"] |= {{{entry}}}\n')
-    run(block("python manage.py migrate"))
+        file.write(dedent(code))
+    run(re.search("python manage.py redis_index_reindex.*", advice)[0])
     assert visit("visit.py") == (pages, "0")
 
     with open(tmp_path / "mysite/settings.py", "a") as file:

@@ -9,7 +9,7 @@ from django.core import checks
 from django.db import connection, models
 
 from django_redis_index import check_drift
-from django_redis_index.adviser import findings, weighing
+from django_redis_index.adviser import mirrors, weighing
 from django_redis_index.schema import patterns
 from django_redis_index.sync import tally
 from django_redis_index.sync.mirror import Mirror
@@ -118,16 +118,16 @@ def test_an_error_about_one_model_costs_the_admin_only_its_entry(
     tally.flush()
     usual, odd = Mirror.__str__, (Shop, Book)
     monkeypatch.setattr(Mirror, "__str__", lambda m: refuse() if m.declaration.model is Shop else usual(m))
-    for module in (findings, weighing):
+    for module in (mirrors, weighing):
         choose = module.database_for
         monkeypatch.setattr(module, "database_for", lambda m, f=choose: refuse() if m in odd else f(m))
-    weighing.added_bytes.cache_clear()
+    weighing.weigh.cache_clear()
     client = open_site(settings)
     page = text(client.get(f"{STATUS}?q=press."))
     assert "The log has the Refused." in page and "press.Author" in page
     page = text(client.get(f"{STATUS}advice/"))
-    weighing.added_bytes.cache_clear()
-    assert "SortedIndex(&quot;pages&quot;)" in page and "press.Author" in page
+    weighing.weigh.cache_clear()
+    assert "SortedIndex(&quot;pages&quot;)" in page
     assert sorted(logged(caplog)) == [
         "The advice on press.Book is incomplete.",
         "The advice on press.Shop is incomplete.",

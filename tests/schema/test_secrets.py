@@ -12,7 +12,7 @@ from django.db.models.expressions import RawSQL
 from django.db.models.functions import Upper
 
 from django_redis_index import CacheGroup, Leaderboard, SetIndex, SortedIndex, TextIndex, UniqueIndex
-from django_redis_index.adviser.weighing import added_bytes
+from django_redis_index.adviser.weighing import weigh
 from django_redis_index.database.vendors import database_of
 from django_redis_index.management.column_listing import column_lines, left_alone_lines
 from django_redis_index.schema import registry
@@ -20,9 +20,10 @@ from django_redis_index.schema.declaration import Addition, Declaration
 from django_redis_index.store import cached_answers
 from django_redis_index.sync import tally
 from django_redis_index.sync.mirror import locate
-from tests.apps.press.models import Account, Author, Book, Pass, Publisher
+from tests.apps.press.models import Account, Author, Book, Pass, Publisher, Shop
 from tests.apps.store.models import Product
 from tests.support import build
+from tests.support.advising import advise, visit
 from tests.support.operating import run
 from tests.support.press import elsewhere, fill, in_scope, mirrored
 from tests.support.wire import among, sent_to_redis
@@ -228,11 +229,15 @@ def test_the_adviser_neither_suggests_nor_tries_a_copy_of_what_is_kept_out(confi
     fill()
     Pass.objects.create(token="hush")
     Session.objects.create(session_key="hush", expire_date="2030-01-01T00:00Z")
-    added_bytes.cache_clear()
-    with sent_to_redis() as sent:
-        for label in ("press.Pass", "sessions.Session", "press.Shop", "press.Author", "press.Book"):
-            assert bool(added_bytes(label, ())) is (label == "press.Book")
-    added_bytes.cache_clear()
+    weigh.cache_clear()
+    with mirrored():
+        for model in (Pass, Session, Shop, Author):
+            visit(model.objects.count)
+        visit(Book.objects.filter(pages=1).count)
+        with sent_to_redis() as sent:
+            titles = [each["title"] for each in advise()["todo"] if each["kind"] != "sessions"]
+    weigh.cache_clear()
+    assert titles == ["Add an index to press.Book"]
     assert among(sent, "hush", "press.Shop~trial", "press.Author~trial", "press.Book~trial") == {
         "press.Book~trial"
     }

@@ -323,7 +323,7 @@ def test_a_process_that_has_not_heard_of_it_does_not_advise_naming_the_model(con
     signals.read_fell_back.connect(note)  # until `note` is collected
     read(1)
     tally.flush()
-    assert hints == [guard.STEPS_UP] and "What costs SQL most" not in run("redis_index_advise").output
+    assert hints == [guard.STEPS_UP] and "There is nothing to do." in run("redis_index_advise").output
 
 
 def test_a_lost_ledger_costs_only_speed():

@@ -145,9 +145,9 @@ def test_the_admin_shows_it_and_releases_the_shape(settings, alarms):
     assert "SHADOW is on" in text(client.get(STATUS, {"q": "press.Shop"}))
 
     viewer = staff("view_mirrors")
-    assert "Serve this shape again" not in text(viewer.get(ADVICE))
+    assert "Serve this query again" not in text(viewer.get(ADVICE))
     assert viewer.post(f"{STATUS}release/", {"shape": shape}).status_code == 403
     assert client.get(f"{STATUS}release/", {"shape": shape}).status_code == 405
-    for message in ("The shape is released.", "not left to SQL any more"):
+    for message in ("will be served again", "not left to SQL any more"):
         shown = text(client.post(f"{STATUS}release/", {"shape": shape}, follow=True))
         assert (message in shown, "No difference from SQL" in shown) == (True, True)

@@ -9,10 +9,11 @@ from typing import Any
 from django.core.management.base import CommandError
 from django.db import Error
 
+from django_redis_index._wording import plural, size
 from django_redis_index.database.connection import Database
 from django_redis_index.exceptions import Disabled, NotServed, RedisAway, RedisRefused
 from django_redis_index.management.column_listing import column_lines, left_alone_lines
-from django_redis_index.management.mirror_command import MirrorCommand, memory_lines, plural, size, told
+from django_redis_index.management.mirror_command import MirrorCommand, memory_lines, told
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store import free_memory, measuring
 from django_redis_index.sync import backoff, budget, estimate, fitting, reviewing, watching

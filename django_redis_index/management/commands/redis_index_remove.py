@@ -4,9 +4,10 @@ from contextlib import suppress
 from django.core.management.base import CommandError
 from django.db import DEFAULT_DB_ALIAS, Error, connections
 
+from django_redis_index._wording import plural
 from django_redis_index.database.vendors import database_of
 from django_redis_index.exceptions import NotServed, RedisIndexError
-from django_redis_index.management.mirror_command import MirrorCommand, plural
+from django_redis_index.management.mirror_command import MirrorCommand
 from django_redis_index.sync import mirror as mirrors
 from django_redis_index.sync import removal
 from django_redis_index.sync.rebuild import require_autocommit

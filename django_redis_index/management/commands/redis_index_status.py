@@ -5,7 +5,8 @@ from typing import Any
 import msgspec
 from django.core.management.base import CommandError
 
-from django_redis_index.management.mirror_command import MirrorCommand, memory_lines, plural
+from django_redis_index._wording import plural
+from django_redis_index.management.mirror_command import MirrorCommand, memory_lines
 from django_redis_index.sync.status import Status, status_of
 
 

@@ -14,6 +14,7 @@ class Command(MirrorCommand):
         "Catch up, rebuild lost mirrors and shorten the log, off the request path. "
         "Optional; any number may run. Stops cleanly on SIGTERM or SIGINT."
     )
+    is_maintenance = False
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         super().add_arguments(parser)

@@ -28,6 +28,7 @@ MAX_JOINED = 100
 SMALL_ROWS = 200
 _STAYS_LARGE = 60.0
 MAX_OFFSET = 2**31
+SLICE_IT = "Slice it."
 _BY_KEY = "Page by a key instead of an offset."
 
 
@@ -81,7 +82,7 @@ def rows(find: Find, binding: Binding, start: int, stop: int | None) -> Steps[li
             skipped, in_order = reply[3], False
         found += part
     if unbounded and len(found) > MAX_ROWS:
-        raise PastLimit(f"The query returns more than {MAX_ROWS} rows.", "Slice it.")
+        raise PastLimit(f"The query returns more than {MAX_ROWS} rows.", SLICE_IT)
     if access.unique and len(found) > 1:
         values = set(zip(*(column.keys(found) for column in access.unique[0]), strict=True))
         if len(values) < len(found):
@@ -139,7 +140,7 @@ def _with_hint(
 ) -> PastLimit:
     access, predicate = binding.chosen[find], find.predicate(binding)
     if access.scan and (unbounded or not (access.filter or access.sources)):
-        return PastLimit(refusal.reason, "Slice it.")
+        return PastLimit(refusal.reason, SLICE_IT)
     # Even the best index has a range for each, and must merge them from their start at three steps an entry.
     ranges = prod(len(each.points) for each in conjuncts(predicate) if type(each) is Leaf and each.finite)
     if ranges > 1 and offset + limit > (reach := MAX_STEPS // (3 * ranges)):

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from django_redis_index.columns.column import Row
 from django_redis_index.exceptions import Unsupported
 
+END_WITH_KEY = 'End the order with "pk", or for groups with their value.'
+
 
 def widened(start: int, stop: int | None) -> tuple[int, int | None]:
     """One more row at each end shows whether the slice cuts through a tie."""
@@ -21,6 +23,6 @@ def narrowed(
         if 0 < edge < len(rows) and key(rows[edge - 1]) == key(rows[edge]):
             raise Unsupported(
                 "The slice begins or ends among rows that its order does not tell apart.",
-                'End the order with "pk", or for groups with their value.',
+                END_WITH_KEY,
             )
     return rows[first:end]

@@ -13,6 +13,9 @@ from django_redis_index.schema import credentials
 from django_redis_index.schema.declaration import Addition, Declaration
 from django_redis_index.schema.layout import Layout
 
+#: Hints that the adviser knows how to follow.
+ADD_DISTINCT = "Add .distinct()."
+REPEAT_CONDITION = "Repeat RedisIndex.condition in the query."
 _BINARY = {
     "postgresql": '"C"',
     "sqlite": '"BINARY"',
@@ -107,11 +110,18 @@ def not_stored(layout: Layout, column: Column) -> NoIndex:
     return NoIndex(f"{declaration.label}: {name!r} is kept out of Redis{why * secret}.", hint)
 
 
+def outside_condition(declaration: Declaration) -> Unsupported:
+    reason = f"Only some rows of {declaration.label} are mirrored, and the query may want others."
+    return Unsupported(reason, REPEAT_CONDITION)
+
+
 def only_watched(declaration: Declaration) -> Unsupported:
     if declaration.why_watched:
         return Unsupported(f"{declaration.label} is only watched: {declaration.why_watched}.")
     if declaration.watched and declaration.origin != "wildcard":
         hint = "Remove its option `rows`."
+    elif declaration.origin != "wildcard":  # a wildcard had left them out before the model was named
+        hint = f"Run `manage.py redis_index_reindex {declaration.label}`."
     else:
         hint = Addition.of_model(declaration.label)
     return Unsupported(f"{declaration.label} is only watched, so Redis has none of its rows.", hint)

@@ -1,7 +1,8 @@
 """A query's conditions and order, in terms of one mirror's columns. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from django_redis_index._orm.shapes import (
@@ -15,10 +16,10 @@ from django_redis_index._orm.shapes import (
 )
 from django_redis_index.columns.codecs import ModelField
 from django_redis_index.columns.column import Column
-from django_redis_index.exceptions import NotServed, Unsupported, unsupported
+from django_redis_index.exceptions import NotServed, unsupported
 from django_redis_index.indexes.predicates import FALSE, Leaf, Predicate, Term, combine, conjuncts, negate
 from django_redis_index.indexes.ranges import boxes
-from django_redis_index.query.planning.advice import incomparable, no_links
+from django_redis_index.query.planning.advice import ADD_DISTINCT, incomparable, no_links, outside_condition
 from django_redis_index.query.planning.lookups import Lookups
 from django_redis_index.schema.declaration import has_plain_links, through_keys
 from django_redis_index.schema.layout import Layout
@@ -73,20 +74,29 @@ class Translator:
         if not self.layout.declaration.condition:
             return combine([self._node(each, False, True) for each in own])
         required = list(factors(self.layout.declaration.condition_tree))
+        if not (assume_condition or self.layout.takes_condition_as_met or self.implies_condition(own)):
+            raise outside_condition(self.layout.declaration)
         predicate = combine([self._node(each, False, True) for each in own if each not in required])
-        known: list[Predicate] = []
-        for factor in required:
-            try:
-                known.append(self._node(factor, False, False))
-                implied = _implies(predicate, known[-1])
-            except NotServed:
-                implied = False
-            if not (implied or assume_condition or factor in own):
-                label = self.layout.declaration.label
-                reason = f"Only some rows of {label} are mirrored, and the query may want others."
-                raise Unsupported(reason, "Repeat RedisIndex.condition in the query.")
-        condition = combine(known)
+        condition = self._as_far_as_known(required, False)
         return combine(each for each in conjuncts(predicate) if not _implies(condition, each))
+
+    def implies_condition(self, own: Collection[Condition]) -> bool:
+        """Whether each row that meets `own` is sure to be mirrored, also if a part of `own` is not served."""
+        required = list(factors(self.layout.declaration.condition_tree))
+        if not (unrepeated := [each for each in required if each not in list(own)]):
+            return True
+        premise = self._as_far_as_known([each for each in own if each not in required], True)
+        try:
+            return all(_implies(premise, self._node(each, False, False)) for each in unrepeated)
+        except NotServed:
+            return False
+
+    def _as_far_as_known(self, parts: Iterable[Condition], decisive: bool) -> Predicate:
+        known = []
+        for each in parts:
+            with suppress(NotServed):
+                known.append(self._node(each, False, decisive))
+        return combine(known)
 
     def column(self, field: ModelField, path: tuple[Hop, ...]) -> Column:
         if not path:
@@ -128,7 +138,7 @@ class Translator:
                 if not (
                     single and test is factor and self.layout.dialect.is_unique(test.path[0].far, test.field)
                 ):
-                    raise unsupported("a many-to-many condition that can repeat rows", "Add .distinct().")
+                    raise unsupported("a many-to-many condition that can repeat rows", ADD_DISTINCT)
 
     def terms(self, order: Iterable[Sort], backwards: bool, predicate: Predicate) -> tuple[Term, ...]:
         """The order, made total by the pk, less the columns that cannot vary."""

@@ -29,7 +29,7 @@ from django_redis_index.exceptions import AboutTheQuery, Unsupported, unsupporte
 from django_redis_index.indexes.leaderboards import Board
 from django_redis_index.query.planning import advice
 from django_redis_index.query.planning.conditions import Translator, split_joins
-from django_redis_index.query.planning.joins import Tables, Unconverted, Wanted
+from django_redis_index.query.planning.joins import Mirrors, Tables, Unconverted, Wanted
 from django_redis_index.query.planning.loading import Loader
 from django_redis_index.query.planning.plan import (
     Aggregates,
@@ -55,10 +55,15 @@ MAX_PLANS = 4096
 _HAS_EXTREMES = ("integer", "float", "decimal", "date", "time", "datetime", "duration", "text")
 
 
-def new_plan(mirror: Mirror, shape: Shape) -> Plan:
-    """Raises NotServed for a shape that Redis never serves."""
+def new_plan(mirror: Mirror, shape: Shape, mirrors: Mirrors | None = None) -> Plan:
+    """Raises NotServed for a shape that Redis never serves. `mirrors` stands in for the related models'."""
     _require_rows(mirror)
-    return _Planner(mirror, shape).plan()
+    return _Planner(mirror, shape, mirrors or partial(_serving, mirror.alias)).plan()
+
+
+def _serving(alias: str, model: type[Model]) -> Mirror:
+    found = locate(declaration_of(model), database_of(connections[alias]))
+    return found.earlier or found
 
 
 plan_for = owned(lru_cache(maxsize=MAX_PLANS)(new_plan))
@@ -74,8 +79,8 @@ def _key_of(places: Sequence[tuple[Column, int]]) -> Callable[[Row], object]:
 
 
 class _Planner:
-    def __init__(self, mirror: Mirror, shape: Shape) -> None:
-        self.mirror, self.layout, self.shape = mirror, mirror.layout, shape
+    def __init__(self, mirror: Mirror, shape: Shape, mirrors: Mirrors) -> None:
+        self.mirror, self.layout, self.shape, self._mirrors = mirror, mirror.layout, shape, mirrors
         self.others: list[Mirror] = []
         self.left_out: list[tuple[Mirror, Column]] = []
 
@@ -124,8 +129,7 @@ class _Planner:
         return Either(tuple(ways)) if ways[1:] else ways[0]
 
     def other(self, model: type[Model]) -> Mirror:
-        found = locate(declaration_of(model), database_of(connections[self.mirror.alias]))
-        self.others.append(found.earlier or found)
+        self.others.append(self._mirrors(model))
         _require_rows(self.others[-1])
         return self.others[-1]
 

@@ -271,7 +271,7 @@ def test_a_view_that_is_named_is_told_to_need_no_entry(scratch):
         (Pass, "primary key is a secret"),
         (Stock, "its None"),
         (Session, "cached_db"),
-        (Group, 'Add "auth.Group"'),
+        (Group, '"auth.Group"'),
     ],
 )
 def test_a_model_that_is_left_alone_tells_why_sql_answers(model, advice, reasons):

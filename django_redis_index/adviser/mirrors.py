@@ -1,0 +1,54 @@
+"""What the adviser knows of the mirrors that this code declares."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from django.db import Error
+
+from django_redis_index.adviser.boundary import about_one_model
+from django_redis_index.exceptions import NotServed
+from django_redis_index.schema import registry
+from django_redis_index.store import measuring
+from django_redis_index.sync import stepping
+from django_redis_index.sync.mirror import Mirror, database_for, locate
+
+
+@dataclass
+class SteppedBack:
+    model: str
+    state: str
+    since: datetime
+    why: str
+
+
+class Mirrors:
+    """Each is on the database that its model is written to. All go by the model's label."""
+
+    def __init__(self) -> None:
+        self.declared = {
+            each.label: each for each in registry.everything() if not (each.group or each.faults)
+        }
+        #: Those whose tables were found.
+        self.located: dict[str, Mirror] = {}
+        #: The bytes of each one's rows and indexes. Empty where Redis has none.
+        self.memory: dict[str, dict[str, int]] = {label: {} for label in self.declared}
+        self.stepped_back: list[SteppedBack] = []
+        for label, declaration in self.declared.items():
+            with about_one_model(label), suppress(NotServed, Error):
+                self.located[label] = mirror = locate(declaration, database_for(declaration.model))
+                self.memory[label] = measuring.memory(head.live for head in mirror.store.look() if head.live)
+                self.stepped_back += _stepped_back(mirror)
+
+    def has_rows(self, label: str) -> bool:
+        return bool(self.size(label)) and not self.located[label].store.watches
+
+    def size(self, label: str) -> int:
+        return sum(self.memory.get(label, {}).values())
+
+
+def _stepped_back(mirror: Mirror) -> Iterator[SteppedBack]:
+    if mirror.declaration.origin == "wildcard" and (found := stepping.record_of(mirror)):
+        since = datetime.fromtimestamp(found.since, UTC)
+        yield SteppedBack(mirror.declaration.label, found.state, since, found.why)
