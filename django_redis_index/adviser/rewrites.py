@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from django_redis_index._orm.shapes import Shape, Sort
-from django_redis_index.query.execution import finding, ties
+from django_redis_index.query.execution import limits, ties
 from django_redis_index.query.planning import advice
 from django_redis_index.store.searching import MAX_ROWS
 
@@ -46,6 +46,6 @@ def _distinct(shape: Shape) -> tuple[Shape, str]:
 #: By the hint that asks for it: the shape after a change to the query, and that change in words.
 BY_HINT: dict[str, Callable[[Shape], tuple[Shape, str]]] = {
     ties.END_WITH_KEY: _with_total_order,
-    finding.SLICE_IT: _sliced,
+    limits.SLICE: _sliced,
     advice.ADD_DISTINCT: _distinct,
 }

@@ -17,7 +17,7 @@ from django_redis_index.database import inspecting
 from django_redis_index.exceptions import AboutTheQuery, NotServed, Unsupported
 from django_redis_index.indexes.predicates import leaves
 from django_redis_index.query import cacheable
-from django_redis_index.query.execution import finding
+from django_redis_index.query.execution import finding, limits
 from django_redis_index.query.planning import advice
 from django_redis_index.query.planning.access import Access
 from django_redis_index.query.planning.plan import Binding, Find, Plan
@@ -103,9 +103,9 @@ class _Trial:
         shape, known = request.shape, dict(outcome.changes)
         if not listed.example.meets_condition or listed.hint == advice.REPEAT_CONDITION:
             outcome.rewrites.append(rewrites.REPEAT_CONDITION)
-        if 2 * entry.counts["large"] > entry.reads:
-            shape = self._rewrite(shape, finding.SLICE_IT)._replace(sql_ties=listed.example.plain)
-        if listed.hint in rewrites.BY_HINT and listed.hint != finding.SLICE_IT:
+        if 2 * entry.counts["large"] > entry.reads or listed.hint.startswith(limits.SLICE):
+            shape = self._rewrite(shape, limits.SLICE)._replace(sql_ties=listed.example.plain)
+        if listed.hint in rewrites.BY_HINT and listed.hint != limits.SLICE:
             shape = self._rewrite(shape, listed.hint)
         if listed.indexes:  # these were chosen for the query's real values
             self._follow(Addition.of("", listed.adds_to, *listed.indexes))

@@ -25,6 +25,7 @@ from django_redis_index.store.scripts import Call
 MAX_ROWS = 1000  # returned
 FEW_ROWS = 500  # returned for Python to filter or sort
 MAX_STEPS = 6000  # index entries looked at; putting one in a bitmap counts three times
+NEAR_STEPS = MAX_STEPS // 2  # each takes a distance
 MAX_BITMAP_BYTES = 16_000_000
 
 #: What `_reading.lua` judges the lease by.
@@ -76,7 +77,7 @@ def near_call(
 ) -> Call:
     near = {"centre": circle.centre, "metres": 1000 * min(circle.km, EVERYWHERE_KM), "limit": limit}
     call = SearchCall(generation, lease_check).build(
-        None, among, [Scan(index, [])], None, **near, steps=MAX_STEPS // 2
+        None, among, [Scan(index, [])], None, **near, steps=NEAR_STEPS
     )
     return Call(scripts.NEAR, call.keys, call.args)
 

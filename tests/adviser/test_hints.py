@@ -143,7 +143,7 @@ def test_a_deep_page_is_not_promised_an_index_that_would_not_reach_it():
         with declared(Product, indexes=indexes):
             build(Product)
             refusal = refusal_of(lambda: list(rows.redis_required()[5000:5012]))
-            assert "past row 125" in refusal.reason and refusal.hint.startswith("Page by a key")
+            assert "row 2,000 / n" in refusal.hint and refusal.hint.startswith("Page by a key")
             assert same(rows.filter(price__gte=rows[5000].price)[:12])
 
 
@@ -152,7 +152,7 @@ def test_where_no_index_helps_the_hint_says_so_and_the_reason_has_the_limit():
     build(Product)
     rows = Product.objects.redis_required().filter(price__lte=9).values_list("color").annotate(Count("pk"))
     refusal = refusal_of(lambda: list(rows))
-    assert "6,000" in refusal.reason and refusal.hint.startswith("No index lifts this limit.")
+    assert "2,000 rows" in refusal.reason and refusal.hint.startswith("No index lifts this limit.")
 
 
 def test_no_index_is_suggested_for_a_field_that_takes_none():

@@ -111,7 +111,7 @@ def test_a_term_that_is_too_short_or_too_common_says_so(items):
     assert same(items.filter(name__istartswith="ab"))
     assert "needs a term of 3 characters" in items.filter(name__icontains="ab").redis_explain()
     items.bulk_create(items.model(name=f"wool {at}") for at in range(600))
-    with pytest.raises(NotServed, match="more than 500"):
+    with pytest.raises(NotServed, match="More than 500 rows may contain"):
         items.redis_required().filter(name__icontains="wool").count()
     assert len(same(items.filter(name__icontains="wool 59"))) == 11
 

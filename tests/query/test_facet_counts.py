@@ -56,8 +56,10 @@ def test_an_evicted_value_never_counts_as_none(forms, color):
     assert Item.objects.redis_filter(**lookups).count() == Item.objects.filter(**lookups).count() > 0
 
 
-@pytest.mark.parametrize(("color", "limit"), [("red", "MAX_BITMAP_BYTES"), ("rare", "MAX_STEPS")])
-def test_too_much_work_is_left_to_sql(forms, monkeypatch, color, limit):
+@pytest.mark.parametrize(
+    ("color", "limit", "words"), [("red", "MAX_BITMAP_BYTES", "16 MB"), ("rare", "MAX_STEPS", "6,000 steps")]
+)
+def test_too_much_work_is_left_to_sql(forms, monkeypatch, color, limit, words):
     monkeypatch.setattr(searching, limit, 20)
-    with pytest.raises(NotServed, match="too many rows"):
+    with pytest.raises(NotServed, match=words):
         served(color=color, flag=True).count()

@@ -268,12 +268,12 @@ def test_a_larger_table_uses_bitmaps_and_keeps_to_its_limits(reads, monkeypatch)
     assert listing.on(Product.objects.redis_required()).count() == len(same(listing))
     assert len(same(where().order_by("price")[2400:2420])) == 20
 
-    assert "more than 1000 rows" in served(price__gt=0).redis_explain()
+    assert "more than 1,000 rows" in served(price__gt=0).redis_explain()
     assert len(served(price__gt=0)) == Product.objects.count()
     assert reads[-1] == "limit"
     assert 'Add SortedIndex("stock", "price")' in served(price__gt=2, stock=3).redis_explain()
     monkeypatch.setattr(searching, "MAX_STEPS", 100)
     assert (
-        "too many rows"
+        "steps through the indexes"
         in served(color__isnull=False, price__gt=0).order_by("price")[1500:1510].redis_explain()
     )

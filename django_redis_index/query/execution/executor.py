@@ -9,8 +9,9 @@ from msgspec import DecodeError
 from django_redis_index._logging import report
 from django_redis_index._orm.shapes import Request
 from django_redis_index.columns.column import Row
-from django_redis_index.exceptions import AboutTheQuery, NotBuilt, NotServed
+from django_redis_index.exceptions import AboutTheQuery, NotBuilt
 from django_redis_index.query.execution import finding, grouping, joining, leased_reads, ties
+from django_redis_index.query.execution.limits import TooManyRows
 from django_redis_index.query.execution.steps import Steps, together
 from django_redis_index.query.planning.plan import (
     Aggregates,
@@ -24,6 +25,7 @@ from django_redis_index.query.planning.plan import (
     Plan,
     Project,
     Totals,
+    most_useful,
 )
 from django_redis_index.schema.stored_rows import too_large
 
@@ -69,14 +71,15 @@ def _rows(node: Node, binding: Binding, start: int, stop: int | None, using: str
 
 
 def _either(node: Either, binding: Binding, start: int, stop: int | None, using: str) -> Steps[Sequence[Row]]:
-    refusals: list[NotServed] = []
+    refusals: list[AboutTheQuery] = []
     for way in node.ways:
         binding.took[node] = way
         try:
             return (yield from _rows(way, binding, start, stop, using))
         except AboutTheQuery as refusal:
             refusals.append(refusal)
-    raise refusals[0]
+    # Too long a result is too long by every way.
+    raise refusals[0] if isinstance(refusals[0], TooManyRows) else most_useful(refusals)
 
 
 def _count(node: Count, binding: Binding, start: int, stop: int | None) -> Steps[Sequence[Row]]:

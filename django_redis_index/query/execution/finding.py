@@ -4,23 +4,22 @@ from __future__ import annotations  # or those of inner functions are evaluated 
 
 from collections.abc import Sequence
 from functools import partial
-from math import prod
 from time import monotonic
 
 from django_redis_index.columns.column import Row
-from django_redis_index.exceptions import NoIndex, NoLease, PastLimit, Unsupported
-from django_redis_index.indexes.predicates import Leaf, conjuncts, select, sort
+from django_redis_index.exceptions import AboutTheQuery, NoLease, PastLimit, Unsupported
+from django_redis_index.indexes.predicates import Leaf, select, sort
 from django_redis_index.indexes.ranges import EVERYTHING
 from django_redis_index.indexes.structures import Scan, single_values
 from django_redis_index.query.execution.leased_reads import run_scripts
+from django_redis_index.query.execution.limits import BY_KEY, LimitMet, TooManyRows, explained
 from django_redis_index.query.execution.steps import Steps, together
-from django_redis_index.query.planning import advice
 from django_redis_index.query.planning.access import Access
 from django_redis_index.query.planning.plan import Binding, Find, Semijoin
 from django_redis_index.store import searching
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call, Reply
-from django_redis_index.store.searching import MAX_ROWS, MAX_STEPS, LeaseCheck, SearchCall
+from django_redis_index.store.searching import MAX_ROWS, LeaseCheck, SearchCall
 from django_redis_index.sync.mirror import Mirror
 
 MAX_JOINED = 100
@@ -28,8 +27,6 @@ MAX_JOINED = 100
 SMALL_ROWS = 200
 _STAYS_LARGE = 60.0
 MAX_OFFSET = 2**31
-SLICE_IT = "Slice it."
-_BY_KEY = "Page by a key instead of an offset."
 
 
 class Repeated(NoLease):
@@ -51,7 +48,11 @@ def join_keys(find: Find, binding: Binding) -> Steps[None]:
 def _keys(semijoin: Semijoin, binding: Binding) -> Steps[None]:
     found, at = (yield from rows(semijoin.source, binding, 0, MAX_JOINED + 1)), semijoin.target.position
     if len(found) > MAX_JOINED:
-        raise PastLimit(f"More than {MAX_JOINED} rows of {semijoin.source.mirror.declaration.label} match.")
+        label = semijoin.source.mirror.declaration.label
+        raise PastLimit(
+            f"More than {MAX_JOINED} rows of {label} meet the conditions on that model.",
+            f"Narrow the conditions on {label}, or leave the query to SQL.",
+        )
     values = [row[at] for row in found if row[at] is not None]
     binding.keys[semijoin] = Leaf(semijoin.column, {semijoin.column.key(value): value for value in values})
 
@@ -61,18 +62,22 @@ def rows(find: Find, binding: Binding, start: int, stop: int | None) -> Steps[li
         yield from join_keys(find, binding)
     access, mirror = find.access(binding), find.mirror
     if access.names is not None or access.probes or access.lacking:
-        return sort((yield from _all_rows(find, binding, access)), access.terms)[start:stop]
+        return sort((yield from _few_rows(find, binding, access)), access.terms)[start:stop]
     # Each partition gives its best rows up to the end of the page, and the page is cut from them all.
     alone = len(access.partitions) == 1
     offset = start if alone else 0
     unbounded = stop is None or stop - offset > MAX_ROWS
-    if start >= MAX_OFFSET or (unbounded and offset < start and start >= MAX_ROWS):
-        raise PastLimit(f"The page starts past row {MAX_OFFSET if alone else MAX_ROWS:,}.", _BY_KEY)
+    if unbounded and offset < start and start >= MAX_ROWS:
+        raise _past_partitions()
+    if start >= MAX_OFFSET:
+        raise PastLimit(f"The page starts past row {MAX_OFFSET:,}.", BY_KEY)
     limit = MAX_ROWS if stop is None or unbounded else stop - offset
     try:
         replies = yield from _ask(mirror, access, offset, limit, unbounded, binding)
-    except PastLimit as refusal:
-        raise _with_hint(refusal, find, binding, unbounded, offset, limit) from None
+    except LimitMet as met:
+        if met.limit == b"rows" and offset < start:
+            raise _past_partitions() from None
+        raise explained(met, find, binding, offset, limit) from None
     found, skipped, in_order = [], offset, access.in_order and alone
     for reply in replies:
         part = mirror.layout.rows.decode(reply[-1])
@@ -82,7 +87,7 @@ def rows(find: Find, binding: Binding, start: int, stop: int | None) -> Steps[li
             skipped, in_order = reply[3], False
         found += part
     if unbounded and len(found) > MAX_ROWS:
-        raise PastLimit(f"The query returns more than {MAX_ROWS} rows.", SLICE_IT)
+        raise _past_partitions() if offset < start else explained(LimitMet(b"rows"), find, binding)
     if access.unique and len(found) > 1:
         values = set(zip(*(column.keys(found) for column in access.unique[0]), strict=True))
         if len(values) < len(found):
@@ -92,12 +97,25 @@ def rows(find: Find, binding: Binding, start: int, stop: int | None) -> Steps[li
     return sort(found, access.terms)[start - skipped : None if stop is None else stop - skipped]
 
 
+def _past_partitions() -> PastLimit:
+    return PastLimit(f"A page over several partitions must end by row {MAX_ROWS:,}.", BY_KEY)
+
+
+def all_rows(find: Find, binding: Binding, purpose: str) -> Steps[list[Row]]:
+    """Every row, for Python to work on. `purpose` ends the reason if they are too many: no slice helps."""
+    try:
+        return (yield from rows(find, binding, 0, None))
+    except TooManyRows:
+        label = find.mirror.declaration.label
+        raise PastLimit(f"More than {MAX_ROWS:,} rows of {label} would have to be {purpose}.") from None
+
+
 def count(find: Find, binding: Binding) -> Steps[int]:
     if find.semijoins:
         yield from join_keys(find, binding)
     access, mirror = find.access(binding), find.mirror
     if access.names is not None or access.probes or access.lacking:
-        return len((yield from _all_rows(find, binding, access)))
+        return len((yield from _few_rows(find, binding, access)))
     try:
         if access.scan and access.scan.whole and (values := single_values(access.filter)):
             replies = yield from run_scripts(
@@ -105,8 +123,8 @@ def count(find: Find, binding: Binding) -> Steps[int]:
             )
         else:
             replies = yield from _ask(mirror, access, 0, 0, False, binding)
-    except PastLimit as refusal:
-        raise _with_hint(refusal, find, binding) from None
+    except LimitMet as met:
+        raise explained(met, find, binding) from None
     total = 0
     for reply in replies:
         if reply[2] == b"candidates":
@@ -135,20 +153,6 @@ def _ask(
     return run_scripts(mirror, access.partitions, search, binding)
 
 
-def _with_hint(
-    refusal: PastLimit, find: Find, binding: Binding, unbounded: bool = False, offset: int = 0, limit: int = 0
-) -> PastLimit:
-    access, predicate = binding.chosen[find], find.predicate(binding)
-    if access.scan and (unbounded or not (access.filter or access.sources)):
-        return PastLimit(refusal.reason, SLICE_IT)
-    # Even the best index has a range for each, and must merge them from their start at three steps an entry.
-    ranges = prod(len(each.points) for each in conjuncts(predicate) if type(each) is Leaf and each.finite)
-    if ranges > 1 and offset + limit > (reach := MAX_STEPS // (3 * ranges)):
-        why = f"With {ranges} combinations of values, no index is sure to reach past row {reach}."
-        return PastLimit(f"{refusal.reason} {why}", _BY_KEY if offset else "")
-    return PastLimit(refusal.reason, advice.suggestion(find.mirror.layout, predicate, access.terms))
-
-
 def fetch(
     mirror: Mirror, names: list[bytes], partitions: Sequence[int], binding: Binding
 ) -> Steps[list[Row]]:
@@ -169,7 +173,7 @@ def fetch(
     return [row for reply in replies for row in layout.rows.decode(reply[2])]
 
 
-def _all_rows(find: Find, binding: Binding, access: Access) -> Steps[list[Row]]:
+def _few_rows(find: Find, binding: Binding, access: Access) -> Steps[list[Row]]:
     mirror = find.mirror
     if access.lacking:
         return select(
@@ -186,7 +190,9 @@ def _all_rows(find: Find, binding: Binding, access: Access) -> Steps[list[Row]]:
     return select(find.predicate(binding), found) if access.tested else found
 
 
-def _small_table(mirror: Mirror, access: Access, lacking: NoIndex, binding: Binding) -> Steps[list[Row]]:
+def _small_table(
+    mirror: Mirror, access: Access, lacking: AboutTheQuery, binding: Binding
+) -> Steps[list[Row]]:
     if not SMALL_ROWS or monotonic() < mirror.large_until:
         raise lacking
     whole = partial(searching.page_call, Scan(mirror.layout.sorted[0], [EVERYTHING]), 0, SMALL_ROWS, True)

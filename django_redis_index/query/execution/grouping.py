@@ -16,9 +16,11 @@ from django_redis_index.indexes.predicates import leaves
 from django_redis_index.indexes.structures import Members
 from django_redis_index.query.execution import finding, merging
 from django_redis_index.query.execution.leased_reads import run_scripts
+from django_redis_index.query.execution.limits import LimitMet
 from django_redis_index.query.execution.steps import Steps, together
 from django_redis_index.query.planning.lookups import Lookups
 from django_redis_index.query.planning.plan import Binding, Find, Groups, Ranking, SetSizes, Share
+from django_redis_index.schema.declaration import Addition
 from django_redis_index.store import searching
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.ranking import with_values
@@ -148,11 +150,14 @@ def _value_key(column: Column, null: bytes, group: Group) -> bytes:
 
 def _without_board(node: Groups, way: SetSizes | Find, binding: Binding) -> Steps[list[Group]]:
     if isinstance(way, SetSizes):
-        return (yield from _tally(node.source.mirror, way, binding))
+        try:
+            return (yield from _tally(node.source.mirror, way, binding))
+        except LimitMet as met:
+            raise _uncounted(met, node, binding) from None
     try:
-        matching = yield from finding.rows(way, binding, 0, None)
-    except (PastLimit, NoIndex):
-        raise node.no_board(binding) from None
+        matching = yield from finding.all_rows(way, binding, "grouped in Python")
+    except (PastLimit, NoIndex) as refusal:
+        raise node.obstacle(refusal, binding) from None
     totals: Counter[bytes] = Counter()
     values = {}
     for row in matching:
@@ -162,6 +167,14 @@ def _without_board(node: Groups, way: SetSizes | Find, binding: Binding) -> Step
             values[key] = value
             totals[key] += amount
     return [(value, totals[key]) for key, value in values.items()]
+
+
+def _uncounted(met: LimitMet, node: Groups, binding: Binding) -> PastLimit:
+    """A facet has met a limit. A leaderboard has none of them, but cannot rank under every condition."""
+    if met.limit == b"changed":
+        return met
+    hint = node.no_board(binding).hint
+    return PastLimit(met.reason, hint if isinstance(hint, Addition) or met.limit == b"values" else met.hint)
 
 
 def _tally(mirror: Mirror, tally: SetSizes, binding: Binding) -> Steps[list[Group]]:

@@ -36,6 +36,7 @@ from django_redis_index.query.planning.plan import (
 )
 
 MAX_COMBINED = 5000
+_JOINED = "joined in Python"
 #: One stored row per table. Where a LEFT JOIN found none, or none is fetched yet, a row of NULLs.
 JoinedRow = list[Row]
 Found = dict[Existence, set[bytes]]
@@ -47,8 +48,10 @@ def rows(node: Joined, binding: Binding, start: int = 0, stop: int | None = None
     sliced = node.order is None
     if node.nearest:
         first = yield from nearest.rows(node.nearest, binding, start, stop)
+    elif sliced:
+        first = yield from finding.rows(node.source, binding, start, stop)
     else:
-        first = yield from finding.rows(node.source, binding, *((start, stop) if sliced else (0, None)))
+        first = yield from finding.all_rows(node.source, binding, _purpose(node))
     nulls: JoinedRow = [(None,) * len(each.layout.columns) for each in node.mirrors]
     lines = [[*nulls[: node.first], row, *nulls[node.first + 1 :]] for row in first]
     lines = yield from _tiers(node.tiers, lines, binding)
@@ -67,6 +70,13 @@ def rows(node: Joined, binding: Binding, start: int = 0, stop: int | None = None
     return list(zip(*columns, strict=True)) if columns else [()] * len(lines)
 
 
+def _purpose(node: Joined) -> str:
+    """Why Python needs every row of the first table."""
+    if node.tiers or node.seed or node.source.keyed or node.where.children:
+        return _JOINED
+    return "sorted in Python" if node.order else "added up in Python"
+
+
 def _of(table: int, lines: Iterable[JoinedRow]) -> list[Row]:
     return [line[table] for line in lines]
 
@@ -81,7 +91,7 @@ def _give(source: Find, values: Iterable[Any], binding: Binding) -> None:
     column = source.keyed.column
     points = {column.key(each): each for each in values if each is not None}
     if len(points) > MAX_RANGES:
-        raise PastLimit(f"A join has more than {MAX_RANGES} values of {column.field.name!r}.")
+        raise PastLimit(f"A join has more than {MAX_RANGES:,} values of {column.field.name!r}.")
     binding.keys[source.keyed] = Leaf(column, points)
 
 
@@ -91,7 +101,7 @@ def _tiers(
     for tier in tiers:
         for join in tier:
             _give(join.source, _values(join.by, lines), binding)
-        fetched = yield from together([finding.rows(join.source, binding, 0, None) for join in tier])
+        fetched = yield from together([finding.all_rows(join.source, binding, _JOINED) for join in tier])
         for join, theirs in zip(tier, fetched, strict=True):
             lines = _join(join, lines, theirs)
     return lines
@@ -111,7 +121,7 @@ def _join(join: Join, lines: list[JoinedRow], theirs: list[Row]) -> list[JoinedR
         elif join.optional:
             joined.append(line)
         if len(joined) > MAX_COMBINED:
-            raise PastLimit(f"A join makes more than {MAX_COMBINED} rows.")
+            raise PastLimit(f"A join makes more than {MAX_COMBINED:,} rows.")
     return joined
 
 
@@ -196,5 +206,5 @@ def _total(function: str, column: Column, values: list[Any]) -> Any:
         raise PastLimit("A summed value is not a finite number.")
     with localcontext(prec=MAX_PREC):
         if sum(map(abs, values)) >= MAX_AMOUNT:
-            raise PastLimit("A total is beyond 64 bits.")
+            raise PastLimit("The summed values are so large that their total may pass 64 bits.")
         return sum(values)

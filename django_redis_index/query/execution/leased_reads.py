@@ -4,16 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from time import monotonic
 
-from django_redis_index.exceptions import (
-    NoLease,
-    NotServed,
-    PastLimit,
-)
-from django_redis_index.indexes.structures import MAX_FACET_VALUES
+from django_redis_index.exceptions import NoLease, NotServed
+from django_redis_index.query.execution.limits import LimitMet
 from django_redis_index.query.execution.steps import Steps
 from django_redis_index.query.planning import advice
 from django_redis_index.query.planning.plan import Binding
-from django_redis_index.store import searching
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.scripts import Call, Reply
 from django_redis_index.store.searching import LeaseCheck, lacking_in
@@ -22,15 +17,6 @@ from django_redis_index.sync.mirror import Mirror
 
 #: The generation that was asked is no longer the one to go by.
 _GONE = (b"moved", b"absent", b"broken")
-_LIMITS = {
-    b"rows": f"The query returns more than {searching.MAX_ROWS} rows.",
-    b"bytes": "The rows are more than 4 MB together.",
-    b"steps": f"The indexes leave too many rows: more than {searching.FEW_ROWS} to test, and more than "
-    f"{searching.MAX_STEPS:,} entries to look through.",
-    b"values": f"The field has more than {MAX_FACET_VALUES} values.",
-    b"changed": "The field's values changed during the read.",
-    b"amounts": "A summed value is too large or too precise for an exact total.",
-}
 
 
 def renew(mirror: Mirror, wait: bool, asked: float, aging: bool = False) -> NotServed | None:
@@ -87,7 +73,7 @@ def run_scripts(
             elif reply[0] == 1:
                 aging = True
             elif reply[0] == b"limit":
-                raise PastLimit(_LIMITS[reply[1]])
+                raise LimitMet(*reply[1:])
             else:
                 words.add(reply[0])
                 if reply[0] == b"moved":

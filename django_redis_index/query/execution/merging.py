@@ -46,7 +46,10 @@ def _place(entry: GroupTotal) -> tuple[int, bytes]:
 
 
 def _too_deep() -> NotServed:
-    return PastLimit(f"The answer takes more than {MAX_ROWS} of the leaderboard's entries.")
+    return PastLimit(
+        f"Merging the leaderboard's partitions or databases takes more than {MAX_ROWS:,} entries of one.",
+        "No index lifts this limit. The first places need the fewest entries.",
+    )
 
 
 def _totals(shares: Sequence[Share], binding: Binding, groups: Sequence[bytes]) -> Steps[list[GroupTotal]]:
@@ -107,7 +110,10 @@ def top(shares: Sequence[Share], binding: Binding, start: int, stop: int | None)
             raise _too_deep()
         page = leaders[start:stop]
     if len(page) > MAX_ROWS:
-        raise _too_deep()
+        raise PastLimit(
+            f"The answer takes more than {MAX_ROWS:,} of the leaderboard's entries.",
+            f"Ask for at most {MAX_ROWS:,} groups, in the order of their totals with the highest first.",
+        )
     return page
 
 

@@ -10,7 +10,8 @@ from math import prod
 from msgspec import Struct
 
 from django_redis_index.columns.column import Column
-from django_redis_index.exceptions import NoIndex
+from django_redis_index.exceptions import AboutTheQuery, NoIndex, PastLimit
+from django_redis_index.indexes import Index
 from django_redis_index.indexes.predicates import (
     FALSE,
     TRUE,
@@ -23,6 +24,7 @@ from django_redis_index.indexes.predicates import (
 )
 from django_redis_index.indexes.ranges import EVERYTHING, MAX_RANGES, Range, with_nulls_moved
 from django_redis_index.indexes.structures import (
+    MAX_FACET_VALUES,
     Combined,
     Filter,
     Scan,
@@ -56,7 +58,7 @@ class Access(Struct):
     probes: int = 0
     tested: bool = False
     #: No index helps. That is no matter if the table is small: then Python tests every row.
-    lacking: NoIndex | None = None
+    lacking: AboutTheQuery | None = None
 
     def explain(self, counting: bool) -> str:
         if self.lacking:
@@ -87,7 +89,7 @@ def choose(
     `likely` is tried alone first. It is taken only if it needs no filter, and then no index could do better.
     """
     parts = conjuncts(predicate)
-    tests = {each.column: each for each in parts if type(each) is Leaf and each.finite}
+    tests = _finite_tests(parts)
     chosen = Access(terms, _partitions(layout, tests))
     if predicate is FALSE:
         chosen.names = []
@@ -119,6 +121,21 @@ def choose(
     return chosen
 
 
+def scan_with(
+    layout: Layout, further: Sequence[Index], predicate: Predicate, terms: tuple[Term, ...], paged: bool
+) -> Access:
+    """The scan and the filter that would be chosen if these sorted indexes were declared too."""
+    bound = [each for index in further if isinstance(each := index._bind(layout), Sorted)]
+    bound += [twin for each in bound if (twin := each.over(layout.folded))]
+    parts, chosen = conjuncts(predicate), Access(terms, ())
+    _choose_scan(layout, [*layout.ordered, *bound], chosen, parts, _finite_tests(parts), paged)
+    return chosen
+
+
+def _finite_tests(parts: Sequence[Predicate]) -> dict[Column, Leaf]:
+    return {each.column: each for each in parts if type(each) is Leaf and each.finite}
+
+
 def _named_values(key: Sequence[Column], tests: dict[Column, Leaf]) -> int:
     """How many values of the key the tests allow. 0 if they leave it open."""
     return prod(len(tests[column].points) if column in tests else 0 for column in key)
@@ -132,14 +149,31 @@ def _add_candidates(layout: Layout, chosen: Access, predicate: Predicate) -> Non
         if chosen.sources == [chosen.filter]:
             chosen.filter = None
         if not chosen.sources and not chosen.filter:
-            chosen.lacking = advice.no_index(layout, predicate, chosen.terms)
+            chosen.lacking = _why_no_candidates(layout, predicate, chosen.terms)
+
+
+def _why_no_candidates(layout: Layout, predicate: Predicate, terms: Sequence[Term]) -> AboutTheQuery:
+    """An index may be there, and only unable to take so many values."""
+    if wide := _any_candidates(layout, predicate):
+        if depth(wide) >= MAX_SCRATCH:
+            return PastLimit(f"Combining so many conditions takes more than {MAX_SCRATCH - 1} bitmaps.")
+        return PastLimit(f"The conditions have more than {MAX_RANGES:,} values and ranges together.")
+    refusal = advice.no_index(layout, predicate, terms)
+    for leaf, facet in product(leaves(predicate), layout.facets):
+        if facet.column is leaf.column and facet.whole_values and len(leaf.points) > MAX_FACET_VALUES:
+            reason = f"{facet.name} takes at most {MAX_FACET_VALUES} values in one query."
+            hint = "Ask for fewer values." if leaf.column.many else refusal.hint
+            return NoIndex(f"{layout.declaration.label}: {reason}", hint)
+    return refusal
 
 
 def candidates(layout: Layout, predicate: Predicate) -> Filter | None:
     """A bitmap that has at least the predicate's rows."""
-    return _within_limits(
-        _all_of([found for each in conjuncts(predicate) if (found := _at_least(layout, each))])
-    )
+    return _within_limits(_any_candidates(layout, predicate))
+
+
+def _any_candidates(layout: Layout, predicate: Predicate) -> Filter | None:
+    return _all_of([found for each in conjuncts(predicate) if (found := _at_least(layout, each))])
 
 
 def _at_least(layout: Layout, predicate: Predicate) -> Filter | None:

@@ -11,7 +11,7 @@ from django_redis_index._orm.compilers import NO_SELECTION, Selection
 from django_redis_index._orm.shapes import Comparison, Condition, Sort, filled
 from django_redis_index.columns.codecs import ModelField
 from django_redis_index.columns.column import Column, Row
-from django_redis_index.exceptions import AboutTheQuery, NoIndex, unsupported
+from django_redis_index.exceptions import AboutTheQuery, NoIndex, PastLimit, Unsupported, unsupported
 from django_redis_index.indexes.geo import Cells, Circle
 from django_redis_index.indexes.leaderboards import Board, scope_of
 from django_redis_index.indexes.predicates import TRUE, Leaf, Predicate, Term, combine, conjuncts, leaves
@@ -20,6 +20,8 @@ from django_redis_index.query.planning import access, advice, templates
 from django_redis_index.query.planning.access import Access
 from django_redis_index.query.planning.conditions import Translator
 from django_redis_index.query.planning.loading import Loader
+from django_redis_index.schema.declaration import Addition
+from django_redis_index.store.searching import MAX_ROWS
 from django_redis_index.sync import tally
 from django_redis_index.sync.mirror import Mirror
 
@@ -338,13 +340,24 @@ class Groups:
     def no_board(self, binding: Binding) -> NoIndex:
         return advice.no_board(self.source.mirror.layout, self.board, self.source.predicate(binding))
 
+    def obstacle(self, to_rows: AboutTheQuery, binding: Binding) -> AboutTheQuery:
+        """The lack of a leaderboard if one could rank these rows, or else why they cannot be fetched."""
+        lack = self.no_board(binding)
+        if isinstance(lack.hint, Addition):
+            return lack
+        if not isinstance(to_rows.hint, Addition):
+            return to_rows
+        # Python would still have to group every row, so no index can be promised.
+        hint = f"An index for these conditions helps only if at most {MAX_ROWS:,} rows match. {lack.hint}"
+        return type(to_rows)(to_rows.reason, hint)
+
     def explain(self, binding: Binding) -> list[str]:
         way, label = self.way(binding), self.source.mirror.declaration.label
         if isinstance(way, Find):
             try:
                 return [*way.explain(binding), "group them in Python"]
-            except NoIndex:
-                raise self.no_board(binding) from None
+            except (NoIndex, PastLimit) as refusal:
+                raise self.obstacle(refusal, binding) from None
         if isinstance(way, Share):
             return [*self.source.explain_joins(binding), f"read {way.board.name} ({label})"]
         among = f" among {way.among}" if way.among else ""
@@ -418,7 +431,14 @@ class Either:
                 return way.explain(binding)
             except AboutTheQuery as refusal:
                 refusals.append(refusal)
-        raise refusals[0]
+        raise most_useful(refusals)
+
+
+def most_useful(refusals: Sequence[AboutTheQuery]) -> AboutTheQuery:
+    """Of several ways that have failed: the first that an index would open, or else the most promising."""
+    if isinstance(refusals[0], Unsupported):  # such as a collation, which the other ways would meet later
+        return refusals[0]
+    return next((each for each in refusals if isinstance(each.hint, Addition)), refusals[0])
 
 
 Node = Project | Joined | Groups | Count | Aggregates | Totals | Ranking | Either

@@ -9,6 +9,7 @@ end
 local rows, used, numbers = KEYS[2], KEYS[3], KEYS[4]
 local plan = cjson.decode(ARGV[5])
 local steps, bitmap_bytes, byte, floor = plan.steps, plan.bitmap_bytes, string.byte, math.floor
+local met, ranged -- the limit that a bitmap has met, as `limits.py` names it; and whether one has a range
 local scratched, lost, BIT = 0, false, {[0] = 128, 64, 32, 16, 8, 4, 2, 1}
 
 local function scratch(depth) -- emptied before the script ends, so replicas need not hear of it
@@ -82,7 +83,12 @@ end
 local width = call('STRLEN', used)
 local function combine(operator, target, keys)
   bitmap_bytes = bitmap_bytes - width * #keys
-  return bitmap_bytes >= 0 and call('BITOP', operator, target, unpack(keys)) and target
+  if bitmap_bytes < 0 then
+    met = 'bitmaps'
+    return false
+  end
+  call('BITOP', operator, target, unpack(keys))
+  return target
 end
 
 -- The key of a bitmap of the rows that meet `node`, or false if that costs too much.
@@ -103,8 +109,10 @@ local function bitmap_of(node, depth)
     return key and combine('XOR', scratch(depth), {key, used})
   elseif node.ranges then
     if measure(node) * 3 > steps then
+      met = node.size * 3 > plan.steps and 'range' or 'ranges'
       return false
     end
+    ranged = true
     for _, range in ipairs(node.ranges) do
       walk(node, range, nil, function(member) sparse[#sparse + 1] = digits(number_of(member)) end, 1000)
     end
@@ -118,6 +126,7 @@ local function bitmap_of(node, depth)
     elseif form == 'set' then
       local cost = 2 * call('SCARD', key)
       if cost > steps then
+        met = ranged and 'ranges' or 'sets'
         return false
       end
       steps = steps - cost

@@ -84,7 +84,8 @@ local function nearest()
       reach = #found == plan.limit and min(reach, distance + 2 * SLACK) or reach
     end
     if steps < 0 or #found > plan.few + plan.limit then
-      return matches and matches <= plan.few and candidates_in_bitmap(bitmap, matches) or {'limit', 'steps'}
+      return matches and matches <= plan.few and candidates_in_bitmap(bitmap, matches)
+        or {'limit', steps < 0 and 'near' or 'crowd'}
     end
   end
   return answer_rows('near', found, (size == 0 or far[1] > plan.metres + SLACK) and -1 or floor(far[1] - SLACK / 2))

@@ -27,8 +27,9 @@ for i = 1, wanted do
   end
 end
 
-if not smallest and call('STRLEN', bitmaps[1]) * wanted > tonumber(ARGV[5])
-  or smallest and size * (wanted - 1) * 2 > tonumber(ARGV[4]) then
+if not smallest and call('STRLEN', bitmaps[1]) * wanted > tonumber(ARGV[5]) then
+  return {'limit', 'bitmaps'}
+elseif smallest and size * (wanted - 1) * 2 > tonumber(ARGV[4]) then
   return {'limit', 'steps'}
 elseif wanted == 1 then
   reply[3] = size or call('BITCOUNT', bitmaps[1])

@@ -1,6 +1,7 @@
 -- Any other query. It tries, in this order, to answer from a scan of one index, filtered by a bitmap of
 -- the other conditions; and to return a few candidate rows, which the caller filters and sorts.
 -- Returns: {lease mostly spent, the lease, 'count' | 'page' | 'ties' | 'candidates' | 'tally', ...}
+--          or {'limit', its name, 1 if a scan in the wanted order would have filled the page}
 local function page(scan, test, chunk)
   local found, skip = {}, plan.offset
   for _, range in ipairs(scan.ranges) do
@@ -49,9 +50,9 @@ end
 
 -- The index orders the rows but not their ties. Return whole ties, and how many rows come before them.
 local function page_with_ties(scan, test, chunk)
-  local found, before, tie = {}, 0, nil
+  local found, before, tie, within, done = {}, 0, nil, true, false
   for _, range in ipairs(scan.ranges) do
-    local within, done = walk(scan, range, test, function(member)
+    within, done = walk(scan, range, test, function(member)
       -- Cut off the pk. Its key is a UUID's 17 bytes, or an integer's sign and the digits of its name.
       local name = name_of(member)
       local values = string.sub(member, 1, -7 - #name - (byte(name) == 34 and 17 or byte(name) == 45 and #name or 1))
@@ -66,10 +67,14 @@ local function page_with_ties(scan, test, chunk)
       found[#found + 1] = member
     end, chunk)
     if not within or done then
-      return within and #found <= plan.few + plan.limit and found, before
+      break
     end
   end
-  return #found <= plan.few + plan.limit and found, before
+  if #found > plan.few + plan.limit then
+    met = 'ties'
+    return nil
+  end
+  return within and found, before
 end
 
 local function count(scan, test)
@@ -109,6 +114,7 @@ local function candidates_in_ranges(source, bitmap)
       found[#found + 1] = member
       return #found > plan.few
     end, 1000) or #found > plan.few then
+      met = not plan.scan and #found > plan.few and 'candidates' or met or 'steps'
       return nil
     end
   end
@@ -125,7 +131,7 @@ local function tally(bitmap)
     local key = bitmap_of({index = plan.tally.index, values = {value}}, plan.depth)
     key = key and (bitmap == used and key or combine('AND', scratch(plan.depth), {key, bitmap}))
     if not key then
-      return {'limit', 'steps'}
+      return {'limit', met}
     end
     counts[i] = call('BITCOUNT', key)
   end
@@ -149,21 +155,27 @@ local function search()
   end
   local bitmap = plan.filter and bitmap_of(plan.filter, 1)
   if plan.tally then
-    return (bitmap or not plan.filter) and tally(bitmap or used) or {'limit', 'steps'}
+    return (bitmap or not plan.filter) and tally(bitmap or used) or {'limit', met}
   end
   local matches = bitmap and call('BITCOUNT', bitmap)
+  local spare = met and 0 or bitmap and steps or steps - 3 * (smallest and smallest.size or 0)
   local result = bitmap and plan.scan and from_scan(plan.scan, bitmap, matches)
   if result then
     return result
   end
   steps = math.max(steps, plan.few + 1)
   if smallest and smallest.size <= math.min(plan.few, (matches or math.huge) * 8) then
-    return candidates_in_ranges(smallest, bitmap)
-  elseif bitmap and matches <= plan.few then
-    return candidates_in_bitmap(bitmap, matches)
+    result = candidates_in_ranges(smallest, bitmap)
   end
-  return bitmap and smallest and smallest.size <= steps and candidates_in_ranges(smallest, bitmap)
-    or {'limit', 'steps'}
+  result = result or bitmap and matches <= plan.few and candidates_in_bitmap(bitmap, matches)
+    or bitmap and smallest and smallest.size <= steps and candidates_in_ranges(smallest, bitmap)
+  if result then
+    return result
+  end
+  -- Twice the entries that such a scan is expected to take, since matches are not evenly spread.
+  local needed = 2 * (plan.offset + plan.limit) * call('HLEN', rows) / (matches or smallest and smallest.size or 1)
+  local dense = not plan.scan and plan.limit > 0 and needed <= spare
+  return {'limit', met or plan.scan and 'steps' or 'candidates', dense and 1 or 0}
 end
 
 return finish(search())
