@@ -18,10 +18,14 @@ class FlightAdmin(RedisIndexAdminMixin, admin.ModelAdmin):
 
 class Search(forms.Form):
     origin = forms.ChoiceField(
-        label="From", choices={code: code for code in ("", "EWR", "JFK", "LGA")}, required=False
+        label="From", choices={code: code or "Any" for code in ("", "EWR", "JFK", "LGA")}, required=False
     )
-    dest = forms.CharField(label="To", max_length=3, required=False)
-    carrier = forms.CharField(max_length=2, required=False)
+    dest = forms.CharField(
+        label="To", max_length=3, widget=forms.TextInput({"placeholder": "ORD", "size": 5}), required=False
+    )
+    carrier = forms.CharField(
+        max_length=2, widget=forms.TextInput({"placeholder": "UA", "size": 5}), required=False
+    )
 
 
 def board(request):

@@ -17,6 +17,8 @@ class Booking(models.Model):
     date = models.DateField()
     hour = models.PositiveSmallIntegerField(choices=HOURS)
     postcode = models.PositiveIntegerField()
+    #: Each page that is shown has its own. It tells a double click from another visitor's click.
+    page_token = models.UUIDField(null=True, editable=False)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["therapist", "date", "hour"], name="one_at_a_time")]

@@ -1,4 +1,5 @@
 from time import perf_counter
+from uuid import uuid4
 
 from django import forms
 from django.contrib import messages
@@ -8,7 +9,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from example_project.booking.hours import as_of_now, compute
-from example_project.booking.models import Booking, Therapist, diary
+from example_project.booking.models import HOURS, Booking, Therapist, diary
 
 
 class Day(forms.Form):
@@ -17,16 +18,21 @@ class Day(forms.Form):
     postcode = forms.IntegerField(min_value=1000, max_value=1299)
 
 
+class Click(forms.Form):
+    hour = forms.TypedChoiceField(choices=HOURS, coerce=int)
+    page_token = forms.UUIDField()
+
+
 @transaction.atomic
-def book(therapist, date, postcode, hour):
+def book(therapist, date, postcode, hour, page_token):
     """Decided from the database, under a lock, and never from the cache. Returns what to tell the client."""
     Therapist.objects.select_for_update().get(pk=therapist.pk)
-    states = {str(at): state for at, state in as_of_now(compute(therapist.pk, date, postcode), date).items()}
+    state = as_of_now(compute(therapist.pk, date, postcode), date)[hour]
     wanted = {"therapist": therapist, "date": date, "postcode": postcode, "hour": hour}
-    if states.get(hour) == "free":
-        Booking.objects.create(**wanted)
-    elif states.get(hour) != "booked" or not Booking.objects.filter(**wanted).exists():  # or a double click
-        return "That hour has passed." if states.get(hour) == "past" else "That hour is not free."
+    if state == "free":
+        Booking.objects.create(**wanted, page_token=page_token)
+    elif not Booking.objects.filter(**wanted, page_token=page_token).exists():  # or it is a double click
+        return "That hour has passed." if state == "past" else "That hour is not free. Please choose another."
     return f"Booked: {therapist}, {date} at {hour}:00, postcode {postcode}."
 
 
@@ -38,8 +44,10 @@ def day(request):
         return render(request, "diary.html", {"form": form})
     therapist, date, postcode = form.cleaned_data.values()
     if request.method == "POST":
-        if "hour" in request.POST:
-            messages.info(request, book(therapist, date, postcode, request.POST["hour"]))
+        if (click := Click(request.POST)).is_valid():
+            messages.info(request, book(therapist, date, postcode, **click.cleaned_data))
+        elif "hour" in request.POST:
+            messages.info(request, "Nothing was booked. Please choose one of the hours below.")
         return redirect(
             reverse("diary", query={"therapist": therapist.pk, "date": date, "postcode": postcode})
         )
@@ -52,4 +60,6 @@ def day(request):
 
     hours = diary.get_or_set((therapist.pk, date), postcode, afresh)
     request.reads.append({**answer, "ms": (perf_counter() - started) * 1000})
-    return render(request, "diary.html", {"form": form, "hours": as_of_now(hours, date)})
+    return render(
+        request, "diary.html", {"form": form, "hours": as_of_now(hours, date), "page_token": uuid4()}
+    )

@@ -9,6 +9,7 @@ from example_project.branches.models import Branch, Region
 class Place(forms.Form):
     latitude = forms.FloatField(min_value=-90, max_value=90)
     longitude = forms.FloatField(min_value=-180, max_value=180)
+    km = forms.FloatField(label="Within (km)", min_value=0, required=False)
 
 
 class Choice(forms.Form):
@@ -28,7 +29,7 @@ def listing(request):
 
 
 def near(request):
-    form = Place(request.GET or {"latitude": 52.2, "longitude": -1.5})
+    form = Place(request.GET or {"latitude": 52.2, "longitude": -1.5, "km": 25})
     branches = RedisIndexQuerySet(Branch).select_related("region")
     found = branches.redis_near(**form.cleaned_data)[:10] if form.is_valid() else []
     return render(request, "near.html", {"form": form, "found": found})

@@ -1,14 +1,17 @@
 from django import forms
 from django.core.paginator import Paginator
-from django.db.models import Count, F
+from django.db.models import Count, F, Q
 from django.shortcuts import get_object_or_404, redirect, render
 
 from example_project.shop.models import Category, Color, Product
 
 
 class Search(forms.Form):
-    name__icontains = forms.CharField(
-        label="Search", max_length=100, widget=forms.SearchInput({"placeholder": "Smith"}), required=False
+    q = forms.CharField(
+        label="Search",
+        max_length=100,
+        widget=forms.SearchInput({"placeholder": "smith boots"}),
+        required=False,
     )
     category__in = forms.MultipleChoiceField(choices=Category, required=False)
     color__in = forms.MultipleChoiceField(choices=Color, required=False)
@@ -17,11 +20,21 @@ class Search(forms.Form):
     order = forms.ChoiceField(choices={"price": "Cheapest first", "-price": "Dearest first"}, required=False)
 
 
-def facet(field, values, filters):
+def matching(search):
+    """Each word must be in the product's name, or be its color."""
+    return [
+        Q(name__icontains=word) | Q(color=word.lower())
+        if word.lower() in Color.values
+        else Q(name__icontains=word)
+        for word in search.split()
+    ]
+
+
+def facet(field, values, words, filters):
     """Each value of the field: how many products the other filters leave, and whether it is ticked."""
     others = dict(filters)
     ticked = others.pop(f"{field}__in", [])
-    counts = dict(Product.objects.redis_filter(**others).values_list(field).annotate(Count("pk")))
+    counts = dict(Product.objects.redis_filter(*words, **others).values_list(field).annotate(Count("pk")))
     return [(value, counts.get(value, 0), value in ticked) for value in values]
 
 
@@ -31,13 +44,13 @@ def listing(request):
     filters = {
         name: value for name, value in form.cleaned_data.items() if value not in form[name].field.empty_values
     }
-    order = filters.pop("order", "price")
+    order, words = filters.pop("order", "price"), matching(filters.pop("q", ""))
     filters["published"] = True
-    products = Product.objects.redis_filter(**filters).order_by(order)
+    products = Product.objects.redis_filter(*words, **filters).order_by(order)
     page = Paginator(products, 12).get_page(request.GET.get("page"))
     facets = {
-        "category": facet("category", Category.values, filters),
-        "color": facet("color", Color.values, filters),
+        "category": facet("category", Category.values, words, filters),
+        "color": facet("color", Color.values, words, filters),
     }
     return render(request, "shop.html", {"form": form, "page": page, "facets": facets})
 
