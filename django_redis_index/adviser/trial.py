@@ -9,8 +9,8 @@ from django.apps import apps
 from django.db.models import Model
 
 from django_redis_index._orm import stand_ins
-from django_redis_index._orm.shapes import Request, Shape, Subquery, tests
-from django_redis_index.adviser import rewrites
+from django_redis_index._orm.shapes import Request, Shape
+from django_redis_index.adviser import obstacles, rewrites
 from django_redis_index.adviser.changes import Change
 from django_redis_index.adviser.traffic import Refused
 from django_redis_index.database import inspecting
@@ -24,7 +24,7 @@ from django_redis_index.query.planning.plan import Binding, Find, Plan
 from django_redis_index.query.planning.planner import new_plan
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Addition, Declaration
-from django_redis_index.store.searching import FEW_ROWS
+from django_redis_index.store.searching import FEW_ROWS, MAX_ROWS
 from django_redis_index.store.tallies import Example
 from django_redis_index.sync import rebuild, watching
 from django_redis_index.sync.mirror import Mirror, database_for
@@ -56,17 +56,17 @@ class Trials:
 
     def of(self, entry: Refused, changes: Changes) -> Outcome:
         """The indexes come first, since they also answer values that no cache has seen."""
-        example, obstacles = entry.listed.example or Example(), []
+        example, refusals = entry.listed.example or Example(), []
         attempts = [partial(_Trial.by_indexes, entry=entry)] * bool(example.shape)
         for attempt in [*attempts, partial(_Trial.by_cache, entry=entry)]:
             trial = _Trial(self, Outcome(dict(changes)))
             try:
                 attempt(trial)
             except NotServed as refusal:
-                obstacles.append(f"{refusal.reason} {refusal.hint}".strip())
+                refusals.append(f"{refusal.reason} {refusal.hint}".strip())
             else:
                 return trial.outcome
-        return Outcome(changes, obstacles=list(dict.fromkeys(obstacles)))
+        return Outcome(changes, obstacles=list(dict.fromkeys(refusals)))
 
     def of_a_table(self, label: str, changes: Changes) -> Changes:
         """Those that make it watched. Raises NotServed if none can."""
@@ -103,7 +103,10 @@ class _Trial:
         shape, known = request.shape, dict(outcome.changes)
         if not listed.example.meets_condition or listed.hint == advice.REPEAT_CONDITION:
             outcome.rewrites.append(rewrites.REPEAT_CONDITION)
-        if 2 * entry.counts["large"] > entry.reads or listed.hint.startswith(limits.SLICE):
+        is_large = 2 * entry.counts["large"] > entry.reads
+        if is_large and shape.grouping:
+            raise Unsupported(f"It has more than {MAX_ROWS:,} groups.")
+        if is_large or listed.hint.startswith(limits.SLICE):
             shape = self._rewrite(shape, limits.SLICE)._replace(sql_ties=listed.example.plain)
         if listed.hint in rewrites.BY_HINT and listed.hint != limits.SLICE:
             shape = self._rewrite(shape, listed.hint)
@@ -141,7 +144,7 @@ class _Trial:
             elif not registry.may_be_a_view(table):
                 raise cacheable.not_remembered(f"{table} is not watched", hint)
         self.outcome.source = "cache"
-        self.outcome.obstacles.append(_CACHED)
+        self.outcome.obstacles.append(obstacles.CACHED)
 
     def watch(self, model: type[Model], rows: bool = False) -> None:
         label = model._meta.label
@@ -218,7 +221,9 @@ class _Trial:
         """The parts of a plan that work only while few rows meet some of their conditions."""
         for find, access in binding.chosen.items():
             is_direct = access.names is not None or access.unique or access.probes or access.lacking
-            is_one_range = access.scan and not (access.filter and find.paged)
+            is_one_range = access.scan and not (
+                (access.filter and find.paged) or obstacles.has_ranges(access)
+            )
             if not (is_direct or is_one_range) and self._trials.rows(find.mirror) > FEW_ROWS:
                 yield find, access
 
@@ -232,28 +237,6 @@ class _Trial:
         outcome = self.outcome
         outcome.source, outcome.models = "indexes", {each.declaration.label for each in plan.mirrors}
         outcome.plan = plan.explain(binding)
-        for label in dict.fromkeys(find.mirror.declaration.label for find, _ in self._uncertain(binding)):
-            outcome.obstacles.append(
-                f"Redis looks through only a limited number of rows of {label} for this query. "
-                "Values that match many rows, such as a common search term, may still go to SQL."
-            )
-        if plan.ties:
-            outcome.obstacles.append(
-                "SQL still answers a page that begins or ends among rows which its order does not tell "
-                "apart. "
-                f'To rule that out, end the order with "{rewrites.last_term(shape)}".'
-            )
-        is_joined = any(isinstance(each, Subquery) or each.path for each in tests(shape.where))
-        if is_joined and len({find.mirror for find in binding.chosen}) > 1:
-            outcome.obstacles.append("SQL still answers where a condition matches hundreds of related rows.")
-        outcome.obstacles += (
-            f"Only some rows of {each.declaration.label} are mirrored. A query that may want others uses SQL."
-            for each in plan.mirrors[1:]
-            if each.declaration.condition
-        )
-
-
-_CACHED = (
-    "The Redis indexes cannot answer this query, so its answers will be cached instead. "
-    "The first read of each value, and the first after a write to its tables, still go to SQL."
-)
+        is_large = self._trials.rows(plan.mirrors[0]) > FEW_ROWS
+        outcome.obstacles += obstacles.of_accesses(access for _, access in self._uncertain(binding))
+        outcome.obstacles += obstacles.of_plan(plan, binding, shape, is_large)

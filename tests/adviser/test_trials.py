@@ -162,3 +162,18 @@ def test_what_cannot_be_helped_is_one_line(press):
     tail = [advise(), run("redis_index_advise").output.splitlines()[-3:]][1]
     assert tail[0] == "There is nothing to do." and tail[2].startswith("There is no advice on 3 reads")
     assert "test_trials.test_what" in run("redis_index_advise", "--all").output
+
+
+@pytest.mark.parametrize(
+    ("read", "limit"),
+    [
+        (books.filter(pages=1, price=2).count, ""),
+        (books.filter(pages__gt=1, price__lt=2).count, "matches more than 2,000 rows"),
+        (lambda: list(books.order_by("-price")[:3]), 'end the order with "-pk"'),
+        (lambda: books.filter(pages=1).aggregate(Sum("pages")), "more than 1,000 rows match"),
+    ],
+)
+def test_a_limit_that_depends_on_the_rows_is_named(press, read, limit):
+    visit(read)
+    (todo,) = advise()["todo"]
+    assert [limit in each for each in todo["obstacles"]] == [True] * bool(limit)

@@ -24,7 +24,7 @@ SMALLER_RADIUS = "Ask for a smaller radius."
 SLICE = f"Slice it. A slice may have up to {MAX_ROWS:,} rows."
 _NARROWER_RANGE = "No index lifts this limit. Narrow the range, or leave the query to SQL."
 # It takes three steps to put a row of a range in a bitmap or to merge it, and two for a row of a set.
-_RANGE_ROWS, _SET_ROWS = MAX_STEPS // 3, MAX_STEPS // 2
+RANGE_ROWS, _SET_ROWS = MAX_STEPS // 3, MAX_STEPS // 2
 
 #: A reason and its usual hint, by the name that a script gives the limit.
 _LIMITS = {
@@ -35,11 +35,11 @@ _LIMITS = {
     ),
     b"candidates": (f"The indexes leave more than {FEW_ROWS} rows for Python to filter or sort.", ""),
     b"range": (
-        f"A range that has to be combined with another index has more than {_RANGE_ROWS:,} rows.",
+        f"A range that has to be combined with another index has more than {RANGE_ROWS:,} rows.",
         _NARROWER_RANGE,
     ),
     b"ranges": (
-        f"The ranges and rare values that have to be combined have more than {_RANGE_ROWS:,} rows together.",
+        f"The ranges and rare values that have to be combined have more than {RANGE_ROWS:,} rows together.",
         _NARROWER_RANGE,
     ),
     b"sets": (f"The rare values that have to be combined have more than {_SET_ROWS:,} rows together.", ""),
@@ -98,8 +98,8 @@ def explained(met: LimitMet, find: Find, binding: Binding, offset: int = 0, limi
     if tested := [each for each in leaves(predicate) if each.opaque]:
         return _of_search(met, layout, predicate, tested)
     indexes, best = _best_access(layout, predicate, terms, find.paged)
-    if best.scan and best.scan.mode == "merge" and (offset + limit) * len(best.scan.ranges) > _RANGE_ROWS:
-        reach = f"With n combinations of values, an index is only sure to reach row {_RANGE_ROWS:,} / n."
+    if best.scan and best.scan.mode == "merge" and (offset + limit) * len(best.scan.ranges) > RANGE_ROWS:
+        reach = f"With n combinations of values, an index is only sure to reach row {RANGE_ROWS:,} / n."
         hint = f"{BY_KEY if offset else 'Ask for fewer rows or values.'} {reach}"
         return PastLimit(met.reason, _with_indexes(hint, layout, indexes))
     if indexes and (_always_serves(best) or (best.scan and best.scan.mode == "plain" and met.dense)):
