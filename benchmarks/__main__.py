@@ -16,6 +16,7 @@ from time import monotonic
 from django.core.exceptions import ImproperlyConfigured
 
 from benchmarks import chart, estimates, history, queries
+from benchmarks.meter import COUNTING, forget_statements
 from benchmarks.report import Report, duration, table
 from benchmarks.sections import (
     breakeven,
@@ -173,6 +174,7 @@ def run_sections(stage, report, options):
     slow = {"first build": stage.slow_scripts()}
     for name, section in chosen.items():
         announce(name)
+        forget_statements(stage.postgres)
         section(stage, report)
         slow[name] = stage.slow_scripts()
     announce("summary")
@@ -186,9 +188,7 @@ def run_sections(stage, report, options):
 def run(options):
     report = Report()
     with ExitStack() as stack:
-        postgres = stack.enter_context(
-            Postgres(shared_buffers="1GB", max_wal_size="4GB", shared_preload_libraries="pg_stat_statements")
-        )
+        postgres = stack.enter_context(Postgres(shared_buffers="1GB", max_wal_size="4GB", **COUNTING))
 
         def prepare(copies):
             announce(f"loading and mirroring {options.rows * copies:,} rows")

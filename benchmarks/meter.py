@@ -4,10 +4,21 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.sides import Failed
+
 _STATEMENTS = """
 SELECT coalesce(sum(calls), 0), coalesce(sum(calls) FILTER (WHERE query ~* '^\\W*(SELECT|WITH|DECLARE)'), 0)
 FROM pg_stat_statements JOIN pg_database ON oid = dbid WHERE datname = %s
 """
+#: For the server. By default it keeps 5,000 distinct statements, and hundreds of models send more.
+COUNTING = {"shared_preload_libraries": "pg_stat_statements", "pg_stat_statements.max": 100_000}
+
+
+def forget_statements(postgres):
+    """Makes room for the next section's statements. No `Meter` may be in use."""
+    with postgres.connect() as server:
+        server.execute("CREATE EXTENSION IF NOT EXISTS pg_stat_statements")
+        server.execute("SELECT pg_stat_statements_reset()")
 
 
 class Load(NamedTuple):
@@ -28,7 +39,8 @@ class Meter:
 
     def take(self):
         with self._postgres.connect() as server:
-            server.execute("CREATE EXTENSION IF NOT EXISTS pg_stat_statements")
+            if server.execute("SELECT dealloc FROM pg_stat_statements_info").fetchone()[0]:
+                raise Failed("PostgreSQL has dropped counts of statements. Raise pg_stat_statements.max.")
             statements, selects = server.execute(_STATEMENTS, [self._name]).fetchone()
             listed = "SELECT pid FROM pg_stat_activity WHERE datname = %s AND backend_type = 'client backend'"
             pids = server.execute(listed, [self._name]).fetchall()

@@ -11,6 +11,11 @@ from benchmarks.report import factor, spread, table
 from benchmarks.sides import INDEX, ORM, PEERS, Failed, here
 
 _SIDES = (INDEX, ORM, *PEERS)
+_BEST_INDEXES = {
+    "range_count": "dep_delay",
+    "facet_count": "carrier, origin",
+    "facet_page": "carrier, origin, dep_delay, id",
+}
 
 
 def title_of(query, stage):
@@ -71,17 +76,20 @@ def asynchronous(stage, report, chosen=queries.ASYNC_READS):
 
 
 def composite(stage, report):
+    """The reads for which SQL does better with a B-tree that is made for that one query."""
     orm, rows = stage.side(ORM), []
-    orm(tables.execute, f"CREATE INDEX both_facets ON {tables.PLAIN_TABLE} (carrier, origin)")
+    for name, columns in _BEST_INDEXES.items():
+        orm(tables.execute, f"CREATE INDEX best_{name} ON {tables.PLAIN_TABLE} ({columns})")
     orm(tables.vacuum)
     for query in queries.READS:
-        if query.name.startswith("facet"):
+        if query.name in _BEST_INDEXES:
             times, _ = _measure(stage, query, (INDEX, ORM))
             ours, theirs = times[INDEX].median, times[ORM].median
-            report.compare(f"{query.title}, with a composite B-tree", ours, {ORM: theirs})
-            rows.append((query.title, *map(spread, times.values()), factor(theirs / ours)))
-    orm(tables.execute, "DROP INDEX both_facets")
-    report.show("composite", table(("Median / p99", INDEX, "ORM, composite B-tree", "Against the ORM"), rows))
+            report.compare(f"{query.title}, with SQL's best index", ours, {ORM: theirs})
+            columns = f"`({_BEST_INDEXES[query.name]})`"
+            rows.append((query.title, columns, *map(spread, times.values()), factor(theirs / ours)))
+    orm(tables.execute, *(f"DROP INDEX best_{name}" for name in _BEST_INDEXES))
+    report.show("composite", table(("Median / p99", "B-tree", INDEX, ORM, "Against the ORM"), rows))
 
 
 def _limit(stage, report):

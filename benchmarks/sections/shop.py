@@ -1,4 +1,11 @@
-"""A whole site: django-oscar under visits, with a sale after each."""
+"""A whole site: django-oscar under visits, with a sale after each.
+
+Every side has a copy of the same database, and two visits to warm up. Statements are counted by
+`pg_stat_statements`. That includes the package's own, but not what runs inside its triggers and functions,
+so PostgreSQL's CPU is measured too. The first `reindex` is not counted.
+
+The statements that remain are mostly the POSTs and the sales, which must use SQL, and the syncs after them.
+"""
 
 import tempfile
 from collections import Counter, defaultdict
@@ -6,7 +13,8 @@ from contextlib import ExitStack
 from datetime import date
 from difflib import unified_diff
 from statistics import fmean, median
-from time import sleep
+from time import perf_counter, sleep
+from typing import NamedTuple
 
 import psycopg
 from django.core.management import call_command
@@ -14,6 +22,7 @@ from django.core.management import call_command
 from benchmarks.distance import far_away
 from benchmarks.meter import Load, Meter
 from benchmarks.report import duration, factor, figure, table
+from benchmarks.sections.commands import megabytes
 from benchmarks.shop import goods, visitors
 from benchmarks.shop.settings import settings_for
 from benchmarks.sides import CACHALOT, INDEX, ORM, PEERS, Failed, Side
@@ -24,12 +33,21 @@ KINDS = (ORM, INDEX, *PEERS)
 _WARM_UP, MAX_LAG = 2, 1.0
 
 
+class _Played(NamedTuple):
+    """Each is a dict by side. `whole` and `visit_times` include the POSTs and the sales."""
+
+    gets: dict
+    whole: dict
+    page_times: dict
+    visit_times: dict
+
+
 class _Shop(ExitStack):
     def __init__(self, stage):
         super().__init__()
         self.stage, self.folder = stage, self.enter_context(tempfile.TemporaryDirectory())
         self.visits = max(1, min(VISITS, round(VISITS * stage.seconds)))
-        self.differing = Counter()
+        self.differing, self.faults = Counter(), 0
 
     def prepare(self):
         postgres = self.stage.postgres
@@ -44,9 +62,17 @@ class _Shop(ExitStack):
             for each in self.databases.values():
                 server.execute(f"CREATE DATABASE {each['NAME']} TEMPLATE shop")
         self.sides = self.start(postgres.port, {kind: each.port for kind, each in self.redis.items()})
+        self.empty = self.used_memory()
         self.sides[INDEX](install)
         self.meters = {kind: Meter(postgres, each["NAME"]) for kind, each in self.databases.items()}
         return self
+
+    def used_memory(self):
+        used = {}
+        for kind, server in self.redis.items():
+            with server.client() as client:
+                used[kind] = client.info("memory")["used_memory"]
+        return used
 
     def start(self, postgres_port, redis_ports):
         urls = {kind: f"redis://127.0.0.1:{port}/0" for kind, port in redis_ports.items()}
@@ -80,40 +106,41 @@ class _Shop(ExitStack):
         ]
 
     def play(self, numbers):
-        """Per side: the load of the GET pages, the whole load, and the pages' times."""
         gets, whole = (dict.fromkeys(KINDS, Load(0, 0, 0.0)) for _ in range(2))
-        times = defaultdict(list)
+        page_times, visit_times = defaultdict(list), defaultdict(list)
         for number in numbers:
             (pk, steps), texts = self.steps(number), defaultdict(list)
             for kind in KINDS[number % 4 :] + KINDS[: number % 4]:
                 side, meter = self.sides[kind], self.meters[kind]
                 side(visitors.arrive)
                 meter.take()
+                seconds = 0
                 for address, form in steps:
                     page, load = side(visitors.request, address, form), meter.take()
                     whole[kind] += load
+                    seconds += page.seconds
                     if form is None:
                         gets[kind] += load
-                        times[kind].append(page.seconds)
+                        page_times[kind].append(page.seconds)
                         texts[kind].append(page.text)
-                side(goods.sell, pk)
+                visit_times[kind].append(seconds + side(_time_sale, pk))
                 whole[kind] += meter.take()
             self.compare("during the visits", texts)
-        return gets, whole, times
+        return _Played(gets, whole, page_times, visit_times)
 
-    def compare(self, when, texts):
+    def compare(self, when, texts, may_lag=False):
         for kind in KINDS[1:]:
             for ours, plain in zip(texts[kind], texts[ORM], strict=True):
                 self.differing[when, kind] += ours != plain
-                if ours != plain and kind == INDEX:
+                if ours != plain and kind == INDEX and not may_lag:
+                    self.faults += 1
                     print(
                         *list(unified_diff(plain.splitlines(), ours.splitlines(), lineterm=""))[:30], sep="\n"
                     )
 
-    def look(self, address):
-        for side in self.sides.values():
-            side(visitors.arrive)
-        return {kind: [side(visitors.request, address).text] for kind, side in self.sides.items()}
+    def look(self, kind, address):
+        self.sides[kind](visitors.arrive)
+        return [self.sides[kind](visitors.request, address).text]
 
     def reprice_outside(self, kind, pk):
         with self.stage.postgres.connect(self.databases[kind]["NAME"]) as other:
@@ -135,46 +162,62 @@ def install():
     call_command("reindex", verbosity=0, skip_checks=True)
 
 
+def _time_sale(pk):
+    started = perf_counter()
+    goods.sell(pk)
+    return perf_counter() - started
+
+
 def shop(stage, report):
     with _Shop(stage) as site:
         site.prepare().play(range(site.visits, site.visits + _WARM_UP))
-        rows = [
-            row for each in (("new", 88, 72), ("repeated", 95, 78)) for row in _visits(site, report, *each)
-        ]
+        rows = [*_visits(site, report, "first", 88, 72), *_visits(site, report, "repeated", 95, 78)]
+        used = site.used_memory()
+        memory = (
+            "Redis's memory after the visits",
+            "",
+            *(megabytes(used[k] - site.empty[k]) for k in KINDS[1:]),
+        )
         stale, reloads = _changes(site, report), _reloads(site, report)
-        head = ("", "plain Django", *KINDS[1:])
-        title = f"{len(site.products):,} products, {site.visits} visits of 6 GET and 2 POST requests."
-        when = f"Measured on {date.today()}, by `python run.py bench shop`."
-        report.show("shop", title, table(head, [*rows, _at_a_distance(site, report), *stale]), reloads, when)
+        rows += [_at_a_distance(site, report), memory, *stale]
+        when = (
+            f"Measured on {date.today()}, by `python run.py bench shop`, with {len(site.products):,} "
+            f"products and {site.visits} visits of 6 GET and 2 POST requests."
+        )
+        report.show("shop", table(("", "plain Django", *KINDS[1:]), rows), reloads, when)
 
 
 def _visits(site, report, title, selects_goal, all_goal):
-    gets, whole, times = site.play(range(site.visits))
-    for name, counts, goal in (
-        (f"SELECTs per GET page, {title}", {k: gets[k].selects / len(times[k]) for k in KINDS}, selects_goal),
-        (
-            f"all statements per visit, {title}",
-            {k: whole[k].statements / site.visits for k in KINDS},
-            all_goal,
-        ),
+    played = site.play(range(site.visits))
+    selects = {kind: played.gets[kind].selects / len(played.page_times[kind]) for kind in KINDS}
+    statements = {kind: played.whole[kind].statements / site.visits for kind in KINDS}
+    for work, counts, goal in (
+        ("SELECTs for a page", selects, selects_goal),
+        ("all statements of a visit", statements, all_goal),
     ):
-        shares = {kind: 100 * counts[kind] / counts[ORM] for kind in KINDS}
-        report.at_most(f"shop: {name}", shares[INDEX], 100 - goal, "% of plain")
-        yield (
-            name,
-            figure(counts[ORM]),
-            *(f"{figure(counts[k])} ({shares[k] - 100:+.0f}%)" for k in KINDS[1:]),
-        )
+        name = f"{title} visits: {work}"
+        report.at_most(f"shop, {name}", 100 * counts[INDEX] / counts[ORM], 100 - goal, "% of plain")
+        yield _savings(name, counts, figure)
     if title == "repeated":
-        against = whole[INDEX].statements / whole[CACHALOT].statements
-        report.at_most("shop: all statements per visit, repeated, against cachalot", against, 1, "x")
-    yield _times(report, f"time for a page, {title}", times, [ORM])
+        against = statements[INDEX] / statements[CACHALOT]
+        report.at_most("shop, repeated visits: all statements, against cachalot", against, 1, "x")
+    cpu = {kind: played.whole[kind].cpu / site.visits for kind in KINDS}
+    yield _savings(f"{title} visits: PostgreSQL's CPU for a visit", cpu, duration)
+    yield _times(report, f"{title} visits: time for a page", played.page_times, [ORM])
+    yield _times(report, f"{title} visits: time for a visit, with its writes", played.visit_times)
 
 
-def _times(report, name, times, rivals):
+def _savings(name, costs, shown):
+    others = (f"{shown(costs[kind])} ({costs[kind] / costs[ORM] - 1:+.0%})" for kind in KINDS[1:])
+    return name, shown(costs[ORM]), *others
+
+
+def _times(report, name, times, rivals=()):
+    """The target is to be as fast as each of the `rivals`."""
     means = {kind: fmean(times[kind]) for kind in KINDS}
-    report.faster(f"shop: {name}", min(map(means.get, rivals)) / means[INDEX], 1)
-    report.compare(f"shop: {name}", means[INDEX], {kind: means[kind] for kind in KINDS if kind != INDEX})
+    if rivals:
+        report.faster(f"shop, {name}", min(map(means.get, rivals)) / means[INDEX], 1)
+    report.compare(f"shop, {name}", means[INDEX], {kind: means[kind] for kind in KINDS if kind != INDEX})
     return (
         name,
         duration(means[ORM]),
@@ -183,30 +226,28 @@ def _times(report, name, times, rivals):
 
 
 def _changes(site, report):
-    for (pk, address), (when, change, wait) in zip(
-        site.products[1:],
-        (
-            ("right after update()", lambda kind, pk: site.sides[kind](goods.reprice_by_update, pk), 0),
-            ("MAX_LAG after an outside write", site.reprice_outside, MAX_LAG),
-            (
-                "MAX_LAG after a killed writer",
-                lambda kind, pk: site.sides[kind](goods.reprice_and_die, pk),
-                MAX_LAG,
-            ),
-        ),
-        strict=False,
-    ):
-        before = site.look(address)
-        for kind in KINDS:
+    """Changes a price in each way. Its page is read at once, and again when the package may lag no longer."""
+    ways = (
+        ("`update()`", lambda kind, pk: site.sides[kind](goods.reprice_by_update, pk), False),
+        ("an outside write", site.reprice_outside, True),
+        ("a killed writer", lambda kind, pk: site.sides[kind](goods.reprice_and_die, pk), True),
+    )
+    for (pk, address), (way, change, may_lag) in zip(site.products[1:], ways, strict=False):
+        before, after = {}, {}
+        for kind in KINDS:  # one by one, or the others' turns would give a side time to catch up
+            site.look(kind, address)
+            before[kind] = site.look(kind, address)
             change(kind, pk)
-        sleep(wait)
-        site.compare(when, after := site.look(address))
+            after[kind] = site.look(kind, address)
         if after[ORM] == before[ORM]:
-            raise Failed(f"The page has not changed {when}.")
-    wrong = sum(count for (_, kind), count in site.differing.items() if kind == INDEX)
-    report.at_most("shop: pages that differ from plain Django's", wrong, 0, "")
+            raise Failed(f"The page has not changed after {way}.")
+        site.compare(f"right after {way}", after, may_lag)
+        if may_lag:
+            sleep(MAX_LAG)
+            site.compare(f"`MAX_LAG` after {way}", {kind: site.look(kind, address) for kind in KINDS})
+    report.at_most("shop: pages that differ from plain Django's", site.faults, 0, "")
     moments = dict.fromkeys(when for when, _ in site.differing)
-    return [(f"wrong pages {when}", "", *(site.differing[when, k] for k in KINDS[1:])) for when in moments]
+    return [(f"stale pages {when}", "", *(site.differing[when, k] for k in KINDS[1:])) for when in moments]
 
 
 def _reloads(site, report):
@@ -232,4 +273,5 @@ def _at_a_distance(site, report):
     )
     numbers = range(max(1, site.visits // 4))
     site.play(numbers)
-    return _times(report, "time for a page, repeated, at 1 ms", site.play(numbers)[2], [ORM, *PEERS])
+    name = "repeated visits, servers 1 ms away: time for a page"
+    return _times(report, name, site.play(numbers).page_times, [ORM, *PEERS])

@@ -61,10 +61,8 @@ def settings_for(kind, folder, redis_url):
         found["REDIS_INDEX"] = {"URL": redis_url, "MODELS": {"*": {}}}
     elif kind == CACHEOPS:
         found["INSTALLED_APPS"].append("cacheops")
-        found["CACHEOPS"] = {
-            "*.*": {"ops": "all", "timeout": 3600},
-            "basket.*": None,
-        }  # it cannot pickle those
+        # Oscar's basket lines refer to the request, which cacheops cannot pickle.
+        found["CACHEOPS"] = {"*.*": {"ops": "all", "timeout": 3600}, "basket.line": None}
     elif kind == CACHALOT:
         found["INSTALLED_APPS"].append("cachalot")
         found["CACHALOT_CACHE"] = "redis"
