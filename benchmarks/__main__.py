@@ -15,8 +15,10 @@ from time import monotonic
 
 from django.core.exceptions import ImproperlyConfigured
 
-from benchmarks import chart, estimates, history, queries
+from benchmarks import estimates, history, queries
+from benchmarks.excerpts import EXCERPTS
 from benchmarks.meter import COUNTING, forget_statements
+from benchmarks.recording import Manual
 from benchmarks.report import Report, duration, table
 from benchmarks.sections import (
     breakeven,
@@ -38,7 +40,7 @@ from benchmarks.sections import (
     traffic,
     writes,
 )
-from benchmarks.sides import Failed
+from benchmarks.sides import CHECKOUT, Failed
 from benchmarks.stage import LOGGED_FROM, Stage
 from example_project.flights import data
 from example_project.servers import MissingProgram, Postgres
@@ -70,9 +72,11 @@ SECTIONS = {
 #: These state when they were measured, so each can be recorded without the others.
 _APART = ("releases", "plumbing", "writes", "load", "setbacks", "breakeven", "crowds", "shop", "pages")
 _APART += ("comparing",)
-_PAGE = "benchmarks.md"
+#: The names under which the targets of no section are listed.
+_SUMMARY, _TENFOLD = "summary", "--tenfold"
+_DOCS = CHECKOUT / "docs"
 _FEWEST_ROWS = 1000
-_LONGEST_SCRIPT, _OF_ALL_SECTIONS = 0.005, "longest script"
+_LONGEST_SCRIPT = 0.005
 _started = monotonic()
 
 
@@ -101,8 +105,14 @@ def parse(arguments):
     cases = [case.name for case in releases.CASES]
     add("--only", nargs="+", choices=cases, metavar="READ", help=f"for releases: {', '.join(cases)}")
     add("--against", nargs="+", metavar="COMMIT", help="for releases: other commits, in their place")
-    docs = Path(__file__).resolve().parent.parent / "docs"
-    add("--write", nargs="?", const=docs, type=Path, metavar="DIR", help="put the figures into the docs")
+    add(
+        "--write",
+        nargs="?",
+        const=_DOCS,
+        type=Path,
+        metavar="DIR",
+        help="put the figures that the docs have a place for into them, and into the README above them",
+    )
     options = parser.parse_args(arguments)
     if unknown := [name for name in options.sections if name not in (*SECTIONS, *singles)]:
         parser.error(f"there is no section {unknown[0]!r}. Use: {', '.join([*SECTIONS, *singles])}")
@@ -116,8 +126,6 @@ def parse(arguments):
         parser.error("--only and --against need the section releases alone, and no --write")
     if options.write and (options.profile or set(options.sections) - set(_APART)):
         parser.error(f"--write needs a whole run or one of {', '.join(_APART)}, and no --profile")
-    if options.write and not (options.write / _PAGE).is_file():
-        parser.error(f"{options.write} does not hold {_PAGE}")
     return options
 
 
@@ -149,7 +157,8 @@ def conditions(stage, options):
     )
 
 
-def show_scripts(report, block, slow):
+def show_scripts(report, slow):
+    """From Redis's SLOWLOG, which counts wall time: a script looks longer if another process had its core."""
     rows = []
     for step, scripts in slow.items():
         longest = (
@@ -158,9 +167,9 @@ def show_scripts(report, block, slow):
         rows.append(
             (step, longest, *(sum(each > limit for each, _ in scripts) for limit in (0.001, _LONGEST_SCRIPT)))
         )
-    report.show(block, table(("During", "Longest script", "Over 1 ms", "Over 5 ms"), rows))
+    report.show("scripts", table(("During", "Longest script", "Over 1 ms", "Over 5 ms"), rows))
     longest = max((scripts[0][0] for scripts in slow.values() if scripts), default=LOGGED_FROM)
-    report.at_most(_OF_ALL_SECTIONS, longest * 1000, _LONGEST_SCRIPT * 1000, " ms")
+    report.at_most("longest script", longest * 1000, _LONGEST_SCRIPT * 1000, " ms")
 
 
 def run_sections(stage, report, options):
@@ -175,14 +184,17 @@ def run_sections(stage, report, options):
     for name, section in chosen.items():
         announce(name)
         forget_statements(stage.postgres)
-        section(stage, report)
+        with report.section(name):
+            section(stage, report)
         slow[name] = stage.slow_scripts()
-    announce("summary")
+    announce(_SUMMARY)
     if report.redis_costs:
         estimates.show(stage, report)
-    show_scripts(report, "scripts", slow)
+    with report.section(_SUMMARY):
+        show_scripts(report, slow)
+    if names:  # the longest script of some sections must not replace that of all
+        del report.judged[_SUMMARY]
     report.show("losses", "\n".join(f"- {loss}" for loss in report.losses))
-    report.show_targets("targets")
 
 
 def run(options):
@@ -197,44 +209,47 @@ def run(options):
             ).prepare()
 
         stage = prepare(1)
-        report.show("growth-conditions" if options.tenfold else "conditions", conditions(stage, options))
+        report.show("conditions", conditions(stage, options))
         if options.tenfold:
             large = prepare(10)
             built = large.slow_scripts()
             announce("growth")
-            growth.growth(stage, large, report)
-            show_scripts(
-                report, "growth-scripts", {"build": built, "reads and drift check": large.slow_scripts()}
-            )
-            report.show_targets("growth-targets")
+            with report.section(_TENFOLD):
+                growth.growth(stage, large, report)
+                show_scripts(report, {"build": built, "reads and drift check": large.slow_scripts()})
         else:
             run_sections(stage, report, options)
+    report.show("targets", report.target_table())
     return report
+
+
+def record(report, options):
+    """A whole run without `--write` rehearses it, which shows whether the docs still fit the sections."""
+    whole = not (options.sections or options.tenfold or options.profile)
+    if not (options.write or whole):
+        return
+    names = ["growth"] if options.tenfold else options.sections or EXCERPTS.keys() - {"growth"}
+    manual = Manual(options.write or _DOCS)
+    errors = manual.record(report, names, [*SECTIONS, _SUMMARY, _TENFOLD])
+    if options.write:
+        manual.save()
+    if errors:
+        raise Failed("\n".join(errors))
 
 
 def main(arguments=None):
     options = parse(arguments)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        Manual(options.write or _DOCS)  # so that a mistyped marker does not wait for the end of the run
         data.archive()
         report = run(options)
+        record(report, options)
     except (Failed, ImproperlyConfigured, MissingProgram) as error:
         sys.exit(str(error))
     except KeyboardInterrupt:
         sys.exit(130)
-    met = f"{sum(each.met for each in report.targets)} of {len(report.targets)} targets met"
-    if options.write:
-        if options.sections:
-            report.targets = [each for each in report.targets if each.work != _OF_ALL_SECTIONS]
-            report.keep_only(options.sections, options.write / _PAGE)
-        if report.chart:
-            (options.write / "benchmarks.svg").write_text(chart.draw(report.chart), "utf-8")
-            report.blocks["chart"] = "![The median time of each read, for each side](benchmarks.svg)"
-        if homeless := report.write(sorted(options.write.glob("*.md"))):
-            sys.exit(
-                f"No page has a place for {homeless[0]}. Add <!-- measured: {homeless[0]} --><!-- end -->."
-            )
-    announce(met)
+    announce(f"{sum(each.met for each in report.targets)} of {len(report.targets)} targets met")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,13 @@
-"""The measured costs in Redis, and what they suggest for larger tables."""
+"""The measured costs in Redis, and what they suggest for larger tables.
+
+"In scripts" is from `INFO commandstats`, and the CPU time from `INFO cpu`, each divided by the calls. A node
+runs one script at a time, so its rate is one second divided by that CPU time.
+
+The larger sizes are multiplied, not measured. A rebuild holds the old and the new copy at once, and replicas
+come on top. Four million rows a partition keeps each `SetIndex` bitmap at 500 kB; without such indexes, one
+partition per node will do. The time of `reindex` is a lower bound, since it writes each page of 1,000 rows to
+every partition. A billion rows fit a cluster, but only reads that touch one partition stay fast there.
+"""
 
 from math import ceil
 

@@ -1,10 +1,11 @@
-"""What was measured, as Markdown. Each block has a place between markers in the docs."""
+"""What was measured, as blocks of Markdown, and the way to read a figure back from one."""
 
-import re
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from math import inf
 from typing import NamedTuple
 
-_MARKERS = re.compile(r"(?P<open><!-- measured: (?P<name>[\w-]+) -->).*?(?P<close><!-- end -->)", re.DOTALL)
+from benchmarks.sides import Failed
 
 
 def figure(value):
@@ -32,11 +33,48 @@ def table(head, rows):
     return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
 
 
+class Figures:
+    """A block's paragraphs and tables. A row is named by the start of its label, which may end in a size."""
+
+    def __init__(self, block):
+        self.paragraphs = block.split("\n\n")
+        #: Each is a list of rows, with the head first.
+        self.tables = [
+            [[cell.strip() for cell in line.split("|")[1:-1]] for line in (head, *rows)]
+            for head, _, *rows in (each.splitlines() for each in self.paragraphs if each.startswith("|"))
+        ]
+
+    def paragraph(self, start):
+        for each in self.paragraphs:
+            if each.startswith(start):
+                return each
+        raise Failed(f"No paragraph starts with {start!r}.")
+
+    def row(self, start, *columns):
+        """The label of the first such row, and its cells in these columns."""
+        for head, *rows in self.tables:
+            for row in rows:
+                if row[0].startswith(start) and set(columns) <= set(head):
+                    return row[0], *(row[head.index(each)] for each in columns)
+        raise Failed(f"No table has a row {start!r} with the columns {', '.join(columns)}.")
+
+    def cell(self, start, column):
+        return self.row(start, column)[1]
+
+    def table_with(self, column):
+        for each in self.tables:
+            if column in each[0]:
+                return each
+        raise Failed(f"No table has the column {column!r}.")
+
+
 class Target(NamedTuple):
     work: str
     goal: str
     measured: str
     met: bool
+    #: The factor by which the figure would have to improve.
+    shortfall: float
 
 
 @dataclass
@@ -45,10 +83,16 @@ class Report:
     targets: list[Target] = field(default_factory=list)
     #: Wherever another side did better.
     losses: list[str] = field(default_factory=list)
-    #: Per read, each side's median seconds.
-    chart: dict[str, dict[str, float]] = field(default_factory=dict)
+    #: The targets again, by section.
+    judged: dict[str, list[Target]] = field(default_factory=dict)
     #: Per piece of work, the seconds that Redis spent on it: in scripts, and as a process.
     redis_costs: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    @contextmanager
+    def section(self, name):
+        earlier = len(self.targets)
+        yield
+        self.judged[name] = self.targets[earlier:]
 
     def show(self, name, *paragraphs):
         self.blocks[name] = "\n\n".join(filter(None, paragraphs))
@@ -58,11 +102,13 @@ class Report:
         """A `fault` misses the target whatever the ratio."""
         if goal:
             measured = factor(ratio) + (f", but {fault}" if fault else "")
-            self.targets.append(Target(work, f"at least {goal:g}x", measured, ratio >= goal and not fault))
+            met = ratio >= goal and not fault
+            self.targets.append(Target(work, f"at least {goal:g}x", measured, met, goal / ratio))
 
     def at_most(self, work, value, goal, unit="x", fault=""):
         measured = figure(value) + unit + (f", but {fault}" if fault else "")
-        self.targets.append(Target(work, f"at most {goal:g}{unit}", measured, value <= goal and not fault))
+        met, shortfall = value <= goal and not fault, value / goal if goal else inf
+        self.targets.append(Target(work, f"at most {goal:g}{unit}", measured, met, shortfall))
 
     def compare(self, work, ours, others):
         """Notes a loss if one of the others, a dict of costs, is below ours."""
@@ -73,37 +119,3 @@ class Report:
     def target_table(self):
         rows = [(*each[:3], "met" if each.met else "**missed**") for each in self.targets]
         return table(("Work", "Target", "Measured", "Result"), rows)
-
-    def show_targets(self, name):
-        self.show(name, self.target_table())
-
-    def keep_only(self, names, page):
-        """For a run of some sections. It also renews their lines among the targets and the losses."""
-        written = {
-            match["name"]: match[0].splitlines() for match in _MARKERS.finditer(page.read_text("utf-8"))
-        }
-        self.blocks = {name: self.blocks[name] for name in names}
-        own, losses = (
-            {each.work: each for each in self.targets},
-            {each.split(": ")[0]: each for each in self.losses},
-        )
-        rows = [
-            [cell.strip() for cell in line.split("|")[1:-1]] for line in written["targets"] if line[:1] == "|"
-        ]
-        self.targets = [own.get(row[0]) or Target(*row[:3], row[3] == "met") for row in rows[2:]]
-        listed = [line.removeprefix("- ") for line in written["losses"] if line.startswith("- ")]
-        self.blocks["targets"] = self.target_table()
-        self.blocks["losses"] = "\n".join(f"- {losses.get(each.split(': ')[0], each)}" for each in listed)
-
-    def write(self, pages):
-        """Replaces what stands between each block's markers. Returns the blocks that have none."""
-        homeless = set(self.blocks)
-
-        def filled(match):
-            homeless.discard(match["name"])
-            block = self.blocks.get(match["name"])
-            return match[0] if block is None else f"{match['open']}\n\n{block}\n\n{match['close']}"
-
-        for page in pages:
-            page.write_text(_MARKERS.sub(filled, page.read_text("utf-8")), "utf-8")
-        return sorted(homeless)

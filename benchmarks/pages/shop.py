@@ -1,6 +1,5 @@
 """The shop's lists of products."""
 
-import re
 from itertools import chain, zip_longest
 
 from benchmarks.pages.changes import Change
@@ -9,6 +8,7 @@ from benchmarks.pages.site import Site
 from benchmarks.sections.shop import PRODUCTS
 from benchmarks.shop import goods
 from benchmarks.shop.settings import settings_for
+from benchmarks.shop.visitors import listed
 from benchmarks.sides import ORM
 
 _ON_A_PAGE, _CUSTOMERS = 20, 20
@@ -30,15 +30,11 @@ class Shop(Site):
         self.size = f"{count:,} products in {len(self.addresses)} lists"
 
     def change(self, address, text, number):
-        record = self.sides[PLAIN](_stock_record, _listed(text)[0])
+        record = self.sides[PLAIN](_stock_record, listed(text)[0])
         return Change("partner.StockRecord", record, "price", number + 1)
 
     def write_elsewhere(self, side, text):
-        side(goods.sell, max(set(self.pks) - set(_listed(text))))
-
-
-def _listed(text):
-    return [int(pk) for pk in re.findall(r"/basket/add/(\d+)/", text)]
+        side(goods.sell, max(set(self.pks) - set(listed(text))))
 
 
 def _stock_record(product):

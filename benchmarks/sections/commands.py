@@ -1,4 +1,11 @@
-"""`reindex` and `check_drift` beside one pass over the table, and the memory that they and Redis take."""
+"""`reindex` and `check_drift` beside one pass over the table, and the memory that they and Redis take.
+
+Each run has a new process. `iterator()` is the ORM's pass over the table with no mirror.
+
+Most of Redis's memory is the four sorted sets, for which Redis 7.0 takes over 100 bytes an entry whatever it
+holds. By one `reindex` outside this benchmark, a flight takes 546 bytes on Redis 8.8 and 500 on Valkey 9.1.
+Packing entries into blocks would halve the memory, and lose the ranks that make counts and deep pages quick.
+"""
 
 from statistics import median
 from time import monotonic

@@ -1,4 +1,13 @@
-"""What SHADOW and VERIFY cost a page, on two real sites."""
+"""What SHADOW and VERIFY cost a page, on two real sites.
+
+In shadow, every request takes part, and each page is checked to be plain Django's. The caches are warm, and
+nothing is written. Each read is then made twice. About two thirds of the added time is the read that the
+package would have made anyway, and the rest is the comparison. The page cache adds its notes on each read.
+
+The mean cost of VERIFY is the time that goes into choosing what to compare, plus a thousandth of what a
+request takes longer if all its reads are drawn. A cached page that is drawn is rendered, which takes as long
+as 40 to 300 hits. So the share costs more than 1% of a hit, but far less than 1% of the plain page.
+"""
 
 import os
 from collections import defaultdict

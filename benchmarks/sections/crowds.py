@@ -1,4 +1,9 @@
-"""What hundreds of models cost: while all are read, in a new process, in `migrate` and in a test's flush."""
+"""What hundreds of models cost: while all are read, in a new process, in `migrate` and in a test's flush.
+
+The target for Python's CPU is missed wherever a renewal takes all the models along, since it spends some
+microseconds on each. Where any page may read any table, each read also fetches its table's version in a trip
+of its own.
+"""
 
 import random
 from contextlib import ExitStack, contextmanager, nullcontext

@@ -1,4 +1,8 @@
-"""Expiry of a small and of a large cache group."""
+"""Expiry of a small and of a large cache group.
+
+The first `expire()` finds every entry current, and is timed once. At the later ones, Redis still holds the
+entries.
+"""
 
 from contextlib import ExitStack
 from functools import cache, partial

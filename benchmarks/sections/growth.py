@@ -1,4 +1,10 @@
-"""The same work on a mirror of ten times the rows, in turns with the first."""
+"""The same work on a mirror of ten times the rows, in turns with the first.
+
+Each copy of the flights is a year later, and the larger mirror has a database and a Redis of its own. Counts
+on `SetIndex` fields read one bit per row, so they grow with the table and have no target.
+"""
+
+from datetime import date
 
 from benchmarks import queries, timing
 from benchmarks.report import duration, factor, spread, table
@@ -46,4 +52,5 @@ def growth(small, large, report):
         rows.append((title, *map(shown, values), factor(values[1] / values[0])))
         report.at_most(f"{title}, at ten times the rows", values[1] / values[0], goal)
     head = ("Reads: median / p99", f"{small.rows:,} rows", f"{large.rows:,} rows", "Growth")
-    report.show("growth", table(head, rows), *notes)
+    when = f"Measured on {date.today()}, by `python run.py bench --tenfold`."
+    report.show("growth", table(head, rows), *notes, when)

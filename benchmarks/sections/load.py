@@ -1,4 +1,9 @@
-"""What staying fresh and writing cost PostgreSQL, beside plain Django."""
+"""What staying fresh and writing cost PostgreSQL, beside plain Django.
+
+A view counter's write pays for its trigger and its sync, which its one read barely wins back. A `delete()` of
+a table with no relations costs PostgreSQL so little that even an empty trigger doubles it. Ours also lists
+the keys, and each sync of 1,500 of them takes two statements.
+"""
 
 import random
 from contextlib import ExitStack, nullcontext

@@ -1,4 +1,8 @@
-"""Plain querysets that a scope answers from the process's memory."""
+"""Plain querysets that a scope answers from the process's memory.
+
+They run on loopback, and through a proxy that adds 1 ms to each round trip to both servers. Most of such a
+read's time is Django's own, which builds the query before the package sees it.
+"""
 
 import os
 from contextlib import ExitStack, nullcontext

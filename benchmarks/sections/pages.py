@@ -1,4 +1,31 @@
-"""The page cache on two real sites, beside plain Django, scopes alone and Django's own cache middleware."""
+"""The page cache on two real sites, beside plain Django, scopes alone and Django's own cache middleware.
+
+A round takes a new address through its first miss, its second, 50 hits and a write to another row. The sides
+take turns at each step, and a ratio is the median of the rounds' ratios. A time runs from the call of
+Django's WSGI handler to the response's `close()`. Each outcome is checked, by `Cache-Status` and by whether
+Django has called the view. A request with another outcome than its row's is left out of the time, and listed.
+It also misses the target, unless it is a recheck among the hits.
+
+The other row is the stock of a product that is not on the list, or a text on another page of the CMS. The
+page that cannot be stored is a product's, which counts its views, or the CMS's login form, which forbids it.
+Pages are compared with plain Django's, apart from CSRF tokens and the time of day that Oscar prints.
+
+The CMS's own caches of pages, placeholders and menus are off on every side. Each of its menus tests a column
+whose name suggests a secret, so its pages stay in their process. `--seconds` below 1 flatters the page cache
+through gunicorn: the shop is smaller, and no page reaches its timeout while it is measured.
+
+Why targets are missed:
+
+- Under load, renders set the pace. If one request in 20 must be rendered, no cache can be much more than 20
+  times as fast. Here those are the one-off addresses, the lists that a sale has changed, and each list once
+  a minute, when its timeout ends.
+- Unlike a hit of Django's cache, a hit resolves the URL, checks the tables' versions and makes a CSRF token.
+- A render also notes its reads, which weighs more on the CMS, whose pages are quicker than the shop's.
+- A page that cannot be stored is still looked up, which shows on the CMS's quick login form.
+- A visitor with a session bypasses the page cache before any lookup. The likely cause of that miss is the
+  order of the steps: it is the page cache's first render since the write, while scopes alone have already
+  rendered once and filled their local cache again.
+"""
 
 import os
 from datetime import date

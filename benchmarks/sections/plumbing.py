@@ -1,4 +1,8 @@
-"""What the package does by itself, against what redis-py or Django would do in its place."""
+"""What the package does by itself, against what redis-py or Django would do in its place.
+
+Two processes run the package, and in one of them a part is replaced. redis-py's pool is used in its cheapest
+way, by `get_connection()` and `release()` with commands that are already packed. The cluster has three nodes.
+"""
 
 from contextlib import ExitStack
 from datetime import date

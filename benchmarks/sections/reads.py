@@ -1,4 +1,13 @@
-"""Single reads, one after the other, on a table that nobody writes."""
+"""Single reads, one after the other, on a table that nobody writes.
+
+`queries.py` has each query. The caches are warm, which is their best case. PostgreSQL has one B-tree for each
+Redis index, and `composite()` adds its best ones. The async ORM and the caches run each query in a thread,
+while the mirror stays on the event loop.
+
+A lookup and the top 10 are one round trip and Django's own work on the instances, so their ratios follow the
+host. Two facets with the count take two scripts, which combine bitmaps of the whole table and then walk an
+index.
+"""
 
 import socket
 from functools import partial
@@ -65,8 +74,7 @@ def _compare(stage, report, block, chosen):
 
 
 def reads(stage, report, chosen=queries.READS):
-    for title, (times, spent) in _compare(stage, report, "reads", chosen).items():
-        report.chart[title] = {kind: each.median for kind, each in times.items()}
+    for title, (_, spent) in _compare(stage, report, "reads", chosen).items():
         report.redis_costs[title] = spent
     _limit(stage, report)
 

@@ -1,4 +1,14 @@
-"""Every spelling of a read, in the working tree and in each release, side by side."""
+"""Every spelling of a read, in the working tree and in each release, side by side.
+
+Each release is taken from git history, and has a process, a database and a Redis of its own. The reads in a
+scope are plain querysets, and the first release has no scopes. Before a read is timed, it must name the
+expected source in `read_served`.
+
+Reads by plain keywords are slower than in 9b56b88, which gave them a short path of their own. They now take
+the one pipeline, which runs about 45% more Python for a lookup, and no single step stands out. Since c546a96,
+each read also checks the connection's server, role and settings. In a scope it checks every attribute of the
+query too, and looks for a tie at the end of a slice and for a foreign key's missing target.
+"""
 
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext

@@ -226,13 +226,17 @@ def _times(report, name, times, rivals=()):
 
 
 def _changes(site, report):
-    """Changes a price in each way. Its page is read at once, and again when the package may lag no longer."""
+    """Changes a price in each way. A list is read at once, and again when the package may lag no longer.
+
+    A product's own page would flatter the package: it counts its views, and that write makes it catch up.
+    """
     ways = (
         ("`update()`", lambda kind, pk: site.sides[kind](goods.reprice_by_update, pk), False),
         ("an outside write", site.reprice_outside, True),
         ("a killed writer", lambda kind, pk: site.sides[kind](goods.reprice_and_die, pk), True),
     )
-    for (pk, address), (way, change, may_lag) in zip(site.products[1:], ways, strict=False):
+    address = "/catalogue/"
+    for pk, (way, change, may_lag) in zip(visitors.listed(*site.look(ORM, address)), ways, strict=False):
         before, after = {}, {}
         for kind in KINDS:  # one by one, or the others' turns would give a side time to catch up
             site.look(kind, address)

@@ -1,4 +1,8 @@
-"""A lookup and a first page, spelled as views and packages spell them, and what a lookup costs Redis."""
+"""A lookup and a first page, spelled as views and packages spell them, and what a lookup costs Redis.
+
+After a pause, both sides wait for cold processors, which narrows the gap. A lookup costs Redis more than a
+`GET`, because its script also checks the lease and the index.
+"""
 
 from functools import partial
 from importlib import import_module

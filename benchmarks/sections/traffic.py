@@ -1,4 +1,9 @@
-"""Throughput of several processes that read random ranges and pages, and write in between."""
+"""Throughput of several processes that read random ranges and pages, and write in between.
+
+Queries seldom repeat between two writes, which is the caches' worst case. Throughput is measured in turns of
+two seconds. With one `update()` for each read, a write pays for its trigger and its sync, which one read
+barely wins back. That case meets its target in some runs.
+"""
 
 import random
 from collections import Counter

@@ -1,4 +1,16 @@
-"""What a write costs with the mirror, and what the package costs a model that has none."""
+"""What a write costs with the mirror, and what the package costs a model that has none.
+
+Each write changes an indexed column. The means include the occasional write that also shortens the log.
+`update()` runs nine times, so its p99 is its slowest run.
+
+A `save()` needs a ticket from Redis, the committed row from SQL and a write to Redis, in that order. "The
+limit" times those trips alone. The trigger, the two scripts and our Python come on top. Each trip wakes
+another process, so the ratio follows the host's load.
+
+A model with no mirror is timed in four processes that have the package and four that do not. The noise is how
+far apart the latter are. Such a model passes through the package's execute wrapper, so the last column
+switches that on and off, call by call, in one process.
+"""
 
 from contextlib import ExitStack
 from datetime import date

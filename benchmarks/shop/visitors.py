@@ -49,6 +49,11 @@ def request(address, form=None):
     return Page(comparable(response.content), seconds, here.trips)
 
 
+def listed(text):
+    """The pks of the products on a page."""
+    return [int(pk) for pk in re.findall(r"/basket/add/(\d+)/", text)]
+
+
 def comparable(content):
     """The text without what two renders of the same rows may differ in."""
     return _CLOCK.sub("", _TOKEN.sub(r"\1", content.decode()))
