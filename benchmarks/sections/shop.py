@@ -178,7 +178,7 @@ def shop(stage, report):
             "",
             *(megabytes(used[k] - site.empty[k]) for k in KINDS[1:]),
         )
-        stale, reloads = _changes(site, report), _reloads(site, report)
+        reloads, stale = _reloads(site, report), _changes(site, report)
         rows += [_at_a_distance(site, report), memory, *stale]
         when = (
             f"Measured on {date.today()}, by `python run.py bench shop`, with {len(site.products):,} "
