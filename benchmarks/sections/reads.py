@@ -1,4 +1,13 @@
-"""Single reads, one after the other, on a table that nobody writes."""
+"""Single reads, one after the other, on a table that nobody writes.
+
+`queries.py` has each query. The caches are warm, which is their best case. PostgreSQL has one B-tree for each
+Redis index, and `composite()` adds its best ones. The async ORM and the caches run each query in a thread,
+while the mirror stays on the event loop.
+
+A lookup and the top 10 are one round trip and Django's own work on the instances, so their ratios follow the
+host. Two facets with the count take two scripts, which combine bitmaps of the whole table and then walk an
+index.
+"""
 
 import socket
 from functools import partial
@@ -11,6 +20,11 @@ from benchmarks.report import factor, spread, table
 from benchmarks.sides import INDEX, ORM, PEERS, Failed, here
 
 _SIDES = (INDEX, ORM, *PEERS)
+_BEST_INDEXES = {
+    "range_count": "dep_delay",
+    "facet_count": "carrier, origin",
+    "facet_page": "carrier, origin, dep_delay, id",
+}
 
 
 def title_of(query, stage):
@@ -60,8 +74,7 @@ def _compare(stage, report, block, chosen):
 
 
 def reads(stage, report, chosen=queries.READS):
-    for title, (times, spent) in _compare(stage, report, "reads", chosen).items():
-        report.chart[title] = {kind: each.median for kind, each in times.items()}
+    for title, (_, spent) in _compare(stage, report, "reads", chosen).items():
         report.redis_costs[title] = spent
     _limit(stage, report)
 
@@ -71,17 +84,20 @@ def asynchronous(stage, report, chosen=queries.ASYNC_READS):
 
 
 def composite(stage, report):
+    """The reads for which SQL does better with a B-tree that is made for that one query."""
     orm, rows = stage.side(ORM), []
-    orm(tables.execute, f"CREATE INDEX both_facets ON {tables.PLAIN_TABLE} (carrier, origin)")
+    for name, columns in _BEST_INDEXES.items():
+        orm(tables.execute, f"CREATE INDEX best_{name} ON {tables.PLAIN_TABLE} ({columns})")
     orm(tables.vacuum)
     for query in queries.READS:
-        if query.name.startswith("facet"):
+        if query.name in _BEST_INDEXES:
             times, _ = _measure(stage, query, (INDEX, ORM))
             ours, theirs = times[INDEX].median, times[ORM].median
-            report.compare(f"{query.title}, with a composite B-tree", ours, {ORM: theirs})
-            rows.append((query.title, *map(spread, times.values()), factor(theirs / ours)))
-    orm(tables.execute, "DROP INDEX both_facets")
-    report.show("composite", table(("Median / p99", INDEX, "ORM, composite B-tree", "Against the ORM"), rows))
+            report.compare(f"{query.title}, with SQL's best index", ours, {ORM: theirs})
+            columns = f"`({_BEST_INDEXES[query.name]})`"
+            rows.append((query.title, columns, *map(spread, times.values()), factor(theirs / ours)))
+    orm(tables.execute, *(f"DROP INDEX best_{name}" for name in _BEST_INDEXES))
+    report.show("composite", table(("Median / p99", "B-tree", INDEX, ORM, "Against the ORM"), rows))
 
 
 def _limit(stage, report):
