@@ -7,11 +7,12 @@ gives out the rows that it has got.
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import chain, islice
 from types import FrameType
 from typing import Any
 
+from django.db.backends.utils import CursorWrapper
 from django.db.models import QuerySet
 
 from django_redis_index import _context
@@ -170,6 +171,24 @@ def _offer(cursor: Any, sql: str, params: Any = None) -> object:
     return None
 
 
+@cache
+def _offering_class(base: Any) -> type:
+    class Offering(base):
+        def __init__(self, *args: object) -> None:
+            super().__init__(*args)
+            self.execute = partial(_offer, self)
+
+    return Offering
+
+
+def _offering(cursor: Any) -> object:
+    """The offer goes with the cursor's class, because django-debug-toolbar makes a new cursor from that."""
+    if type(cursor).__init__ is CursorWrapper.__init__:
+        return _offering_class(cursor.__class__)(cursor.cursor, cursor.db)
+    cursor.execute = partial(_offer, cursor)
+    return cursor
+
+
 def hook(connection: Any) -> None:
     prepare = connection._prepare_cursor
 
@@ -181,7 +200,7 @@ def hook(connection: Any) -> None:
                 caller = caller.f_back
             place = place_of(caller)
             if place == _RAW or (place == _COMPILER and not is_ours(caller.f_locals["self"])):
-                cursor.execute = partial(_offer, cursor)
+                return _offering(cursor)
         return cursor
 
     connection._prepare_cursor = prepare_cursor

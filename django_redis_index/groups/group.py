@@ -70,7 +70,7 @@ class CacheGroup:
     def get(self, group: object, key: object, default: object = None) -> Any:
         """The value, or `default` if there is none that is known to be current."""
         slot = self._slot(group, key)
-        return _value_or(default, slot, self._run(partial(self._told, slot.get), Found()))
+        return _value_or(default, slot, self._run(slot.get, Found(), tell=True))
 
     def set(self, group: object, key: object, value: object) -> bool:
         """Store the value, unless its group expired after the `get()` that missed. Returns whether it did."""
@@ -84,7 +84,7 @@ class CacheGroup:
                 "compute must be a function with no arguments. For an async one, use aget_or_set()."
             )
         slot, patience = self._slot(group, key), Patience(self.lock_timeout)
-        while pause := _pause(patience, found := self._run(partial(self._told, slot.get_or_turn), Found())):
+        while pause := _pause(patience, found := self._run(slot.get_or_turn, Found(), tell=True)):
             sleep(pause)
         turn = found.turn
         try:
@@ -123,7 +123,7 @@ class CacheGroup:
 
     async def aget(self, group: object, key: object, default: object = None) -> Any:
         slot = self._slot(group, key)
-        return _value_or(default, slot, await self._arun(partial(self._told, slot.get), Found()))
+        return _value_or(default, slot, await self._arun(slot.get, Found(), tell=True))
 
     async def aset(self, group: object, key: object, value: object) -> bool:
         slot = self._slot_to_set(group, key)
@@ -134,9 +134,7 @@ class CacheGroup:
         if not callable(compute):
             raise TypeError("compute must be a function with no arguments, async or not.")
         slot, patience = self._slot(group, key), Patience(self.lock_timeout)
-        while pause := _pause(
-            patience, found := await self._arun(partial(self._told, slot.get_or_turn), Found())
-        ):
+        while pause := _pause(patience, found := await self._arun(slot.get_or_turn, Found(), tell=True)):
             await asyncio.sleep(pause)
         turn = found.turn
         try:
@@ -176,43 +174,47 @@ class CacheGroup:
             )
         return self._slot(group, key)
 
-    def _told(self, read: Callable[[], Steps[Found]]) -> Steps[Found]:
-        return self._telling(read) if signals._group_read.receivers else read()
-
-    def _telling(self, read: Callable[[], Steps[Found]]) -> Steps[Found]:
-        started, send = perf_counter(), partial(signals._group_read.send_robust, None, group=repr(self))
+    def _run(self, steps: Callable[[], Steps[T]], otherwise: T, tell: bool = False) -> T:
+        started, why = perf_counter(), ""
         try:
-            found = yield from read()
-        except NotServed as refusal:
-            send(outcome="bypassed", reason=refusal.reason, duration=perf_counter() - started)
-            raise
-        if not found.busy:
-            send(outcome="hit" if found.hit else "miss", reason="", duration=perf_counter() - started)
-        return found
-
-    def _run(self, steps: Callable[[], Steps[T]], otherwise: T) -> T:
-        try:
-            return drive(steps())
+            result = drive(steps())
         except Exception as error:
-            self._bypassed(error, reading=isinstance(otherwise, Found))
-            return otherwise
+            result, why = otherwise, self._bypassed(error, reading=isinstance(otherwise, Found))
+        if tell and signals._group_read.receivers:
+            self._tell_toolbar(cast(Found, result), why, started)
+        return result
 
-    async def _arun(self, steps: Callable[[], Steps[T]], otherwise: T) -> T:
+    async def _arun(self, steps: Callable[[], Steps[T]], otherwise: T, tell: bool = False) -> T:
+        started, why = perf_counter(), ""
         try:
-            return await adrive(steps())
+            result = await adrive(steps())
         except SynchronousOnlyOperation:
-            return await sync_to_async(partial(self._run, steps, otherwise))()
+            return await sync_to_async(partial(self._run, steps, otherwise, tell))()
         except Exception as error:
-            self._bypassed(error, reading=isinstance(otherwise, Found))
-            return otherwise
+            result, why = otherwise, self._bypassed(error, reading=isinstance(otherwise, Found))
+        if tell and signals._group_read.receivers:
+            self._tell_toolbar(cast(Found, result), why, started)
+        return result
 
-    def _bypassed(self, error: Exception, reading: bool) -> None:
+    def _tell_toolbar(self, found: Found, why_bypassed: str, started: float) -> None:
+        if not found.busy:  # or the caller waits, and asks again
+            signals._group_read.send_robust(
+                None,
+                group=repr(self),
+                outcome="bypassed" if why_bypassed else "hit" if found.hit else "miss",
+                reason=why_bypassed,
+                duration=perf_counter() - started,
+            )
+
+    def _bypassed(self, error: Exception, reading: bool) -> str:
+        """Returns the reason, with its hint."""
         if not (reading or isinstance(error, NotServed)):  # such as that of a value which cannot be pickled
             raise error
         refusal = refusal_for(error)
         if refusal is not error:
             log_once(error, f"{self!r} was bypassed.")
         report((self.name, refusal.reason), "%r was bypassed. %s", self, refusal, level=logging.DEBUG)
+        return str(refusal)
 
 
 def _value_or(default: object, slot: Slot, found: Found) -> object:

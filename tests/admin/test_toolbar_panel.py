@@ -3,6 +3,7 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 from html import unescape
+from pathlib import Path
 from types import ModuleType
 
 import pytest
@@ -17,7 +18,7 @@ from django.utils.html import strip_tags
 from django_redis_index import CacheGroup, panels, read_scope, signals
 from example_project.servers import Redis
 from tests.apps.store.models import Product
-from tests.support import build, make_products
+from tests.support import build, child, make_products
 from tests.support.pages import FIRST, LAST
 
 PAGE = "<html><body></body></html>"
@@ -61,14 +62,14 @@ def test_lists_each_read_with_its_plan_or_its_reason_and_the_index_to_add(visit)
 
     response, panel = visit(view)
     served, fallen_back = rows(panel)
-    assert re.match(r'store.Product Redis [\d.]+ .*UniqueIndex\("sku"\)', served)
+    assert re.match(r'store.Product Redis indexes [\d.]+ .*UniqueIndex\("sku"\)', served)
     assert re.match(r"store.Product SQL \(no-index\) [\d.]+ .*finds rows by 'stock'", fallen_back)
     assert 'Add SortedIndex("stock")' in fallen_back
     assert re.search(r"WHERE .*stock. = 3", fallen_back)
     assert "Product.objects.redis_filter(stock=3).count()" in fallen_back
     assert "pipeline.py" not in panel
-    assert "1 Redis, 1 SQL in" in response.text
-    assert "1 from Redis, 0 from memory and 1 from SQL" in response["Server-Timing"]
+    assert "Redis indexes: 1, SQL: 1 in" in response.text
+    assert "Redis index: Redis indexes: 1, SQL: 1" in response["Server-Timing"]
 
 
 def test_an_async_view(visit):
@@ -119,7 +120,7 @@ def test_counts_the_reads_that_it_does_not_list(visit, monkeypatch):
     response, panel = visit(view)
     assert [("No row can match." in row) for row in rows(panel)] == [True, True]
     assert "3 more reads are not listed." in panel
-    assert "0 Redis, 0 SQL" in response.text
+    assert ">SQL: 0 in" in response.text
 
 
 def test_listens_only_while_the_toolbar_is_shown(visit):
@@ -155,7 +156,7 @@ def test_an_empty_range_is_not_credited_to_a_redis_that_is_away(visit, configure
         return HttpResponse(PAGE)
 
     response, panel = visit(view)
-    assert rows(panel)[0].startswith("store.Product Nobody") and "0 Redis, 0 SQL" in response.text
+    assert rows(panel)[0].startswith("store.Product nothing was asked") and ">SQL: 0 in" in response.text
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -176,13 +177,14 @@ def test_a_scope_on_two_databases_and_a_cache_group(visit, long_lease, is_async)
 
     response, panel = visit(aread, async_to_sync(AsyncClient().get)) if is_async else visit(read)
     assert [re.split(r" \d+\.\d\d", row)[0] for row in rows(panel)] == [
-        "store.Product Redis",
-        "store.Product Process memory",
-        "store.Product (other) Redis",
-        "CacheGroup('panel') Cache group: miss",
-        "CacheGroup('panel') Cache group: hit",
+        "store.Product Redis indexes",
+        "store.Product local cache",
+        "store.Product (other) Redis indexes",
+        "CacheGroup('panel') cache group: miss",
+        "CacheGroup('panel') cache group: hit",
     ]
-    assert "Process memory holds" in panel and "1 memory, 2 to cache groups, 2 Redis, 0 SQL" in response.text
+    assert "The local cache of this process holds" in panel
+    assert "local cache: 1, Redis indexes: 2, SQL: 0, cache groups: 2" in response.text
 
 
 @pytest.mark.parametrize("position", [0, 1])
@@ -199,3 +201,105 @@ def test_tells_what_the_page_cache_did(visit, settings, configure, position):
     assert ("So far nothing" if position else "has stored it") in panels[1]
     assert "has served this page" in panels[2]
     assert "Its Cache-Control says private." in visit(view, url="/?control=private")[1]
+
+
+def get_for(is_async):
+    return async_to_sync(AsyncClient().get) if is_async else None
+
+
+@pytest.mark.parametrize("position", [0, 1])
+@pytest.mark.parametrize("kind", ["sync", "sync under ASGI", "async"])
+def test_behind_the_middleware_each_stack_ends_in_the_line_that_read(visit, settings, position, kind):
+    settings.MIDDLEWARE = [*[FIRST] * position, *settings.MIDDLEWARE, *[FIRST] * (1 - position)]
+
+    def view(request):
+        Product.objects.filter(sku="A-1").count()
+        CacheGroup("stack").get_or_set((), "key", lambda: Product.objects.filter(stock=3).count())
+        return HttpResponse(PAGE)
+
+    async def aview(request):
+        await Product.objects.filter(sku="A-1").acount()
+        return await sync_to_async(view)(request)
+
+    _, panel = visit(aview if kind == "async" else view, get_for(kind != "sync"))
+    found = rows(panel)
+    if kind == "async":
+        assert 'await Product.objects.filter(sku="A-1").acount()' in found.pop(0)
+    first, group, inner = found
+    assert first.endswith('Product.objects.filter(sku="A-1").count()')
+    assert "in view(" in group and "in view(" in inner and "in <lambda>(" in inner
+    assert f"{Path(panels.__file__).parent}/" not in panel and "dispatcher.py" not in panel
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_cache_group_is_listed_while_redis_is_away(visit, own_redis, is_async):
+    group = CacheGroup("away")
+    own_redis.kill()
+
+    def view(request):
+        assert (group.get((), "key"), group.get_or_set((), "key", lambda: 1)) == (None, 1)
+        return HttpResponse(PAGE)
+
+    async def aview(request):
+        assert (await group.aget((), "key"), await group.aget_or_set((), "key", lambda: 1)) == (None, 1)
+        return HttpResponse(PAGE)
+
+    listed = rows(visit(aview if is_async else view, get_for(is_async))[1])
+    assert [("cache group: bypassed" in row, "ConnectionError" in row) for row in listed] == [
+        (True, True)
+    ] * 2
+
+
+def test_a_served_read_shows_why_the_indexes_refused_as_text(visit):
+    def view(request):
+        told = {"plan": "take it", "reason": "No <i>index</i>.", "hint": "Run `reindex`."}
+        signals.read_served.send(Product, using="default", source="memory", duration=0, sql=str, **told)
+        return HttpResponse(PAGE)
+
+    _, panel = visit(view)
+    assert "local cache 0.00 take it Why the Redis indexes did not answer: No <i>index</i>." in rows(panel)[0]
+    assert "<i>" not in panel and "Run <code>reindex</code>." in panel
+
+
+@pytest.mark.slow
+def test_raw_is_served_and_listed_beside_the_toolbars_own_sql_panel():
+    """In a process of its own, since that panel patches the connections for good."""
+    make_products(12)
+    build(Product)
+    output = child(
+        """
+        import types
+        from django.conf import settings
+        from django.http import HttpResponse
+        from django.test import Client, override_settings
+        from django.urls import include, path
+        from tests.apps.store.models import Product
+
+        def view(request):
+            for _ in range(4):
+                assert len(list(Product.objects.raw("SELECT id FROM store_product"))) == 12
+            return HttpResponse("<html><body></body></html>")
+
+        settings.DEBUG_TOOLBAR_PANELS = [
+            "debug_toolbar.panels.sql.SQLPanel",
+            "django_redis_index.panels.RedisIndexPanel",
+        ]
+        urls = types.ModuleType("urls")
+        with override_settings(
+            INSTALLED_APPS=[*settings.INSTALLED_APPS, "debug_toolbar"],
+            DEBUG_TOOLBAR_CONFIG={"SHOW_TOOLBAR_CALLBACK": lambda request: True},
+            MIDDLEWARE=[
+                "django_redis_index.middleware.ReadScopeMiddleware",
+                "debug_toolbar.middleware.DebugToolbarMiddleware",
+            ],
+            REDIS_INDEX=settings.REDIS_INDEX | {"MAX_LAG": 600},
+            ROOT_URLCONF=urls,
+            ALLOWED_HOSTS=["testserver"],
+        ):
+            urls.urlpatterns = [path("", view), path("__debug__/", include("debug_toolbar.urls"))]
+            print(*(Client().get("/")["Server-Timing"] for _ in range(2)), sep="\\n")
+        """
+    )
+    first, second = output.splitlines()
+    assert re.search(r"SQL (\d) quer", first)[1] == re.search(r"SQL: (\d)", first)[1] != "0"
+    assert "SQL 0 queries" in second and "local cache: 4, SQL: 0" in second
