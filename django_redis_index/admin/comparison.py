@@ -10,6 +10,7 @@ from django.utils.translation import gettext
 from django_redis_index import drift
 from django_redis_index.dashboard.host import Host
 from django_redis_index.dashboard.tasks import mirror_of
+from django_redis_index.dashboard.wording import with_code
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.schema.stored_rows import encode
 
@@ -20,10 +21,13 @@ def view(host: Host, model_admin: Any, request: Any, object_id: str) -> HttpResp
         raise PermissionDenied
     if row is None:
         raise Http404(gettext("There is no such row."))
+    compared, error, watched = [], "", False
     try:
-        compared, error = drift.compare(mirror_of(model_admin.get_queryset(request)), row.pk), ""
+        mirror = mirror_of(model_admin.get_queryset(request))
+        compared = drift.compare(mirror, row.pk)
+        watched = mirror.store.watches
     except RedisIndexError as refusal:
-        compared, error = [], str(refusal)
+        error = with_code(str(refusal))
     shown = _shown(model_admin, request, row)
     return host.render(
         request,
@@ -32,6 +36,7 @@ def view(host: Host, model_admin: Any, request: Any, object_id: str) -> HttpResp
         opts=model_admin.opts,
         object=row,
         error=error,
+        watched=watched,
         fields=[_line(each, request.user.is_superuser or each.field in shown) for each in compared],
         same=all(each.same for each in compared),
         in_sql=any(each.sql is not None for each in compared),

@@ -76,14 +76,26 @@ class RedisIndexAdminMixin(_Base):
             work = selection.resync if kind == "resync-rows" else selection.check
             if selection.is_long(kind):
                 jobs.start(selection.mirror, job, work, selection.pks().count)
-                return self.message_user(request, _started(self.admin_site, request, alias), messages.INFO)
+                text = gettext("That is many rows, so it runs in the background.")
+                link = gettext("See its progress.")
+                return self.message_user(
+                    request, self._redis_linked(request, alias, text, link), messages.INFO
+                )
         except RedisIndexError as error:
-            return self.message_user(request, str(error), messages.ERROR)
+            return self.message_user(request, wording.with_code(str(error)), messages.ERROR)
         job.run(work)
-        level = (
-            messages.SUCCESS if wording.is_good(job) else messages.ERROR if job.error else messages.WARNING
-        )
-        return self.message_user(request, wording.outcome(job), level)
+        text, result = wording.outcome_with_code(job), job.report or job.copied
+        if result and result.partial:
+            text = self._redis_linked(request, alias, text, gettext("Check the whole mirror."))
+        return self.message_user(request, text, wording.level(job))
+
+    def _redis_linked(self, request: HttpRequest, alias: str, text: str, link: str) -> str:
+        """The text, and a link to this model on the status page if the site has that."""
+        if not self.admin_site.is_registered(Feed):
+            return text
+        label = registry.declaration_of(self.model).label
+        url = AdminHost(self.admin_site).url(request, "status", database=alias, q=label)
+        return format_html('{} <a href="{}">{}</a>', text, url, link)
 
     def get_urls(self) -> list[Any]:
         host = AdminHost(self.admin_site)
@@ -103,11 +115,3 @@ class RedisIndexAdminMixin(_Base):
             response.context_data["redis_index_parent"] = response.resolve_template(response.template_name)
             response.template_name = "django_redis_index/change_form.html"
         return response
-
-
-def _started(site: admin.AdminSite, request: HttpRequest, alias: str) -> str:
-    text = gettext("That is many rows, so it runs in the background.")
-    if not site.is_registered(Feed):
-        return text
-    url = AdminHost(site).url(request, "status", alias)
-    return format_html('{} <a href="{}">{}</a>', text, url, gettext("See its progress."))

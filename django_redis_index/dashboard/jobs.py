@@ -47,7 +47,7 @@ class Job:
             self.error, self.state = str(error), "failed"
         except Exception as error:
             logger.exception("The admin's %s failed.", self.kind)
-            self.error = gettext("The log has the %s.") % type(error).__name__
+            self.error = unexpected(error)
             self.state = "failed"
         else:
             if isinstance(result, Copied):
@@ -55,6 +55,11 @@ class Job:
             else:
                 self.done, self.report = result.checked, result
             self.state = "done"
+
+
+def unexpected(error: Exception) -> str:
+    """Its text may quote a row, and is for the log alone."""
+    return gettext("An unexpected %s was raised. The site's log has the traceback.") % type(error).__name__
 
 
 def user_of(request: HttpRequest) -> str:

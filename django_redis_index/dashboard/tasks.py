@@ -34,6 +34,8 @@ class Copied:
     rows: int
     outside: int = 0  # chosen rows that the mirror's condition leaves out
     repaired: bool = False  # it took a repair of the whole mirror
+    partial: bool = False  # only chosen rows were looked at
+    watched: bool = False  # the table is only watched, so Redis takes none of its rows
 
 
 Progress = Callable[[int], object]
@@ -50,7 +52,9 @@ def repair(mirror: Mirror, progress: Progress) -> Report:
 
 
 def rebuild(mirror: Mirror, progress: Progress) -> Copied:
-    return Copied(reindex(prepare(mirror.declaration, mirror.database), progress))
+    mirror = prepare(mirror.declaration, mirror.database)
+    rows = reindex(mirror, progress)
+    return Copied(rows, watched=any(head.live and head.live.watches for head in mirror.store.look()))
 
 
 OF_A_MIRROR: dict[str, Callable[[Mirror, Progress], Report | Copied]] = {
@@ -109,20 +113,18 @@ class SelectedRows:
             if self._needs_repair(page):
                 report, repaired = repair(mirror, lambda _: progress(chosen)), True  # noqa: B023
                 if not (report.clean or report.repaired):
-                    raise RedisIndexError(
-                        gettext("These rows have drifted, and a rebuild did not repair it.")
-                    )
+                    raise RedisIndexError(gettext("Redis differs from SQL, and still does after a rebuild."))
             keys = [key_of(mirror, pk) for pk in page]
             sync(mirror, mirror.store.live, keys)
             rows, chosen = rows + len(mirror.table.existing(mirror.database, keys)), chosen + len(page)
             progress(chosen)
-        return Copied(rows, chosen - rows, repaired)
+        return Copied(rows, chosen - rows, repaired, partial=not repaired)
 
     def check(self, progress: Progress) -> Report:
         total = Report(str(self.mirror), partial=True)
         for page in self.pages(PAGE_ROWS):
             part = drift.check(self.mirror, pks=page)
-            if part.broken:
+            if part.broken or part.watched:
                 return part
             _add(total, part)
             progress(total.checked)

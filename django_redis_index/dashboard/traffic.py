@@ -45,7 +45,7 @@ def view(host: Host, request: HttpRequest) -> HttpResponse:
     try:
         context = _context(findings())
     except RedisIndexError as error:
-        context = {"error": str(error)}
+        context = {"error": wording.with_code(str(error))}
     return host.render(request, "advice.html", title=gettext("Traffic and advice"), **context)
 
 
@@ -53,10 +53,10 @@ def release(host: Host, request: HttpRequest) -> HttpResponse:
     try:
         if (shape := request.POST.get("shape")) in {each.shape for each in differences.current()}:
             differences.release([shape])
-            text = gettext("The shape is released. Every process follows within MAX_LAG.")
+            text = gettext("The shape is released. Redis may answer its queries again in a moment.")
             host.add_message(request, messages.SUCCESS, text)
         else:
             host.add_message(request, messages.WARNING, gettext("That shape is not left to SQL any more."))
     except RedisIndexError as error:
-        host.add_message(request, messages.ERROR, str(error))
+        host.add_error(request, error)
     return host.redirect(request, "advice")

@@ -73,7 +73,7 @@ def check(
     report, drifted = _examine(mirror, sample, keys, progress, repair)
     if repair and not report.clean:
         report = _repair(mirror, report, drifted, progress)
-    if report.repaired or not report.partial:
+    if report.repaired or not (report.partial or report.watched):
         record = {each.name: getattr(report, each.name, None) for each in fields(LastCheck)}
         with suppress(NotServed):  # a full Redis can still be checked
             housekeeping.save_check(
@@ -90,7 +90,7 @@ def _examine(
         try:
             audit = Audit(mirror)
             if mirror.store.watches:
-                return audit.report, {}
+                return replace(audit.report, watched=True), {}
             if keys is None and sample and mirror.table.count(mirror.database, sample + 1) > sample:
                 keys = _sample(audit, sample)
             if keys is None:

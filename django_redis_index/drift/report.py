@@ -32,6 +32,8 @@ class Report:
     #: The drift above was mended, and a check of the whole mirror then found none.
     repaired: bool = False
     rebuilt: bool = False
+    #: The table is only watched. Redis holds none of its rows, so nothing was compared.
+    watched: bool = False
 
     @property
     def clean(self) -> bool:
@@ -40,6 +42,8 @@ class Report:
         return not self.broken and not any(faults)
 
     def __str__(self) -> str:
+        if self.watched:
+            return f"{self.name}: nothing was compared, because Redis holds none of its rows"
         rows = f"{self.checked:,} row{'s' * (self.checked != 1)}"
         lines = [f"{self.name}: {self.broken or rows + ' checked, ' + ('clean' if self.clean else 'DRIFT')}"]
         for kind, label, count, parts in (
@@ -57,6 +61,8 @@ class Report:
         lines += [f"    {name}: {count:,}" for name, count in self.indexes.items()]
         if self.repaired:
             lines.append(f"  repaired by {'a rebuild' if self.rebuilt else 'syncing the rows'}")
+        elif self.partial:
+            lines.append("  not checked: the other rows, leaderboard totals and stray index entries")
         return "\n".join(lines)
 
 

@@ -21,6 +21,8 @@ from django_redis_index.store.transport import transport
 
 DIFFERENCES, CLAIM = map(Script, ("differences", "claim"))
 _MAX_COMPARED, _COMPARED_SECONDS = 100_000, 7 * 24 * 3600
+#: Once so many shapes have differed, the package is not to be trusted with any other on this site.
+MAX_SHAPES = 500
 
 
 class Difference(Struct, frozen=True):

@@ -11,6 +11,8 @@ from django_redis_index.store.keys import head_prefix
 from django_redis_index.store.scripts import Call
 from django_redis_index.store.transport import transport
 
+#: The keys that every generation has besides its indexes.
+ROW_KEYS = (b"rows", b"tombstones", b"used", b"numbers", b"cuts")
 _OF_GENERATION = re.compile(rb"(:\d+\}:)(w?[0-9a-f]{8}):")
 
 
@@ -72,15 +74,29 @@ def head_fields(base: str) -> dict[bytes, bytes]:
         return dict(client.hgetall(head_prefix(base, 0) + b"head"))
 
 
+def generation_prefixes(base: str, fingerprint: bytes, partition: int) -> list[bytes]:
+    """What the keys of its live and of its unfinished generation start with."""
+    prefix = head_prefix(base, partition)
+    with transport().client() as client:
+        ids = client.hmget(prefix + b"head", [role + fingerprint for role in (b"live:", b"next:")])
+    return [prefix + id + b":" for id in ids if id]
+
+
+def index_keys(prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The kind and the key of each index of a generation whose layout we do not know."""
+    with transport().client() as client:
+        for kind in (b"sorted", b"set", b"board"):
+            for index in takewhile(client.exists, (b"%b%b:%d" % (prefix, kind, at) for at in count())):
+                yield kind, index
+
+
 def retire_one(base: str, fingerprint: bytes, partitions: int) -> None:
     """Remove one fingerprint, whatever its layout. It finds the keys by their names, and so does not scan."""
     for partition in reversed(range(partitions)):
-        prefix = head_prefix(base, partition)
-        with transport().client() as client:
-            ids = client.hmget(prefix + b"head", [role + fingerprint for role in (b"live:", b"next:")])
-        _forget(prefix, fingerprint)
-        for id in filter(None, ids):
-            _unlink_generation(prefix + id + b":")
+        generations = generation_prefixes(base, fingerprint, partition)
+        _forget(head_prefix(base, partition), fingerprint)
+        for each in generations:
+            _unlink_generation(each)
     forget_check(base, fingerprint)
 
 
@@ -91,13 +107,12 @@ def _forget(prefix: bytes, fingerprint: bytes) -> None:
 
 def _unlink_generation(prefix: bytes) -> None:
     with transport().client() as client:
-        client.unlink(*(prefix + name for name in (b"rows", b"tombstones", b"used", b"numbers", b"cuts")))
-        for kind in (b"sorted", b"set", b"board"):
-            for index in takewhile(client.exists, (b"%b%b:%d" % (prefix, kind, at) for at in count())):
-                values = client.hscan_iter(index, count=500) if kind == b"set" else ()
-                for chunk in chunks((b"%b:%b" % (index, value.hex().encode()) for value, _ in values), 500):
-                    client.unlink(*chunk)
-                client.unlink(index, index + b":totals")
+        client.unlink(*(prefix + name for name in ROW_KEYS))
+        for kind, index in index_keys(prefix):
+            values = client.hscan_iter(index, count=500) if kind == b"set" else ()
+            for chunk in chunks((b"%b:%b" % (index, value.hex().encode()) for value, _ in values), 500):
+                client.unlink(*chunk)
+            client.unlink(index, index + b":totals")
 
 
 def erase(base: str) -> int:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from redis import exceptions
 
 from django_redis_index import conf
 from django_redis_index.exceptions import Disabled, NotServed
-from django_redis_index.store import auditing, clients
+from django_redis_index.store import auditing, clients, housekeeping
 from django_redis_index.store.free_memory import reserve
 from django_redis_index.store.keys import Generation
 from django_redis_index.store.transport import transport
@@ -29,6 +29,14 @@ def _usage(client: Any, keys: Sequence[bytes]) -> int:
     return sum(size or 0 for size in pipeline.execute())
 
 
+def _usage_of_values(client: Any, index: bytes) -> int:
+    """Of the keys that a set index has for its values."""
+    listed = islice(auditing.fields(index), _FACET_VALUES)
+    keys = [b"%b:%b" % (index, value.hex().encode()) for value, _ in listed]
+    weighed = sum(_usage(client, chunk) for chunk in auditing.chunks(keys, 50))
+    return weighed and int(weighed * (client.hlen(index) - 1) // len(keys))
+
+
 def memory(generations: Iterable[Generation]) -> dict[str, int]:
     """Bytes for the rows and per index. Empty where the server forbids MEMORY."""
     used: Counter[str] = Counter()
@@ -39,13 +47,39 @@ def memory(generations: Iterable[Generation]) -> dict[str, int]:
                 for index, key in (*each.index.items(), *each.totals.items()):
                     used[index.name] += _usage(client, [key])
                 for facet in each.layout.facets:
-                    listed = islice(auditing.fields(each.index[facet]), _FACET_VALUES)
-                    if keys := [each.facet_value(facet, value) for value, _ in listed]:
-                        weighed = sum(_usage(client, chunk) for chunk in auditing.chunks(keys, 50))
-                        used[facet.name] += weighed * (client.hlen(each.index[facet]) - 1) // len(keys)
+                    used[facet.name] += _usage_of_values(client, each.index[facet])
         except exceptions.ResponseError:
             return {}
     return dict(used)
+
+
+def memory_of_other(base: str, fingerprint: bytes, partitions: int) -> int:
+    """The bytes of another declaration's copy, whatever its layout. 0 where the server forbids MEMORY."""
+    used = 0
+    with transport().client() as client, suppress(exceptions.ResponseError):
+        for partition in range(partitions):
+            for prefix in housekeeping.generation_prefixes(base, fingerprint, partition):
+                used += _usage(client, [prefix + name for name in housekeeping.ROW_KEYS])
+                for kind, index in housekeeping.index_keys(prefix):
+                    used += _usage(client, [index, index + b":totals"])
+                    used += _usage_of_values(client, index) if kind == b"set" else 0
+    return used
+
+
+class WriteRefusal(NamedTuple):
+    error: str
+    is_full: bool
+
+
+def write_refusal(generations: Iterable[Generation]) -> WriteRefusal | None:
+    """What Redis would say to a write beside these. It is asked with one that changes nothing."""
+    with transport().client() as client:
+        try:
+            for each in generations:
+                client.set(each.head + b":absent", b"", xx=True)
+        except exceptions.ResponseError as error:
+            return WriteRefusal(str(error), isinstance(error, exceptions.OutOfMemoryError))
+    return None
 
 
 def check_address() -> None:

@@ -24,6 +24,7 @@ from django_redis_index.store.scripts import Call
 _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 _UNAVAILABLE = (exceptions.ReadOnlyError, exceptions.ClusterDownError)
 _TIMER_SLACK = 0.01
+_LOGIN = "Check the user name and the password that the settings give for Redis."
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Transport:
         self.has_slots = self.address.cluster
         self._closings = 0
         self._away_until = 0.0
+        self._cause, self._hint = "", ""  # of the last outage
         self._loops: dict[asyncio.AbstractEventLoop, _LoopState] = {}
 
     @cached_property
@@ -54,7 +56,8 @@ class Transport:
     def _check_cool_down(self) -> None:
         if self._away_until:
             if monotonic() < self._away_until:
-                raise RedisAway("Redis failed a moment ago, and is left alone for a cool-down.")
+                reason = f"Redis failed a moment ago ({self._cause}), and is left alone for a cool-down."
+                raise RedisAway(reason, self._hint)
             # One caller tries again. The others keep to SQL until it has an answer.
             self._away_until = monotonic() + 2 * conf.settings().timeout
 
@@ -77,9 +80,10 @@ class Transport:
             return RedisRefused(f"Redis refused a command ({cause}).")
         if not self._away_until:
             logger.warning("Redis is away (%s). Reads use SQL until it answers again.", cause)
+        self._cause, self._hint = cause, _LOGIN if isinstance(error, exceptions.AuthenticationError) else ""
         self._away_until = monotonic() + conf.settings().cool_down
         self.close()  # after a failover, idle connections lead to the wrong server
-        return RedisAway(f"Redis is away ({cause}).")
+        return RedisAway(f"Redis is away ({cause}).", self._hint)
 
     @contextmanager
     def client(self) -> Iterator[Any]:

@@ -5,7 +5,7 @@ Every step is a compare-and-set in Redis, so any process may take the next one, 
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from time import monotonic, sleep
 
 from django.db import Error
@@ -21,6 +21,7 @@ from django_redis_index.exceptions import (
     NotBuilt,
     RedisAway,
     RedisIndexError,
+    RedisRefused,
 )
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store import housekeeping, ledger
@@ -200,14 +201,17 @@ def reindex(
 def discard(mirror: Mirror) -> None:
     """Remove the partial copy of a rebuild that was interrupted."""
     lock = rebuild_lock(mirror.store.base)
-    if not lock.take():
-        raise AlreadyRunning(f"{mirror} is being rebuilt. Wait for it, or stop it.")
-    try:
+    with ExitStack() as stack:
+        try:
+            if is_free := lock.take():
+                stack.callback(lock.release)
+        except RedisRefused:  # a full Redis gives a rebuild no lock either, and needs the room most
+            is_free = not lock.held()
+        if not is_free:
+            raise AlreadyRunning(f"{mirror} is being rebuilt. Wait for it, or stop it.")
         for head in mirror.store.look():
             if head.next:
                 mirror.store.discard(head.next)
-    finally:
-        lock.release()
 
 
 def _build_whole(mirror: Mirror, lock: Lock, progress: Progress, watch: str, sparing: bool) -> None:

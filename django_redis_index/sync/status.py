@@ -16,7 +16,7 @@ from django_redis_index.database.site import REPLICA
 from django_redis_index.exceptions import DatabaseUnfit, NotBuilt, NotServed, Unsupported
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.schema.stored_rows import too_large
-from django_redis_index.store import auditing, housekeeping, measuring
+from django_redis_index.store import auditing, differences, housekeeping, measuring
 from django_redis_index.store.failures import Failure
 from django_redis_index.store.locks import rebuild_lock
 from django_redis_index.store.state import Head
@@ -25,9 +25,11 @@ from django_redis_index.sync.mirror import Mirror, locate
 
 #: A mirror is behind once this many changes wait, and nobody has caught up for this long.
 BEHIND_CHANGES, BEHIND_SECONDS = 10_000, 60
-UNFINISHED = "the unfinished rebuild"
+UNFINISHED, OLD_COPIES = "the unfinished rebuild", "old copies"
 LEFT_ALONE = "left-alone"
 _EARLIER = "The copy with its earlier indexes serves until the new one is built."
+_MAKE_ROOM = "Raise its maxmemory, or free some memory."
+_ADVISE = "`manage.py redis_index_advise` says what differed, and how to serve it again."
 _REINDEX = "Run `manage.py redis_index_reindex {}`."
 
 
@@ -49,7 +51,8 @@ class LastCheck:
 @dataclass(frozen=True)
 class Status:
     name: str
-    #: ready, behind, building, broken, not-built, left-alone, unsupported, disabled, redis-away or
+    #: "ready" only while reads are served. The healthy others are shadow, resting and left-alone. The rest
+    #: are behind, building, broken, not-built, differed, unsupported, disabled, redis-away, redis-full and
     #: redis-error.
     state: str
     healthy: bool
@@ -66,6 +69,12 @@ class Status:
     other_fingerprints: int = 0
     #: copied, watched or resting. Empty where the mirror is not healthy.
     keeps: str = ""
+
+    @property
+    def is_memory_unknown(self) -> bool:
+        """Whether Redis may hold something of it that `memory` leaves out."""
+        was_not_asked = self.state in ("redis-away", "redis-error", "disabled")
+        return not self.memory and (was_not_asked or self.lag is not None or self.other_fingerprints > 0)
 
 
 def refused(name: str, refusal: NotServed) -> Status:
@@ -90,17 +99,22 @@ def why_left_alone(declaration: Declaration, database: Database) -> str:
     return f"{noted.reason} {noted.hint}" if noted and noted.skipped else ""
 
 
-def status_of(declaration: Declaration, database: Database) -> Status:
-    """Does not raise when Redis or the database is away."""
+def find(declaration: Declaration, database: Database, *, afresh: bool = False) -> Status:
+    """Does not raise when Redis is away, or the model cannot be mirrored."""
     try:
-        try:
-            found = status(locate(declaration, database, afresh=True))
-        except NotServed as refusal:
-            found = refused(declaration.label, refusal)
-        with suppress(NotServed):
-            if not found.healthy and (why := why_left_alone(declaration, database)):
-                return Status(found.name, LEFT_ALONE, True, why)
-        return found
+        found = status(locate(declaration, database, afresh=afresh))
+    except NotServed as refusal:
+        found = refused(declaration.label, refusal)
+    with suppress(NotServed):
+        if not found.healthy and (why := why_left_alone(declaration, database)):
+            return Status(found.name, LEFT_ALONE, True, why)
+    return found
+
+
+def status_of(declaration: Declaration, database: Database) -> Status:
+    """Does not raise when the database is away either."""
+    try:
+        return find(declaration, database, afresh=True)
     except Error as error:
         database.recover()
         return Status(declaration.label, "broken", False, f"The database failed: {error}".strip())
@@ -147,20 +161,60 @@ def _status(mirror: Mirror, memory: bool) -> Status:
             found, detail=f"A rebuild was interrupted. {_fix(mirror)} It resumes where it stopped."
         )
     return replace(
-        found,
+        _unless_held_back(mirror, found),
         rows=store.rows(live) if found.state != "broken" else 0,
-        memory=_memory(heads) if memory else {},
+        memory=_memory(mirror, heads) if memory else {},
         building=store.rows(unfinished) if unfinished else None,
         last_check=last_check(mirror),
-        other_fingerprints=len(heads[0].fingerprints.keys() - {store.fingerprint}),
+        other_fingerprints=len(old_copies(heads[0])),
     )
 
 
-def _memory(heads: list[Head]) -> dict[str, int]:
-    partial = sum(measuring.memory(head.next for head in heads if head.next).values())
-    return measuring.memory(head.live for head in heads if head.live) | (
-        {UNFINISHED: partial} if partial else {}
-    )
+def _unless_held_back(mirror: Mirror, found: Status) -> Status:
+    """A mirror that is whole may still answer no read."""
+    if found.lag is None:
+        return found
+    if refusal := measuring.write_refusal(mirror.store.live):
+        if not refusal.is_full:  # so no lease can be renewed
+            detail = f"Reads use SQL, because Redis refuses writes ({refusal.error})."
+            return replace(found, state="redis-error", healthy=False, detail=detail, keeps="")
+        if found.backlog or not found.healthy:
+            detail = f"Reads use SQL, because Redis is full and cannot take the latest changes. {_MAKE_ROOM}"
+            return replace(found, state="redis-full", healthy=False, detail=detail, keeps="")
+        until = (
+            "stores no new answer" if mirror.store.watches else "serves this table only until its next write"
+        )
+        found = _adding(found, f"Redis is full, so it {until}. {_MAKE_ROOM}")
+    if not found.healthy:
+        return found
+    listed = differences.current()
+    if len(listed) >= differences.MAX_SHAPES:
+        detail = f"Reads use SQL, because too many queries have had another answer than SQL's. {_ADVISE}"
+        return replace(found, state="differed", healthy=False, detail=detail, keeps="")
+    if any(mirror.declaration.label in each.tables for each in listed):
+        found = _adding(found, f"SQL answers the queries on it whose answer has differed. {_ADVISE}")
+    if found.keeps == "resting":
+        return replace(found, state="resting")
+    return replace(found, state="shadow") if conf.settings().shadow else found
+
+
+def _adding(found: Status, sentences: str) -> Status:
+    return replace(found, detail=f"{found.detail} {sentences}".lstrip())
+
+
+def old_copies(head: Head) -> dict[bytes, int]:
+    """The fingerprints of the model's other declarations that Redis has, each with its partitions."""
+    return {each: partitions for each, partitions in head.fingerprints.items() if each != head.fingerprint}
+
+
+def _memory(mirror: Mirror, heads: list[Head]) -> dict[str, int]:
+    base = mirror.store.base
+    besides = {
+        UNFINISHED: sum(measuring.memory(head.next for head in heads if head.next).values()),
+        OLD_COPIES: sum(measuring.memory_of_other(base, *each) for each in old_copies(heads[0]).items()),
+    }
+    live = measuring.memory(head.live for head in heads if head.live)
+    return live | {name: size for name, size in besides.items() if size}
 
 
 def _fix(mirror: Mirror) -> str:

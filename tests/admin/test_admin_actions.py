@@ -1,5 +1,7 @@
 """The actions that resync and check selected rows."""
 
+import re
+
 import pytest
 from django.contrib import admin
 from django.db import connection
@@ -26,7 +28,16 @@ from tests.support.admin_site import (
 from tests.support.judge import same
 from tests.support.operating import live
 
-REPAIRED = "Copied 1 row to Redis. They had drifted in a way that took a repair of the whole mirror."
+REPAIRED = (
+    "Copied 1 row to Redis. Copying alone would have left something wrong, so the whole mirror was repaired."
+)
+SAME = "No difference from SQL was found."
+
+
+def only(message, query="database=default&amp;q=store.Product"):
+    """A message about some rows says what it has not checked, and where that can be done."""
+    rest = "Other rows, leaderboard totals and stray index entries were not checked."
+    return f'{message} {rest} <a href="{STATUS}?{query}">Check the whole mirror.</a>'
 
 
 @pytest.fixture(autouse=True)
@@ -51,13 +62,14 @@ def small_pages(monkeypatch):
 
 def test_check_finds_drift_and_resync_mends_only_the_selected_rows(boss, products):
     first, second = products[:2]
-    assert act(boss, "redis_check", products[:3]) == [("success", "Checked 3 rows. No drift.")]
+    assert act(boss, "redis_check", products[:3]) == [("success", only(f"Checked 3 rows. {SAME}"))]
     spoil(first, "Product 0", "Wrong")
     spoil(second, "Product 1", "Wrong")
+    found = f"Checked 2 rows. 1 row differs from SQL (pk {first.pk}). The differences are in name."
     assert act(boss, "redis_check", [first, products[2]]) == [
-        ("warning", f"Checked 2 rows. Stale: 1 (pk {first.pk}). It concerns name.")
+        ("warning", only(f"{found} Resync the selection to mend that."))
     ]
-    assert act(boss, "redis_resync", [first]) == [("success", "Copied 1 row to Redis.")]
+    assert act(boss, "redis_resync", [first]) == [("success", only("Copied 1 row to Redis."))]
     assert same(Product.objects.filter(pk=first.pk))[0].name == "Product 0"
     assert check_drift(Product)[0].pks == {"stale": [second.pk]}
 
@@ -65,7 +77,7 @@ def test_check_finds_drift_and_resync_mends_only_the_selected_rows(boss, product
 def test_a_damaged_row_is_found_and_resync_repairs_it(boss, products):
     spoil(products[0], "[", "not JSON")
     ((level, message),) = act(boss, "redis_check", products[:1])
-    assert (level, f"Stale: 1 (pk {products[0].pk})" in message) == ("warning", True)
+    assert (level, f"1 row differs from SQL (pk {products[0].pk})" in message) == ("warning", True)
     assert act(boss, "redis_resync", products[:1]) == [("success", REPAIRED)]
     assert check_drift(Product)[0].clean
 
@@ -83,9 +95,9 @@ def test_check_finds_a_stray_entry_of_a_selected_row_and_resync_removes_it(boss,
             key = next(key for each, key in generation.index.items() if each.name == 'SortedIndex("price")')
             entry = next(e for e in client.zrange(key, 1, -1) if int.from_bytes(e[-4:]) == row.pk)
             client.zadd(key, {b"\x01" + entry: 0})
-    assert act(boss, "redis_check", [other]) == [("success", "Checked 1 row. No drift.")]
+    assert act(boss, "redis_check", [other]) == [("success", only(f"Checked 1 row. {SAME}"))]
     ((level, message),) = act(boss, "redis_check", [row, other])
-    assert (level, f"Wrong index entries: 1 (pk {row.pk})." in message) == ("warning", True)
+    assert (level, f"1 index entry is wrong (pk {row.pk})." in message) == ("warning", True)
     assert act(boss, "redis_resync", [row]) == [("success", REPAIRED)]
     assert check_drift(Product)[0].clean
 
@@ -114,9 +126,9 @@ def test_resync_never_makes_a_total_wrong(boss, products, monkeypatch, large):
 def test_resync_counts_only_what_it_copied(boss):
     rows = [Listed.objects.create(rest=rest) for rest in (0, 1)]
     build(Listed)
-    assert act(boss, "redis_resync", rows, "/admin/kinds/listed/") == [
-        ("warning", "Copied 0 rows to Redis. 2 are outside the mirror's condition.")
-    ]
+    ((level, message),) = act(boss, "redis_resync", rows, "/admin/kinds/listed/")
+    assert level == "warning"
+    assert message.startswith("Copied 0 rows to Redis. 2 rows do not meet the mirror’s condition, and stay")
 
 
 def test_select_all_of_a_large_table_returns_before_the_work_is_done(boss, monkeypatch):
@@ -126,11 +138,14 @@ def test_select_all_of_a_large_table_returns_before_the_work_is_done(boss, monke
     spoil(last, "Right", "Wrong")
     with jobs_held(monkeypatch) as working:
         ((level, message),) = act(boss, "redis_resync", [last], select_across=1)
-        assert (level, f'<a href="{STATUS}?database=default">' in message) == ("info", True)
+        assert (level, f'<a href="{STATUS}?database=default&amp;q=store.Product">' in message) == (
+            "info",
+            True,
+        )
         assert working.wait(30)
         assert Product.objects.redis_required().get(pk=last.pk).name == "Wrong"
     assert Product.objects.redis_required().get(pk=last.pk).name == "Right"
-    assert "Copied 1,001 rows to Redis. Resync of selected rows by admin" in text(boss.get(STATUS))
+    assert re.search(r"Copied 1,001 rows to Redis\..* not checked\. Resync of", text(boss.get(STATUS)))
 
 
 def test_select_all_keeps_to_the_filter_and_adds_up_its_pages(boss, products, small_pages):
@@ -172,24 +187,25 @@ def test_a_site_without_the_status_page_still_runs_the_job(boss, products, small
 )
 def test_other_kinds_of_model(boss, model, rows):
     rows = [model.objects.create(**each) for each in rows]
-    build(Note if model is LoudNote else model)
+    build(mirrored := Note if model is LoudNote else model)
+    query = f"database=default&amp;q={mirrored._meta.label}"
     url = f"/admin/kinds/{model._meta.model_name}/"
-    assert act(boss, "redis_resync", rows, url) == [("success", "Copied 3 rows to Redis.")]
-    assert act(boss, "redis_check", rows, url) == [("success", "Checked 3 rows. No drift.")]
+    assert act(boss, "redis_resync", rows, url) == [("success", only("Copied 3 rows to Redis.", query))]
+    assert act(boss, "redis_check", rows, url) == [("success", only(f"Checked 3 rows. {SAME}", query))]
 
 
 def test_actions_work_under_atomic_requests(boss, products, monkeypatch):
     monkeypatch.setitem(connection.settings_dict, "ATOMIC_REQUESTS", True)
     spoil(products[0], "Product", "Wrong")
-    assert act(boss, "redis_resync", products[:2]) == [("success", "Copied 2 rows to Redis.")]
-    assert act(boss, "redis_check", products[:2]) == [("success", "Checked 2 rows. No drift.")]
+    assert act(boss, "redis_resync", products[:2]) == [("success", only("Copied 2 rows to Redis."))]
+    assert act(boss, "redis_check", products[:2]) == [("success", only(f"Checked 2 rows. {SAME}"))]
     assert "as SQL has it" in text(boss.get(f"{PRODUCTS}{products[0].pk}/redis/"))
 
 
 @pytest.mark.parametrize("action", ["redis_resync", "redis_check"])
 def test_a_mirror_that_was_never_built_says_how_to_build_it(boss, action):
     ((level, message),) = act(boss, action, make_products(1))
-    assert (level, "manage.py redis_index_reindex store.Product" in message) == ("error", True)
+    assert (level, "<code>manage.py redis_index_reindex store.Product</code>" in message) == ("error", True)
 
 
 def test_actions_need_the_permission_and_a_post(products):
@@ -200,7 +216,7 @@ def test_actions_need_the_permission_and_a_post(products):
     manager = staff("view_product", "manage_mirrors", username="manager")
     manager.get(PRODUCTS, {"action": "redis_resync", "_selected_action": products[0].pk})
     assert check_drift(Product)[0].stale == 1
-    assert act(manager, "redis_resync", products[:1]) == [("success", "Copied 1 row to Redis.")]
+    assert act(manager, "redis_resync", products[:1]) == [("success", only("Copied 1 row to Redis."))]
 
 
 def test_the_models_own_actions_stay(boss, products):

@@ -9,13 +9,14 @@ from django.core.handlers.wsgi import WSGIHandler
 from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
 from playwright.sync_api import expect, sync_playwright
 
-from django_redis_index import check_drift
+from django_redis_index import SetIndex, check_drift
 from django_redis_index.dashboard import tasks
 from django_redis_index.sync import tally
 from tests.apps.store.models import Product
 from tests.support import build, make_products, need
 from tests.support.admin_site import STATUS, jobs_held, list_only_products, open_site, spoil
 from tests.support.judge import same
+from tests.support.operating import declared
 
 pytestmark = pytest.mark.slow
 
@@ -79,7 +80,10 @@ def test_finding_and_mending_drift_with_the_actions_and_the_status_page(url, mon
 
         page.locator(".breadcrumbs").get_by_role("link", name="Products").click()
         for action, message in (
-            ("Check selected products against Redis", f"Checked 1 row. Stale: 1 (pk {products[-1].pk})."),
+            (
+                "Check selected products against Redis",
+                f"Checked 1 row. 1 row differs from SQL (pk {products[-1].pk}).",
+            ),
             ("Resync selected products to Redis", "Copied 1 row to Redis."),
         ):
             page.locator(f".action-select[value='{products[-1].pk}']").check()
@@ -97,12 +101,12 @@ def test_finding_and_mending_drift_with_the_actions_and_the_status_page(url, mon
             expect(mirror.locator("progress")).to_have_attribute("value", "25")
             expect(mirror.get_by_role("button")).to_have_text(["Stop"])
         # The page reloads by itself.
-        expect(mirror).to_contain_text(f"Checked 25 rows. Stale: 1 (pk {products[0].pk}).")
+        expect(mirror).to_contain_text(f"Checked 25 rows. 1 row differs from SQL (pk {products[0].pk}).")
 
         for button, outcome in (
             ("Repair", "Repaired."),
             ("Rebuild", "Copied 25 rows"),
-            ("Check", "No drift."),
+            ("Check", "No difference"),
         ):
             mirror.get_by_role("button", name=button).click()
             expect(mirror.locator("output.good")).to_contain_text(outcome)
@@ -125,7 +129,7 @@ def test_the_pages_fit_a_phone_with_every_mirror_listed(url):
     build(Product)
     list(Product.objects.redis_filter(stock=3, name="x").order_by("created")[:5])
     tally.flush()
-    overflowing = """() => [...document.querySelectorAll("#content-main :is(button, td, th, p, code, li)")]
+    overflowing = """() => [...document.querySelectorAll("#content-main :is(button,td,th,p,code,li,dd)")]
         .filter(each => each.getBoundingClientRect().right > innerWidth).map(each => each.innerText)"""
     with logged_in(url) as page:
         page.set_viewport_size({"width": 360, "height": 740})
@@ -138,6 +142,30 @@ def test_the_pages_fit_a_phone_with_every_mirror_listed(url):
         page.get_by_role("searchbox", name="Model").fill("store.prod")
         page.get_by_role("button", name="Search").click()
         expect(page.locator(".mirrors tbody")).to_have_count(1)
+        page.locator(".mirrors summary").click()
+        expect(page.locator(".mirrors dd").last).to_be_visible()
+        assert page.evaluate(overflowing) == []
         page.get_by_role("link", name="Traffic and advice").click()
         expect(page.locator(".advice").first).to_contain_text("Add SortedIndex(")
         assert page.evaluate(overflowing) == []
+
+
+def test_the_pages_outside_the_admin_follow_a_job_ask_before_removing_and_have_both_themes(url, monkeypatch):
+    make_products(25)
+    with declared(Product, indexes=[SetIndex("tags")]):
+        build(Product)
+    list_only_products(monkeypatch)
+    with logged_in(url) as page:
+        page.set_viewport_size({"width": 360, "height": 740})
+        page.goto(f"{url}/redis/")
+        page.get_by_role("button", name="Rebuild").click()
+        expect(page.locator("output.good")).to_have_text("Copied 25 rows to Redis.")
+        page.get_by_role("button", name="Remove…").click()
+        page.get_by_role("link", name="No, take me back").click()
+        page.get_by_role("button", name="Remove…").click()
+        page.get_by_role("button", name="Yes, remove").click()
+        expect(page.locator(".messagelist .success")).to_contain_text("Removed the old copy")
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        light = page.locator("body").evaluate(_LOOK)
+        page.emulate_media(color_scheme="dark")
+        assert all(map(str.__ne__, page.locator("body").evaluate(_LOOK), light))

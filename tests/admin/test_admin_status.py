@@ -77,7 +77,8 @@ def test_shows_rows_lag_backlog_and_memory_per_index(boss, products):
 def test_check_then_repair(boss, products):
     spoil(products[3], "Product", "Wrong")
     shown = after(boss, "check")
-    assert f"Checked 12 rows. Stale: 1 (pk {products[3].pk}). It concerns name. Check by admin" in shown
+    assert f"Checked 12 rows. 1 row differs from SQL (pk {products[3].pk})." in shown
+    assert "The differences are in name. Press Repair to mend that. Check by admin" in shown
     assert "Drift 0 minutes ago" in shown
     assert "Repaired 0 minutes ago" in after(boss, "repair")
     same(Product.objects.order_by("pk"))
@@ -117,14 +118,14 @@ def test_a_job_runs_until_its_slot_is_free_and_is_lost_with_its_process(boss, pr
     assert shared_redis.ttl(lock) > 0
     shared_redis.delete(lock)
     assert "Its web process ended" in text(boss.get(STATUS))
-    assert "No drift." in after(boss, "check")
+    assert "No difference from SQL was found." in after(boss, "check")
 
 
 def test_a_job_that_crashes_is_logged_and_frees_its_slot(boss, products, monkeypatch, caplog):
     monkeypatch.setitem(tasks.OF_A_MIRROR, "repair", lambda mirror, progress: 1 / 0)
-    assert "Failed: The log has the ZeroDivisionError." in after(boss, "repair")
+    assert "Failed: An unexpected ZeroDivisionError was raised." in after(boss, "repair")
     assert "ZeroDivisionError: division by zero" in caplog.text
-    assert "No drift." in after(boss, "check")
+    assert "No difference from SQL was found." in after(boss, "check")
 
 
 def test_another_database_has_its_own_mirror_and_jobs(boss, products):
@@ -214,7 +215,7 @@ def test_a_disabled_index_says_so_and_offers_no_jobs(boss, configure):
 
 def test_every_page_renders_while_redis_is_down(boss, own_redis, products):
     own_redis.kill()
-    assert "store.Product Redis is away" in text(boss.get(STATUS))
+    assert "store.Product Redis is unavailable" in text(boss.get(STATUS))
     assert boss.get(PROGRESS).json()["running"] is None
     assert "Redis failed a moment ago" in text(boss.get(f"{PRODUCTS}{products[0].pk}/redis/"))
     assert "A-0" in text(boss.get(f"{PRODUCTS}{products[0].pk}/change/"))
@@ -236,7 +237,10 @@ def test_a_partial_copy_is_weighed_and_can_be_resumed_or_discarded(boss, product
     assert sum(status(mirror_of(Product)).memory.values()) > 1.8 * sum(before.values())
     page = text(boss.get(STATUS))
     assert "Unfinished rebuild" in page and "Rebuild resumes it" in page and "`" not in page
-    assert "Discard" not in after(boss, "discard")
+    assert "Discard the unfinished rebuild of" in text(run(boss, "discard"))
+    assert set(shared_redis.scan_iter("*:rows")) > keys
+    page = text(run(boss, "discard", confirmed="yes"))
+    assert "Discarded the unfinished rebuild" in page and "Discard…" not in page
     assert set(shared_redis.scan_iter("*:rows")) == keys
     interrupt()
     assert (
@@ -249,5 +253,5 @@ def test_a_partial_copy_is_weighed_and_can_be_resumed_or_discarded(boss, product
 
 def test_a_rebuild_takes_the_verdict_on_the_old_copy_away(boss, products):
     spoil(products[0], "Product", "Wrong")
-    assert "Drift" in after(boss, "check")
-    assert "Drift" not in after(boss, "rebuild")
+    assert "Drift 0 minutes" in after(boss, "check")
+    assert "Drift 0 minutes" not in after(boss, "rebuild")

@@ -73,6 +73,7 @@ def test_only_names_and_values_are_left_untranslated(bracketed, settings, monkey
         "null",
         "Bytes",
         "KB",
+        "MB",
     }
     names |= {name for each in Product._meta.get_fields() for name in (each.name, f"{each.name}_id")}
     names |= {"SetIndex", "SortedIndex", "UniqueIndex", "Leaderboard", "sum"}

@@ -87,7 +87,7 @@ def test_a_project_with_none_of_djangos_contrib_apps(tmp_path):
     assert (seen["stranger"], seen["no token"], seen["imported"]) == (403, 403, [])
     assert "store.Product Not built" in seen["first"]
     assert "Copied 12 rows to Redis. Rebuild, 0 minutes ago" in seen["rebuild"]
-    assert "Checked 12 rows. No drift." in seen["repair"]
+    assert "Checked 12 rows. No difference from SQL was found." in seen["repair"]
     assert (seen["progress"]["running"], seen["progress"]["done"]) == (False, 12)
     assert "not left to SQL any more" in seen["release"] and "any more" not in seen["advice"]
     assert len(same(Product.objects.order_by("pk"))) == 12

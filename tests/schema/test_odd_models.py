@@ -124,7 +124,7 @@ def test_an_error_about_one_model_costs_the_admin_only_its_entry(
     weighing.added_bytes.cache_clear()
     client = open_site(settings)
     page = text(client.get(f"{STATUS}?q=press."))
-    assert "The log has the Refused." in page and "press.Author" in page
+    assert "An unexpected Refused was raised." in page and "press.Author" in page
     page = text(client.get(f"{STATUS}advice/"))
     weighing.added_bytes.cache_clear()
     assert "SortedIndex(&quot;pages&quot;)" in page and "press.Author" in page

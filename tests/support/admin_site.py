@@ -88,8 +88,8 @@ def act(client, action, rows, url=PRODUCTS, **data):
     return [(each.level_tag, str(each)) for each in response.context["messages"]]
 
 
-def run(client, job, mirror="store.Product", query=""):
-    return client.post(f"{STATUS}run/{query}", {"job": job, "mirror": mirror}, follow=True)
+def run(client, job, mirror="store.Product", query="", **data):
+    return client.post(f"{STATUS}run/{query}", {"job": job, "mirror": mirror, **data}, follow=True)
 
 
 def spoil(row, old, new, using="default"):

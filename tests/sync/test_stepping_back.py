@@ -344,4 +344,4 @@ def test_the_log_the_status_and_the_adviser_say_why(caplog):
     for said in (line, run("redis_index_status", "press.Shop").output, run("redis_index_advise").output):
         assert "press.Shop" in said and "resting" in said and why in said.replace("21 s", "20 s")
     (found,) = run("redis_index_status", "press.Shop", "--json").json()
-    assert (found["state"], found["keeps"]) == ("ready", "resting")
+    assert (found["state"], found["keeps"]) == ("resting", "resting")

@@ -35,16 +35,20 @@ class Command(MirrorCommand):
 def _lines(found: Status) -> Iterator[str]:
     following = f", {plural(found.rows, 'row')}, lag {found.lag or 0:.1f} s, backlog {found.backlog:,}"
     yield f"{found.name}: {found.state}{following if found.lag is not None else ''}"
+    if found.state == "shadow":
+        yield "SHADOW is on, so SQL answers every read."
     yield from found.detail.splitlines()
     if found.building is not None:
         yield f"The rebuild has {plural(found.building, 'row')} so far."
-    if found.other_fingerprints:
-        older = plural(found.other_fingerprints, "other declaration")
+    if count := found.other_fingerprints:
+        copies = "1 old copy" if count == 1 else f"{count} old copies"
         yield (
-            f"Redis also holds {older} of it, until a day after the last use or "
-            "`manage.py redis_index_remove --old`."
+            f"Redis also holds {copies}, built for other declarations of this model. A copy is removed a day "
+            "after its last use, or by `manage.py redis_index_remove --old`."
         )
     if check := found.last_check:
         outcome = "clean" if check.clean else "repaired" if check.repaired else "DRIFT"
         yield f"Last drift check: {outcome}, {check.time:%Y-%m-%d %H:%M} UTC."
+    if found.is_memory_unknown and found.lag is not None:
+        yield "Its memory is unknown, because Redis does not allow the command MEMORY."
     yield from memory_lines(found.memory)

@@ -13,12 +13,10 @@ from django_redis_index.query.execution.steps import Steps, drive, together
 from django_redis_index.query.reads import Read
 from django_redis_index.query.verifying.naming import shape_name
 from django_redis_index.store import differences
-from django_redis_index.store.differences import Difference, Listing
+from django_redis_index.store.differences import MAX_SHAPES, Difference, Listing
 
 T = TypeVar("T")
 
-#: Once so many shapes have differed, the package is not to be trusted with any other on this site.
-MAX_SHAPES = 500
 HOW_TO_RELEASE = "`manage.py redis_index_advise` says what differed, and how to release it."
 
 
