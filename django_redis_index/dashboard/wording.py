@@ -43,12 +43,6 @@ PARTS = {
     UNFINISHED: gettext_lazy("Unfinished rebuild"),
     OLD_COPIES: gettext_lazy("Old copies"),
 }
-SOURCES = {
-    "memory": gettext_lazy("Process memory"),
-    "indexes": gettext_lazy("Indexes"),
-    "remembered": gettext_lazy("Remembered"),
-    "sql": gettext_lazy("SQL"),
-}
 
 
 def _number(count: int) -> str:
