@@ -146,7 +146,7 @@ def test_the_pages_fit_a_phone_with_every_mirror_listed(url):
         expect(page.locator(".mirrors dd").last).to_be_visible()
         assert page.evaluate(overflowing) == []
         page.get_by_role("link", name="Traffic and advice").click()
-        expect(page.locator(".advice").first).to_contain_text("Add SortedIndex(")
+        expect(page.get_by_text("Add an index to store.Product")).to_be_visible()
         assert page.evaluate(overflowing) == []
 
 
