@@ -73,7 +73,7 @@ def view(host: Host, request: HttpRequest) -> HttpResponse:
     try:
         context = _context(findings())
     except RedisIndexError as error:
-        context = {"error": str(error)}
+        context = {"error": wording.with_code(str(error))}
     return host.render(request, "advice.html", title=gettext("Traffic and advice"), **context)
 
 
@@ -86,5 +86,5 @@ def release(host: Host, request: HttpRequest) -> HttpResponse:
         else:
             host.add_message(request, messages.WARNING, gettext("That query is not left to SQL any more."))
     except RedisIndexError as error:
-        host.add_message(request, messages.ERROR, str(error))
+        host.add_error(request, error)
     return host.redirect(request, "advice")
