@@ -22,6 +22,7 @@ from django_redis_index.pages.release import release
 from django_redis_index.pages.visits import Visit, visit_of
 from django_redis_index.query.scope import current_scope
 from django_redis_index.query.scope_blocks import keep_while_streaming, opened
+from django_redis_index.store import differences
 from django_redis_index.sync import tally
 
 __all__ = ["PageCacheMiddleware", "ReadScopeMiddleware"]
@@ -48,6 +49,7 @@ class ReadScopeMiddleware:
     def __init__(self, get_response: GetResponse) -> None:
         self._get_response, self._is_async = get_response, iscoroutinefunction(get_response)
         self._caches_pages = bool(positions_of(PageCacheMiddleware))
+        differences.build()  # now, since a deploy may replace the files under a running process
         if _atomic_aliases():
             self.process_view = self._before_transaction
         if self._is_async:
