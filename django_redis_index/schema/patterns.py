@@ -33,7 +33,8 @@ def _matches(pattern: str, model: type[Model]) -> bool:
 
 def best_for(model: type[Model]) -> str | None:
     """A model's own label, or else the pattern with the most letters. Of equals, the last."""
-    owner: Any = model._meta.auto_created or model  # of a many-to-many table
+    # A model's None also covers its many-to-many tables and its history.
+    owner: Any = model._meta.auto_created or secrets.tracked_by(model) or model
     matching = [each for each in reversed(list(given())) if _matches(each, model)]
     if owner is not model and (theirs := best_for(owner)) and given()[theirs] is None:
         matching.append(theirs)

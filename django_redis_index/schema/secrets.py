@@ -43,6 +43,8 @@ _HARMLESS_KINDS = ("boolean", "date", "datetime", "time", "duration", "float", "
 #: In a model that is named after a secret, these columns hold it.
 _HOLDERS = re.compile(r"(token|secret|credential|password|api_?key|otp)s?$")
 _CONTENTS = ("value", "code", "data", "hash", "digest")
+#: By these attributes, a model of django-simple-history or django-pghistory names the one that it tracks.
+_TRACKS = ("instance_type", "pgh_tracked_model")
 
 
 def place_of(field: ModelField) -> Place:
@@ -80,8 +82,22 @@ def likely_reason(field: ModelField) -> str:
     if reason := _own_reason(field):
         return reason
     origins = _with_origins(field)[1:] if kind_of(field) != "boolean" else ()
-    secret = next(filter(_own_reason, origins), None)
-    return f"its value comes from the secret {secret.model._meta.label}.{secret.name}" if secret else ""
+    if secret := next(filter(_own_reason, origins), None):
+        return f"its value comes from the secret {secret.model._meta.label}.{secret.name}"
+    tracked = tracked_by(field.model)
+    for each in tracked._meta.concrete_fields if tracked else ():
+        if each.name == field.name and (is_named(each) or likely_reason(each)):
+            return f"it keeps the history of the secret {each.model._meta.label}.{each.name}"
+    return ""
+
+
+def tracked_by(model: type[Model]) -> type[Model] | None:
+    """If this is a history model, the model whose earlier rows it keeps."""
+    for name in _TRACKS:
+        tracked = vars(model).get(name)
+        if isinstance(tracked, type) and issubclass(tracked, Model) and tracked is not model:
+            return tracked
+    return None
 
 
 def has_secret_key(fields: Iterable[ModelField]) -> bool:

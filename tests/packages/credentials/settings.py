@@ -4,7 +4,8 @@ import json
 import os
 
 _given = json.loads(os.environ["TEST_SERVERS"])
-DATABASES, REDIS_INDEX = _given["DATABASES"], _given["REDIS_INDEX"] | {"MODELS": {"*": {}}, "MAX_LAG": 600}
+DATABASES, REDIS_INDEX = _given["DATABASES"], _given["REDIS_INDEX"] | {"MAX_LAG": 600}
+REDIS_INDEX["MODELS"] = {"*": {}, "credentials.Client": {"secret": ["iban"]}, "credentials.Diagnosis": None}
 INSTALLED_APPS = [
     *(f"django.contrib.{name}" for name in ("auth", "contenttypes", "sessions", "humanize")),
     "django_redis_index",
@@ -16,9 +17,12 @@ INSTALLED_APPS = [
     "django_rest_passwordreset",
     "knox",
     "oauth2_provider",
+    "pghistory",
+    "pgtrigger",
     "rest_framework.authtoken",
     "rest_framework_api_key",
     "rest_framework_simplejwt.token_blacklist",
+    "simple_history",
     "social_django",
     "two_factor",
     "two_factor.plugins.phonenumber",

@@ -40,9 +40,9 @@ def make():
     """Returns the credentials by where they are kept, and texts that other columns hold."""
     user = User.objects.create_user("seen-user", password="right")
     found = {"password": user.password}
-    for each in (_sessions, _allauth, _social_auth, _oauth_toolkit, _two_factor, _api_keys):
+    for each in (_sessions, _allauth, _social_auth, _oauth_toolkit, _two_factor, _api_keys, _histories):
         found |= each(user)
-    places = "user agent app provider client uid scope device phone link consent gadget usage"
+    places = "user agent app provider client uid scope device phone link consent gadget usage before"
     return found, [f"seen-{each}" for each in places.split()]
 
 
@@ -169,10 +169,21 @@ def _api_keys(user):
     }
 
 
+def _histories(user):
+    iban, text = token_hex(), token_hex()
+    client = own.Client.objects.create(name="seen-before", iban=iban)
+    diagnosis = own.Diagnosis.objects.create(text=text)
+    own.Client.objects.update(name="", iban="")
+    own.Diagnosis.objects.update(text="")
+    for row in (client, diagnosis):
+        assert (row.history.count(), row.events.count()) == (1, 2)
+    return {"a secret's history": iban, "an excluded model's history": text}
+
+
 def read_everything():
     """Whole rows, then each column alone, and each as a condition."""
     for model in apps.get_models():
-        if model._meta.app_label != "django_redis_index":
+        if model._meta.app_label != "django_redis_index" and model._meta.concrete_model._meta.managed:
             rows = QuerySet(model).order_by("pk")
             queries = [rows.values()]
             for field in model._meta.concrete_fields:
