@@ -10,6 +10,10 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def old_copies(count: int) -> str:
+    return "1 old copy" if count == 1 else f"{count:,} old copies"
+
+
 def size(count: int) -> str:
     return str(tqdm.format_sizeof(count, "B")) if count >= 1000 else f"{count}B"
 

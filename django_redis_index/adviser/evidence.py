@@ -41,7 +41,7 @@ class Evidence:
     #: By the reads alone, less our own time. Then what the page cache saves on top of that.
     saved_page_seconds: float | None
     saved_rendering_seconds: float | None
-    #: What the mirrors, the remembered answers and the pages take in Redis.
+    #: What the mirrors, the shared cache and the pages take in Redis.
     bytes: int
     differences: list[Difference]
     other_text: list[OtherText]
@@ -101,7 +101,7 @@ def evidence(traffic: Traffic, differences: list[Difference], size: int) -> Evid
 
 def _how_to_begin() -> str:
     if conf.settings().compared_share:
-        return "That takes reads which the package can serve."
+        return "Only reads that Redis or a cache can answer are compared, so let the site run for longer."
     if conf.settings().shadow:
         return 'No request takes part while REDIS_INDEX["VERIFY"] is 0.'
     return 'Set REDIS_INDEX["SHADOW"] to True, or "VERIFY" to a share such as 0.001.'
@@ -124,12 +124,14 @@ def _verdict(found: Evidence, hours: Sequence[Hour]) -> tuple[Verdict, str]:
         until = datetime.fromtimestamp(hours[-len(clean) - 1].start + 3600, UTC)
         earlier = f"An answer differed before {until:%H:%M} UTC, and its shape has been released."
         agreed = f"{earlier} {agreed} from that time on"
+    if not settings.compared_share:
+        agreed += ', but no more are compared while REDIS_INDEX["VERIFY"] is 0'
     if reads < (least := ENOUGH if settings.shadow else 1):
         return "too-early", f"{agreed}. That is too few to go by: it takes at least {least:,}."
     if not settings.shadow:
         return "agrees", f"{agreed}."
     if found.saved_statements <= 0:
-        return "no-gain", f"{agreed}, but the package would send more statements than it saves."
+        return "no-gain", f"{agreed}. However, the package would send more statements than it saves."
     no_faster = " The database would have less to do, but pages would be no faster."
     agreed += "." + no_faster * ((found.saved_per_request or 0) < 0)
     return "agrees", f'{agreed} If those reads cover your usual traffic, you can switch on: remove "SHADOW".'

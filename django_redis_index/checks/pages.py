@@ -37,6 +37,9 @@ def _about_middleware() -> Iterator[CheckMessage]:
         *map(positions_of, (ReadScopeMiddleware, PageCacheMiddleware)),
     )
     cached = any(each and "cache" in each for each in paths.given().values())
+    if len(first) > 1:
+        message = "ReadScopeMiddleware is listed more than once, so the adviser counts each request twice."
+        yield warning(22, message, "Keep only its first entry in MIDDLEWARE.")
     if not last:
         if cached:
             message = 'REDIS_INDEX["PATHS"] has the option "cache", and no middleware caches pages.'

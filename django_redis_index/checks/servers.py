@@ -110,8 +110,13 @@ def _about_mirror(mirror: Mirror, states: Mapping[str, FeedState]) -> Iterator[C
         )
         yield warning(8, f"The user of {alias!r} may not create the triggers of {mirror}.", hint, model)
     else:
-        hint = "`manage.py migrate` installs them. Then run `manage.py redis_index_reindex`."
-        yield warning(7, f"The triggers of {mirror} are missing, so its reads use SQL.", hint, model)
+        group = mirror.declaration.group
+        effect = f"CacheGroup({group!r}) computes every value" if group else "its reads use SQL"
+        hint = (
+            "`manage.py migrate` installs them, so ignore this if you are running it now. "
+            "Then `manage.py redis_index_worker --once` builds what is missing."
+        )
+        yield warning(7, f"The triggers of {mirror} are missing, so {effect}.", hint, model)
 
 
 def _about_definers(mirror: Mirror, state: FeedState) -> Iterator[CheckMessage]:

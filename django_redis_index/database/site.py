@@ -14,7 +14,7 @@ from django_redis_index.schema.declaration import Declaration, Source
 from django_redis_index.schema.layout import digest
 
 LOG = FEED, CHANGE, BATCH = [model._meta.db_table for model in (Feed, Change, Batch)]
-ABOUT_VIEWS = "A view needs no entry in the settings: its answers are remembered if its tables are watched."
+ABOUT_VIEWS = "A view needs no entry in the settings: its answers are cached if its tables are watched."
 REPLICA = 'This is a replica. Name its primary in REDIS_INDEX["REPLICAS"].'
 
 

@@ -57,14 +57,16 @@ def _overview(found: Findings) -> Iterator[str]:
     shares = _shares({_SOURCES[source][0]: count for source, count in found.reads.items()})
     yield f"{plural(sum(found.reads.values()), 'read')} in the last day{would}: {shares}."
     spared, own = found.saved_statements + found.own_statements, found.own_statements
+    saved, sent = ("would save", "send") if found.evidence.shadow else ("saved", "sent")
     text = (
-        f"The database was spared {plural(spared, 'statement')}, and got {own:,} that keep Redis up to date."
+        f"The package {saved} {plural(spared, 'SQL statement')}, and {sent} {own:,} of its own "
+        "to keep Redis up to date."
     )
     if found.maintenance_statements:
         text += (
             f" Builds, checks and reports in the site's processes sent {found.maintenance_statements:,} more."
         )
-    yield _paragraph(text.replace("was spared", "would be spared") if found.evidence.shadow else text)
+    yield _paragraph(text)
     yield "\n  UTC    " + "   ".join(f"{mark} {name}" for name, mark in _SOURCES.values())
     for hour in found.hours:
         if total := sum(hour.reads.values()):

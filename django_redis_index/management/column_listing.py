@@ -27,7 +27,7 @@ def column_lines(layout: Layout, watched: bool = False) -> list[str]:
     if watched:
         fields = [*declaration.copied_fields, *uncopied]
         uncopied = dict.fromkeys(fields, "the table is only watched")
-    lines += _by_reason("only in remembered answers, because", uncopied)
+    lines += _by_reason("only in the shared cache, because", uncopied)
     if documents := [each for each in [*copied, *uncopied] if _is_document(each)]:
         lines.append(f"not looked into, so name it in `secret` if it holds one: {_names(documents)}")
     return lines

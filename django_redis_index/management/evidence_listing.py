@@ -28,8 +28,11 @@ def lines(found: Evidence) -> Iterator[str]:
 
 
 def _figures(found: Evidence) -> Iterator[tuple[str, str]]:
-    undecided = f", besides {found.undecided_reads:,} undecided" * bool(found.undecided_reads)
-    yield "Reads compared", f"{found.compared_reads:,} in {found.hours} of the last 24 hours{undecided}"
+    undecided = f", and {found.undecided_reads:,} more were undecided" * bool(found.undecided_reads)
+    yield (
+        "Reads compared",
+        f"{found.compared_reads:,} during {plural(found.hours, 'hour')} of the last day{undecided}",
+    )
     if found.compared_pages:
         yield "Cached pages compared", f"{found.compared_pages:,}"
     yield "Shapes that differed", f"{len(found.differences):,}"

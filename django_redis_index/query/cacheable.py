@@ -22,7 +22,7 @@ MAX_VIEWS = 16
 
 
 def not_remembered(why: str, hint: str = "") -> Unsupported:
-    return Unsupported(f"Its answer is not remembered, because {why}.", hint)
+    return Unsupported(f"Its answer is not cached, because {why}.", hint)
 
 
 def _names_the_clock(value: object) -> bool:

@@ -80,9 +80,7 @@ def _explain(queryset: Marked) -> str:
     return {
         "memory": f"Memory: this process has the answer already. Otherwise {found}",
         "remembered": f"Remembered: Redis has the answer that SQL gave before. Otherwise {found}",
-        "sql": f"{found}\nIts answer is then remembered."
-        if refusal
-        else "SQL: a column is kept out of Redis.",
+        "sql": f"{found}\nIts answer is then cached." if refusal else "SQL: a column is kept out of Redis.",
     }.get(source, found)
 
 

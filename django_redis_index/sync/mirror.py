@@ -12,13 +12,13 @@ from django_redis_index import conf
 from django_redis_index._boundary import contain
 from django_redis_index._logging import FAULTS
 from django_redis_index._process import owned
-from django_redis_index.database import inspecting
+from django_redis_index.database import feeds, inspecting
 from django_redis_index.database.connection import Database
 from django_redis_index.database.log import Log
 from django_redis_index.database.site import FEED, Site
 from django_redis_index.database.table import Table
 from django_redis_index.database.vendors import database_of
-from django_redis_index.exceptions import NotBuilt, NotServed, Unsupported
+from django_redis_index.exceptions import NotBuilt, NotServed, RedisIndexError, Unsupported
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.schema.layout import Layout, digest
@@ -223,9 +223,23 @@ def database_for(model: type[Model], using: str | None = None) -> Database:
 
 def select(labels: Iterable[str] = (), using: str | None = None) -> list[tuple[Declaration, Database]]:
     """What a command works on: each named model, on `using` or else where the router writes it."""
-    labels = list(labels)
+    labels = [_without_schema(label, using) for label in labels]
     return [
         (declaration, database_for(declaration.model, using))
         for declaration in registry.select(labels)
         if labels or not using or router.allow_migrate_model(primary(using), declaration.model)
     ]
+
+
+def _without_schema(label: str, using: str | None) -> str:
+    """The commands print names such as public.shop.Product. Another tenant's name must not select ours."""
+    schema, plain = feeds.split_name(label)
+    if schema:
+        declaration = registry.select([plain])[0]
+        name = locate(declaration, database_for(declaration.model, using)).log.feed
+        if feeds.split_name(name)[0] != schema:
+            raise RedisIndexError(
+                f"No mirrored model matches {label!r}, because this connection reaches {name}. "
+                f"Run the command for the tenant {schema!r}, or name {plain} alone."
+            )
+    return plain

@@ -8,6 +8,7 @@ from django.db import Error
 
 from django_redis_index import conf
 from django_redis_index._boundary import contain
+from django_redis_index._wording import old_copies
 from django_redis_index.database import feeds, origin
 from django_redis_index.database.connection import Database
 from django_redis_index.database.site import FEED
@@ -27,7 +28,8 @@ class Removal(NamedTuple):
 
 def _is_named(feed: str, labels: Sequence[str]) -> bool:
     model = feeds.split_name(feed)[1].partition(":")[0].lower()
-    return not labels or any(label.lower() in (model, model.partition(".")[0]) for label in labels)
+    names = (model, model.partition(".")[0], feed.partition(":")[0].lower())
+    return not labels or any(label.lower() in names for label in labels)
 
 
 def _located(database: Database) -> Iterator[Mirror]:
@@ -86,7 +88,7 @@ def old(database: Database, labels: Sequence[str]) -> list[Removal]:
             continue
         base, ours = mirror.store.base, {mirror.store.fingerprint}
         if others := set().union(*housekeeping.fingerprints(base).values()) - ours:
-            what = f"{len(others)} other declaration{'s' * (len(others) != 1)} of {mirror.log.feed}"
+            what = f"{old_copies(len(others))} of {mirror.log.feed}"
             found.append(Removal(what, partial(housekeeping.retire, base, ours)))
         if any(head.next for head in mirror.store.look()) and not rebuild_lock(base).held():
             what = f"the partial copy of an interrupted rebuild of {mirror.log.feed}"
@@ -123,13 +125,12 @@ def shared() -> list[Removal]:
         or tallies.last_weeks()
         or any(hour.totals or hour.routes for hour in tallies.last_day())
     ):
-        found.append(
-            Removal("the remembered answers and the tally", lambda: cached_answers.erase() + tallies.erase())
-        )
+        what = "the shared cache and the adviser's counts"
+        found.append(Removal(what, lambda: cached_answers.erase() + tallies.erase()))
     if differences.keys():
-        found.append(Removal("the shapes that were compared with SQL", differences.erase))
+        found.append(Removal("the results of the comparisons with SQL", differences.erase))
     if ledger.keys():
-        found.append(Removal("the ledger of what each table saves", ledger.erase))
+        found.append(Removal("the figures on what each table saves and costs", ledger.erase))
     return found
 
 

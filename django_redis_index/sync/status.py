@@ -270,7 +270,7 @@ def _following(mirror: Mirror, heads: list[Head], ready: Status) -> Status:
     if changes >= BEHIND_CHANGES and lag >= BEHIND_SECONDS:
         detail = "Reads use SQL until it has caught up. Run `manage.py redis_index_worker`."
         return replace(ready, state="behind", healthy=False, detail=detail)
-    watched = "Only watched: answers are remembered, and no row is in Redis." * mirror.store.watches
+    watched = "Only watched: its answers are cached, and no row is in Redis." * mirror.store.watches
     if why := watching.why_watched(heads[0]):
         watched += f" That is because {why}"
     if stepped := stepping.record_of(mirror):

@@ -62,7 +62,7 @@ def record_of(mirror: Mirror) -> Record | None:
 
 def explain(record: Record) -> str:
     since = datetime.fromtimestamp(record.since, UTC)
-    answers = "SQL answers its reads" if record.state == "resting" else "answers are remembered"
+    answers = "SQL answers its reads" if record.state == "resting" else "its answers are cached"
     when = "there is room" if record.cause == "memory" else "that pays"
     return (
         f"It has stepped back, and is {record.state} since {since:%Y-%m-%d %H:%M} UTC, as {record.why}. "

@@ -160,7 +160,7 @@ class Worker:
                     self._failed(tracked, error)  # the next attempt would only hear of the cool-down
             renewed |= {tracked for mirror, tracked in of_place.items() if mirror not in left}
         for tracked in filter(renewed.__contains__, due):
-            self._tell(tracked, "following the log")
+            self._tell(tracked, "up to date")
         return [tracked for tracked in due if tracked not in renewed and tracked not in resting]
 
     def _tell(self, tracked: _TrackedMirror, message: str, topic: str = "") -> None:
@@ -193,7 +193,7 @@ class Worker:
             mirror.recheck_soon()
             raise backoff.catch_up_failed(mirror, error) from error
         self._unattended.discard(mirror)
-        self._tell(tracked, "following the log")
+        self._tell(tracked, "up to date")
 
     def _rebuild(self, tracked: _TrackedMirror, known: Mirror, refusal: NotBuilt) -> None:
         backoff.check_rebuild(known, known.store.look(), after_deploy=self._once)

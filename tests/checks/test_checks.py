@@ -23,6 +23,7 @@ from django_redis_index.checks import project, servers
 from django_redis_index.database.site import trigger_prefix
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
+from django_redis_index.sync.mirror import database_for, locate
 from example_project.servers import Redis
 from example_project.servers.base import free_port
 from tests.apps.kinds.models import Value
@@ -218,6 +219,16 @@ def no_triggers():
     mirror.database.drop_triggers(trigger_prefix(mirror.log.feed))
     yield
     build(Category)
+
+
+def test_missing_triggers_of_a_cache_group():
+    declaration = next(each for each in registry.select(["boards.Booking"]) if each.group)
+    mirror = locate(declaration, database_for(declaration.model))
+    mirror.database.drop_triggers(trigger_prefix(mirror.log.feed))
+    try:
+        assert "CacheGroup('diary') computes every value" in only("W007", connecting())
+    finally:
+        run("migrate", verbosity=0)
 
 
 def test_missing_triggers(no_triggers, configure):

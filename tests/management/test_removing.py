@@ -41,6 +41,16 @@ def test_a_mirror_goes_with_its_triggers_and_log_and_nothing_else(shared_redis, 
     assert len(same(Category.objects.all())) == 4
 
 
+def test_the_commands_take_the_name_that_they_print_and_no_other_tenants():
+    name = run("redis_index_status", "store.Product").output.partition(":")[0]
+    assert run("redis_index_reindex", name).code == 0
+    for command in (["redis_index_reindex"], ["redis_index_remove", "--noinput"]):
+        refused = run(*command, "acme.store.Product")
+        assert refused.code == 1 and "'acme.store.Product'" in refused.error
+    assert triggers(Product)
+    assert (remove(name).code, triggers(Product)) == (0, set())
+
+
 def test_a_removed_mirror_stays_away_until_reindex(shared_redis):
     remove("store.Product")
     Product.objects.create(sku="new")
@@ -62,7 +72,7 @@ def test_old_removes_other_declarations_and_their_spare_triggers(shared_redis):
         known = keys_of(shared_redis, "store.Product")
         build(Product)
         ours = keys_of(shared_redis, "store.Product") - known | {mirror_of(Product).store.live[0].head}
-        assert "2 other declarations" in remove("--old").output
+        assert "2 old copies" in remove("--old").output
         assert keys_of(shared_redis, "store.Product") == ours
         assert len(triggers(Product)) == len(before) // 2  # those of the tags have gone
         Product.objects.create(sku="new", color="mauve")

@@ -44,7 +44,7 @@ def make_worker(*models, say=lambda line: None):
 
 def test_once_catches_up_and_exits(product):
     outside("UPDATE store_product SET stock = 50")
-    assert run(*WORKER, "--once") == (0, "store.Product: following the log\n", "")
+    assert run(*WORKER, "--once") == (0, "store.Product: up to date\n", "")
     assert (stored_stock(product), log_size(Product)[0]) == (50, 0)
 
 
@@ -150,4 +150,4 @@ def test_it_survives_losing_its_database_connection(product, monkeypatch):
     outside("UPDATE store_product SET stock = 50")
     running.run(once=True)
     running.run(once=True)
-    assert (len(said), said[-1], stored_stock(product)) == (2, "store.Product: following the log", 50)
+    assert (len(said), said[-1], stored_stock(product)) == (2, "store.Product: up to date", 50)

@@ -173,6 +173,7 @@ CACHED = {"*": {"cache": 60}}
         (CACHED, [LAST, FIRST], "E011", "at the end"),
         (CACHED, [FIRST], "W022", "no middleware caches pages"),
         ({"*": None}, [], "W022", "no middleware opens scopes"),
+        (CACHED, [FIRST, *USUAL, FIRST, LAST], "W022", "more than once"),
         ({}, [FIRST, LAST], "W022", "no path asks for it"),
         (CACHED, [USUAL[0], FIRST, LAST], "W023", "SessionMiddleware"),
         ({"/book": None}, [FIRST], "W024", 'Did you mean "/book/"?'),

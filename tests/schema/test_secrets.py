@@ -256,12 +256,12 @@ def test_the_listing_has_every_column_with_its_reason():
     assert column_lines(layout_of(Declaration(Book, options, origin="settings"))) == [
         "copied: id, price, listed, details, published, publisher",
         "withheld, because `secret` covers it: title",
-        "only in remembered answers, because it is deferred: pages",
+        "only in the shared cache, because it is deferred: pages",
         "not looked into, so name it in `secret` if it holds one: details",
     ]
     assert column_lines(layout_of(Declaration(Account, {}, origin="wildcard")), watched=True) == [
         "withheld, because its name suggests a secret: api_key",
-        "only in remembered answers, because the table is only watched: id, author, credits",
+        "only in the shared cache, because the table is only watched: id, author, credits",
     ]
     assert column_lines(layout_of(Declaration(Account, {}))) == [
         "copied: id, author, api_key, credits",

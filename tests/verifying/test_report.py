@@ -53,6 +53,9 @@ def test_the_verdict_goes_from_nothing_to_switching_on(configure, monkeypatch):
     assert re.search(r"Reads that would be served: +75.0%", printed)
     assert "400 reads in the last day, as they would be without SHADOW" in printed
 
+    configure(VERIFY=0)
+    assert "no more are compared" in evidence()["summary"]
+    configure(VERIFY=1)
     tallies.add({"own_microseconds": 10**9, "requests": 1}, [])
     assert "pages would be no faster" in evidence()["summary"]
     tallies.add({"own": 300}, [])
@@ -139,7 +142,12 @@ def test_the_admin_shows_it_and_releases_the_shape(settings, alarms):
     browse(1), differ(), tally.flush()
     shape = alarms[0]["shape"]
     shown = text(client.get(ADVICE))
-    for part in ("have differed from SQL", "Reads compared 4 in 1 of", "Reads that would be served", shape):
+    for part in (
+        "have differed from SQL",
+        "Reads compared 4 during 1 hour",
+        "Reads that would be served",
+        shape,
+    ):
         assert part in shown
     assert "hush" not in shown
     assert "SHADOW is on" in text(client.get(STATUS, {"q": "press.Shop"}))

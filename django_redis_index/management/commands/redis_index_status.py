@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from django.core.management.base import CommandError
 
-from django_redis_index._wording import plural
+from django_redis_index._wording import old_copies, plural
 from django_redis_index.management.mirror_command import MirrorCommand, memory_lines
 from django_redis_index.sync.status import Status, status_of
 
@@ -42,10 +42,9 @@ def _lines(found: Status) -> Iterator[str]:
     if found.building is not None:
         yield f"The rebuild has {plural(found.building, 'row')} so far."
     if count := found.other_fingerprints:
-        copies = "1 old copy" if count == 1 else f"{count} old copies"
         yield (
-            f"Redis also holds {copies}, built for other declarations of this model. A copy is removed a day "
-            "after its last use, or by `manage.py redis_index_remove --old`."
+            f"Redis also holds {old_copies(count)}, built for other declarations of this model. A copy is "
+            "removed a day after its last use, or by `manage.py redis_index_remove --old`."
         )
     if check := found.last_check:
         outcome = "clean" if check.clean else "repaired" if check.repaired else "DRIFT"

@@ -252,10 +252,10 @@ def test_explain_names_the_source():
     rows = RedisIndexQuerySet(Book).filter(title__regex="1")
     assert rows.redis_explain().startswith("SQL: Redis does not serve the lookup 'regex'")
     with read_scope():
-        assert rows.redis_explain().endswith("Its answer is then remembered.")
+        assert rows.redis_explain().endswith("Its answer is then cached.")
         list(rows.all())
         assert rows.redis_explain().startswith("Memory: ")
-        assert "not remembered, because its SQL has" in rows.filter(published__lt=Now()).redis_explain()
+        assert "not cached, because its SQL has" in rows.filter(published__lt=Now()).redis_explain()
     elsewhere(Pass.objects.count)
     with read_scope():
         assert rows.redis_explain().startswith("Remembered: ")
