@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from django.template.defaultfilters import filesizeformat
 from django.utils.text import get_text_list
-from tqdm import tqdm
 
 
 def plural(count: int, noun: str) -> str:
@@ -15,7 +15,8 @@ def old_copies(count: int) -> str:
 
 
 def size(count: int) -> str:
-    return str(tqdm.format_sizeof(count, "B")) if count >= 1000 else f"{count}B"
+    """As the templates show it."""
+    return filesizeformat(count).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def listing(names: Iterable[str]) -> str:

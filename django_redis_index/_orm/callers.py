@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from importlib.util import find_spec
 from itertools import islice, takewhile
 from types import FrameType
 
@@ -9,6 +10,8 @@ from django_redis_index._orm.frames import module_of, place_of
 
 CALLED_FROM = ", called from "
 _FRAMEWORK = {"django", "django_redis_index", "asgiref", *sys.stdlib_module_names}
+#: The rest of Django mostly evaluates querysets that the site has made.
+_MAKE_THEIR_OWN = ("django.contrib.auth.backends", "django.contrib.sessions.backends.")
 _RENDERS_A_NODE = "django.template.base", "render_annotated"
 
 
@@ -19,11 +22,20 @@ def caller(frame: FrameType | None = None) -> str:
     in_orm = [at for at, each in enumerate(frames) if module_of(each).startswith("django.db.")]
     outside = [each for each in frames[in_orm[-1] + 1 if in_orm else 0 :] if not _is_ours(each)]
     own = [each for each in outside if place_of(each) == _RENDERS_A_NODE or not is_framework(each)]
+    if outside and module_of(outside[0]).startswith(_MAKE_THEIR_OWN):
+        own.insert(0, outside[0])
     if not own:
         return line_of(outside[0]) if outside else ""
     # A helper may only evaluate the queryset that its caller has made.
     others = (each for each in own[1:] if _is_the_projects(each) and function_of(each) != function_of(own[0]))
     return CALLED_FROM.join(map(line_of, [own[0], *islice(others, place_of(own[0]) != _RENDERS_A_NODE)]))
+
+
+def package_at(where: str) -> str:
+    """The installed package that a place is in. Empty for the project's own code, and for a template."""
+    name = where.partition(".")[0]
+    spec = find_spec(name) if name.isidentifier() and name != "__main__" else None
+    return name if spec and "-packages" in (spec.origin or "") else ""
 
 
 def is_framework(frame: FrameType) -> bool:

@@ -69,14 +69,16 @@ def _columns(model: Any, name: str, how: Sort, expands: bool, path: Path = ()) -
     if first == "pk" and not rest:
         yield from (how._replace(field=each, path=path) for each in model._meta.pk_fields)
     elif field not in model._meta.concrete_fields or (rest and not field.is_relation) or len(path) > _DEEPEST:
-        raise unsupported(f"ordering by {name!r}", "Order by columns, also across foreign keys.")
+        # What follows a field may be a JSON key, which a visitor may have chosen.
+        what = f"a part of {first!r}" if rest and field and not field.is_relation else repr(first)
+        raise unsupported(f"ordering by {what}", "Order by columns, also across foreign keys.")
     elif not rest and not (expands and field.is_relation and first != field.attname and _has_order(field)):
         yield how._replace(field=field, path=path)
     else:
         further = (*path, Hop(field, field.target_field, False))
         for term in [rest] if rest else field.related_model._meta.ordering:
             if not (isinstance(term, str) and further[-1].certain and joins_as_usual(field)):
-                raise unsupported(f"ordering by {name!r}")
+                raise unsupported(f"ordering by {first!r}")
             turned = how._replace(descending=how.descending != term.startswith("-"))
             yield from _columns(field.related_model, term.removeprefix("-"), turned, expands, further)
 

@@ -21,6 +21,7 @@ from django.db.models import (
 from django.db.models import Subquery as SubqueryExpression
 from django.db.models.expressions import Col, ColPairs, NegatedExpression, Ref, Star
 from django.db.models.fields import related_lookups, tuple_lookups
+from django.db.models.fields.json import KeyTransform
 from django.db.models.functions import ExtractYear, TruncDate
 from django.db.models.sql import AggregateQuery, Query
 from django.db.models.sql.constants import INNER
@@ -346,6 +347,8 @@ class _Reader:
             return self.condition(node.lhs if node.rhs else NegatedExpression(node.lhs))
         if kind in _TUPLE_LOOKUPS:
             return self.composite(node)
+        if isinstance(getattr(node, "lhs", None), KeyTransform):
+            raise unsupported("a condition on a key of a JSONField")
         if kind not in _LOOKUPS:
             name = getattr(node, "lookup_name", None)
             raise unsupported(f"the lookup {name!r}" if name else "this kind of condition")

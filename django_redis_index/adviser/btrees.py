@@ -71,7 +71,11 @@ def todos(found: Iterable[BTree], declared: Mapping[str, Declaration], all_reads
             ),
             RESTART,
         ]
-        yield Todo("btree", f"Give the table of {each.model} an index in the database", gain, steps)
+        note = (
+            "If the mirror follows the new index, it is built anew. Redis then holds two copies of the table "
+            "until `redis_index_remove --old` removes the old one."
+        )
+        yield Todo("btree", f"Give the table of {each.model} an index in the database", gain, steps, [note])
 
 
 def is_installed(model: type[Model]) -> bool:

@@ -6,13 +6,16 @@ from collections.abc import Iterator, Sequence
 from django.conf import settings
 
 from django_redis_index._orm.callers import CALLED_FROM
+from django_redis_index._wording import size
 from django_redis_index.adviser.boundary import about_one_model
 from django_redis_index.adviser.declaring import Planning
 from django_redis_index.adviser.mirrors import Mirrors
-from django_redis_index.adviser.todo import RESTART, Step, Todo, command, for_reads
+from django_redis_index.adviser.todo import RESTART, Step, Todo, command, for_reads, unless_own_code
 from django_redis_index.adviser.traffic import Refused, Traffic
 from django_redis_index.exceptions import DatabaseUnfit, NoLease, NotBuilt
 from django_redis_index.query import after_write, guard
+from django_redis_index.schema import registry
+from django_redis_index.store import measuring
 from django_redis_index.sync import status, watching
 
 Advice = Iterator[tuple[Todo, list[Refused]]]
@@ -42,6 +45,15 @@ _CULPRITS = {
         "A function of that name usually reads in order to write or to validate, so its reads go to SQL.",
     ),
 }
+_NOT_TRIED = (
+    "These reads never got as far as the indexes. Some may need an index of their own, which this report "
+    "will then name, and SQL will go on answering those that Redis cannot."
+)
+_WHILE_CACHE_IS_DOWN = (
+    "These sessions are Django's own, and do not fall back to the database as this package does. While the "
+    "cache is down, requests with a session fail. A backend that ignores errors, as django-redis can, avoids "
+    "that, but then a logout during an outage may leave its session in the cache."
+)
 _CACHED_SESSIONS = "django.contrib.sessions.backends.cached_db"
 _PER_PROCESS = ("django.core.cache.backends.locmem.", "django.core.cache.backends.dummy.")
 
@@ -55,16 +67,13 @@ def in_the_code(entries: Sequence[Refused], traffic: Traffic) -> Advice:
         title, why = _CULPRITS[hint]
         steps = [Step(f"Look at {own[0].listed.where}. {why}"), Step(hint), RESTART]
         todo = for_reads("cause", title.format(where.partition(",")[0]), steps, own, traffic)
-        todo.obstacles.append(
-            "These reads never got as far as the indexes. Some may need an index of their own, which this "
-            "report will then name."
-        )
+        todo.obstacles += [*unless_own_code(where), _NOT_TRIED]
         yield todo, own
 
 
 def of_sessions(entries: Sequence[Refused], traffic: Traffic) -> Advice:
-    own = [each for each in entries if _CACHED_SESSIONS in each.listed.hint]
-    if not own or settings.SESSION_ENGINE != "django.contrib.sessions.backends.db":
+    own = [each for each in entries if each.listed.model == "sessions.Session" and each.listed.hint]
+    if not own or not registry.has_database_sessions():
         return
     steps = [Step("Put this at the end of your settings.", f'SESSION_ENGINE = "{_CACHED_SESSIONS}"')]
     if settings.CACHES[settings.SESSION_CACHE_ALIAS]["BACKEND"].startswith(_PER_PROCESS):
@@ -74,7 +83,9 @@ def of_sessions(entries: Sequence[Refused], traffic: Traffic) -> Advice:
         )
         steps.insert(0, Step(text))
     steps.append(RESTART)
-    yield for_reads("sessions", "Keep the sessions in Django's cache", steps, own, traffic), own
+    todo = for_reads("sessions", "Keep the sessions in Django's cache", steps, own, traffic)
+    todo.obstacles.append(_WHILE_CACHE_IS_DOWN)
+    yield todo, own
 
 
 def of_mirrors(entries: Sequence[Refused], traffic: Traffic, mirrors: Mirrors, planning: Planning) -> Advice:
@@ -89,11 +100,20 @@ def of_mirrors(entries: Sequence[Refused], traffic: Traffic, mirrors: Mirrors, p
     if unbuilt := [label for label in labels if _is_unbuilt(mirrors, label)]:
         own = [entry for entry, needed in wanted.items() if needed.intersection(unbuilt)]
         title = f"Build the mirror of {unbuilt[0]}" if len(unbuilt) == 1 else f"Build {len(unbuilt)} mirrors"
-        text = "The code declares what Redis does not have yet. Run this, while reads and writes go on."
-        yield (
-            for_reads("build", title, [Step(text, command("redis_index_reindex", *unbuilt))], own, traffic),
-            own,
-        )
+        steps = [
+            Step(
+                "The code declares what Redis does not have yet. See how much memory that takes.",
+                command("redis_index_reindex --estimate", *unbuilt),
+            ),
+            Step("Build it, while reads and writes go on.", command("redis_index_reindex", *unbuilt)),
+        ]
+        todo = for_reads("build", title, steps, own, traffic)
+        notes = (text for e in own if e in planning.outcomes for text in planning.outcomes[e].obstacles)
+        todo.obstacles += dict.fromkeys(notes)
+        todo.obstacles += [_NOT_TRIED] * any(each not in planning.outcomes for each in own)
+        if limit := measuring.limit():
+            todo.obstacles.append(f"Redis has {size(limit.free)} free below its `maxmemory`.")
+        yield todo, own
 
 
 def _is_unbuilt(mirrors: Mirrors, label: str) -> bool:

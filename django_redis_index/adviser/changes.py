@@ -48,11 +48,19 @@ class Change:
         origin = "settings" if present is None or self.is_new_entry else present.origin
         return Declaration(self.model, options if self.rows else {"rows": False}, origin=origin)
 
-    def step(self) -> Step:
+    def steps(self) -> list[Step]:
         if self.is_new_entry:
-            return set_entry(self.label, as_code(self.declaration.options))
+            return [set_entry(self.label, as_code(self.declaration.options))]
         assert self.present
         return set_indexes(self.present, map(repr, self.declaration.options["indexes"]))
+
+
+def heirs(declaration: Declaration | None) -> list[str]:
+    """The other mirrored models that inherit its inner class, and so change with it."""
+    if declaration is None or not (options := vars(declaration.model).get("RedisIndex")):
+        return []
+    others = (each for each in registry.everything() if each is not declaration and not each.group)
+    return [each.label for each in others if issubclass(getattr(each.model, "RedisIndex", object), options)]
 
 
 def as_code(options: dict[str, Any]) -> str:
@@ -100,27 +108,31 @@ def set_entry(label: str, value: str) -> Step:
     return Step(_in_settings("").text, f'{_imports(code)}{start}REDIS_INDEX.setdefault("MODELS", {{}}){code}')
 
 
-def set_indexes(declaration: Declaration, indexes: Iterable[str]) -> Step:
+def set_indexes(declaration: Declaration, indexes: Iterable[str]) -> list[Step]:
     """The whole list, so that the step can be taken twice, and beside any other."""
     listed = _as_list(indexes)
     if declaration.origin == "settings":
-        return _in_settings(f'REDIS_INDEX["MODELS"]["{_key_of(declaration.label)}"]["indexes"] = {listed}')
+        return [_in_settings(f'REDIS_INDEX["MODELS"]["{_key_of(declaration.label)}"]["indexes"] = {listed}')]
     return set_option(declaration, "indexes", listed)
 
 
-def set_option(declaration: Declaration, name: str, value: str) -> Step:
+def set_option(declaration: Declaration, name: str, value: str) -> list[Step]:
     """For a model that is declared in code."""
-    model, imports = declaration.model, _imports(value)
+    text = f"Import this at the top of the file that declares the mirror of {declaration.label}."
+    imports = _imports(value).strip()
+    return [Step(text, imports)] * bool(imports) + [_option(declaration, name, value)]
+
+
+def _option(declaration: Declaration, name: str, value: str) -> Step:
+    model = declaration.model
     if declaration.origin == "register":
-        return Step(
-            f"In the call `register({model.__name__}, ...)`, set this argument.", f"{imports}{name}={value}"
-        )
+        return Step(f"In the call `register({model.__name__}, ...)`, set this argument.", f"{name}={value}")
     if "RedisIndex" in vars(model):
         text = f"In the inner class `RedisIndex` of `{model.__module__}.{model.__name__}`, set this option."
-        return Step(text, f"{imports}{name} = {value}")
+        return Step(text, f"{name} = {value}")
     parent = next(
         (f"({each.__name__}.RedisIndex)" for each in model.__mro__ if "RedisIndex" in vars(each)), ""
     )
     body = f"{name} = {value}".replace("\n", "\n    ")
     text = f"Give `{model.__module__}.{model.__name__}` this inner class."
-    return Step(text, f"{imports}class RedisIndex{parent}:\n    {body}")
+    return Step(text, f"class RedisIndex{parent}:\n    {body}")

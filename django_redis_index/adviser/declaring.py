@@ -9,19 +9,32 @@ from django.db import Error
 
 from django_redis_index._wording import listing, plural, size
 from django_redis_index.adviser.boundary import about_one_model
-from django_redis_index.adviser.changes import Change
+from django_redis_index.adviser.changes import Change, heirs
 from django_redis_index.adviser.mirrors import Mirrors
-from django_redis_index.adviser.todo import RESTART, Step, Todo, command, for_reads
+from django_redis_index.adviser.todo import (
+    REMOVE_OLD,
+    RESTART,
+    Step,
+    Todo,
+    command,
+    for_reads,
+    unless_own_code,
+)
 from django_redis_index.adviser.traffic import Refused, Traffic
 from django_redis_index.adviser.trial import Changes, Outcome, Trials
-from django_redis_index.adviser.weighing import weigh
+from django_redis_index.adviser.weighing import Weight, weigh
 from django_redis_index.exceptions import NotServed
 from django_redis_index.store import measuring
+from django_redis_index.store.tallies import Listed
 
 #: Only so many queries get a trial, the dearest first.
 MAX_TRIALS = 100
 #: Fewer writes than this in a day say nothing about a model.
 MANY_WRITES = 100
+_OF_TEXT = (
+    "A `TextIndex` can take several times the memory that a few rows suggest. "
+    "`redis_index_reindex --estimate` weighs more of them."
+)
 
 
 class Planning:
@@ -74,9 +87,13 @@ class Planning:
         outcome = self.outcomes.get(entry)
         return bool(outcome and outcome.source and not (outcome.rewrites or self.needs(entry)))
 
+    def is_done(self, entry: Refused) -> bool:
+        """Whether its hint has been followed since."""
+        return bool(entry.listed.adds_to) and self.is_solved(entry)
+
     def why_no_advice(self, entry: Refused) -> str:
         listed, outcome = entry.listed, self.outcomes.get(entry)
-        if listed.adds_to and self.is_solved(entry):
+        if self.is_done(entry):
             return "Done: the code now declares what it takes."
         if outcome and not outcome.source:
             # A hint that would not be enough is not repeated.
@@ -85,13 +102,21 @@ class Planning:
                 for each in outcome.obstacles
                 if each.removesuffix(listed.hint).strip() not in listed.reason
             ]
-            return " ".join(further if listed.adds_to else filter(None, [listed.hint, *further]))
-        return "It is too rare for a change to pay." if listed.adds_to else listed.hint
+            return " ".join(further if listed.adds_to else filter(None, [self._hint(listed), *further]))
+        return "It is too rare for a change to pay." if listed.adds_to else self._hint(listed)
+
+    def _hint(self, listed: Listed) -> str:
+        """Without its last sentence, if that asks for an index which has been declared since."""
+        before, _, addition = listed.hint.partition("Add ")
+        declaration = self._mirrors.declared.get(listed.model)
+        is_declared = declaration and any(repr(each) in addition for each in declaration.indexes)
+        return before.strip() if is_declared else listed.hint
 
     def todos(self) -> Iterator[tuple[Todo, list[Refused]]]:
         groups: dict[tuple[object, ...], list[Refused]] = defaultdict(list)
+        rewritten = {(e.listed.model, e.listed.query) for e, own in self.outcomes.items() if own.rewrites}
         for entry, outcome in self.outcomes.items():
-            if outcome.rewrites:
+            if outcome.source and (entry.listed.model, entry.listed.query) in rewritten:
                 groups[entry.listed.model, entry.listed.query].append(entry)
             elif labels := self.needs(entry):
                 groups[tuple(labels),].append(entry)
@@ -99,27 +124,35 @@ class Planning:
             yield self._todo(entries), entries
 
     def _todo(self, entries: list[Refused]) -> Todo:
-        outcomes, listed = [self.outcomes[each] for each in entries], entries[0].listed
+        outcomes = [self.outcomes[each] for each in entries]
+        listed = next((each for each in entries if self.outcomes[each].rewrites), entries[0]).listed
         changes = [self.changes[label] for label in sorted({e for each in entries for e in self.needs(each)})]
         place = f" that is run in {listed.where}" * bool(listed.where)
         rewrites = dict.fromkeys(text for each in outcomes for text in each.rewrites)
-        steps = [Step(f"Change the query{place}. {text}") for text in rewrites]
+        steps = [
+            Step(f"Change the query{place}, and any other that is the same. {text}") for text in rewrites
+        ]
         title = f"Change a query of {listed.model}" + f" in {listed.where.partition(',')[0]}" * bool(place)
         title = title if rewrites else _title(changes, self._mirrors)
         todo = for_reads("rewrite" if rewrites else "declare", title, steps, entries, self._traffic)
         todo.obstacles = list(dict.fromkeys(text for each in outcomes for text in each.obstacles))
+        todo.obstacles += unless_own_code(listed.where) * bool(rewrites)
         self.complete(todo, changes)
         return todo
 
     def complete(self, todo: Todo, changes: Sequence[Change]) -> None:
         """Add the steps that make these changes and deploy them, and what they cost."""
         if changes:
-            todo.steps += _joined([each.step() for each in changes])
+            todo.steps += _joined([step for each in changes for step in each.steps()])
             todo.steps += self._building(todo, changes)
         todo.steps.append(RESTART)
+        if rebuilt := [each.label for each in changes if each.added and self._mirrors.has_rows(each.label)]:
+            held = size(sum(map(self._mirrors.size, rebuilt)))
+            text = f"{REMOVE_OLD.text} Until then, the old copy takes {held} beside the new one."
+            todo.steps.append(Step(text, REMOVE_OLD.code))
 
     def _building(self, todo: Todo, changes: Sequence[Change]) -> Iterator[Step]:
-        labels = [each.label for each in changes]
+        labels = list(dict.fromkeys(label for e in changes for label in [e.label, *heirs(e.present)]))
         if fresh := [each.label for each in changes if each.rows and not self._mirrors.has_rows(each.label)]:
             text = (
                 "See which columns would be copied to Redis. Name any secret among them in the option "
@@ -133,12 +166,20 @@ class Planning:
         )
         text = f"Run this with the new code, before that takes traffic.{copying}"
         yield Step(text, command("redis_index_reindex", *labels))
+        if any(name.startswith("TextIndex(") for each in changes for name in each.added):
+            todo.obstacles.append(_OF_TEXT)
         if all(weights):
-            self._note_memory(todo, labels, sum(sum(each.memory.values()) for each in weights if each))
+            todo.bytes = sum(map(self._growth, changes, filter(None, weights)))
+            self._note_room(todo, todo.bytes, sum(self._mirrors.size(each.label) for each in changes))
 
-    def _note_memory(self, todo: Todo, labels: list[str], whole: int) -> None:
-        held = sum(map(self._mirrors.size, labels))
-        todo.bytes = max(0, whole - held)
+    def _growth(self, change: Change, weight: Weight) -> int:
+        """The weight is an estimate, so as a whole it may come out below what the present copy takes."""
+        present = self._mirrors.memory.get(change.label, {})
+        new_parts = sum(size for name, size in weight.memory.items() if name not in present)
+        return max(new_parts, sum(weight.memory.values()) - sum(present.values()))
+
+    def _note_room(self, todo: Todo, growth: int, held: int) -> None:
+        whole = held + growth
         if (limit := measuring.limit()) and whole > limit.free:
             todo.obstacles.append(
                 f"The new copy takes about {size(whole)}{' beside the present one' * bool(held)}, and Redis "

@@ -30,6 +30,8 @@ class Evidence:
     shadowed_reads: int
     hours: int  # in which anything was compared
     requests: int  # that had a scope
+    #: Whether those made nearly all the reads, rather than scripts and tasks.
+    is_of_requests: bool
     compared_reads: int
     #: Those whose answers were not the same, where a write or SQL's own choice may be the cause.
     undecided_reads: int
@@ -51,11 +53,15 @@ class Evidence:
         return bool(self.compared_reads or self.undecided_reads or self.compared_pages)
 
     @property
+    def saved_seconds(self) -> float:
+        return (self.saved_page_seconds or 0) + (self.saved_rendering_seconds or 0)
+
+    @property
     def saved_per_request(self) -> float | None:
         """In milliseconds."""
-        if self.saved_page_seconds is None or not self.requests:
+        if self.saved_page_seconds is None or not (self.requests and self.is_of_requests):
             return None
-        return 1000 * (self.saved_page_seconds + (self.saved_rendering_seconds or 0)) / self.requests
+        return 1000 * self.saved_seconds / self.requests
 
 
 def _sql_seconds(totals: Counter[str], shapes: Mapping[Listed, Counter[str]]) -> float:
@@ -83,6 +89,7 @@ def evidence(traffic: Traffic, differences: list[Difference], size: int) -> Evid
         shadowed_reads=totals["shadowed"],
         hours=sum(bool(hour.totals["timed"]) for hour in hours),
         requests=totals["requests"],
+        is_of_requests=10 * totals["reads_without_requests"] <= traffic.reads,
         compared_reads=totals["compared"],
         undecided_reads=totals["undecided"],
         compared_pages=totals["rehearsed"],
@@ -129,9 +136,9 @@ def _verdict(found: Evidence, hours: Sequence[Hour]) -> tuple[Verdict, str]:
     if reads < (least := ENOUGH if settings.shadow else 1):
         return "too-early", f"{agreed}. That is too few to go by: it takes at least {least:,}."
     if not settings.shadow:
-        return "agrees", f"{agreed}."
+        return "agrees", f"{agreed}." + " The other reads were not compared." * (settings.compared_share < 1)
     if found.saved_statements <= 0:
         return "no-gain", f"{agreed}. However, the package would send more statements than it saves."
     no_faster = " The database would have less to do, but pages would be no faster."
-    agreed += "." + no_faster * ((found.saved_per_request or 0) < 0)
+    agreed += "." + no_faster * (found.saved_seconds < 0)
     return "agrees", f'{agreed} If those reads cover your usual traffic, you can switch on: remove "SHADOW".'

@@ -23,6 +23,8 @@ from django_redis_index.sync.tally import SOURCES
 TOP = 20
 #: Advice must save this share of all reads or pages, or else so many seconds a day.
 _LEAST_SHARE, _LEAST_SECONDS = 0.001, 10.0
+#: Fewer reads than this are worth advice only where they are this share of all.
+_FEW_READS, _SHARE_OF_FEW = 10, 0.01
 
 
 @dataclass
@@ -60,6 +62,8 @@ class Findings:
     #: The requests that the page cache has seen, by outcome.
     pages: dict[str, int]
     stepped_back: list[SteppedBack]
+    #: Why Redis cannot follow the database just now. Empty if it can.
+    warning: str
     # The same advice in tables, for programs that read the JSON.
     costly: list[tables.Costly]
     together: list[str]
@@ -91,13 +95,16 @@ def findings(top: int = TOP) -> Findings:
         pair for pair in pages.todos(routes, planning) if _is_worth_it(pair[0], sum(outcomes.values()))
     ]
     advice = {entry: todo for todo, entries in for_reads for entry in entries}
-    removed = sorted(removals(mirrors, planning), key=lambda each: each.todo.bytes or 0)
-    going = {each.model for each in removed if not each.indexes}
+    removed = sorted(removals(traffic, mirrors, planning), key=lambda each: each.todo.bytes or 0)
+    going = {each.model for each in removed if each.is_worth_it and not each.indexes}
     staying = {label: each for label, each in mirrors.declared.items() if label not in going}
     missing = list(islice(btrees.missing(traffic.served, staying), top))
     todo = _ranked(todo for todo, _ in chain(for_reads, for_pages))
-    todo += [*(each.todo for each in removed), *btrees.todos(missing, staying, traffic.reads)]
-    size = sum(map(mirrors.size, mirrors.declared)) + cached_answers.usage()[1] + cached_pages.usage()
+    todo += btrees.todos(missing, staying, traffic.reads)
+    todo += (each.todo for each in removed if each.is_worth_it)
+    size = sum(map(mirrors.size, mirrors.declared)) + mirrors.besides
+    size += cached_answers.usage()[1] + cached_pages.usage()
+    unadvised = [each for each in traffic.refused if each not in advice and not planning.is_done(each)]
     compared = evidence(traffic, differed, size)
     unhelped = [each for each in routes if not any(each in own for _, own in for_pages)]
     return Findings(
@@ -112,9 +119,10 @@ def findings(top: int = TOP) -> Findings:
         saved_statements=compared.saved_statements,
         incomplete=bool(totals["unlisted"]),
         todo=todo[:top],
-        rest=_rest([each for each in traffic.refused if each not in advice], unhelped, planning, top),
+        rest=_rest(unadvised, unhelped, planning, top),
         pages=outcomes,
         stepped_back=mirrors.stepped_back,
+        warning=mirrors.warning(),
         costly=tables.costly(traffic, advice, planning, top),
         together=tables.together(planning.changes.values()),
         unused=tables.unused(removed)[:top],
@@ -124,12 +132,16 @@ def findings(top: int = TOP) -> Findings:
     )
 
 
+def _least_of(whole: int) -> float:
+    return max(_LEAST_SHARE * whole, min(_FEW_READS, _SHARE_OF_FEW * whole))
+
+
 def _worth_a_trial(traffic: Traffic) -> list[Refused]:
     """An index is not added to a model's list for a query that hardly ever comes."""
     reads: Counter[str] = Counter()
     for each in traffic.refused:
         reads[each.listed.hint] += each.reads
-    least = _LEAST_SHARE * traffic.reads
+    least = _least_of(traffic.reads)
     return [e for e in traffic.refused if reads[e.listed.hint] >= least or e.seconds >= _LEAST_SECONDS]
 
 
@@ -145,7 +157,7 @@ def _ranked(todos: Iterable[Todo]) -> list[Todo]:
 
 
 def _is_worth_it(todo: Todo, whole: int) -> bool:
-    return todo.kind == "build" or todo.reads >= _LEAST_SHARE * whole or todo.seconds >= _LEAST_SECONDS
+    return todo.kind == "build" or todo.reads >= _least_of(whole) or todo.seconds >= _LEAST_SECONDS
 
 
 def _for_reads(

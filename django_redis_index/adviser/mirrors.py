@@ -11,7 +11,7 @@ from django_redis_index.adviser.boundary import about_one_model
 from django_redis_index.exceptions import NotServed
 from django_redis_index.schema import registry
 from django_redis_index.store import measuring
-from django_redis_index.sync import stepping
+from django_redis_index.sync import status, stepping
 from django_redis_index.sync.mirror import Mirror, database_for, locate
 
 
@@ -34,12 +34,23 @@ class Mirrors:
         self.located: dict[str, Mirror] = {}
         #: The bytes of each one's rows and indexes. Empty where Redis has none.
         self.memory: dict[str, dict[str, int]] = {label: {} for label in self.declared}
+        #: The bytes of old copies and unfinished rebuilds, of all models together.
+        self.besides = 0
         self.stepped_back: list[SteppedBack] = []
         for label, declaration in self.declared.items():
             with about_one_model(label), suppress(NotServed, Error):
                 self.located[label] = mirror = locate(declaration, database_for(declaration.model))
-                self.memory[label] = measuring.memory(head.live for head in mirror.store.look() if head.live)
+                self.memory[label] = memory = status.memory_of(mirror, mirror.store.look())
+                self.besides += memory.pop(status.UNFINISHED, 0) + memory.pop(status.OLD_COPIES, 0)
                 self.stepped_back += _stepped_back(mirror)
+
+    def warning(self) -> str:
+        first = next(iter(self.located.values()), None)
+        if not (refusal := first and measuring.write_refusal(first.store.live)):
+            return ""
+        why = "is full" if refusal.is_full else f"refuses writes ({refusal.error})"
+        fix = " Raise its `maxmemory`, or free some memory." * refusal.is_full
+        return f"Redis {why}, so SQL answers for each table that has changed, and no reads are counted.{fix}"
 
     def has_rows(self, label: str) -> bool:
         return bool(self.size(label)) and not self.located[label].store.watches

@@ -10,10 +10,16 @@ from django_redis_index.query.planning.access import Access
 from django_redis_index.query.planning.plan import Binding, Plan
 from django_redis_index.store.searching import FEW_ROWS, MAX_ROWS, MAX_STEPS
 
-CACHED = (
-    "The Redis indexes cannot answer this query, so its answers will be cached instead. "
-    "The first read of each value, and the first after a write to its tables, still go to SQL."
-)
+
+def of_the_cache(why: str) -> str:
+    """`why`: the reason that the indexes have given."""
+    return (
+        f"{why} So its answers will be cached instead. The first read of each value, and the first after a "
+        "write to its tables, still go to SQL."
+    )
+
+
+OF_A_SECRET = "An answer that holds a secret is cached only in the process that has read it, never in Redis."
 
 
 def has_ranges(access: Access) -> bool:

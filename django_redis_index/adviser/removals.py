@@ -1,5 +1,6 @@
 """Advice to give up a mirror or an index. It goes by the last weeks, since a day may not show a use."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ from django_redis_index.adviser import changes
 from django_redis_index.adviser.boundary import about_one_model
 from django_redis_index.adviser.declaring import MANY_WRITES, Planning
 from django_redis_index.adviser.mirrors import Mirrors
-from django_redis_index.adviser.todo import RESTART, Step, Todo, command
+from django_redis_index.adviser.todo import REMOVE_OLD, RESTART, Step, Todo, command
+from django_redis_index.adviser.traffic import Traffic
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Declaration
 from django_redis_index.schema.layout import Layout
@@ -25,6 +27,8 @@ from django_redis_index.sync.uses import Observation
 LEAST_DAYS, LEAST_READS = 8, 10_000
 #: A model is written too often once it has so many writes for each use.
 _WRITES_PER_USE = 10
+#: Freeing less is not worth a deploy.
+LEAST_BYTES = 250_000
 _MONTH = 32
 
 
@@ -35,18 +39,33 @@ class Removal:
     seen: Observation
     todo: Todo
 
+    @property
+    def is_worth_it(self) -> bool:
+        saves_writes = not self.indexes and self.seen.writes >= MANY_WRITES * self.seen.days
+        return saves_writes or -(self.todo.bytes or 0) >= LEAST_BYTES
 
-def removals(mirrors: Mirrors, planning: Planning) -> Iterator[Removal]:
+
+def removals(traffic: Traffic, mirrors: Mirrors, planning: Planning) -> Iterator[Removal]:
     """None takes away what other advice relies on."""
     days = [] if conf.in_shadow() else tallies.last_weeks()
     for label, mirror in mirrors.located.items() if days else ():
-        if label in planning.changes or mirror.declaration.model._meta.auto_created:
+        declaration = mirror.declaration
+        if label in planning.changes or declaration.model._meta.auto_created or changes.heirs(declaration):
             continue
         plans = [each.plan for each in planning.outcomes.values() if label in each.models]
-        spare = {name: size for name, size in mirrors.memory[label].items() if name not in " ".join(plans)}
+        # An index may be of use to a query that SQL has answered for some other reason.
+        wanted = _words(" ".join(each.listed.query for each in traffic.refused if each.listed.model == label))
+        kept = " ".join(
+            [*plans, *(repr(each) for each in declaration.indexes if wanted.issuperset(each._names))]
+        )
+        spare = {name: size for name, size in mirrors.memory[label].items() if name not in kept}
         with about_one_model(label):
             whole = None if plans else _of_mirror(mirror, mirrors, days)
             yield from filter(None, [whole or _of_indexes(mirror, spare, days)])
+
+
+def _words(text: str) -> set[str]:
+    return set(re.split(r"\W+|__", text))
 
 
 def _is_enough(seen: Observation) -> bool:
@@ -111,7 +130,7 @@ def _only_watch(declaration: Declaration) -> list[Step]:
     kept = {name: declaration.options[name] for name in ("secret",) if name in declaration.options}
     if declaration.origin not in ("class", "register"):
         return [changes.set_entry(declaration.label, changes.as_code({"rows": False, **kept}))]
-    steps = [changes.set_option(declaration, "rows", "False")]
+    steps = changes.set_option(declaration, "rows", "False")
     if others := sorted(declaration.options.keys() - {"rows", "include", "secret"}):
         names = ", ".join(f"`{each}`" for each in others)
         steps.append(
@@ -124,14 +143,7 @@ def _deploy(rebuilt: list[str]) -> list[Step]:
     build = Step(
         "Run this with the new code, before that takes traffic.", command("redis_index_reindex", *rebuilt)
     )
-    return [
-        *[build] * bool(rebuilt),
-        RESTART,
-        Step(
-            "Once no process runs the old code, remove what only that code used.",
-            command("redis_index_remove --old"),
-        ),
-    ]
+    return [*[build] * bool(rebuilt), RESTART, REMOVE_OLD]
 
 
 def _of_indexes(mirror: Mirror, memory: dict[str, int], days: Sequence[Counter[str]]) -> Removal | None:
@@ -154,7 +166,7 @@ def _of_indexes(mirror: Mirror, memory: dict[str, int], days: Sequence[Counter[s
         f"No read used {', '.join(f'`{each}`' for each in idle)} {_period(shortest)}. That frees "
         f"{size(freed)} in Redis."
     )
-    steps = [changes.set_indexes(declaration, (name for name in seen if name not in idle))]
+    steps = changes.set_indexes(declaration, (name for name in seen if name not in idle))
     steps += _deploy([declaration.label])
     todo = Todo("remove", title, gain, steps, _caution(shortest), bytes=-freed)
     return Removal(declaration.label, idle, shortest, todo)

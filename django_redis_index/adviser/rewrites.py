@@ -3,14 +3,24 @@
 from collections.abc import Callable
 
 from django_redis_index._orm.shapes import Shape, Sort
+from django_redis_index._wording import listing
 from django_redis_index.query.execution import limits, ties
 from django_redis_index.query.planning import advice
+from django_redis_index.schema.declaration import Declaration
 from django_redis_index.store.searching import MAX_ROWS
 
 REPEAT_CONDITION = (
     "Only the rows that meet the mirror's `condition` are in Redis. "
     "If the query needs no others, repeat that condition in its `filter()`."
 )
+
+
+def leave_out(declaration: Declaration) -> str:
+    names = listing(f"`{each.name}`" for each in declaration.withheld_fields)
+    return (
+        f"Redis does not hold {names} of {declaration.label}, since secrets stay out of it. If the caller "
+        "does not need that, leave it out with `defer()` or `only()`."
+    )
 
 
 def _is_descending(shape: Shape) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
+from django_redis_index._orm.callers import package_at
 from django_redis_index._wording import plural, size
 from django_redis_index.adviser.traffic import Refused, Traffic
 
@@ -21,6 +22,10 @@ class Step:
 
 
 RESTART = Step("Restart the site's processes.")
+REMOVE_OLD = Step(
+    "Once no process runs the old code, remove what only that code used.",
+    "python manage.py redis_index_remove --old",
+)
 
 
 @dataclass
@@ -70,7 +75,7 @@ def queries_of(
     found: dict[tuple[str, str, str], Query] = {}
     for each in sorted(entries, key=lambda each: -each.seconds):
         listed = each.listed
-        key = listed.model, listed.query, "" if listed.query else listed.where
+        key = listed.model, listed.query or listed.reason, "" if listed.query else listed.where
         told = Query(listed.model, listed.query, listed.where, 0, 0, each.reason, hint_of(each))
         query = found.setdefault(key, told)
         query.reads, query.sql_seconds = query.reads + each.reads, query.sql_seconds + each.seconds
@@ -88,6 +93,15 @@ def for_reads(kind: Kind, title: str, steps: list[Step], entries: list[Refused],
     shown = queries_of(each for each in entries if each.listed.model)[:_MAX_SHOWN]
     last_seen = max(each.last_seen for each in entries)
     return Todo(kind, title, gain, steps, [], shown, reads, seconds, last_seen=last_seen)
+
+
+def unless_own_code(where: str) -> list[str]:
+    """A note, if the place that is to be changed is not the project's."""
+    text = (
+        f"This code belongs to the installed package `{package_at(where)}`. You would have to override it "
+        "in your project, or ask its maintainers."
+    )
+    return [text] * bool(package_at(where))
 
 
 def duration(seconds: float) -> str:

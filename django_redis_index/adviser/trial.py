@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from typing import Any, Literal
 
 from django.apps import apps
 from django.db.models import Model
 
 from django_redis_index._orm import stand_ins
+from django_redis_index._orm.callers import package_at
 from django_redis_index._orm.shapes import Request, Shape
 from django_redis_index.adviser import obstacles, rewrites
 from django_redis_index.adviser.changes import Change
@@ -25,7 +26,7 @@ from django_redis_index.query.planning.planner import new_plan
 from django_redis_index.schema import registry
 from django_redis_index.schema.declaration import Addition, Declaration
 from django_redis_index.store.searching import FEW_ROWS, MAX_ROWS
-from django_redis_index.store.tallies import Example
+from django_redis_index.store.tallies import Example, Listed
 from django_redis_index.sync import rebuild, watching
 from django_redis_index.sync.mirror import Mirror, database_for
 
@@ -56,23 +57,34 @@ class Trials:
 
     def of(self, entry: Refused, changes: Changes) -> Outcome:
         """The indexes come first, since they also answer values that no cache has seen."""
-        example, refusals = entry.listed.example or Example(), []
-        attempts = [partial(_Trial.by_indexes, entry=entry)] * bool(example.shape)
-        for attempt in [*attempts, partial(_Trial.by_cache, entry=entry)]:
+        example = entry.listed.example or Example()
+        refusals: list[NotServed] = []
+        for attempt in [_Trial.by_indexes] * bool(example.shape) + [_Trial.by_cache]:
             trial = _Trial(self, Outcome(dict(changes)))
             try:
-                attempt(trial)
+                attempt(trial, entry)
             except NotServed as refusal:
-                refusals.append(f"{refusal.reason} {refusal.hint}".strip())
-            else:
-                return trial.outcome
-        return Outcome(changes, obstacles=list(dict.fromkeys(refusals)))
+                refusals.append(refusal)
+                continue
+            if trial.outcome.source == "cache" and entry.listed.example:
+                trial.outcome.obstacles += _why_cached(refusals)
+            return trial.outcome
+        texts = (f"{each.reason} {each.hint}".strip() for each in refusals)
+        return Outcome(changes, obstacles=list(dict.fromkeys(texts)))
 
     def of_a_table(self, label: str, changes: Changes) -> Changes:
         """Those that make it watched. Raises NotServed if none can."""
         trial = _Trial(self, Outcome(dict(changes)))
         trial.watch(apps.get_model(label))
         return trial.outcome.changes
+
+
+def _why_cached(refusals: list[NotServed]) -> Iterator[str]:
+    """`refusals`: that of the indexes, if they could read the query at all."""
+    why = refusals[0].reason if refusals else "The Redis indexes do not serve this kind of query."
+    yield obstacles.of_the_cache(why)
+    if refusals and refusals[0].hint.startswith(advice.LEAVE_OUT):
+        yield obstacles.OF_A_SECRET
 
 
 def _unbuilt(declaration: Declaration) -> Mirror:
@@ -114,7 +126,7 @@ class _Trial:
             self._follow(Addition.of("", listed.adds_to, *listed.indexes))
         for _ in range(_MAX_ROUNDS):
             try:
-                plan, binding = self._plan(request._replace(shape=shape), listed.example.plain)
+                plan, binding = self._plan(request._replace(shape=shape), listed)
             except AboutTheQuery as refusal:
                 if refusal.hint in rewrites.BY_HINT:
                     shape = self._rewrite(shape, refusal.hint)
@@ -144,11 +156,11 @@ class _Trial:
             elif not registry.may_be_a_view(table):
                 raise cacheable.not_remembered(f"{table} is not watched", hint)
         self.outcome.source = "cache"
-        self.outcome.obstacles.append(obstacles.CACHED)
 
     def watch(self, model: type[Model], rows: bool = False) -> None:
         label = model._meta.label
-        if label not in self.outcome.changes and registry.find(model) is None:
+        planned = self.outcome.changes.get(label)
+        if registry.find(model) is None and (planned is None or rows > planned.rows):
             if not isinstance(hint := registry.how_to_mirror(model), Addition):
                 raise Unsupported(f"{label} is not mirrored.", hint)
             self.outcome.changes[label] = change = Change(label, rows=rows)
@@ -199,10 +211,19 @@ class _Trial:
         self.outcome.rewrites.append(text)
         return rewritten
 
-    def _plan(self, request: Request, plain: bool) -> tuple[Plan, Binding]:
+    def _leave_out(self, plan: Plan, where: str) -> None:
+        """A plain queryset loads every column. Only the project's own can be told to do without a secret."""
+        for mirror, column in plan.defers:
+            refusal = advice.not_stored(mirror.layout, column)
+            if package_at(where) or not refusal.hint.startswith(advice.LEAVE_OUT):
+                raise refusal
+            if (text := rewrites.leave_out(mirror.declaration)) not in self.outcome.rewrites:
+                self.outcome.rewrites.append(text)
+
+    def _plan(self, request: Request, listed: Listed) -> tuple[Plan, Binding]:
         plan = new_plan(self._mirror(request.shape.model), request.shape, self._mirror)
-        if plain and plan.defers:
-            raise advice.not_stored(plan.defers[0].layout, plan.defers[1])
+        if listed.example and listed.example.plain:
+            self._leave_out(plan, listed.where)
         for term in request.shape.order or ():
             if term.field:
                 layout = self._mirror(term.path[-1].far.model if term.path else request.shape.model).layout

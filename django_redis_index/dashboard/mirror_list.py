@@ -102,6 +102,13 @@ def _memory(entries: list[dict[str, Any]]) -> dict[str, object]:
     return found
 
 
+def _outage(entries: list[dict[str, Any]]) -> str:
+    """It concerns every mirror, so the page tells it once."""
+    away = [entry for entry in entries if entry["status"].state == "redis-away"]
+    details = [entry.pop("detail") for entry in away]
+    return details[0] if details else ""
+
+
 def view(host: Host, request: HttpRequest) -> HttpResponse:
     search = request.GET.get("q", "")
     entries = [_entry(*each) for each in _chosen(request) if search.lower() in each[0].label.lower()]
@@ -113,6 +120,7 @@ def view(host: Host, request: HttpRequest) -> HttpResponse:
         entries=entries,
         search=search,
         shadow=conf.in_shadow(),
+        outage=_outage(entries),
         unhealthy=sum(not entry["status"].healthy for entry in entries),
         memory=_memory(entries),
         databases=_databases() if _databases() != [DEFAULT_DB_ALIAS] else [],

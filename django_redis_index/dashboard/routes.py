@@ -6,6 +6,7 @@ from functools import partial
 from django.urls import URLPattern, path
 from django.views.decorators.http import require_POST, require_safe
 
+from django_redis_index._context import maintenance
 from django_redis_index.dashboard import mirror_list, traffic
 from django_redis_index.dashboard.host import Host
 
@@ -19,6 +20,6 @@ def patterns(host: Host, name_of: Callable[[str], str] = str) -> list[URLPattern
         ("run/", "run", require_POST, mirror_list.run, host.may_manage),
     )
     return [
-        path(route, host.guard(methods(partial(view, host)), allowed), name=name_of(page))
+        path(route, host.guard(methods(maintenance()(partial(view, host))), allowed), name=name_of(page))
         for route, page, methods, view, allowed in views
     ]

@@ -55,6 +55,7 @@ def _context(found: Findings) -> dict[str, object]:
     peak = max(sum(hour.reads.values()) for hour in found.hours)
     return {
         "found": found,
+        "warning": wording.with_code(found.warning),
         "evidence": found.evidence,
         "served_percent": 100 * found.evidence.served_share,
         "peak": peak,

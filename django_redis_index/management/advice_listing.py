@@ -19,6 +19,8 @@ _BAR, _WIDTH = 40, 110
 
 
 def lines(found: Findings, with_rest: bool) -> Iterator[str]:
+    if found.warning:
+        yield _paragraph(found.warning, "Warning: ")
     yield from _overview(found)
     yield "\nThings to do, the best first" if found.todo else "\nThere is nothing to do."
     for number, todo in enumerate(found.todo, 1):
@@ -92,7 +94,7 @@ def _query(query: Query) -> str:
     counts = f"{plural(query.reads, 'read')}, {duration(query.sql_seconds)}"
     if not query.model:
         return f"Because of {query.where} ({counts})."
-    place = f" in {query.where}" * bool(query.where)
+    place = f", as in {query.where}" * bool(query.where)
     return (
         f"{f'{query.model}.{query.query}' if query.query else f'Queries of {query.model}'}{place} ({counts})."
     )

@@ -25,7 +25,7 @@ _LINE_SECONDS = 5
 
 def memory_lines(memory: dict[str, int]) -> list[str]:
     parts = [*memory.items(), ("in all", sum(memory.values()))] if memory else []
-    return [f"{size(count):>8}  {name}" for name, count in parts]
+    return [f"{size(count):>10}  {name}" for name, count in parts]
 
 
 def told(declaration: Declaration, source: Database, error: Exception) -> str:

@@ -24,6 +24,8 @@ def example_of(read: Read) -> Example:
             trimmed = trimmed._replace(sql_ties=False)
         shape = stand_ins.without_values(trimmed, read.request.values)
     example = partial(Example, shape, read.plain, meets_condition)
+    if read.shape and read.shape.returns == "ranking":
+        return example(uncacheable="it is a ranking")
     with suppress(EmptyResultSet):
         if read.scope:
             sql, params = read.statement().compiled()

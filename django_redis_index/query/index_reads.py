@@ -72,7 +72,12 @@ def _run(read: Read, plan: Plan, binding: Binding, request: Request) -> Steps[An
         if not plan.decoded(found := (yield from executor.run(plan, binding, request, read.using))):
             read.stats.tries_for_none = admission.TRIES_FOR_NONE
             return found
-    raise advice.not_stored(plan.defers[0].layout, plan.defers[1])
+    raise _first_left_out(plan)
+
+
+def _first_left_out(plan: Plan) -> NoIndex:
+    mirror, column = plan.defers[0]
+    return advice.not_stored(mirror.layout, column)
 
 
 def _in_scope(
@@ -83,7 +88,7 @@ def _in_scope(
     if read.plain:
         guard.check_tables(read, mirrors)
         if plan.defers and not (read.stats and read.stats.tries_for_none > 0):
-            raise advice.not_stored(plan.defers[0].layout, plan.defers[1])
+            raise _first_left_out(plan)
         if read.local_key or mirrors[0].store.watches:
             before = versions.of(mirrors)
         if mirrors[0].store.watches:

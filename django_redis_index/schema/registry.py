@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from django.apps import apps
+from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db.models import ManyToManyField, Model
 
@@ -226,13 +227,18 @@ def how_to_watch(table: str) -> str:
     return how_to_mirror(models[0]) if models else "Give it a model, and name that in the settings."
 
 
+def has_database_sessions() -> bool:
+    return bool(settings.SESSION_ENGINE == "django.contrib.sessions.backends.db")
+
+
 @owned
 @cache
 def how_to_mirror(model: type[Model]) -> str:
     if patterns.is_excluded(model):
         return 'Nothing to do, unless you take its None out of REDIS_INDEX["MODELS"].'
     if model._meta.label == "sessions.Session":
-        return 'Set SESSION_ENGINE to "django.contrib.sessions.backends.cached_db".'
+        saving = " Django's `cached_db` sessions would save most of these reads."
+        return "Its keys are secrets, so it stays out of Redis." + saving * has_database_sessions()
     if isinstance(why := _by_pattern.get(model), str) and model._meta.managed:
         return f"It is left alone: {why}."
     return Addition.of_model(model._meta.label)

@@ -56,7 +56,7 @@ class Transport:
     def _check_cool_down(self) -> None:
         if self._away_until:
             if monotonic() < self._away_until:
-                reason = f"Redis failed a moment ago ({self._cause}), and is left alone for a cool-down."
+                reason = f"Redis failed a moment ago ({self._cause}), so it is not asked for a few seconds."
                 raise RedisAway(reason, self._hint)
             # One caller tries again. The others keep to SQL until it has an answer.
             self._away_until = monotonic() + 2 * conf.settings().timeout

@@ -163,7 +163,7 @@ def _status(mirror: Mirror, memory: bool) -> Status:
     return replace(
         _unless_held_back(mirror, found),
         rows=store.rows(live) if found.state != "broken" else 0,
-        memory=_memory(mirror, heads) if memory else {},
+        memory=memory_of(mirror, heads) if memory else {},
         building=store.rows(unfinished) if unfinished else None,
         last_check=last_check(mirror),
         other_fingerprints=len(old_copies(heads[0])),
@@ -207,7 +207,7 @@ def old_copies(head: Head) -> dict[bytes, int]:
     return {each: partitions for each, partitions in head.fingerprints.items() if each != head.fingerprint}
 
 
-def _memory(mirror: Mirror, heads: list[Head]) -> dict[str, int]:
+def memory_of(mirror: Mirror, heads: list[Head]) -> dict[str, int]:
     base = mirror.store.base
     besides = {
         UNFINISHED: sum(measuring.memory(head.next for head in heads if head.next).values()),

@@ -187,6 +187,7 @@ def flush() -> None:
     for label, names in list(counters.used.items()):
         used.update(uses.of_index(label, name) for name in list(names) if used[label])
     reads = sum(sum(each.counts[: SQL + 1]) for each in shapes) + taken.totals["reads_in_hits"]
+    totals["reads_without_requests"] += reads * (not taken.requests)
     with suppress(NotServed):
         uses.add(reads, used, {name: count for name, count in totals.items() if name.startswith("writes ")})
         _flush_pages(taken.pages.copy())

@@ -68,6 +68,7 @@ def test_a_full_redis_is_ready_only_until_reads_fall_back(boss, own_redis, reads
         read()
         assert (state(), reads[-1]) == (("redis-full", 1), "redis-error")
         assert "store.Product Redis is full" in text(boss.get(STATUS))
+        assert "Redis is full, so SQL answers" in text(boss.get(f"{STATUS}advice/"))
         assert "Redis is full, so nothing was done." in text(run(boss, "check"))
     same(Product.objects.order_by("pk"))
     assert state() == ("ready", 0)
@@ -84,7 +85,8 @@ def test_a_wrong_password_is_named_on_every_view_and_the_memory_is_unknown(boss,
     with Redis("--requirepass", "right") as server:
         configure(URL=server.url.replace("//", "//:mistaken@"), CLUSTER=False)
         for page in [text(boss.get(STATUS)) for _ in range(2)]:
-            assert "AuthenticationError" in page and "Check the user name and the password" in page
+            assert "SQL answers every read until Redis is back." in page
+            assert page.count("AuthenticationError") == 1 and "Check the user name and the password" in page
             assert "Memory of the listed mirrorsunknown" in page
             assert "0 bytes" not in page and "mistaken" not in page
 

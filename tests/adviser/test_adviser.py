@@ -13,12 +13,14 @@ from django.test.utils import CaptureQueriesContext
 from django_redis_index import SortedIndex, read_scope, signals
 from django_redis_index.adviser import btrees, weighing
 from django_redis_index.adviser.changes import Change
+from django_redis_index.adviser.todo import unless_own_code
 from django_redis_index.query import local_cache
 from django_redis_index.store import tallies
 from django_redis_index.sync import removal, tally
 from django_redis_index.sync.status import status
 from tests.apps.press.models import Book
 from tests.apps.store.models import Product
+from tests.apps.writing.models import Cafe, Place
 from tests.support import build, child, make_products, mirror_of
 from tests.support.admin_site import STATUS, open_site, staff, text
 from tests.support.advising import advise, visit
@@ -65,6 +67,7 @@ def test_the_costliest_shapes_come_with_the_line_to_paste_and_no_value(press, sh
     configure(MODELS={"press.*": {}, "press.Book": {"indexes": [SortedIndex("pages")]}})
     with mirrored():
         assert "Done: the code now declares what it takes." in [e["advice"] for e in advise()["costly"]]
+        assert "pages__gt" not in str(advise()["rest"])
 
 
 def test_hints_for_one_model_are_joined_and_weighed():
@@ -81,6 +84,40 @@ def test_hints_for_one_model_are_joined_and_weighed():
     assert estimate == pytest.approx(
         memory['SortedIndex("stock")'] + memory['SortedIndex("created")'], rel=0.25
     )
+
+
+def test_an_old_copy_is_announced_and_counted():
+    make_products(300)
+    build(Product)
+    Product.objects.redis_filter(stock=3).count()
+    found = advise()
+    last = found["todo"][0]["steps"][-1]
+    assert "the old copy takes" in last["text"] and last["code"].endswith("redis_index_remove --old")
+    with declared(Product, indexes=[*Product.RedisIndex.indexes, SortedIndex("stock")]):
+        build(Product)
+        assert advise()["evidence"]["bytes"] > 1.8 * found["evidence"]["bytes"]
+
+
+def test_the_models_that_inherit_an_inner_class_are_rebuilt_with_it(monkeypatch):
+    def rebuilt():
+        return advise()["todo"][0]["steps"][2]["code"].split()[3:]
+
+    build(Place)
+    list(Place.objects.redis_filter().order_by("-host_id", "name", "pk")[:1])
+    assert rebuilt() == ["writing.Place"]
+    monkeypatch.delattr(Cafe, "RedisIndex")
+    assert rebuilt() == ["writing.Place", "writing.Cafe"]
+
+
+def test_a_place_in_an_installed_package_is_called_so():
+    assert "`pytest`" in unless_own_code("pytest.main(), line 1")[0]
+    assert not any(map(unless_own_code, ["", f"{__name__}.f(), line 1", "the template a.html, line 1"]))
+
+
+def test_the_status_page_does_not_count_against_what_is_saved(press, settings):
+    boss, before = open_site(settings), advise()["own_statements"]
+    assert "press.Book" in text(boss.get(STATUS, {"q": "press"}))
+    assert advise()["own_statements"] == before
 
 
 def test_text_from_redis_is_never_run(tmp_path):

@@ -76,16 +76,17 @@ class Site:
         if "end of your settings" in text:
             with open(self.folder / "settings.py", "a") as file:
                 file.write(f"\n{code}\n")
+        elif "top of the file" in text:
+            self.edit("shop/models.py", "from django.db import", f"{code}\nfrom django.db import")
         elif found := re.search(r"`RedisIndex` of `shop.models.(\w+)`|`Meta.indexes` of shop.(\w+)", text):
-            imports, _, line = code.rpartition("\n\n")
             before, name, rest = (
                 (self.folder / "shop/models.py").read_text().partition(f"class {found[1] or found[2]}(")
             )
             if found[1]:
-                rest = rest.replace("RedisIndex:\n", f"RedisIndex:\n        {line}\n", 1)
+                rest = rest.replace("RedisIndex:\n", f"RedisIndex:\n        {code}\n", 1)
             else:
-                rest = rest.replace("indexes = []", f"indexes = [{line}]", 1)
-            (self.folder / "shop/models.py").write_text(f"{imports}\n{before}{name}{rest}")
+                rest = rest.replace("indexes = []", f"indexes = [{code}]", 1)
+            (self.folder / "shop/models.py").write_text(f"{before}{name}{rest}")
 
     def follow(self, todos, run=True):
         """All the code first, as in one deploy, and then each command once."""
@@ -122,8 +123,9 @@ def test_each_kind_of_advice_has_the_effect_that_it_promises(tmp_path, own_redis
         site.edit("shop/views.py", old, new)
     assert (
         'TextIndex("sku")'
-        in advice["Change a query of shop.Article in shop.views.keys()"]["steps"][1]["code"]
+        in advice["Change a query of shop.Article in shop.views.keys()"]["steps"][2]["code"]
     )
+    assert "requests with a session fail" in advice["Keep the sessions in Django's cache"]["obstacles"][0]
     assert '"rows": False' in advice["Watch outside.Reading"]["steps"][0]["code"]
 
     # Whoever pastes the code and only restarts is told what is left.
@@ -133,6 +135,7 @@ def test_each_kind_of_advice_has_the_effect_that_it_promises(tmp_path, own_redis
     site.follow([each for each in advice.values() if each["kind"] != "btree"])
     advice = site.advice()
     assert "Mirror shop.Product" not in advice
+    assert "--estimate" in advice["Build the mirror of shop.Product"]["steps"][0]["code"]
     site.follow([advice["Build the mirror of shop.Product"]])
     after = site.visit()
     assert (after.pop("banner"), after.pop("with_cookie"), after.pop("session")) == ("hit", "hit", [])
@@ -159,7 +162,7 @@ def test_each_kind_of_advice_has_the_effect_that_it_promises(tmp_path, own_redis
     assert site.visit("indexed") == {"indexed": ["indexes"]}
 
     site.python("use.py", "flood"), sleep(1)
-    assert site.visit("large") == {"large": ["sql"]}
+    assert site.visit(*["large"] * 4) == {"large": ["sql"]}
     assert site.advice()["Run the worker"]["steps"][0]["code"] == "python manage.py redis_index_worker"
     site.manage("redis_index_worker --once")
     assert site.visit("large") == {"large": ["indexes"]}

@@ -41,9 +41,10 @@ def hint_in_scope(read):
 
 def pasted(models, hint):
     """The setting, with the hint's text where the hint says."""
+    hint = re.sub(r"^If the caller does not need it, .* Only if it holds no secret, add", "Add", hint)
     if entry := re.fullmatch(r'Add (".*}) to REDIS_INDEX\["MODELS"\](, and run .*)?\.', hint):
         return models | eval(f"{{{entry[1]}}}", NAMES)
-    if hint == "Remove its option `rows`.":
+    if hint.endswith("remove its option `rows`."):
         return {label: options and {} for label, options in models.items()}
     verb, items, label, option = re.fullmatch(
         r'(Add|Remove) (.*) (?:to|from) REDIS_INDEX\["MODELS"\]\["(.*)"\]\["(.*)"\]\.', hint
@@ -164,4 +165,4 @@ def test_no_index_is_suggested_for_a_field_that_takes_none():
 def test_nobody_is_told_to_put_a_password_in_redis():
     build(Note)
     refusal = refusal_of(Note.objects.redis_required().filter(password="x").count)
-    assert "looks like a secret" in refusal.reason and refusal.hint.startswith("Keep it so.")
+    assert "looks like a secret" in refusal.reason and refusal.hint.endswith("with defer() or only().")

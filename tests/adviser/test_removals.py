@@ -32,6 +32,7 @@ def live(monkeypatch):
     clock = [time()]
     monkeypatch.setattr(tallies, "time", lambda: clock[0])
     monkeypatch.setattr(removals, "LEAST_READS", 8)
+    monkeypatch.setattr(removals, "LEAST_BYTES", 1)
     tally.counters.clear()
 
     def days(count, each_day=lambda: None):
@@ -51,6 +52,19 @@ def test_it_takes_enough_days_and_enough_reads_and_says_how_many(live, monkeypat
     assert 'REDIS_INDEX["MODELS"]["press.Shop"] = None' in code_of(todo) and "monthly" in todo["obstacles"][0]
     monkeypatch.setattr(removals, "LEAST_READS", 10_000)
     assert live(1) == {}
+
+
+def test_a_few_kilobytes_are_not_worth_a_deploy(live, monkeypatch):
+    assert live(8)
+    monkeypatch.setattr(removals, "LEAST_BYTES", 250_000)
+    assert live(1) == {} and "press.Shop" in [each["model"] for each in advise()["unused"]]
+
+
+def test_an_index_stays_while_sql_answers_a_query_of_its_field(live):
+    live(8)
+    visit(lambda: list(books.filter(published=None, title__gt="b").order_by("title")))
+    (todo,) = [each for title, each in live(0).items() if "press.Book" in title]
+    assert 'SortedIndex("pages")' in todo["gain"] and 'SortedIndex("published")' not in todo["gain"]
 
 
 def test_every_use_of_a_mirror_counts_for_weeks(live):

@@ -3,11 +3,14 @@
 from datetime import UTC, datetime
 
 import pytest
+from django.contrib.auth.backends import ModelBackend
+from django.contrib.auth.models import User
 from django.db.models import Avg, Count, Exists, F, OuterRef, Q, Sum
 from django.db.models.functions import Now
 
-from django_redis_index import SortedIndex
+from django_redis_index import RedisIndexQuerySet, SortedIndex
 from django_redis_index.adviser import trial
+from django_redis_index.sync import tally
 from tests.apps.press.models import Account, Author, Book, Publisher, Remark, Stock
 from tests.support.advising import advise, code_of, visit
 from tests.support.operating import run
@@ -114,6 +117,76 @@ def test_nothing_is_advised_that_would_not_be_enough(configure, models, read, ob
         found = advise()
     (query,) = found["rest"]["queries"]
     assert found["todo"] == [] and obstacle in query["hint"] and "Add " not in query["hint"]
+
+
+def test_a_secret_that_is_only_loaded_is_to_be_left_out(press):
+    authors = Author.objects.select_related("account").filter(pk__in=[1, 2]).order_by("pk")
+    visit(lambda: list(authors.all()))
+    (todo,) = advise()["todo"]
+    assert todo["kind"] == "rewrite" and "include" not in str(todo["steps"])
+    assert "`api_key` of press.Account" in todo["steps"][0]["text"] and "defer()" in todo["steps"][0]["text"]
+    assert elsewhere(lambda: list(authors.defer("account__api_key"))) == {"indexes"}
+
+
+def test_djangos_own_read_of_the_user_is_not_blamed_on_the_view(configure):
+    configure(MODELS={"auth.User": {}})
+    user = User.objects.create_user("ann")
+    with mirrored("auth"):
+        visit(lambda: ModelBackend().get_user(user.pk))
+        found = advise()
+    (query,) = found["rest"]["queries"]
+    assert found["todo"] == [] and query["where"].startswith("django.contrib.auth.backends.ModelBackend")
+
+
+@pytest.mark.redis_index(MODELS={"press.Author": {}})
+def test_advice_to_watch_says_why_the_indexes_would_not_do(press):
+    visit(lambda: list(books.filter(pk=1).order_by("details")))
+    (todo,) = advise()["todo"]
+    assert todo["title"] == "Watch press.Book" and "ordering by 'details'" in todo["obstacles"][0]
+
+
+@pytest.mark.redis_index(MODELS={"press.Author": {}})
+def test_reads_that_were_not_looked_at_are_not_taken_to_need_no_rows(press, monkeypatch):
+    monkeypatch.setattr(tally, "_MAX_SAMPLED", 1)
+    visit(books.filter(pages=F("id")).count)
+    visit(lambda: list(books.filter(publisher=1)), 5)
+    assert [each["title"] for each in advise()["todo"]] == ["Mirror press.Book"]
+
+
+def test_one_query_has_one_entry_whatever_its_reasons(press, configure):
+    def read(least):
+        return list(books.filter(pages__gte=least).order_by("pages")[:1])
+
+    books.update(pages=1)
+    visit(lambda: read(0))
+    (first,) = advise()["todo"]
+    configure(MODELS=followed(WILD, [first]))
+    with mirrored():
+        visit(lambda: read(1)), tally.flush()
+    configure(MODELS=WILD)
+    with mirrored():
+        (todo,) = advise()["todo"]
+    assert (todo["kind"], todo["reads"]) == ("rewrite", 2) and 'SortedIndex("pages")' in code_of(todo)
+
+
+def test_no_key_of_a_json_field_is_recorded(press, shared_redis):
+    visit(lambda: (list(books.order_by("details__hush")), list(books.filter(details__hush=1))))
+    reasons = sorted(each["reason"] for each in advise()["rest"]["queries"])
+    assert "a condition on a key of a JSONField" in reasons[0] and "a part of 'details'" in reasons[1]
+    assert "hush" not in repr([shared_redis.hgetall(key) for key in shared_redis.scan_iter("*{tally}*")])
+
+
+def test_a_single_read_among_many_gets_no_advice(press):
+    visit(lambda: books.get(pk=1), 200), visit(books.filter(pages=1).count)
+    assert advise()["todo"] == []
+    visit(lambda: [books.filter(pages=each).count() for each in range(2, 5)])
+    assert len(advise()["todo"]) == 1
+
+
+def test_a_ranking_in_a_scope_gets_its_leaderboard(press):
+    visit(lambda: RedisIndexQuerySet(Book).redis_top("pages"))
+    (todo,) = advise()["todo"]
+    assert 'Leaderboard("pages")' in code_of(todo)
 
 
 def test_no_secret_is_to_be_copied(press):

@@ -37,7 +37,7 @@ def test_it_says_what_it_built():
     make_products(12)
     code, output, _ = run("reindex", "store.product", "store")
     lines = [re.sub(r"^public\.| in [\d.]+ s$", "", line) for line in output.splitlines()]
-    assert re.fullmatch(r"Expecting about [\d.]+kB\.", lines.pop(0))
+    assert re.fullmatch(r"Expecting about [\d.]+ KB\.", lines.pop(0))
     assert (code, lines) == (0, ["store.Product: 12 rows", "store.Category: 4 rows", "store.Seller: 3 rows"])
     assert len(same(Product.objects.all())) == 12
     assert run("reindex", "store", verbosity=0) == (0, "", "")
@@ -109,8 +109,8 @@ def test_an_estimate_leaves_no_trace(shared_redis):
     before = contents(shared_redis)
     code, output, _ = run("reindex", "store", Spread._meta.label, "--estimate")
     assert (code, contents(shared_redis), triggers(Seller)) == (0, before, set())
-    assert re.search(r"store\.Product: about [\d.]+kB for 12 rows\n +[\d.]+kB  rows\n", output)
-    assert 'B  SetIndex("tags")\n' in output
+    assert re.search(r"store\.Product: about [\d.]+ KB for 12 rows\n +[\d.]+ KB  rows\n", output)
+    assert '  SetIndex("tags")\n' in output
     assert "\nTogether: about " in output
 
 

@@ -170,7 +170,7 @@ def test_one_models_error_stops_no_other_command(press, boundary, monkeypatch):
         found = run(command, "press")
         assert (found.code, "Surprise: boom" in found.output + found.error) == (code, True)
         assert "press.Stock: " in found.output
-    assert "press.Stock: following" in run("redis_index_worker", "press", "--once").output
+    assert "press.Stock: up to date" in run("redis_index_worker", "press", "--once").output
 
 
 def test_remove_goes_on_past_a_table_that_it_may_not_change(press, monkeypatch):

@@ -109,7 +109,7 @@ def test_several_share_the_work_and_each_stops_cleanly(product, shared_redis):
     with ExitStack() as stack:
         first, second, third = (stack.enter_context(command(*WORKER)) for _ in range(3))
         for each in (first, second, third):
-            await_line(each, "following")
+            await_line(each, "up to date")
         assert follows(product, 50)
         first.kill()
         shared_redis.flushall()
@@ -127,7 +127,7 @@ def test_it_survives_an_outage_and_keeps_the_log_short_meanwhile(own_redis, conf
     product = make_products(25)[0]
     build(Product)
     with command(*WORKER) as process:
-        await_line(process, "following")
+        await_line(process, "up to date")
         own_redis.kill()
         await_line(process, "Redis is away")
         for _ in range(5):

@@ -248,7 +248,10 @@ def test_no_hint_releases_a_secret(scratch):
     fill()
     rows = scratch.mirror(Book, secret=["title"])
     for query in (rows.redis_filter(title="a"), rows.redis_filter().order_by("title")[:3]):
-        assert "as it is a secret" in query.redis_explain() and "Keep it so." in query.redis_explain()
+        assert (
+            "as it is a secret" in query.redis_explain()
+            and "leave it out with defer()" in query.redis_explain()
+        )
 
 
 def test_the_listing_has_every_column_with_its_reason():

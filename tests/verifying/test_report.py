@@ -58,6 +58,7 @@ def test_the_verdict_goes_from_nothing_to_switching_on(configure, monkeypatch):
     configure(VERIFY=1)
     tallies.add({"own_microseconds": 10**9, "requests": 1}, [])
     assert "pages would be no faster" in evidence()["summary"]
+    assert "ms for each of" not in advise().output  # no request has made these reads
     tallies.add({"own": 300}, [])
     assert evidence()["verdict"] == "no-gain"
 

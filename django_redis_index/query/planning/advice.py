@@ -15,6 +15,7 @@ from django_redis_index.schema.layout import Layout
 
 #: Hints that the adviser knows how to follow.
 ADD_DISTINCT = "Add .distinct()."
+LEAVE_OUT = "If the caller does not need it, leave it out with defer() or only()."
 REPEAT_CONDITION = "Repeat RedisIndex.condition in the query."
 _BINARY = {
     "postgresql": '"C"',
@@ -99,14 +100,15 @@ def not_stored(layout: Layout, column: Column) -> NoIndex:
     if kind_of(column.field) is None or column.field in layout.uncopied:
         hint = ""
     elif named or name == "password" or credentials.package_of(column.field):
-        hint = "Keep it so. Leave it out with defer() or only(), or let a scope's memory answer."
+        hint = LEAVE_OUT
     elif name in declaration.options.get("defer", ()) and declaration.origin != "wildcard":
         hint = f"Remove it from {declaration.where('defer')}."
     elif name in declaration.options.get("defer", ()):
         hint = f'Add "{declaration.label}": {{}} to REDIS_INDEX["MODELS"].'
     else:
         hint = declaration.how_to_add("include", f'"{name}"')
-    secret = column.field in declaration.withheld_fields
+    if (secret := column.field in declaration.withheld_fields) and hint not in ("", LEAVE_OUT):
+        hint = f"{LEAVE_OUT} Only if it holds no secret, {hint[0].lower()}{hint[1:]}"
     return NoIndex(f"{declaration.label}: {name!r} is kept out of Redis{why * secret}.", hint)
 
 
@@ -119,7 +121,7 @@ def only_watched(declaration: Declaration) -> Unsupported:
     if declaration.why_watched:
         return Unsupported(f"{declaration.label} is only watched: {declaration.why_watched}.")
     if declaration.watched and declaration.origin != "wildcard":
-        hint = "Remove its option `rows`."
+        hint = "If you want its rows in Redis too, remove its option `rows`."
     elif declaration.origin != "wildcard":  # a wildcard had left them out before the model was named
         hint = f"Run `manage.py redis_index_reindex {declaration.label}`."
     else:

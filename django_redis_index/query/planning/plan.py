@@ -453,7 +453,7 @@ class Plan(NamedTuple):
     selection: Selection = NO_SELECTION
     names: tuple[str, ...] = ()  # of the attributes, where the rows are the model's own
     #: A column that Django would load, and that its instances lack.
-    defers: tuple[Mirror, Column] | None = None
+    defers: tuple[tuple[Mirror, Column], ...] = ()
     #: What the root's rows that tie have in common. None if it does not matter, or none can.
     ties: Callable[[Row], object] | None = None
 

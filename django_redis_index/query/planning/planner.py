@@ -182,7 +182,7 @@ class _Planner:
                 Unconverted(each) if isinstance(each, Reach) else each for _, each in shape.annotations
             )
             selection = compilers.selection(kept, [name for name, _ in shape.annotations])
-            plan = plan._replace(selection=selection, defers=next(iter(self.left_out), None))
+            plan = plan._replace(selection=selection, defers=tuple(self.left_out))
 
         def ordered() -> Find:
             if any(term.path for term in order):
