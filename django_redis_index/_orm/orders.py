@@ -70,8 +70,8 @@ def _columns(model: Any, name: str, how: Sort, expands: bool, path: Path = ()) -
         yield from (how._replace(field=each, path=path) for each in model._meta.pk_fields)
     elif field not in model._meta.concrete_fields or (rest and not field.is_relation) or len(path) > _DEEPEST:
         # What follows a field may be a JSON key, which a visitor may have chosen.
-        what = f"a part of {first!r}" if rest and field and not field.is_relation else repr(first)
-        raise unsupported(f"ordering by {what}", "Order by columns, also across foreign keys.")
+        what = f"ordering {'through' if rest else 'by'} {first!r}"
+        raise unsupported(what, "Order by columns, also across foreign keys.")
     elif not rest and not (expands and field.is_relation and first != field.attname and _has_order(field)):
         yield how._replace(field=field, path=path)
     else:

@@ -172,7 +172,7 @@ def test_one_query_has_one_entry_whatever_its_reasons(press, configure):
 def test_no_key_of_a_json_field_is_recorded(press, shared_redis):
     visit(lambda: (list(books.order_by("details__hush")), list(books.filter(details__hush=1))))
     reasons = sorted(each["reason"] for each in advise()["rest"]["queries"])
-    assert "a condition on a key of a JSONField" in reasons[0] and "a part of 'details'" in reasons[1]
+    assert "a condition on a key of a JSONField" in reasons[0] and "through 'details'" in reasons[1]
     assert "hush" not in repr([shared_redis.hgetall(key) for key in shared_redis.scan_iter("*{tally}*")])
 
 

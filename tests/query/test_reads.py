@@ -14,6 +14,7 @@ from django.utils import timezone
 from django_redis_index import NotServed
 from django_redis_index.store import searching
 from django_redis_index.store.transport import Transport
+from tests.apps.press.models import Book
 from tests.apps.store.models import Category, Product, Seller, Tag
 from tests.support import VENDOR, build, make_products, redis_client
 from tests.support.judge import Rows, facts, same
@@ -186,6 +187,10 @@ def test_login_and_autocomplete(products):
     assert len(same(Rows(Seller).filter(email__startswith="seller2"))) == 1
 
 
+def test_a_key_of_a_json_field_is_named_as_the_reason(press):
+    assert "a condition on a key of a JSONField" in Rows(Book).filter(details__cover=1).redis_explain()
+
+
 def test_what_redis_cannot_answer_runs_as_sql_and_says_why(products, reads):
     for queryset, code, words in (
         (served(stock=3), "no-index", 'Add SortedIndex("stock") to Product.RedisIndex.indexes.'),
@@ -193,7 +198,7 @@ def test_what_redis_cannot_answer_runs_as_sql_and_says_why(products, reads):
         (served(name__regex="7"), "unsupported", "the lookup 'regex'"),
         (served(stock__gt=F("price")), "unsupported", "an expression"),
         (served(color="red").annotate(n=F("stock") + 1), "unsupported", "the annotation 'n'"),
-        (served(color="red").order_by("tags__name"), "unsupported", "ordering by 'tags__name'"),
+        (served(color="red").order_by("tags__name"), "unsupported", "ordering through 'tags'"),
         (served(tags__name="tag 1"), "unsupported", "store.Product_tags is not mirrored"),
         (served(pk__in=[*range(10_000), products[0].pk]), "limit", "more than 1000 values"),
     ):
