@@ -11,7 +11,7 @@ from django.db.models import Count, F, Max, Min, Prefetch, Q
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from django_redis_index import NotServed
+from django_redis_index import NotServed, RedisIndexQuerySet
 from django_redis_index.store import searching
 from django_redis_index.store.transport import Transport
 from tests.apps.press.models import Book
@@ -188,7 +188,10 @@ def test_login_and_autocomplete(products):
 
 
 def test_a_key_of_a_json_field_is_named_as_the_reason(press):
-    assert "a condition on a key of a JSONField" in Rows(Book).filter(details__cover=1).redis_explain()
+    assert (
+        "a condition on a key of a JSONField"
+        in RedisIndexQuerySet(Book).filter(details__cover=1).redis_explain()
+    )
 
 
 def test_what_redis_cannot_answer_runs_as_sql_and_says_why(products, reads):
