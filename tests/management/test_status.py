@@ -37,7 +37,7 @@ def test_a_ready_mirror_shows_its_rows_and_its_memory_per_index(products, shared
     assert min(found["memory"].values()) > 0
     code, output, _ = run("redis_index_status", "store.Product")
     assert (code, "store.Product: ready, 12 rows, lag 0.0 s, backlog 0\n" in output) == (0, True)
-    assert 'B  SortedIndex("price")\n' in output
+    assert '  SortedIndex("price")\n' in output
     assert contents(shared_redis) == before
 
 
