@@ -39,7 +39,7 @@ def test_deferred_and_secret_fields_stay_out_of_redis_and_load_when_read(note, d
     assert (
         "Remove it from Note.RedisIndex.defer" in Note.objects.redis_filter().values("body").redis_explain()
     )
-    assert 'Add "pin" to Note.RedisIndex.include' in Note.objects.redis_filter(pin="x").redis_explain()
+    assert 'add "pin" to Note.RedisIndex.include' in Note.objects.redis_filter(pin="x").redis_explain()
     assert list(Note.objects.redis_filter().values_list("password", flat=True)) == ["HASH"]
 
 
