@@ -20,8 +20,9 @@ def agrees(ours, before, after):
 
 
 def in_any_order(response):
-    """The same for responses that have the same body but for its order."""
+    """The same for responses that have the same body but for its order, and how that nests their lists."""
     head, _, body = response["text"].partition("\n\n")
+    head, body = re.sub(r"\nContent-Length: \d+", "", head), re.sub("</?ul>", "", body)
     return response | {"text": " ".join([head, *sorted(_words({"text": body})[::2])])}
 
 

@@ -12,6 +12,7 @@ LAG = 1.1
 #: Only the timeout bounds what a cached page takes from the clock.
 _CLOCK = r"\b(\d+|an?)\s(second|minute)s? ago|\bnow\b|DTSTAMP:\w+|Expires: .*|Content-Length: \d+"
 _WRITES = {"INSERT", "UPDATE", "DELETE"}
+_OF_THE_ADMIN = {r"/admin/\w+/\w+/\w+/delete/": "The admin lists what a deletion takes along in no order."}
 
 
 @dataclass
@@ -58,7 +59,7 @@ class Crawler:
     def __init__(self, site, ours, plain, tally):
         self._database, self._ours, self._plain, self._tally = site.database, ours, plain, tally
         self.start = [(visitor, url) for visitor, urls in site.application.START.items() for url in urls]
-        self._open_orders = getattr(site.application, "OPEN_ORDERS", {})
+        self._open_orders = _OF_THE_ADMIN | getattr(site.application, "OPEN_ORDERS", {})
         self._plain_wrote = 0
 
     def crawl(self, pages, showing=""):
