@@ -63,6 +63,44 @@ def test_unknown_sql_and_not_the_writes_around_it():
     ]
 
 
+def test_an_inner_scope_and_the_outer_one_blame_the_same_place():
+    visit(lambda: (run_unknown_sql(), visit(many_reads)))
+    visit(lambda: (visit(run_unknown_sql), many_reads()))
+    assert [(e["title"], e["reads"]) for e in advise()["todo"]] == [
+        (f"Move the statement in {HERE}.run_unknown_sql()", 18)
+    ]
+
+
+def update():
+    return Book.objects.count()
+
+
+class Basket:
+    def add(self):
+        return Book.objects.count()
+
+    def save(self):
+        return Book.objects.count()
+
+    def bulk_create(self):
+        return Book.objects.count()
+
+
+def test_an_override_is_taken_at_its_word():
+    visit(lambda: (update(), Basket().add(), Basket().save(), Basket().bulk_create()))
+    visit(lambda: Book.objects.get_or_create(pk=1))
+    found = advise()
+    assert {each["title"] for each in found["todo"]} == {
+        f"Let Redis answer the reads in {HERE}.update()",
+        f"Let Redis answer the reads in {HERE}.Basket.add()",
+        f"Read before get_or_create() in {HERE}.test_an_override_is_taken_at_its_word()",
+    }
+    assert {each["reason"].partition(" ")[0] for each in found["rest"]["queries"]} == {
+        "save()",
+        "bulk_create()",
+    }
+
+
 def test_djangos_own_writers_get_no_advice_but_are_named():
     author = Author.objects.get(pk=1)
     author.publisher_id = 1

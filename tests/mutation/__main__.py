@@ -25,7 +25,9 @@ TESTS = """
     tests/sync/test_stepping_back.py tests/sync/test_changing_indexes.py tests/protocol/test_many_tables.py
     tests/database/test_visibility.py tests/protocol/test_held_versions.py
     tests/protocol/test_middle_of_a_transaction.py tests/protocol/test_version_races.py
-    tests/groups/test_follow_reads.py tests/pages/test_following.py
+    tests/groups/test_follow_reads.py tests/pages/test_following.py tests/adviser/test_causes.py
+    tests/verifying/test_shadow.py tests/verifying/test_sampling.py tests/verifying/test_pages.py
+    tests/verifying/test_quarantine.py
 """.split()  # noqa: SIM905
 #: These take seconds each, or start processes, in which the code has no mutant.
 LEFT_OUT = "test_parity or test_leaderboard_histories or in_memory_has_mirrors"

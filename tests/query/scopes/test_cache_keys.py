@@ -2,6 +2,7 @@
 
 import sqlite3
 from datetime import UTC, date, datetime, time, timedelta
+from ipaddress import IPv4Interface, ip_address
 from json import JSONEncoder
 
 import pytest
@@ -9,7 +10,11 @@ from django.db import connection, models
 from django.db.models import Exists, OuterRef, QuerySet, Value
 from django.utils import timezone
 from django.utils.safestring import SafeString
+from psycopg.dbapi20 import Binary
+from psycopg.types.json import Json, Jsonb
+from psycopg.types.range import Range
 
+from django_redis_index.query.cache_keys import exact_text
 from tests.apps.press.models import Book
 from tests.apps.store.models import Product
 from tests.support import build
@@ -19,6 +24,7 @@ pytestmark = [pytest.mark.usefixtures("press"), pytest.mark.small_tables]
 books = Book.objects.order_by("pk")
 #: The same rows, by a lookup that no index serves.
 searched = books.filter(title__regex="book")
+RANGE = "isempty", "lower", "upper", "lower_inc", "upper_inc"
 SECOND_BOOK = datetime(2024, 1, 3, 23, tzinfo=UTC)
 
 
@@ -106,6 +112,25 @@ def test_a_value_counts_and_not_how_it_prints(monkeypatch):
     monkeypatch.setitem(sqlite3.adapters, (Unknown, sqlite3.PrepareProtocol), lambda each: each.content)
     each_has_its_own_answer([selecting(Number(each)) for each in (1, 2)], "unsupported")
     assert [in_scope(selecting(Unknown(each))) for each in (1, 2, 1)] == [{"unsupported"}] * 3
+
+
+def test_each_value_that_only_other_drivers_take():
+    values = [
+        *(kind(text) for kind in (bytearray, memoryview, Binary) for text in (b"a", b"b")),
+        *(kind(text) for kind in (ip_address, IPv4Interface) for text in ("192.0.2.1", "192.0.2.2")),
+        *(kind(content) for kind in (Json, Jsonb) for content in (1, 2)),
+        *(Range(1, 2), Range(1, 3), Range(0, 2), Range(1, 2, "[]"), Range(1, 2, "()"), Range(empty=True)),
+        *({"a": 1}, {"a": 2}, {"b": 1}),
+    ]
+    assert len({exact_text([each]) for each in values}) == len(values)
+    with pytest.raises(TypeError, match="OwnRange"):
+        exact_text([type("OwnRange", (), dict.fromkeys(RANGE))()])
+
+
+def test_raw_and_a_queryset_with_the_same_sql():
+    rows = books.filter(title__regex="book")
+    sql, params = rows.query.sql_with_params()
+    each_has_its_own_answer([rows_of(rows), lambda: list(Book.objects.raw(sql, params))], "unsupported")
 
 
 def test_a_number_with_more_digits_than_python_writes_out():

@@ -194,7 +194,8 @@ WRITERS = {
 }
 
 
-def test_the_admins_list_of_what_a_deletion_takes_along_is_served(rf):
+def test_the_admins_list_of_what_a_deletion_takes_along_is_served(rf, settings):
+    settings.ROOT_URLCONF = __name__
     request = rf.get("/")
     request.user = AnonymousUser()
     assert in_scope(lambda: get_deleted_objects([Publisher(pk=1)], request, AdminSite())[1]) <= {
@@ -202,6 +203,14 @@ def test_the_admins_list_of_what_a_deletion_takes_along_is_served(rf):
         "memory",
     }
     assert in_scope(lambda: NestedObjects("default").collect([Shop(pk=1)])) == {"scope"}
+
+    class Checking(ModelAdmin):
+        def has_delete_permission(self, request, obj=None):
+            return Saving().save()
+
+    site = AdminSite()
+    site.register(Publisher, Checking)
+    assert "scope" in in_scope(lambda: get_deleted_objects([Publisher(pk=1)], request, site)[1])
 
 
 class Saving:

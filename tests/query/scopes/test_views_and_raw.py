@@ -1,6 +1,7 @@
 """Reads of other things than a mirrored model's table: views, `raw()`, and models that are left alone."""
 
 import time
+import unittest
 
 import pytest
 from django.contrib.auth.models import Group
@@ -9,6 +10,7 @@ from django.core.exceptions import FieldDoesNotExist
 from django.core.management import CommandError
 from django.db import DatabaseError, connection, models, transaction
 from django.db.models import QuerySet
+from django.test import TestCase
 
 from django_redis_index import CacheGroup, read_scope, signals
 from django_redis_index._orm import cursors
@@ -85,6 +87,26 @@ def test_a_view_keeps_to_sql_where_a_table_would(view):
         return read()
 
     assert in_scope(save) == {"scope"}
+
+
+def test_a_view_keeps_to_sql_in_a_test_case_and_while_the_package_is_off(view, configure):
+    class Case(TestCase):
+        def runTest(self):
+            found.append(in_scope(read))
+
+    read, found = view(TOTALS), []
+    unittest.TestSuite([Case()]).run(unittest.TestResult())
+    configure(ENABLED=False)
+    assert not any(each & {"memory", "remembered", "unsupported"} for each in [*found, in_scope(read)])
+    assert len(found) == 1
+
+
+def test_a_view_is_not_served_in_a_transaction_that_has_failed(view):
+    read = view(TOTALS)
+    in_scope(read)
+    with read_scope(), transaction.atomic(), pytest.raises(transaction.TransactionManagementError):
+        transaction.set_rollback(True)
+        read()
 
 
 def test_a_view_of_a_view(view):
