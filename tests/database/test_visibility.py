@@ -11,6 +11,7 @@ from django.db.transaction import TransactionManagementError
 from django.test import TestCase
 
 from django_redis_index import NotServed, RedisIndexQuerySet, SortedIndex, read_scope
+from tests.apps.boards.models import Post
 from tests.apps.press.models import Book, Publisher
 from tests.apps.store.models import Category, Product, Seller
 from tests.support import VENDOR, build, make_products
@@ -67,6 +68,13 @@ def test_a_replicas_transaction_that_has_written(press):
         assert asked(title, "replica") == ["indexes"]
         Book.objects.using("replica").filter(pk=1).update(title="uncommitted")
         assert asked(title, "replica") == ["transaction"]
+
+
+def test_a_ranking_over_a_replica_whose_transaction_has_written():
+    build(Post), build(Post, using="other")
+    with replica(), transaction.atomic("replica"):
+        Post.objects.using("replica").create(author=1)
+        assert Post.objects.redis_top("author", using=["other", "replica"]) == [(1, 1)]
 
 
 @pytest.mark.only("sqlite")

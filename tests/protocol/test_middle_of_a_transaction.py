@@ -10,7 +10,7 @@ from django_redis_index import read_scope
 from django_redis_index.query import versions
 from django_redis_index.query.queryset import _with_redis
 from django_redis_index.sync import catchup
-from tests.apps.press.models import Author, Shop, Stock
+from tests.apps.press.models import Author, Pass, Shop, Stock
 from tests.support import expire_lease, outside
 from tests.support.openings import catch_up, opens, opens_outside
 from tests.support.press import listening
@@ -96,8 +96,18 @@ def test_a_commit_that_is_delivered_whole_costs_no_poll(statements):
     assert (page(), statements) == (((9, 2), set()), [])
 
 
-@pytest.mark.parametrize("by_sql", [False, True])
-def test_a_newer_answer_ends_the_versions_that_the_scope_holds(by_sql):
+FIRST_SHOP = {
+    "indexes": lambda: Shop.objects.get(pk=1),
+    "sql": lambda: Shop.objects.filter(name__regex=".").get(pk=1),
+    "beside a table without a mirror": lambda: Shop.objects.exclude(name__in=Pass.objects.values("pk")).get(
+        pk=1
+    ),
+    "in a writer": lambda: Shop.objects.get_or_create(pk=1)[0],
+}
+
+
+@pytest.mark.parametrize("how", FIRST_SHOP)
+def test_a_newer_answer_ends_the_versions_that_the_scope_holds(how):
     @transaction.atomic
     def restock():
         Shop.objects.filter(pk=1).update(name="restocked")
@@ -108,8 +118,7 @@ def test_a_newer_answer_ends_the_versions_that_the_scope_holds(by_sql):
         Shop.objects.count()
         with stopped(restock, before="news"):
             pass
-        shops = Shop.objects.filter(name__regex=".") if by_sql else Shop.objects
-        return shops.get(pk=1).name, Stock.objects.filter(shop=1).count() - before
+        return FIRST_SHOP[how]().name, Stock.objects.filter(shop=1).count() - before
 
     assert page(read)[0] == ("restocked", 1)
 

@@ -70,6 +70,13 @@ def test_readers_build_a_small_one_themselves(built, configure, reads):
     assert reads == ["redis"]
 
 
+def test_so_does_a_read_that_must_not_use_sql(built, configure, reads):
+    configure(AUTO_REBUILD_ROWS=100)
+    with declared(Product, indexes=[*USUAL, SortedIndex("stock")]):
+        found = Product.objects.redis_required().filter(stock__gte=1).count()
+    assert (found, reads) == (Product.objects.filter(stock__gte=1).count(), ["redis"])
+
+
 def test_a_write_that_did_not_reach_redis_shows_in_the_earlier_copy_too(built, reads):
     with declared(Product, indexes=USUAL[:3]):
         assert agrees(sku="A-1")

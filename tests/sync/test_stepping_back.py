@@ -17,6 +17,7 @@ from django_redis_index.sync import payoff, reviewing, tally, trimming, usage
 from tests.apps.press.models import Author, Book, Publisher, Shop, Stock
 from tests.support import build, child, expire_lease, mirror_of, outside
 from tests.support.failures import rows_in_redis, settles
+from tests.support.openings import catch_up, opens_outside
 from tests.support.operating import live, log_size, run
 from tests.support.press import elsewhere, in_scope, listening
 from tests.support.reviews import after, keeps, windows
@@ -204,6 +205,16 @@ def test_a_join_with_a_resting_table_is_left_to_sql():
     rest()
     for query in (Stock.objects.select_related("shop"), Stock.objects.annotate(n=Count("shop__name"))):
         assert in_scope(lambda: list(query.order_by("pk"))) == {"resting"}  # noqa: B023
+
+
+def test_sql_may_show_a_resting_table_ahead_of_one_that_others_write():
+    def newest():
+        shop = Shop.objects.order_by("-pk").first()
+        return shop.pk, Stock.objects.filter(shop=shop).count()
+
+    rest()
+    opens_outside(8, books=1), catch_up(Stock), opens_outside()
+    assert in_scope(newest) == {"resting", "scope"}
 
 
 def test_a_writer_that_takes_the_table_for_watched_still_voids_its_copy():

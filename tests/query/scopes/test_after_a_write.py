@@ -34,6 +34,7 @@ STEPS = {
     "lock": lambda: run(connection, f"SELECT {LOCKS[VENDOR]}"),
 }
 STEPS["inner-lock"], STEPS["inner-write"] = read_scope()(STEPS["lock"]), read_scope()(STEPS["write"])
+STEPS["inner-read"] = read_scope()(title)
 
 
 def view(request):
@@ -126,6 +127,13 @@ def test_no_source_answers_from_before_the_write(read, warm):
         STEPS["write"]()
         found = read(), read()
     assert (found, sources[1]) == ((read(), read()), "memory")
+
+
+def test_an_inner_scope_knows_what_the_outer_one_has_done(visit):
+    in_scope(title)
+    outside("UPDATE press_book SET title = 'changed' WHERE id = 1")
+    assert visit("write", "inner-read") == ("changed", ["indexes", "memory"])
+    assert visit("lock", "inner-read")[1] == ["scope", "scope"]
 
 
 def test_one_poll_covers_the_tables_that_the_page_reads(statements):
