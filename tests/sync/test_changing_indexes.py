@@ -70,9 +70,12 @@ def test_readers_build_a_small_one_themselves(built, configure, reads):
     assert reads == ["redis"]
 
 
-def test_so_does_a_read_that_must_not_use_sql(built, configure, reads):
+def test_so_does_a_read_that_must_not_use_sql(built, configure, reads, monkeypatch):
     configure(AUTO_REBUILD_ROWS=100)
+    monkeypatch.setattr(earlier, "LOOK_SECONDS", 600)
     with declared(Product, indexes=[*USUAL, SortedIndex("stock")]):
+        with mock.patch.object(earlier.upkeep, "renew"):  # as if another reader had had the turn to build
+            earlier.settle(mirror_of(Product))
         found = Product.objects.redis_required().filter(stock__gte=1).count()
     assert (found, reads) == (Product.objects.filter(stock__gte=1).count(), ["redis"])
 
