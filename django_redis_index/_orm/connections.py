@@ -127,3 +127,8 @@ def after_callproc(connection: Any, hook: Callable[[], None]) -> None:
         return cursor
 
     connection._prepare_cursor = prepare_cursor
+
+
+def behind(proxy: Any) -> Any:
+    """The connection that a proxy such as `django.db.connection` stands for in this thread."""
+    return proxy._connections[proxy._alias]

@@ -11,6 +11,7 @@ from typing import Any
 
 from django.db import Error, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
+from django.utils.connection import ConnectionProxy
 
 from django_redis_index import _context, conf
 from django_redis_index._boundary import contain, contained
@@ -367,6 +368,8 @@ def _text_of(sql: object, cursor: Any) -> str:
 def writes_of(connection: Any) -> Writes:
     writes: Writes | None = getattr(connection, "_redis_index_writes", None)
     if writes is None or writes.connection is not connection:
+        if isinstance(connection, ConnectionProxy):
+            return writes_of(orm.behind(connection))
         writes = connection._redis_index_writes = Writes(connection)
         orm.wrap(connection, writes, writes.sent)
         orm.after_callproc(connection, writes.called)

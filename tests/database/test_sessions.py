@@ -13,6 +13,8 @@ from django.db.backends.signals import connection_created
 from django.db.models import Aggregate, CharField, QuerySet
 
 from django_redis_index import NotServed, UniqueIndex, read_scope
+from django_redis_index.capture.writes import writes_of
+from django_redis_index.database.vendors import database_of
 from example_project.servers import Postgres
 from tests.apps.press.models import Book
 from tests.apps.store.models import Product
@@ -285,6 +287,15 @@ def test_the_session_is_asked_once_after_a_change_and_not_for_a_harmless_one(pre
             run(connection, statement)
             in_scope(found), in_scope(found)
         assert sum("current_setting(name" in each for each in statements) == asked
+
+
+def test_djangos_proxy_shares_what_is_known_of_its_connection():
+    own = connections["default"]
+    known = writes_of(own)
+    assert (writes_of(connection), database_of(connection), database_of(own)) == (
+        known,
+        *[known.database] * 2,
+    )
 
 
 @pytest.mark.only("mysql")

@@ -136,7 +136,7 @@ def test_a_key_on_the_table_does_not_cover_what_a_view_reads_of_it(view):
         ("SELECT 1 AS id, token AS name, 1 AS number FROM press_pass", "press_pass, which a view reads,"),
         (
             "SELECT id, title AS name, 1 AS number FROM press_book WHERE published < CURRENT_TIMESTAMP",
-            "current_timestamp",
+            "its sql has",  # MySQL rewrites it as now()
         ),
         ("SELECT 1 AS id, 'a' AS name, 1 AS number", "no table"),
     ],
