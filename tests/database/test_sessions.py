@@ -292,10 +292,8 @@ def test_the_session_is_asked_once_after_a_change_and_not_for_a_harmless_one(pre
 def test_djangos_proxy_shares_what_is_known_of_its_connection():
     own = connections["default"]
     known = writes_of(own)
-    assert (writes_of(connection), database_of(connection), database_of(own)) == (
-        known,
-        *[known.database] * 2,
-    )
+    assert writes_of(connection) is known
+    assert database_of(connection) is database_of(own) is known.database
 
 
 @pytest.mark.only("mysql")

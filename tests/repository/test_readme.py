@@ -113,6 +113,8 @@ def test_an_existing_site_goes_quiet(run, tmp_path, own_redis):
     with open(tmp_path / "mysite/settings.py", "a") as file:
         file.write('del REDIS_INDEX["VERIFY"]\n')  # so that no statement below is left to chance
     assert visit("visit.py") == (pages, "0")
+    (tmp_path / "new.py").write_text(SITE["visit.py"].replace("[1, 2, 3, 1, 2, 3]", "range(6, 16)"))
+    assert visit("new.py")[1] != "0"  # no cache has seen these values
     advice = run(block("python manage.py redis_index_advise"))
     code = re.search(r"end of your settings.\n(.*?)\n +Step 2", advice, re.S)[1]
 

@@ -1,5 +1,6 @@
 """Reads of other things than a mirrored model's table: views, `raw()`, and models that are left alone."""
 
+import re
 import time
 import unittest
 
@@ -136,14 +137,14 @@ def test_a_key_on_the_table_does_not_cover_what_a_view_reads_of_it(view):
         ("SELECT 1 AS id, token AS name, 1 AS number FROM press_pass", "press_pass, which a view reads,"),
         (
             "SELECT id, title AS name, 1 AS number FROM press_book WHERE published < CURRENT_TIMESTAMP",
-            "its sql has",  # MySQL rewrites it as now()
+            r"current_timestamp|now\(\)",  # MySQL rewrites it
         ),
         ("SELECT 1 AS id, 'a' AS name, 1 AS number", "no table"),
     ],
 )
 def test_a_view_that_can_change_unseen_is_not_remembered(view, reasons, select, why):
     assert life(view(select)) == [{"unsupported"}] * 3
-    assert why in reasons[0].lower()
+    assert re.search(why, reasons[0].lower())
 
 
 @pytest.mark.only("postgresql")
