@@ -126,11 +126,17 @@ def test_a_write_that_the_page_may_lag_behind_is_no_difference(site, drawn, alar
 @pytest.mark.only("postgresql")
 def test_another_order_of_ties_only_drops_the_page(site, drawn, alarms, configure):
     configure(MEMORY_BYTES=0, REMEMBERED_BYTES=0)
-    site.serve(
-        lambda request: HttpResponse(str(list(Book.objects.filter(title__regex="k").values_list("pk"))))
-    )
-    before = site.store().content
-    unseen("UPDATE press_book SET id = id WHERE id = 1"), drawn()
+
+    def keys():
+        return list(Book.objects.filter(title__regex="k").values_list("pk", flat=True))
+
+    site.serve(lambda request: HttpResponse(str(keys())))
+    before, order = site.store().content, keys()
+    for pk in order:  # where a row lands on the disk depends on what earlier tests have left there
+        unseen("UPDATE press_book SET id = id WHERE id = %s", [pk])
+        if keys() != order:
+            break
+    drawn()
     assert site.get().content != before
     assert (outcome(site.get()), alarms) == ("stored", [])
 
