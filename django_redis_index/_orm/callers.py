@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
 from itertools import islice, takewhile
+from pathlib import PurePath
 from types import FrameType
 
 from django_redis_index._orm.frames import module_of, place_of
@@ -35,7 +36,12 @@ def package_at(where: str) -> str:
     """The installed package that a place is in. Empty for the project's own code, and for a template."""
     name = where.partition(".")[0]
     spec = find_spec(name) if name.isidentifier() and name != "__main__" else None
-    return name if spec and "-packages" in (spec.origin or "") else ""
+    return name if spec and is_installed(spec.origin or "") else ""
+
+
+def is_installed(path: str | PurePath) -> bool:
+    """Whether a file or folder belongs to an installed package, and so is not the site's to change."""
+    return not {"site-packages", "dist-packages"}.isdisjoint(PurePath(path).parts)
 
 
 def is_framework(frame: FrameType) -> bool:
@@ -68,5 +74,5 @@ def _is_ours(frame: FrameType) -> bool:
 
 
 def _is_the_projects(frame: FrameType) -> bool:
-    is_installed = "-packages" in frame.f_code.co_filename and place_of(frame) != _RENDERS_A_NODE
-    return not is_installed and module_of(frame) != "__main__"
+    in_package = is_installed(frame.f_code.co_filename) and place_of(frame) != _RENDERS_A_NODE
+    return not in_package and module_of(frame) != "__main__"

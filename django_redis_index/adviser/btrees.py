@@ -8,8 +8,8 @@ from functools import cache
 
 from django.core.exceptions import FieldDoesNotExist
 from django.db import Error
-from django.db.models import Model
 
+from django_redis_index._orm.callers import is_installed
 from django_redis_index._wording import plural
 from django_redis_index.adviser.boundary import about_one_model
 from django_redis_index.adviser.todo import RESTART, Step, Todo, command
@@ -53,7 +53,9 @@ def _leading_columns(declaration: Declaration) -> set[str] | None:
 
 def todos(found: Iterable[BTree], declared: Mapping[str, Declaration], all_reads: int) -> Iterator[Todo]:
     for each in found:
-        if each.reads < _LEAST_SHARE * all_reads or is_installed(declared[each.model].model):
+        # The migrations of an installed package are not the site's to make.
+        in_package = is_installed(declared[each.model].model._meta.app_config.path)
+        if in_package or each.reads < _LEAST_SHARE * all_reads:
             continue
         gain = (
             "It saves nothing while Redis answers. But whenever Redis cannot, the database would read its "
@@ -76,11 +78,6 @@ def todos(found: Iterable[BTree], declared: Mapping[str, Declaration], all_reads
             "until `redis_index_remove --old` removes the old one."
         )
         yield Todo("btree", f"Give the table of {each.model} an index in the database", gain, steps, [note])
-
-
-def is_installed(model: type[Model]) -> bool:
-    """Whether it belongs to a package, whose migrations are not the site's to make."""
-    return "-packages" in model._meta.app_config.path
 
 
 def missing(shapes: Mapping[Listed, Counter[str]], declared: Mapping[str, Declaration]) -> Iterator[BTree]:

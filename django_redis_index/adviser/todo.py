@@ -97,11 +97,12 @@ def for_reads(kind: Kind, title: str, steps: list[Step], entries: list[Refused],
 
 def unless_own_code(where: str) -> list[str]:
     """A note, if the place that is to be changed is not the project's."""
-    text = (
-        f"This code belongs to the installed package `{package_at(where)}`. You would have to override it "
+    if not (package := package_at(where)):
+        return []
+    return [
+        f"This code belongs to the installed package `{package}`. You would have to override it "
         "in your project, or ask its maintainers."
-    )
-    return [text] * bool(package_at(where))
+    ]
 
 
 def duration(seconds: float) -> str:

@@ -17,6 +17,7 @@ from django.utils.autoreload import file_changed
 
 from django_redis_index import conf
 from django_redis_index._orm import requests
+from django_redis_index._orm.callers import is_installed
 from django_redis_index._process import owned
 
 _CODE = (".py", ".mo")
@@ -72,18 +73,12 @@ def _own_files() -> Iterator[Path]:
             state = getattr(module, "__dict__", {})
             places = state.get("__path__") or [state.get("__file__")]
             for place in (Path(each) for each in places if isinstance(each, str)):
-                if not _is_installed(place):
+                if not (is_installed(place) or place.is_relative_to(get_path("stdlib"))):
                     yield from _files_in(place, _CODE) if place.is_dir() else [place]
     for folder in settings.LOCALE_PATHS:
         yield from _files_in(Path(folder), _CODE)
     for folder in (each for engine in settings.TEMPLATES for each in engine.get("DIRS", ())):
         yield from _files_in(Path(folder), ("",))
-
-
-def _is_installed(place: Path) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(place.parts) or place.is_relative_to(
-        get_path("stdlib")
-    )
 
 
 def _files_in(top: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
