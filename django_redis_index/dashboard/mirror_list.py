@@ -104,9 +104,7 @@ def _memory(entries: list[dict[str, Any]]) -> dict[str, object]:
 
 def _outage(entries: list[dict[str, Any]]) -> str:
     """It concerns every mirror, so the page tells it once."""
-    away = [entry for entry in entries if entry["status"].state == "redis-away"]
-    details = [entry.pop("detail") for entry in away]
-    return details[0] if details else ""
+    return next((entry["detail"] for entry in entries if entry["status"].state == "redis-away"), "")
 
 
 def view(host: Host, request: HttpRequest) -> HttpResponse:

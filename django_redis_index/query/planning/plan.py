@@ -452,7 +452,7 @@ class Plan(NamedTuple):
     loader: Loader | None = None  # for the root's rows, unless they are loaded already
     selection: Selection = NO_SELECTION
     names: tuple[str, ...] = ()  # of the attributes, where the rows are the model's own
-    #: A column that Django would load, and that its instances lack.
+    #: The columns that Django would load, and that its instances lack.
     defers: tuple[tuple[Mirror, Column], ...] = ()
     #: What the root's rows that tie have in common. None if it does not matter, or none can.
     ties: Callable[[Row], object] | None = None
