@@ -161,6 +161,8 @@ CHOICES = {
 @pytest.mark.only("postgresql")
 def test_sql_changes_its_mind_with_no_write(outcomes):
     """Rows that have moved on the disk come in another order."""
+    # Where earlier tests have left many empty pages, PostgreSQL reads by an index, whose order never changes.
+    outside("VACUUM FULL ANALYZE press_book")
     for pk, latitude in enumerate([0.1, 0.2, 0.3], 1):
         Shop.objects.filter(pk=pk).update(latitude=latitude)
     drain(Book), drain(Shop), drain(Publisher)
