@@ -110,7 +110,7 @@ def test_an_estimate_leaves_no_trace(shared_redis):
     code, output, _ = run("reindex", "store", Spread._meta.label, "--estimate")
     assert (code, contents(shared_redis), triggers(Seller)) == (0, before, set())
     assert re.search(r"store\.Product: about [\d.]+ KB for 12 rows\n +[\d.]+ KB  rows\n", output)
-    assert '  SetIndex("tags")\n' in output
+    assert re.search(r'\d (bytes|KB)  SetIndex\("tags"\)\n', output)
     assert "\nTogether: about " in output
 
 

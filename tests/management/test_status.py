@@ -1,5 +1,7 @@
 """`manage.py redis_index_status`: each state, and its exit code."""
 
+import re
+
 import pytest
 from django.db import connection
 
@@ -37,7 +39,7 @@ def test_a_ready_mirror_shows_its_rows_and_its_memory_per_index(products, shared
     assert min(found["memory"].values()) > 0
     code, output, _ = run("redis_index_status", "store.Product")
     assert (code, "store.Product: ready, 12 rows, lag 0.0 s, backlog 0\n" in output) == (0, True)
-    assert '  SortedIndex("price")\n' in output
+    assert re.search(r'\d (bytes|KB)  SortedIndex\("price"\)\n', output)
     assert contents(shared_redis) == before
 
 

@@ -20,10 +20,14 @@ def agrees(ours, before, after):
 
 
 def in_any_order(response):
-    """The same for responses that have the same body but for its order, and how that nests their lists."""
+    """The same for responses that have the same body but for its order."""
     head, _, body = response["text"].partition("\n\n")
-    head, body = re.sub(r"\nContent-Length: \d+", "", head), re.sub("</?ul>", "", body)
     return response | {"text": " ".join([head, *sorted(_words({"text": body})[::2])])}
+
+
+def in_any_nesting(response):
+    """As `in_any_order`, for a page on which the order also decides how lists are nested."""
+    return in_any_order(response | {"text": re.sub(r"\nContent-Length: \d+|</?ul>", "", response["text"])})
 
 
 def is_settled(before, after):

@@ -5,14 +5,15 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
-from tests.sites.comparing import agrees, difference, in_any_order, is_settled
+from tests.sites.comparing import agrees, difference, in_any_nesting, in_any_order, is_settled
 
 #: The default MAX_LAG, and a little more.
 LAG = 1.1
 #: Only the timeout bounds what a cached page takes from the clock.
 _CLOCK = r"\b(\d+|an?)\s(second|minute)s? ago|\bnow\b|DTSTAMP:\w+|Expires: .*|Content-Length: \d+"
 _WRITES = {"INSERT", "UPDATE", "DELETE"}
-_OF_THE_ADMIN = {r"/admin/\w+/\w+/\w+/delete/": "The admin lists what a deletion takes along in no order."}
+_DELETION = r"/admin/\w+/\w+/\w+/delete/"
+_OF_THE_ADMIN = {_DELETION: "The admin lists what a deletion takes along in no order."}
 
 
 @dataclass
@@ -101,7 +102,8 @@ class Crawler:
         if agrees(*responses):
             return True
         for pattern, cause in self._open_orders.items():
-            if re.match(pattern, url) and agrees(*map(in_any_order, responses)):
+            unordered = in_any_nesting if pattern == _DELETION else in_any_order
+            if re.match(pattern, url) and agrees(*map(unordered, responses)):
                 self._tally.reordered[cause] += 1
                 return True
         return False
