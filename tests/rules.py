@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from importlib.util import cache_from_source
 from pathlib import Path
 
 from tests import comparing_rules, page_rules
@@ -561,6 +562,12 @@ RULES = {
 }
 
 
+def rewrite(path, text):
+    """Python would trust the cached bytecode of a file that keeps its size and changes within a second."""
+    path.write_text(text)
+    Path(cache_from_source(path)).unlink(missing_ok=True)
+
+
 def outcome(copy, test, name, *edits):
     path = copy / "django_redis_index" / name
     source = changed = path.read_text()
@@ -568,12 +575,12 @@ def outcome(copy, test, name, *edits):
         if changed.count(old) != 1:
             return f"OUT OF DATE: {name} does not have {old!r} once"
         changed = changed.replace(old, new)
-    path.write_text(changed)
+    rewrite(path, changed)
     file, _, words = test.rpartition("::")
     places = [file] if file else ["tests/protocol", "tests/sync"]
-    command = [sys.executable, "-B", "-m", "pytest", *places, "-xq", "--tb=line", "-k", words]
+    command = [sys.executable, "-m", "pytest", *places, "-xq", "--tb=line", "-k", words]
     run = subprocess.run(command, cwd=copy, capture_output=True, text=True)
-    path.write_text(source)
+    rewrite(path, source)
     if run.returncode == 0:
         return "STILL PASSES" if " passed" in run.stdout else "skipped"
     # A test that breaks for another reason, such as a syntax error, proves nothing.
