@@ -1,4 +1,4 @@
-"""An error while advice on one model is worked out costs only that advice."""
+"""An error while advice on one model or subject is worked out costs only that advice."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,8 +7,8 @@ from django_redis_index._boundary import contain
 
 
 @contextmanager
-def about_one_model(label: str) -> Iterator[None]:
+def advice_on(subject: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        contain(error, f"The advice on {label} is incomplete.", any_class=True)
+        contain(error, f"The advice on {subject} is incomplete.", any_class=True)

@@ -11,7 +11,7 @@ from django.db import Error
 
 from django_redis_index._orm.callers import is_installed
 from django_redis_index._wording import plural
-from django_redis_index.adviser.boundary import about_one_model
+from django_redis_index.adviser.boundary import advice_on
 from django_redis_index.adviser.todo import RESTART, Step, Todo, command
 from django_redis_index.exceptions import NotServed
 from django_redis_index.schema.declaration import Declaration
@@ -87,7 +87,7 @@ def missing(shapes: Mapping[Listed, Counter[str]], declared: Mapping[str, Declar
         declaration = declared.get(listed.model)
         if not (declaration and listed.btree and counts["indexes"]) or (declaration, listed.btree) in named:
             continue
-        with about_one_model(listed.model), suppress(NotServed, Error, FieldDoesNotExist):
+        with advice_on(listed.model), suppress(NotServed, Error, FieldDoesNotExist):
             columns = {declaration.field(name).column for name in listed.btree[: listed.tested or 1]}
             if (leading := leading_columns(declaration)) is not None and not leading & columns:
                 named.add((declaration, listed.btree))

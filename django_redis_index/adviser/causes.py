@@ -7,7 +7,7 @@ from django.conf import settings
 
 from django_redis_index._orm.callers import CALLED_FROM
 from django_redis_index._wording import size
-from django_redis_index.adviser.boundary import about_one_model
+from django_redis_index.adviser.boundary import advice_on
 from django_redis_index.adviser.declaring import Planning
 from django_redis_index.adviser.mirrors import Mirrors
 from django_redis_index.adviser.todo import RESTART, Step, Todo, command, for_reads, unless_own_code
@@ -76,7 +76,8 @@ def of_sessions(entries: Sequence[Refused], traffic: Traffic) -> Advice:
     if not own or not registry.has_database_sessions():
         return
     steps = [Step("Put this at the end of your settings.", f'SESSION_ENGINE = "{_CACHED_SESSIONS}"')]
-    if settings.CACHES[settings.SESSION_CACHE_ALIAS]["BACKEND"].startswith(_PER_PROCESS):
+    cache = settings.CACHES.get(settings.SESSION_CACHE_ALIAS)  # database sessions never look it up
+    if not cache or cache["BACKEND"].startswith(_PER_PROCESS):
         text = (
             f'Give `CACHES["{settings.SESSION_CACHE_ALIAS}"]` a backend that all processes share, such as '
             "`django.core.cache.backends.redis.RedisCache`. Otherwise a logout would reach only one process."
@@ -117,7 +118,7 @@ def of_mirrors(entries: Sequence[Refused], traffic: Traffic, mirrors: Mirrors, p
 
 
 def _is_unbuilt(mirrors: Mirrors, label: str) -> bool:
-    with about_one_model(label):
+    with advice_on(label):
         mirror = mirrors.located[label]
         state = status.status(mirror, memory=False).state
         if state in ("not-built", "broken"):

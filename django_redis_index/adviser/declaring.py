@@ -8,7 +8,7 @@ from django.core.exceptions import FieldDoesNotExist
 from django.db import Error
 
 from django_redis_index._wording import listing, plural, size
-from django_redis_index.adviser.boundary import about_one_model
+from django_redis_index.adviser.boundary import advice_on
 from django_redis_index.adviser.changes import Change, heirs
 from django_redis_index.adviser.mirrors import Mirrors
 from django_redis_index.adviser.todo import (
@@ -51,7 +51,7 @@ class Planning:
         fit = [each for each in entries if each.listed.example or each.listed.adds_to][:MAX_TRIALS]
         for entry in sorted(fit, key=lambda each: each.listed.example is None):
             # The query may be one of other code, whose models are not this code's.
-            with about_one_model(entry.listed.model), suppress(LookupError, FieldDoesNotExist, Error):
+            with advice_on(entry.listed.model), suppress(LookupError, FieldDoesNotExist, Error):
                 outcome = self._trials.of(entry, self.changes)
                 if busy := self._too_busy(entry, outcome):
                     outcome = Outcome(self.changes, obstacles=[busy])
@@ -62,7 +62,7 @@ class Planning:
 
     def watch(self, label: str) -> Change | None:
         """The change that has its table watched. None if it is already, or cannot be."""
-        with about_one_model(label), suppress(NotServed, LookupError, Error):
+        with advice_on(label), suppress(NotServed, LookupError, Error):
             self.changes = self._trials.of_a_table(label, self.changes)
         return self.changes.get(label)
 

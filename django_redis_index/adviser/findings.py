@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain, islice
+from typing import TypeVar
 
 from django_redis_index import conf
 from django_redis_index._context import maintenance
 from django_redis_index.adviser import btrees, causes, pages, tables
+from django_redis_index.adviser.boundary import advice_on
 from django_redis_index.adviser.declaring import Planning
 from django_redis_index.adviser.evidence import Evidence, evidence
 from django_redis_index.adviser.mirrors import Mirrors, SteppedBack
@@ -19,6 +21,8 @@ from django_redis_index.adviser.traffic import Refused, Traffic
 from django_redis_index.exceptions import RedisIndexError
 from django_redis_index.store import cached_answers, cached_pages, differences, tallies
 from django_redis_index.sync.tally import SOURCES
+
+T = TypeVar("T")
 
 TOP = 20
 #: Advice must save this share of all reads or pages, or else so many seconds a day.
@@ -92,7 +96,9 @@ def findings(top: int = TOP) -> Findings:
     ]
     outcomes = pages.outcomes(traffic.hours)
     for_pages = [
-        pair for pair in pages.todos(routes, planning) if _is_worth_it(pair[0], sum(outcomes.values()))
+        pair
+        for pair in _contained("pages", pages.todos(routes, planning))
+        if _is_worth_it(pair[0], sum(outcomes.values()))
     ]
     advice = {entry: todo for todo, entries in for_reads for entry in entries}
     removed = sorted(removals(traffic, mirrors, planning), key=lambda each: each.todo.bytes or 0)
@@ -163,11 +169,21 @@ def _is_worth_it(todo: Todo, whole: int) -> bool:
 def _for_reads(
     traffic: Traffic, mirrors: Mirrors, planning: Planning
 ) -> Iterator[tuple[Todo, list[Refused]]]:
-    yield from planning.todos()
-    yield from causes.in_the_code(traffic.refused, traffic)
-    yield from causes.of_sessions(traffic.refused, traffic)
-    yield from causes.of_mirrors(traffic.refused, traffic, mirrors, planning)
-    yield from causes.of_leases(traffic.refused, traffic)
+    subjects = {
+        "declarations": planning.todos(),
+        "the site's code": causes.in_the_code(traffic.refused, traffic),
+        "sessions": causes.of_sessions(traffic.refused, traffic),
+        "unbuilt mirrors": causes.of_mirrors(traffic.refused, traffic, mirrors, planning),
+        "leases": causes.of_leases(traffic.refused, traffic),
+    }
+    for subject, advice in subjects.items():
+        yield from _contained(subject, advice)
+
+
+def _contained(subject: str, advice: Iterator[T]) -> Iterator[T]:
+    """The report's verdict on shadow mode must not be lost with a piece of advice."""
+    with advice_on(subject):
+        yield from advice
 
 
 def _rest(entries: Sequence[Refused], routes: list[Unstored], planning: Planning, top: int) -> Rest:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from django.db import Error
 
-from django_redis_index.adviser.boundary import about_one_model
+from django_redis_index.adviser.boundary import advice_on
 from django_redis_index.exceptions import NotServed
 from django_redis_index.schema import registry
 from django_redis_index.store import measuring
@@ -38,7 +38,7 @@ class Mirrors:
         self.besides = 0
         self.stepped_back: list[SteppedBack] = []
         for label, declaration in self.declared.items():
-            with about_one_model(label), suppress(NotServed, Error):
+            with advice_on(label), suppress(NotServed, Error):
                 self.located[label] = mirror = locate(declaration, database_for(declaration.model))
                 self.memory[label] = memory = status.memory_of(mirror, mirror.store.look())
                 self.besides += memory.pop(status.UNFINISHED, 0) + memory.pop(status.OLD_COPIES, 0)

@@ -10,7 +10,7 @@ from django.apps import apps
 from django_redis_index import conf
 from django_redis_index._wording import plural, size
 from django_redis_index.adviser import changes
-from django_redis_index.adviser.boundary import about_one_model
+from django_redis_index.adviser.boundary import advice_on
 from django_redis_index.adviser.declaring import MANY_WRITES, Planning
 from django_redis_index.adviser.mirrors import Mirrors
 from django_redis_index.adviser.todo import REMOVE_OLD, RESTART, Step, Todo, command
@@ -59,7 +59,7 @@ def removals(traffic: Traffic, mirrors: Mirrors, planning: Planning) -> Iterator
             [*plans, *(repr(each) for each in declaration.indexes if wanted.issuperset(each._names))]
         )
         spare = {name: size for name, size in mirrors.memory[label].items() if name not in kept}
-        with about_one_model(label):
+        with advice_on(label):
             whole = None if plans else _of_mirror(mirror, mirrors, days)
             yield from filter(None, [whole or _of_indexes(mirror, spare, days)])
 

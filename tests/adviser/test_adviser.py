@@ -5,13 +5,14 @@ from html import unescape
 from time import time
 
 import pytest
+from django.contrib.sessions.backends.db import SessionStore
 from django.core.signals import request_finished
 from django.db import connection
 from django.db.models import F
 from django.test.utils import CaptureQueriesContext
 
 from django_redis_index import SortedIndex, read_scope, signals
-from django_redis_index.adviser import btrees, weighing
+from django_redis_index.adviser import btrees, causes, weighing
 from django_redis_index.adviser.changes import Change
 from django_redis_index.adviser.todo import unless_own_code
 from django_redis_index.query import local_cache
@@ -112,6 +113,28 @@ def test_the_models_that_inherit_an_inner_class_are_rebuilt_with_it(monkeypatch)
 def test_a_place_in_an_installed_package_is_called_so():
     assert "`pytest`" in unless_own_code("pytest.main(), line 1")[0]
     assert not any(map(unless_own_code, ["", f"{__name__}.f(), line 1", "the template a.html, line 1"]))
+
+
+def _advice_on_sessions(settings):
+    settings.SESSION_ENGINE = "django.contrib.sessions.backends.db"
+    visit(lambda: SessionStore("k" * 32).load(), 12)
+    return [each for each in advise()["todo"] if each["kind"] == "sessions"]
+
+
+def test_the_cache_for_sessions_may_not_exist_yet(press, settings):
+    settings.SESSION_CACHE_ALIAS = "sessions"
+    (todo,) = _advice_on_sessions(settings)
+    assert todo["steps"][0]["text"].startswith('Give `CACHES["sessions"]` a backend')
+
+
+def test_an_error_in_one_kind_of_advice_costs_only_that_advice(
+    press, settings, boundary, monkeypatch, caplog
+):
+    monkeypatch.setattr(causes, "_PER_PROCESS", None)
+    visit(lambda: Book.objects.filter(pages__gt=5).count())
+    assert _advice_on_sessions(settings) == []
+    assert 'SortedIndex("pages")' in str(advise()["costly"])
+    assert "The advice on sessions is incomplete." in caplog.text
 
 
 def test_the_status_page_does_not_count_against_what_is_saved(press, settings):
