@@ -259,16 +259,20 @@ def test_a_read_is_asked_again_in_its_own_time_zone(configure):
 @pytest.mark.parametrize(
     "read",
     [
-        lambda: [each.pages for each in Book.objects.filter(pk=2).iterator()],
-        lambda: marked().redis_top("publisher", sum="pages"),
+        lambda: [each.pages for each in Book.objects.filter(pk=2).iterator(chunk_size=1)],
+        lambda: [each.pages for each in Book.objects.filter(pk__lte=3).order_by("pk")],
     ],
+    ids=["a long iterator", "too many rows"],
 )
-def test_a_read_that_cannot_be_asked_again_goes_by_its_tables(read):
+def test_a_read_that_cannot_be_asked_again_goes_by_its_tables(read, monkeypatch):
+    monkeypatch.setattr(recording, "MAX_ROWS", 2)
     value = Value(read)
     value(), Shop.objects.update(name="new")
     assert (value(), value.computed) == (read(), 1)
     Book.objects.filter(pk=2).update(pages=7777)
     assert (value(), value.computed) == (read(), 2)
+    retitle(20)
+    assert (value(), value.computed) == (read(), 3)
 
 
 def test_reads_past_the_limit_go_by_their_tables(monkeypatch):
