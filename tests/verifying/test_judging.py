@@ -156,7 +156,7 @@ def test_the_parser_finds_what_is_open(sql, left_open):
             (connection.vendor, each)
             for each in ("'hush'", "'it''s hush'", "4711", "47.11e3", "x'4711'", "%s")
         ),
-        *(("postgresql", each) for each in ("$$hush$$", "$a$hush$a$", r"E'\'hush'", "U&'hush'", "%(hush)s")),
+        *(("postgresql", each) for each in ("$$hush$$", "$a$hush$a$", r"E'\'hush'", "%(hush)s")),
         *(("mysql", each) for each in (r"'\'hush'", '"hush"', "0x4711", "N'hush'", "1 /* hush */")),
     ],
 )
@@ -165,6 +165,12 @@ def test_no_value_is_left_in_the_sql(vendor, value):
     assert masking.without_values(vendor, sql.format(value, "%s, %s", 47)) == sql.format(*"???").replace(
         "4", "?"
     )
+
+
+def test_no_value_is_left_of_a_string_with_unicode_escapes():
+    """Older releases of sqlglot take the prefix for a name and an operator."""
+    masked = masking.without_values("postgresql", "SELECT title FROM press_book WHERE title = U&'hush'")
+    assert masked.endswith("?") and "hush" not in masked
 
 
 def test_nor_in_a_name():
