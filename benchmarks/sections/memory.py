@@ -177,7 +177,7 @@ def _share_of_the_tally(sample):
 
     def flush():
         for at in range(100):
-            tally.add_shape(at, here.model, None, refusal=NoIndex(f"Shape {at}")).counts[tally.SQL] += 1
+            tally.add(at, tally.refused(here.model, None, NoIndex(f"Shape {at}"))).counts[tally.SQL] += 1
         tally.flush()
 
     return counting / whole + min(repeat(flush, number=1, repeat=5)) / tally.SECONDS
