@@ -138,8 +138,10 @@ def _free_pair():
             return port
 
 
-class _Node(Redis):
-    def __init__(self, *arguments, certificate):
+class ClusterNode(Redis):
+    """A server in cluster mode, which has no slots and knows no other node yet."""
+
+    def __init__(self, *arguments, certificate=None):
         cluster = ("--cluster-enabled", "yes", "--cluster-node-timeout", "2000")
         super().__init__(*cluster, *arguments, certificate=certificate)
         self.port = _free_pair()
@@ -163,7 +165,7 @@ class RedisCluster:
     def __enter__(self):
         with ExitStack() as stack:
             size = self.masters * (1 + self.replicas)
-            nodes = (_Node(*self.arguments, certificate=self.certificate) for _ in range(size))
+            nodes = (ClusterNode(*self.arguments, certificate=self.certificate) for _ in range(size))
             self.nodes = [stack.enter_context(node) for node in nodes]
             self._join([stack.enter_context(node.client()) for node in self.nodes])
             self._stack = stack.pop_all()

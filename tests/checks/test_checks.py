@@ -26,6 +26,7 @@ from django_redis_index.schema.declaration import Declaration
 from django_redis_index.sync.mirror import database_for, locate
 from example_project.servers import Redis
 from example_project.servers.base import free_port
+from example_project.servers.redis import ClusterNode
 from tests.apps.kinds.models import Value
 from tests.apps.store.models import Category, Product
 from tests.support import VENDOR, build, mirror_of, outside
@@ -308,9 +309,7 @@ def test_an_eviction_policy_is_found_without_config(own_redis):
 
 
 def test_a_cluster_behind_a_plain_client_and_a_server_that_is_too_old(configure):
-    while (server := Redis("--cluster-enabled", "yes")).port > 55000:  # its bus is 10000 ports higher
-        server.__exit__()
-    with server:
+    with ClusterNode() as server:
         configure(URL=server.url, CLUSTER=False)
         assert '"CLUSTER"' in only("W011", connecting())
     assert "6.0.16" in only("W011", list(servers._about_redis({"redis_version": "6.0.16"})))

@@ -11,8 +11,7 @@ from django.db.models import F
 from django_redis_index import read_scope, signals
 from django_redis_index.query import local_cache, versions
 from django_redis_index.store.transport import Transport
-from example_project.servers import Redis
-from example_project.servers.base import free_port
+from example_project.servers.redis import ClusterNode
 from tests.apps.press.models import Author, Book, Publisher, Shop
 from tests.support import build, eventually
 from tests.support.judge import facts
@@ -160,10 +159,7 @@ def test_it_rests_where_writes_outdate_every_answer(trips):
 
 @pytest.mark.single_redis
 def test_a_server_that_refuses_keys_of_several_slots_behind_one_address(configure):
-    with (
-        Redis("--cluster-enabled", "yes", "--cluster-port", str(free_port())) as server,
-        server.client() as client,
-    ):
+    with ClusterNode() as server, server.client() as client:
         client.execute_command("CLUSTER ADDSLOTS", *range(16384))
         eventually(lambda: client.cluster("INFO")["cluster_state"] == "ok")
         configure(URL=server.url)
