@@ -161,7 +161,9 @@ def test_other_codes_copies_go_sooner_where_memory_is_short(press, configure):
         assert (bool(old.look()[0].live), keeps(Shop)) == (stays, "copied")
 
 
-def test_reindex_keeps_to_the_budget_and_reads_then_decide(room_for_one):
+def test_reindex_keeps_to_the_budget_and_reads_then_decide(room_for_one, monkeypatch):
+    # The estimate of a row suits the servers that take most memory, and would not fit this room on others.
+    monkeypatch.setattr(budget, "_ENTRY_BYTES", 60)
     assert "press.Author: only watched, as Redis has no room" in run("reindex", "press").output
     assert windows(5, reading(Author), Author)[-1] == "copied"
     assert (keeps(Shop), keeps(Book)) == ("watched", "copied")
