@@ -78,7 +78,7 @@ class Side:
 
 
 class ForeignSide(Side):
-    """A side in another environment, whose interpreter is `python`. It imports the checkout's package."""
+    """A side in another environment, whose interpreter is `python`."""
 
     def __init__(self, python, kind, database, redis_url, **changes):
         self.kind = kind

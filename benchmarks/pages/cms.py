@@ -3,7 +3,9 @@
 import subprocess
 import sys
 from configparser import ConfigParser
+from importlib.util import find_spec
 from itertools import count
+from pathlib import Path
 
 from django.apps import apps
 from django.core.management import call_command
@@ -76,6 +78,8 @@ def _new_environment(folder):
     ours = setup["options"]["install_requires"].split()
     _uv("venv", "--python", python, folder)
     _uv("pip", "install", "--python", folder, *wanted, *ours)
+    package = Path(find_spec("django_redis_index").origin).parent  # under tox, that of the wheel
+    (next(folder.glob("lib/*/site-packages")) / package.name).symlink_to(package)
     return folder / "bin/python"
 
 
