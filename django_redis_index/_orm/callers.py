@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from functools import cache
 from importlib.util import find_spec
 from itertools import islice, takewhile
 from pathlib import PurePath
@@ -39,6 +40,7 @@ def package_at(where: str) -> str:
     return name if spec and is_installed(spec.origin or "") else ""
 
 
+@cache
 def is_installed(path: str | PurePath) -> bool:
     """Whether a file or folder belongs to an installed package, and so is not the site's to change."""
     return not {"site-packages", "dist-packages"}.isdisjoint(PurePath(path).parts)
