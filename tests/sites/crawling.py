@@ -12,8 +12,12 @@ LAG = 1.1
 #: Only the timeout bounds what a cached page takes from the clock.
 _CLOCK = r"\b(\d+|an?)\s(second|minute)s? ago|\bnow\b|DTSTAMP:\w+|Expires: .*|Content-Length: \d+"
 _WRITES = {"INSERT", "UPDATE", "DELETE"}
-_DELETION = r"/admin/\w+/\w+/\w+/delete/"
-_OF_THE_ADMIN = {_DELETION: "The admin lists what a deletion takes along in no order."}
+#: Where an order is open: the pattern of the URLs, the cause, and the function that removes the order.
+_DELETION = (
+    r"/admin/\w+/\w+/\w+/delete/",
+    "The admin lists what a deletion takes along in no order.",
+    in_any_nesting,
+)
 
 
 @dataclass
@@ -60,7 +64,11 @@ class Crawler:
     def __init__(self, site, ours, plain, tally):
         self._database, self._ours, self._plain, self._tally = site.database, ours, plain, tally
         self.start = [(visitor, url) for visitor, urls in site.application.START.items() for url in urls]
-        self._open_orders = _OF_THE_ADMIN | getattr(site.application, "OPEN_ORDERS", {})
+        listed = getattr(site.application, "OPEN_ORDERS", {})
+        self._open_orders = [
+            _DELETION,
+            *((pattern, cause, in_any_order) for pattern, cause in listed.items()),
+        ]
         self._plain_wrote = 0
 
     def crawl(self, pages, showing=""):
@@ -101,8 +109,7 @@ class Crawler:
     def _agrees(self, url, *responses):
         if agrees(*responses):
             return True
-        for pattern, cause in self._open_orders.items():
-            unordered = in_any_nesting if pattern == _DELETION else in_any_order
+        for pattern, cause, unordered in self._open_orders:
             if re.match(pattern, url) and agrees(*map(unordered, responses)):
                 self._tally.reordered[cause] += 1
                 return True
