@@ -47,7 +47,8 @@ def prepare(rows, flights):
 
 
 def serve(server, rows, flights):
-    with TemporaryDirectory(prefix="example-site-") as folder, Redis() as redis:
+    with TemporaryDirectory(prefix="example-site-") as folder:
+        redis = Redis().start_until_exit()
         os.environ["DJANGO_SETTINGS_MODULE"] = "example_project.settings"
         os.environ["EXAMPLE_DATABASE"] = str(Path(folder, "site.sqlite3"))
         os.environ["EXAMPLE_REDIS_URL"] = redis.url

@@ -60,8 +60,8 @@ def main(arguments=None):
     except ImproperlyConfigured as error:
         sys.exit(str(error))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with TemporaryDirectory(prefix="flights-") as directory, Redis() as redis:
-        set_up(Path(directory, "flights.sqlite3"), redis.url)
+    with TemporaryDirectory(prefix="flights-") as directory:
+        set_up(Path(directory, "flights.sqlite3"), Redis().start_until_exit().url)
         from example_project.flights import tour  # its models need the settings
 
         try:

@@ -1,5 +1,6 @@
 """A server process with a directory and a port of its own."""
 
+import atexit
 import os
 import shutil
 import signal
@@ -117,6 +118,11 @@ class Server:
 
     def resume(self):
         self.process.send_signal(signal.SIGCONT)
+
+    def start_until_exit(self):
+        """Call this before `django.setup()`, so that the package can still write its counts at exit."""
+        atexit.register(self.__enter__().__exit__)
+        return self
 
     def __enter__(self):
         try:

@@ -22,7 +22,7 @@ def demo(*arguments, **variables):
 @pytest.mark.slow
 def test_it_agrees_with_sql_shows_changes_and_leaves_nothing(tmp_path):
     done = demo("--rows", "500", TMPDIR=str(tmp_path))
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.count("Equal to SQL") == 8
     assert "2,001 minutes" in done.stdout
     assert list(tmp_path.iterdir()) == []

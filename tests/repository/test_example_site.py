@@ -292,6 +292,14 @@ def test_with_the_toolbar_without_redis_and_once_stopped():
     assert not Path(site.database).parent.exists()
 
 
+def test_it_stops_without_a_warning(capfd):
+    with serving() as site:
+        for _ in range(2):  # the second visit's counts are not yet in Redis when the process ends
+            site.from_redis("shop/")
+    assert site.process.returncode == 0
+    assert "Redis is away" not in capfd.readouterr().err
+
+
 def test_a_port_in_use_names_the_fix():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         command = [*COMMAND, "--port", str(taken.getsockname()[1])]
