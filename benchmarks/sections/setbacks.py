@@ -1,4 +1,9 @@
-"""What PostgreSQL pays while Redis cannot help, beside plain Django, and what a growing table takes."""
+"""What PostgreSQL pays while Redis cannot help, beside plain Django, and what a growing table takes.
+
+While every mirror waits for `reindex`, PostgreSQL gets exactly the statements that plain Django sends, and
+can still spend more CPU on them. The likely cause is the trip to Redis before most of these reads, during
+which its process goes cold.
+"""
 
 import logging
 import random

@@ -5,6 +5,10 @@ Every side has a copy of the same database, and two visits to warm up. Statement
 so PostgreSQL's CPU is measured too. The first `reindex` is not counted.
 
 The statements that remain are mostly the POSTs and the sales, which must use SQL, and the syncs after them.
+
+On a first visit, the package also plans each query and stores its answer, which takes about as long as SQL
+on loopback would have. Leases are renewed by the clock, so on a slower machine more of the reloaded pages
+include the round trips of a renewal.
 """
 
 import tempfile
