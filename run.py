@@ -125,8 +125,6 @@ def main(command: str = "", *arguments: str) -> int:
         sys.exit(f"This needs Python 3.11 or later, and {sys.executable} is {sys.version.split()[0]}.")
     extras, module = COMMANDS[command]
     prepare(extras)
-    if command == "bench" and ("breakeven" in arguments or not any(each.isalpha() for each in arguments)):
-        install("--editable", ".[mysql]")
     return test(arguments) if command == "test" else call(PYTHON, "-m", module, *arguments)
 
 
