@@ -11,7 +11,7 @@ from functools import partial
 from benchmarks import queries, timing
 from benchmarks.report import duration, factor, table
 from benchmarks.sections import spellings
-from benchmarks.sections.reads import fallbacks
+from benchmarks.sections.reads import fallbacks, title_of
 from benchmarks.sides import INDEX
 from example_project.servers import RedisCluster
 
@@ -25,10 +25,12 @@ def plumbing(stage, report):
         cluster = stack.enter_context(RedisCluster())
         on_cluster = stage.mirrored_again("cluster", REDIS_INDEX={"URL": cluster.url, "CLUSTER": True})
         alone = partial(stage.new_side, INDEX)
+        pool = "redis-py's `ConnectionPool`"
         parts = (
-            ("our pool", "redis-py's `ConnectionPool`", alone, _use_their_pool),
-            ("our routing in a cluster", "redis-py's `RedisCluster`", on_cluster, _use_their_cluster),
-            ("filling an instance's dict", "`Model.from_db()`", alone, _use_from_db),
+            ("our pool", pool, alone, _use_their_pool, (*queries.READS, spellings.SPELLINGS[1])),
+            ("our async pool", pool, alone, _use_their_async_pool, queries.ASYNC_READS),
+            ("our routing in a cluster", "redis-py's `RedisCluster`", on_cluster, _use_their_cluster, _READS),
+            ("filling an instance's dict", "`Model.from_db()`", alone, _use_from_db, _READS),
         )
         rows = [row for part in parts for row in _compare(stage, report, *part)]
     report.show(
@@ -39,22 +41,28 @@ def plumbing(stage, report):
     )
 
 
-def _compare(stage, report, part, replacement, new_side, replace):
-    rows, gains, fault = [], [], ""
+def _compare(stage, report, part, replacement, new_side, replace, reads):
     with new_side() as ours, new_side() as theirs:
-        sides = {part: ours, replacement: theirs}
         theirs(replace)
-        for query in _READS:
-            answers = {name: side(timing.load_query, query, stage.sample) for name, side in sides.items()}
-            timing.require_equal(answers, query.title)
-            rounds = timing.rounds(sides, stage.seconds, timing.TURNS)
-            totals = [timing.total(each) for each in rounds.values()]
-            fault = fault or fallbacks(timing.total(totals))
-            gains.append(timing.ratio(rounds[replacement], rounds[part]))
-            times = (duration(each.median) for each in totals)
-            rows.append((part, replacement, query.title, *times, factor(gains[-1])))
-    report.faster(f"{part}, against {replacement}, at best", max(gains), WORTH, fault)
-    return rows
+        measure = partial(_measure, stage, {part: ours, replacement: theirs})
+        results = {query: measure(query) for query in reads}
+        # The best of several noisy figures is too high, so that read is judged by a new measurement.
+        best = max(reads, key=lambda query: results[query][0])
+        results[best] = measure(best)
+    fault = fallbacks(timing.total(each for _, totals in results.values() for each in totals))
+    report.faster(f"{part}, against {replacement}, at best", results[best][0], WORTH, fault)
+    return [
+        (part, replacement, title_of(query, stage), *(duration(each.median) for each in totals), factor(gain))
+        for query, (gain, totals) in results.items()
+    ]
+
+
+def _measure(stage, sides, query):
+    """Returns the gain of the first side over the second, and the times of both."""
+    answers = {name: side(timing.load_query, query, stage.sample) for name, side in sides.items()}
+    timing.require_equal(answers, title_of(query, stage))
+    ours, theirs = timing.rounds(sides, stage.seconds, timing.TURNS).values()
+    return timing.ratio(theirs, ours), [timing.total(ours), timing.total(theirs)]
 
 
 # The rest runs in a side's process.
@@ -68,6 +76,22 @@ def _use_their_pool():
     with transport().client() as client:
         theirs = client.connection_pool
     _replace(ours, _take=lambda: (theirs.get_connection(), True), _put_back=theirs.release)
+
+
+def _use_their_async_pool():
+    """As cheaply: with our packing and our timeout. The pool of the event loop does not exist yet."""
+    from django_redis_index.store.pool import AsyncPool, _packed
+
+    async def exchange(ours, calls, with_source):
+        theirs = ours._client.connection_pool
+        connection = await theirs.get_connection()
+        connection.socket_timeout = None
+        try:
+            return await ours._replies(connection, _packed(calls, with_source), len(calls))
+        finally:
+            await theirs.release(connection)
+
+    _replace(AsyncPool, _exchange=exchange)
 
 
 def _use_their_cluster():
