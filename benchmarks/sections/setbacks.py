@@ -1,8 +1,8 @@
 """What PostgreSQL pays while Redis cannot help, beside plain Django, and what a growing table takes.
 
 While every mirror waits for `reindex`, PostgreSQL gets exactly the statements that plain Django sends, and
-can still spend more CPU on them. The likely cause is the trip to Redis before most of these reads, during
-which its process goes cold.
+can still spend more CPU on them. A server that waits longer between statements spends more on each: plain
+Django shows most of the same rise if it asks Redis and works for half a millisecond before each read.
 """
 
 import logging
