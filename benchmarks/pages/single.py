@@ -138,7 +138,7 @@ class Rounds:
 
 
 def _ask_until_hit(site, contender, address):
-    """The third request should be a hit. On a busy machine, a later one may be the first."""
+    """The third request should be a hit. Soon after a write, it is sometimes rendered or rechecked."""
     outcomes = []
     while HIT not in outcomes:
         if len(outcomes) == _MOST_REQUESTS:
