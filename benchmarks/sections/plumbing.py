@@ -48,8 +48,8 @@ def _compare(stage, report, part, replacement, new_side, replace, reads):
         results = {query: measure(query) for query in reads}
         # The best of several noisy figures is too high, so that read is judged by a new measurement.
         best = max(reads, key=lambda query: results[query][0])
-        results[best] = measure(best)
-    fault = fallbacks(timing.total(each for _, totals in results.values() for each in totals))
+        first, results[best] = results[best], measure(best)
+    fault = fallbacks(timing.total(each for _, totals in (first, *results.values()) for each in totals))
     report.faster(f"{part}, against {replacement}, at best", results[best][0], WORTH, fault)
     return [
         (part, replacement, title_of(query, stage), *(duration(each.median) for each in totals), factor(gain))
