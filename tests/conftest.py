@@ -14,6 +14,7 @@ from django_redis_index.capture import migrating
 from django_redis_index.database.connection import Database
 from django_redis_index.query import versions
 from django_redis_index.query.execution import finding
+from django_redis_index.sync import usage
 from example_project.servers import Redis
 from tests import support
 from tests.support.press import fill, mirrored
@@ -101,6 +102,12 @@ def every_table_is_large(request, monkeypatch):
     """Or the few rows of a test would never need an index."""
     if not request.node.get_closest_marker("small_tables"):
         monkeypatch.setattr(finding, "SMALL_ROWS", 0)
+
+
+@pytest.fixture(autouse=True)
+def every_read_is_simple(monkeypatch):
+    """Reviews weigh a read by SQL's time for it. Otherwise one pause of the machine could decide a review."""
+    monkeypatch.setattr(usage, "SIMPLE_SECONDS", 60)
 
 
 @pytest.fixture

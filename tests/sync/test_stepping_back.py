@@ -22,15 +22,14 @@ from tests.support.operating import live, log_size, run
 from tests.support.press import elsewhere, in_scope, listening
 from tests.support.reviews import after, keeps, windows
 
-pytestmark = pytest.mark.usefixtures("press", "every_read_is_simple")
+pytestmark = pytest.mark.usefixtures("press", "less_evidence")
 DAY = payoff.UNREAD_SECONDS
 _numbers = count(10)
 
 
 @pytest.fixture
-def every_read_is_simple(monkeypatch):
-    """Or a busy machine would make reads look dear. Less evidence keeps the tests quick."""
-    monkeypatch.setattr(usage, "SIMPLE_SECONDS", 60)
+def less_evidence(monkeypatch):
+    """It keeps the tests quick."""
     monkeypatch.setattr(payoff, "EVIDENCE", 25)
 
 
