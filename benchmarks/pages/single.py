@@ -12,7 +12,7 @@ from benchmarks.sections.shop import MAX_LAG
 from benchmarks.sides import Failed
 from benchmarks.timing import Times, ratio
 
-_ROUNDS, _ADDRESSES, _HITS, _MOST_REQUESTS = 20, 6, 50, 6
+_ROUNDS, _ADDRESSES, _HITS = 20, 6, 50
 _FIRST, _SECOND, _HIT = "the first miss", "rendered and stored", "a hit"
 _IDLE, _WRITTEN = "a hit after `MAX_LAG` without requests", "after a write to another row"
 _REFUSED, _SESSION = "a page that cannot be stored", "a visitor with a session"
@@ -137,17 +137,6 @@ class Rounds:
             report.at_most(f"{name}: {step}, time against {SCOPES}", cost, 1.1, fault=self._fault(step))
 
 
-def _ask_until_hit(site, contender, address):
-    """The third request should be a hit. Soon after a write, it is sometimes rendered or rechecked."""
-    outcomes = []
-    while HIT not in outcomes:
-        if len(outcomes) == _MOST_REQUESTS:
-            raise Failed(f"Before a change, {contender} answers {address} with the outcomes {outcomes}.")
-        outcomes.append(site.ask(contender, address)[0].outcome)
-    if len(outcomes) > 3:
-        print(f"{contender} was late to hold {address}. The outcomes were {outcomes}.", flush=True)
-
-
 def wrong_pages(site, report):
     """Changes what a page shows while both caches hold it. Returns the rows of a table."""
     addresses = site.addresses[: 2 if site.stage.seconds >= 1 else 1]
@@ -157,7 +146,9 @@ def wrong_pages(site, report):
         before = site.ask(PLAIN, address)[0].text
         site.ask(SCOPES, address)
         for contender in (DJANGO, PAGES):
-            _ask_until_hit(site, contender, address)
+            # The previous change moves its table's version once more, when a catch-up replays it.
+            if (outcome := site.ask(contender, address, 3)[-1].outcome) not in (HIT, RECHECKED):
+                raise Failed(f"Before a change, {contender} answers {address} with the outcome {outcome}.")
         change, answers = site.change(address, before, number), {}
         for contender, side in site.sides.items():
             side(write, change)

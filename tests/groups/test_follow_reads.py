@@ -118,6 +118,37 @@ def test_a_value_lasts_until_one_of_its_answers_changes(read, scope, warm):
     assert value.computed == 2
 
 
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda: Shop.objects.get(pk=1).name,
+        lambda: Book.objects.get(pk=2).pages,
+        lambda: marked().get(pk=2).pages,
+        lambda: Book.objects.select_related("publisher").get(pk=2).publisher.name,
+        lambda: Book.objects.values_list("pk", "title").get(pk=2),
+    ],
+    ids=["as stored", "decoded", "redis_filter", "joined", "values"],
+)
+def test_copying_its_rows_again_changes_no_answer_of_the_indexes(read):
+    value, expected = Value(read, read_scope), read()
+    with listening() as sources:
+        value()
+    assert sources == ["indexes"]
+    Shop.objects.get(pk=1).save(), Book.objects.get(pk=2).save()
+    assert (value(), value.computed) == (expected, 1)
+    build(Shop, Book)
+    assert (value(), value.computed) == (expected, 1)
+
+
+@pytest.mark.parametrize("column", ["title", "listed"])
+def test_nor_does_a_write_to_a_column_that_it_has_not_loaded(column):
+    value = Value(lambda: getattr(Book.objects.only(column).get(pk=2), column), read_scope)
+    with listening() as sources:
+        before = value()
+    Book.objects.filter(pk=2).update(pages=7777)
+    assert (sources, value(), value.computed) == (["indexes"], before, 1)
+
+
 def test_outside_a_scope_its_plain_querysets_use_sql():
     with listening() as sources, CaptureQueriesContext(connection) as queries:
         Value(first_title)()

@@ -463,9 +463,4 @@ class Plan(NamedTuple):
 
     def decoded(self, rows: Sequence[Row]) -> Sequence[Row]:
         """The root's rows as the results need them, but for the loader's converters."""
-        if self.loader is None:
-            return rows
-        rows, width = self.loader.decoded(rows), self.loader.width
-        if self.selection.klass_info or not rows or len(rows[0]) == width:
-            return rows
-        return [row[:width] for row in rows]
+        return self.loader.decoded(rows) if self.loader else rows

@@ -47,15 +47,8 @@ def settled_versions(mirrors: Sequence[Mirror]) -> list[bytes]:
     return [found[each] for each in mirrors]
 
 
-def _own_rows(found: Answer) -> Sequence[Row]:
-    """The indexes may give an instance's row with more after it."""
-    if not (found.plan and found.plan.loader):
-        return found.rows
-    return [row[: found.plan.loader.width] for row in found.rows]
-
-
 def _difference(found: Answer, reference: Reference, rows: Sequence[Row]) -> str:
-    ours, theirs = _own_rows(found), reference.like_ours(rows)
+    ours, theirs = found.rows, reference.like_ours(rows)
     if judging.are_same(ours, theirs):
         return ""
     return judging.difference(ours, theirs, reference.leeway(), reference.names())
