@@ -1,5 +1,6 @@
 """Every test commits for real, on "default" and "other". Tables and Redis are emptied after it."""
 
+import gc
 import time
 from types import SimpleNamespace
 
@@ -34,6 +35,12 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.skip(reason=f"only on {', '.join(only.args)}"))
         if item.get_closest_marker("single_redis") and django_settings.REDIS_INDEX["CLUSTER"]:
             item.add_marker(pytest.mark.skip(reason="not on a cluster"))
+
+
+def pytest_collection_finish():
+    """Otherwise each full garbage collection visits all the tests, and pauses the one that is running."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
