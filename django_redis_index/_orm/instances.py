@@ -34,7 +34,7 @@ def _only_assigns(model: type[Model]) -> bool:
 def build_instances(
     model: type[Model], using: str, names: tuple[str, ...], rows: Iterable[Sequence[object]], fetch_mode: Any
 ) -> list[object]:
-    """What the ORM would build from these rows."""
+    """What the ORM would build from these rows. Values beyond `names` are ignored."""
     heard = (pre_init.receivers and pre_init.has_listeners(model)) or (
         post_init.receivers and post_init.has_listeners(model)
     )
@@ -49,7 +49,7 @@ def build_instances(
             instance.__dict__.update(zip(names, row))  # noqa: B905 (a keyword makes it a third slower)
             instances.append(instance)
     else:
-        instances = [model.from_db(using, names, row) for row in rows]
+        instances = [model.from_db(using, names, row[: len(names)]) for row in rows]
     if fetch_mode is not None:
         peers = [ref(instance) for instance in instances] if fetch_mode.track_peers else None
         for instance in instances:

@@ -181,12 +181,12 @@ class BaseQuerySet(QuerySet[M]):
         return lazy_query.get_request(self._query, lookups, MAX_GET_RESULTS)
 
     def _made_of(self, rows: Sequence[Sequence[object]], names: tuple[str, ...], using: str) -> list[object]:
-        """What Django's iterable would make of a lazy request's rows."""
+        """What Django's iterable would make of a lazy request's rows. Those may go on after `names`."""
         kind = self._iterable_class
         if kind is ValuesIterable:
             return [dict(zip(self._fields, row, strict=False)) for row in rows]
         if kind is ValuesListIterable:
-            return list(map(tuple, rows))
+            return [tuple(row[: len(names)]) for row in rows]
         if kind is FlatValuesListIterable:
             return [row[0] for row in rows]
         instances = build_instances(self.model, using, names, rows, vars(self).get("_fetch_mode"))

@@ -40,7 +40,7 @@ class _Suspect(NamedTuple):
             else:  # a field may have sent a statement of its own while SQL answered the read
                 is_its_own = isinstance(question, ToSQL) and question.sql == reference.sql()
                 is_fixed = is_its_own and judging.is_the_only_answer(found.rows, reference.leeway())
-            is_certain = is_fixed and has_one_digest(found.rows) and reference.is_current()
+            is_certain = is_fixed and has_one_digest(found.trimmed_rows()) and reference.is_current()
             return reference if is_certain and settled_versions(found.mirrors) == found.versions else None
         return None
 

@@ -93,7 +93,8 @@ class ToIndexes(Struct, frozen=True, array_like=True, tag="indexes"):
         values = clock.with_now(unpickled(self.values), self.now, clock.unchanged)
         request = Request(_loaded(self.shape), values, self.start, self.stop)
         plan = visibility.readable_plan(request, self.alias)
-        return plan.decoded((yield from executor.run(plan, Binding(request.values), request, self.alias)))
+        rows = yield from executor.run(plan, Binding(request.values), request, self.alias)
+        return plan.trimmed(plan.decoded(rows))
 
 
 Question = ToSQL | ToIndexes

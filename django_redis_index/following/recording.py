@@ -196,7 +196,7 @@ class Recording:
 
     def _note_served(self, read: Read, found: Answer) -> None:
         self._require_unchosen()
-        answer = questions.digest_of(found.rows)
+        answer = questions.digest_of(found.trimmed_rows())
         if not self._versions:
             return self._keep_answer(answer)
         if found.source != "indexes":  # an earlier answer, which is as old as its versions

@@ -110,7 +110,7 @@ class Tracking:
             columns.append(column)
         loaded = Loader(columns, mirror.alias)(rows, mirror.alias)
         try:
-            return [parts.path_of(row, self.fields) for row in loaded]
+            return [parts.path_of(row[: len(columns)], self.fields) for row in loaded]
         except (ValueError, ImproperlyConfigured):  # expiring too much is always safe
             return [()]
 

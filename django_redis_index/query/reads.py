@@ -50,6 +50,10 @@ class Answer(Struct):
     #: Where the local cache has SQL's answer: the reason why the indexes did not give it, and the hint.
     refused: tuple[str, ...] = ()
 
+    def trimmed_rows(self) -> Sequence[Row]:
+        """For comparing it with another answer, or for its digest."""
+        return self.plan.trimmed(self.rows) if self.plan else self.rows
+
 
 NO_ROWS = Answer("none", ())
 

@@ -24,20 +24,17 @@ class Loader:
         self.converters = [(at, c) for at, c in converters if c]
 
     def __call__(self, stored: Sequence[Row], alias: str) -> Sequence[Row]:
+        """Each result starts with the columns' values, and may go on."""
         return self.converted(self.decoded(stored), alias)
 
     def decoded(self, stored: Sequence[Row]) -> Sequence[Row]:
-        """The first half, which runs none of a project's code. So its result may be cached.
-
-        The result has only the columns' values. Cached pages are checked by its digest, which must not change
-        with a stored row's ticket, or with a column that was not asked for.
-        """
-        width, positions = self.width, self.positions
-        if not self.leading:
-            return self.decoded_values([[row[at] for at in positions] for row in stored])
-        if self.loads:
-            return self.decoded_values([list(row[:width]) for row in stored])
-        return [row[:width] for row in stored] if stored and len(stored[0]) > width else stored
+        """The first half, which runs none of a project's code. So its result may be cached."""
+        if self.leading and not self.loads:
+            return stored
+        positions = self.positions
+        return self.decoded_values(
+            list(map(list, stored)) if self.leading else [[row[at] for at in positions] for row in stored]
+        )
 
     def decoded_values(self, rows: list[list[object]]) -> list[list[object]]:
         """In place, for rows whose columns have been picked."""

@@ -463,4 +463,16 @@ class Plan(NamedTuple):
 
     def decoded(self, rows: Sequence[Row]) -> Sequence[Row]:
         """The root's rows as the results need them, but for the loader's converters."""
-        return self.loader.decoded(rows) if self.loader else rows
+        if self.loader is None:
+            return rows
+        rows = self.loader.decoded(rows)
+        return rows if self.selection.klass_info else self.trimmed(rows)
+
+    def trimmed(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """Decoded rows with only the values that were asked for.
+
+        To save time, an instance's row keeps what follows them in Redis: other columns, and its ticket.
+        """
+        if self.loader is None or not rows or len(rows[0]) == (width := self.loader.width):
+            return rows
+        return [row[:width] for row in rows]

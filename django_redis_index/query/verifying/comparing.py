@@ -48,7 +48,7 @@ def settled_versions(mirrors: Sequence[Mirror]) -> list[bytes]:
 
 
 def _difference(found: Answer, reference: Reference, rows: Sequence[Row]) -> str:
-    ours, theirs = found.rows, reference.like_ours(rows)
+    ours, theirs = found.trimmed_rows(), reference.like_ours(rows)
     if judging.are_same(ours, theirs):
         return ""
     return judging.difference(ours, theirs, reference.leeway(), reference.names())
